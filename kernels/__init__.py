@@ -1,0 +1,1 @@
+"""The kernels: arrays in, arrays out. They import nothing else of tomrt."""

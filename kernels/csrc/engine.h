@@ -1,0 +1,45 @@
+// One compiled task. It never changes once built, so any number of threads may call it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "arena.h"
+#include "folded.h"
+#include "plan.h"
+#include "tables.h"
+
+namespace tomrt {
+
+class Engine {
+ public:
+  Engine(const Folded& task, std::size_t table_bytes, int threads, const std::string& instruction_set);
+
+  // Writes [rows][outputs] probabilities and numbers. False if a cell is infinite.
+  bool answers(const Cells& cells, std::ptrdiff_t rows, double* out) const;
+
+  int columns() const { return plan_.columns; }
+  int outputs() const { return plan_.outputs; }
+  int direct_columns() const { return direct_columns_; }
+  std::size_t bytes() const { return arena_.bytes(); }
+
+ private:
+  struct Target {
+    int classes;
+    double centre, scale;
+  };
+
+  Blocks pack(const FoldedBlocks& blocks, int width);
+  void pack(const Table& table, int width, Column& column);
+  void pack_columns(const Folded& task, std::size_t table_bytes);
+  bool answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
+
+  const Kernel& kernel_;
+  int threads_, direct_columns_ = 0;
+  double row_cost_;
+  Arena arena_;
+  Plan plan_{};
+  std::vector<Target> targets_;
+};
+
+}  // namespace tomrt

@@ -1,0 +1,182 @@
+// The Python module. Every shape is checked here, so that the kernel can trust its pointers.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <chrono>
+#include <cmath>
+
+#include "dispatch.h"
+#include "engine.h"
+
+namespace py = pybind11;
+using namespace py::literals;
+
+namespace tomrt {
+namespace {
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+constexpr py::ssize_t kAny = -1, kMaxCount = 1 << 20;
+
+void require(bool holds, const char* what) {
+  if (!holds) throw py::value_error(std::string("the kernel refuses ") + what);
+}
+
+// Reads a Python `Folded`, and keeps its arrays alive.
+class CheckedTask {
+ public:
+  explicit CheckedTask(const py::object& task) {
+    Folded& t = folded;
+    t.linear = take<float>(task, "linear", {kAny, kAny});
+    t.outputs = held_.back().shape(0);
+    t.width = held_.back().shape(1);
+    require(t.width >= 1 && t.width <= kMaxWidth, "this width");
+    t.column_sizes = take<int32_t>(task, "column_sizes", {kAny});
+    t.columns = held_.back().shape(0);
+    t.target_sizes = take<int32_t>(task, "target_sizes", {kAny});
+    t.targets = held_.back().shape(0);
+    t.column_scaling = take<double>(task, "column_scaling", {4, t.columns});
+    t.target_scaling = take<double>(task, "target_scaling", {2, t.targets});
+
+    py::ssize_t numbers = 0, categories = 0, outputs = 0;
+    for (int i = 0; i < t.columns; ++i) {
+      const int size = t.column_sizes[i];
+      require(size >= 0, "a negative size");
+      const bool ranged = -1e6 <= t.low(i) && t.low(i) <= t.high(i) && t.high(i) <= 1e6;
+      require(size || (ranged && std::isfinite(t.centre(i)) && t.scale(i) > 0), "this scaling");
+      numbers += size == 0;
+      categories += size;
+    }
+    for (int i = 0; i < t.targets; ++i) {
+      require(t.target_sizes[i] >= 0, "a negative size");
+      outputs += std::max(t.target_sizes[i], 1);
+    }
+    require(outputs == t.outputs && outputs > 0, "targets that do not match the outputs");
+
+    t.scaled_sum = task.attr("scaled_sum").cast<bool>();
+    t.slope = take<float>(task, "slope", {numbers, t.width});
+    t.intercept = take<float>(task, "intercept", {numbers, t.width});
+    t.categories = take<float>(task, "categories", {categories, t.width});
+    t.encoder = take_blocks(task.attr("encoder"), numbers);
+    t.core = take_blocks(task.attr("core"), 1);
+    t.decoder = take_blocks(task.attr("decoder"), outputs);
+    t.rectified = take<float>(task, "rectified", {outputs, t.width});
+    t.bias = take<float>(task, "bias", {outputs});
+  }
+
+  Folded folded{};
+
+ private:
+  template <class T>
+  const T* take(const py::object& owner, const char* name, std::vector<py::ssize_t> shape) {
+    const Array<T> array(owner.attr(name));
+    bool fits = array.ndim() == static_cast<py::ssize_t>(shape.size());
+    for (py::ssize_t axis = 0; fits && axis < array.ndim(); ++axis)
+      fits = array.shape(axis) <= kMaxCount && (shape[axis] == kAny || shape[axis] == array.shape(axis));
+    require(fits, (std::string("the shape of ") + name).c_str());
+    held_.push_back(array);
+    return array.data();
+  }
+
+  FoldedBlocks take_blocks(const py::object& blocks, py::ssize_t variables) {
+    const float* weight = take<float>(blocks, "weight", {kAny, folded.width, folded.width});
+    const int count = held_.back().shape(0);
+    return {count, static_cast<int>(variables), weight,
+            take<float>(blocks, "gain", {count, variables, folded.width}),
+            take<float>(blocks, "shift", {count, variables, folded.width})};
+  }
+
+  std::vector<py::array> held_;
+};
+
+std::unique_ptr<Engine> compile(const py::object& task, std::size_t table_bytes, int threads,
+                                const std::string& instruction_set) {
+  require(threads >= 1, "fewer than one thread");
+  const CheckedTask checked(task);
+  const py::gil_scoped_release unlocked;
+  return std::make_unique<Engine>(checked.folded, table_bytes, threads, instruction_set);
+}
+
+py::array answers(const Engine& engine, const py::array& array) {
+  require(array.ndim() == 2 && array.shape(1) == engine.columns(), "the shape of the cells");
+  const bool is_double = py::isinstance<py::array_t<double>>(array);
+  require(is_double || py::isinstance<py::array_t<float>>(array), "the type of the cells");
+  const py::ssize_t rows = array.shape(0);
+  const Cells cells{static_cast<const char*>(array.data()), array.strides(0), array.strides(1), is_double};
+  py::array_t<double> out({rows, static_cast<py::ssize_t>(engine.outputs())});
+  double* data = out.mutable_data();
+  bool finite;
+  {
+    // One row is done sooner than another thread could take the GIL and give it back.
+    std::optional<py::gil_scoped_release> unlocked;
+    if (rows > 1) unlocked.emplace();
+    finite = engine.answers(cells, rows, data);
+  }
+  if (!finite) {
+    py::set_error(PyExc_FloatingPointError, "a cell is infinite");
+    throw py::error_already_set();
+  }
+  return std::move(out);
+}
+
+py::object tabulate(const py::object& task, std::size_t table_bytes) {
+  const CheckedTask checked(task);
+  const Folded& folded = checked.folded;
+  Tabulator tabulator(folded, table_bytes);
+  py::list tables;
+  for (int column = 0; column < folded.columns; ++column) {
+    if (folded.column_sizes[column]) continue;
+    const auto table = tabulator(column, tables.size());
+    if (!table) return py::none();
+    const py::ssize_t knots = table->knots.size(), width = folded.width;
+    tables.append(py::make_tuple(Array<float>(knots, table->knots.data()),
+                                 Array<float>({knots, width}, table->values.data())));
+  }
+  return std::move(tables);
+}
+
+double fma_peak(const std::string& instruction_set) {
+  const Kernel& kernel = kernel_for(instruction_set);
+  const auto start = std::chrono::steady_clock::now();
+  const double done = kernel.burn(2'000'000);
+  return 2 * done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+Array<float> relu_matmul(const Array<float>& in, const Array<float>& weight,
+                         const std::string& instruction_set, int repeats) {
+  require(in.ndim() == 2 && weight.ndim() == 2 && in.shape(1) == weight.shape(0) &&
+              in.shape(0) <= kMaxCount && in.shape(1) <= kMaxWidth && weight.shape(1) <= kMaxWidth,
+          "these shapes");
+  const Kernel& kernel = kernel_for(instruction_set);
+  const int rows = in.shape(0), outputs = weight.shape(1);
+  Arena arena;
+  const Matrix matrix = arena.matrix(weight.data(), weight.shape(0), outputs);
+  const float* states = arena.vectors(in.data(), rows, in.shape(1));
+  float* product = arena.zeros<float>(std::size_t{1} * rows * matrix.outputs);
+  float* scratch = arena.zeros<float>(kDenseRows * matrix.inputs);
+  for (; repeats > 0; --repeats)
+    for (int row = 0; row < rows; row += kDenseRows)
+      kernel.relu_matmul(states + row * matrix.inputs, std::min(kDenseRows, rows - row), matrix,
+                         product + row * matrix.outputs, scratch);
+  const py::ssize_t item = sizeof(float);
+  return py::array_t<float>({rows, outputs}, {matrix.outputs * item, item}, product);
+}
+
+}  // namespace
+}  // namespace tomrt
+
+PYBIND11_MODULE(_native, module) {
+  using namespace tomrt;
+  py::class_<Engine>(module, "Engine")
+      .def(py::init(&compile), "task"_a, "table_bytes"_a, "threads"_a, "instruction_set"_a)
+      .def_property_readonly("nbytes", &Engine::bytes)
+      .def_property_readonly("direct_columns", &Engine::direct_columns)
+      .def("answers", &answers);
+  module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
+  module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
+             "Each numeric column's knots and values, or None if they pass the budget.");
+  module.def("fma_peak", &fma_peak, "One core's floating-point operations per second.");
+  module.def("relu_matmul", &relu_matmul, "rows"_a, "weight"_a, "instruction_set"_a, "repeats"_a = 1);
+}

@@ -1,0 +1,63 @@
+"""One task's network with its embeddings folded in: what every kernel runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Weights = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Residual blocks. For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""
+
+    weight: Weights  # [blocks, width, width]
+    gain: Weights  # [blocks, variables, width]
+    shift: Weights  # [blocks, variables, width]
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Cells come in as [rows, columns]: a number, a category's code, or NaN if missing."""
+
+    column_sizes: NDArray[np.int32]  # [columns]: its categories, or 0 for a number
+    column_scaling: NDArray[np.float64]  # [4, columns]: centre, scale, low, high
+
+    # The encoder of the numeric columns starts at h = slope * x + intercept.
+    slope: Weights  # [numbers, width]
+    intercept: Weights  # [numbers, width]
+    encoder: Blocks
+    # A category's encoding is a constant.
+    categories: Weights  # [all columns' categories, width]
+    scaled_sum: bool
+
+    core: Blocks  # With one variable.
+
+    # All but the last decoder block. The last is in y = linear . h + rectified . relu(h) + bias.
+    decoder: Blocks
+    linear: Weights  # [outputs, width]
+    rectified: Weights  # [outputs, width]
+    bias: Weights  # [outputs]
+
+    target_sizes: NDArray[np.int32]  # [targets]: its classes, or 0 for a number
+    target_scaling: NDArray[np.float64]  # [2, targets]: centre, scale
+
+    @property
+    def width(self) -> int:
+        return int(self.linear.shape[1])
+
+    @property
+    def outputs(self) -> int:
+        return len(self.bias)
+
+    @property
+    def column_starts(self) -> NDArray[np.int64]:
+        """Each column's row in `slope`, or its first row in `categories`."""
+        sizes = self.column_sizes.astype(np.int64)
+        return np.where(sizes == 0, np.cumsum(sizes == 0) - 1, np.cumsum(sizes) - sizes)
+
+    @property
+    def target_starts(self) -> NDArray[np.int64]:
+        sizes = np.maximum(self.target_sizes, 1).astype(np.int64)
+        return np.cumsum(sizes) - sizes

@@ -1,0 +1,52 @@
+"""The plain twin of every kernel: a folded task in NumPy and float64, with no tables."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .folded import Blocks, Folded
+
+Doubles = NDArray[np.float64]
+
+
+def residual(h: Doubles, blocks: Blocks, variable: int | slice) -> Doubles:
+    for weight, gain, shift in zip(blocks.weight, blocks.gain, blocks.shift, strict=True):
+        h = h + gain[variable] * (np.maximum(h, 0) @ weight) + shift[variable]
+    return h
+
+
+def encode(task: Folded, number: int, x: Doubles) -> Doubles:
+    return residual(x[:, None] * task.slope[number] + task.intercept[number], task.encoder, number)
+
+
+def film_sum(task: Folded, cells: NDArray[Any]) -> Doubles:
+    """The sum of the observed variables' encodings, as [rows, width]."""
+    centre, scale, low, high = task.column_scaling
+    scaled = np.clip((cells - centre) / scale, low, high)
+    total = np.zeros((len(cells), task.width))
+    for x, size, start in zip(scaled.T, task.column_sizes, task.column_starts, strict=True):
+        seen = ~np.isnan(x)
+        if size:
+            total[seen] += task.categories[start + x[seen].astype(np.intp)]
+        else:
+            total[seen] += encode(task, start, x[seen])
+    return total
+
+
+def answers(task: Folded, cells: NDArray[Any]) -> Doubles:
+    """Class probabilities and unscaled numbers, as [rows, outputs]."""
+    h = film_sum(task, cells)
+    if task.scaled_sum:
+        h /= np.sqrt(np.maximum((~np.isnan(cells)).sum(axis=1, keepdims=True), 1))
+    h = residual(residual(h, task.core, 0)[:, None], task.decoder, slice(None))
+    y: Doubles = (task.linear * h + task.rectified * np.maximum(h, 0)).sum(axis=2) + task.bias
+    for start, size, (centre, scale) in zip(
+        task.target_starts, task.target_sizes, task.target_scaling.T, strict=True
+    ):
+        if size:
+            logits = y[:, start : start + size]
+            logits[:] = np.exp(logits - np.logaddexp.reduce(logits, axis=1, keepdims=True))
+        else:
+            y[:, start] = y[:, start] * scale + centre
+    return y

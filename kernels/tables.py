@@ -1,0 +1,39 @@
+"""A task's exact tables in one pair of arrays, for a search with a fixed number of steps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._native import tabulate
+from .folded import Folded, Weights
+
+
+@dataclass(frozen=True)
+class Tables:
+    # Each row is padded with infinity, past a power of two of segments.
+    knots: Weights  # [numbers, 2 ** steps + 1]
+    values: Weights  # [all columns' knots, width]
+    starts: NDArray[np.int64]  # [numbers]: each column's first row in `values`
+
+    @property
+    def steps(self) -> int:
+        return int(self.knots.shape[1] - 1).bit_length() - 1
+
+
+def stack_tables(task: Folded, budget: int) -> Tables | None:
+    """None if the task has no numeric column, or its tables would take over `budget` bytes.
+
+    A cell x lies in the segment that starts at the last knot below x, or in the first segment.
+    """
+    tables = tabulate(task, budget)
+    if not tables:
+        return None
+    sizes = np.array([len(knots) for knots, _ in tables], dtype=np.int64)
+    segments = 1 << int(sizes.max() - 2).bit_length()
+    padded = np.full((len(tables), segments + 1), np.inf, dtype=np.float32)
+    for row, (knots, _) in zip(padded, tables, strict=True):
+        row[: len(knots)] = knots
+    return Tables(
+        padded, np.concatenate([values for _, values in tables]), np.cumsum(sizes) - sizes
+    )
