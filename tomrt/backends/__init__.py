@@ -1,0 +1,52 @@
+"""Open a backend by name. Each is imported only when asked for, to keep start-up short."""
+
+from collections.abc import Callable
+
+from tomrt.backends.cuda import has_gpu
+from tomrt.backends.interface import Backend, Options
+from tomrt.errors import TomrtError, listed
+from tomrt.kernels.folded import Folded
+
+NAMES = ("native", "onnxruntime", "triton", "triton-full")
+
+
+def open_named(name: str, options: Options) -> Backend:
+    """Raises TomrtError with the reason if the backend cannot run here."""
+    if name == "native":
+        from tomrt.backends import native
+
+        return native.open_backend(options)
+    if name == "onnxruntime":
+        from tomrt.backends import onnx_runtime
+
+        return onnx_runtime.open_backend(options)
+    from tomrt.backends import gpu
+
+    return gpu.open_backend(name, options)
+
+
+def choose(name: str, options: Options, first_task: Callable[[], Folded]) -> Backend:
+    if name == "auto":
+        if has_gpu():
+            from tomrt.backends import auto
+
+            if backend := auto.checked_gpu_backend(options, first_task()):
+                return backend
+        name = "native"
+    if name not in NAMES:
+        raise TomrtError(f"there is no backend {name!r}. Choose from {listed(('auto', *NAMES))}.")
+    try:
+        return open_named(name, options)
+    except TomrtError as error:
+        raise TomrtError(f"the {name} backend cannot run: {error}") from None
+
+
+def survey() -> dict[str, tuple[bool, str]]:
+    """Whether each backend works here, with its details or the reason why not."""
+    found = {}
+    for name in NAMES:
+        try:
+            found[name] = (True, open_named(name, Options.checked()).detail)
+        except TomrtError as error:
+            found[name] = (False, str(error))
+    return found

@@ -1,0 +1,55 @@
+"""What every backend provides. Backends see folded arrays, and no files, tables or labels."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.errors import TomrtError
+from tomrt.kernels.folded import Folded
+from tomrt.limits import MAX_THREADS
+from tomrt.schema import Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Runner:
+    # [rows, columns] of float32 or float64 to [rows, outputs] of probabilities and numbers.
+    # An infinite cell raises FloatingPointError.
+    answers: Callable[[Floats], NDArray[np.float64]]
+    nbytes: int
+    # The same from a device's memory to its memory.
+    on_device: Callable[[Any], Any] | None = None
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    detail: str
+    compile: Callable[[Folded], Runner]
+
+
+@dataclass(frozen=True)
+class Options:
+    threads: int
+    precision: str = "float32"
+
+    @classmethod
+    def checked(cls, threads: int | None = None, precision: str = "float32") -> "Options":
+        if threads is None:
+            allowed = getattr(os, "sched_getaffinity", None)
+            threads = min(len(allowed(0)) if allowed else os.cpu_count() or 1, MAX_THREADS)
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= MAX_THREADS:
+            raise TomrtError(f"threads must be from 1 to {MAX_THREADS}, not {threads!r}.")
+        return cls(int(threads), precision)
+
+    def require_precision(self, *offered: str) -> None:
+        if self.precision not in offered:
+            raise TomrtError(f"it has no precision {self.precision!r}. Use {' or '.join(offered)}.")
+
+
+def refuse_infinity(cells: Floats) -> None:
+    if np.isinf(cells).any():
+        raise FloatingPointError("a cell is infinite")

@@ -1,0 +1,29 @@
+"""The C++ kernel."""
+
+import os
+
+from tomrt.backends.interface import Backend, Options, Runner
+from tomrt.errors import TomrtError, listed
+from tomrt.kernels import _native
+from tomrt.kernels.folded import Folded
+from tomrt.limits import TASK_TABLE_BYTES
+
+
+def instruction_set() -> str:
+    """The fastest that this CPU has, unless TOMRT_ISA names another."""
+    offered = _native.instruction_sets()
+    chosen = os.environ.get("TOMRT_ISA") or offered[0]
+    if chosen not in offered:
+        raise TomrtError(f"TOMRT_ISA is {chosen!r}. Unset it, or choose from {listed(offered)}.")
+    return chosen
+
+
+def open_backend(options: Options) -> Backend:
+    options.require_precision("float32")
+    chosen = instruction_set()
+
+    def compile_task(task: Folded) -> Runner:
+        engine = _native.Engine(task, TASK_TABLE_BYTES, options.threads, chosen)
+        return Runner(engine.answers, engine.nbytes)
+
+    return Backend("native", f"{chosen}, threads: {options.threads}", compile_task)

@@ -1,0 +1,41 @@
+"""The folded graph on onnxruntime: its CUDA provider if that is installed and has a GPU."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.backends import sessions
+from tomrt.backends.cuda import has_gpu
+from tomrt.backends.interface import Backend, Options, Runner, refuse_infinity
+from tomrt.graphs.folded import whole_graph
+from tomrt.kernels.folded import Folded
+from tomrt.schema import Floats
+
+# The graph holds a vector per cell and output, so it gets a bounded number of floats at a time.
+_FLOATS_ON_CPU = 1 << 20
+_FLOATS_ON_GPU = 1 << 26
+
+
+def open_backend(options: Options, allow_gpu: bool = True) -> Backend:
+    options.require_precision("float32")
+    on_gpu = sessions.has_cuda_provider() and allow_gpu and has_gpu()
+
+    def compile_task(task: Folded) -> Runner:
+        graph = whole_graph(task)
+        session = sessions.ProcessSession(graph, options.threads, {} if on_gpu else None)
+        per_row = 2 * task.width * (len(task.column_sizes) + task.outputs)
+        size = max(16, (_FLOATS_ON_GPU if on_gpu else _FLOATS_ON_CPU) // per_row)
+
+        def answers(cells: Floats) -> NDArray[np.float64]:
+            refuse_infinity(cells)
+            out = np.empty((len(cells), task.outputs))
+            for start in range(0, len(cells), size):
+                chunk = np.ascontiguousarray(cells[start : start + size], dtype=np.float64)
+                out[start : start + size] = session.get().run(None, {"cells": chunk})[0]
+            return out
+
+        return Runner(answers, 2 * len(graph))
+
+    version = sessions.runtime().__version__
+    return Backend(
+        "onnxruntime", f"{version}, {'CUDA' if on_gpu else 'CPU'} provider", compile_task
+    )

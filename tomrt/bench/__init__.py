@@ -1,0 +1,1 @@
+"""`tomrt bench`: every backend beside every installed peer, on the same weights."""

@@ -1,0 +1,72 @@
+"""The `tomrt` command. It only translates between the shell and the library."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Annotated, Any
+
+import typer
+
+from tomrt.cli import demo, export, inspect, predict, train
+from tomrt.cli.common import note
+from tomrt.errors import TomrtError
+
+app = typer.Typer(
+    help="One model for all your tables, compiled to microseconds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    train.train,
+    predict.predict,
+    predict.evaluate,
+    export.export,
+    inspect.inspect,
+    demo.demo,
+):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"tomrt {version('tomrt')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Holds the options that stand before a command."""
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    note(f"warning: {message}")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(
+                train.fill_bare_flags(given) if given[:1] == ["train"] else given, prog_name="tomrt"
+            )
+    except TomrtError as error:
+        note(f"error: {error}")
+        sys.exit(1)
+    except MemoryError:
+        note("error: out of memory. Split the input into smaller files.")
+        sys.exit(1)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,23 @@
+"""`tomrt export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tomrt import modelfile
+from tomrt.cli.common import ModelPath, TaskName, pick_task
+
+
+def export(
+    model: ModelPath,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
+    task: TaskName = None,
+) -> None:
+    """Write one task as a graph that onnxruntime runs without tomrt."""
+    name = pick_task([schema.name for schema in modelfile.read(model).tasks], task)
+
+    from tomrt.export import task_to_onnx
+
+    task_to_onnx(model, name, output)
+    print(f"Wrote {output}. It has one input per column: float64 numbers, or categories as text.")

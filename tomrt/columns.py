@@ -1,0 +1,100 @@
+"""Whole columns at a time, through Arrow: the vectorised form of `tomrt.cells`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tomrt.cells import MISSING_NUMBER_WORDS, LabelCodes, is_missing, not_a_number, to_number
+from tomrt.containers import is_column, library_of
+from tomrt.errors import TomrtError
+
+
+def to_array(values: Any) -> pa.Array:
+    """A column of any library as one Arrow array. Cells of mixed types become text."""
+    if library_of(values) == "polars":
+        values = values.to_arrow()
+    if not isinstance(values, pa.Array | pa.ChunkedArray):
+        try:
+            values = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError):
+            values = pa.array([None if is_missing(v) else str(v) for v in values], pa.string())
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def named_columns(table: Any) -> tuple[Sequence[object], Any]:
+    """A table's column names, and a function from a position to that column."""
+    library = library_of(table)
+    if library == "pandas" and hasattr(table, "columns"):
+        return list(table.columns), lambda position: table.iloc[:, position]
+    if library == "polars" and hasattr(table, "to_series"):
+        return table.columns, table.to_series
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return table.column_names, table.column
+    if isinstance(table, Mapping):
+        columns = list(table.values())
+        if len({len(column) if is_column(column) else None for column in columns}) > 1:
+            raise TomrtError("the dict's columns differ in length. Give each one cell per row.")
+        return list(table), columns.__getitem__
+    if isinstance(table, np.ndarray) and table.dtype.names:
+        return named_columns({name: table[name] for name in table.dtype.names})
+    if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
+        names = list(dict.fromkeys(name for row in table for name in row))
+        return names, lambda position: [row.get(names[position]) for row in table]
+    raise TomrtError(
+        f"cannot read a {type(table).__name__} as a table. "
+        "Pass a pandas, Polars or Arrow table, or dicts."
+    )
+
+
+def is_numeric(array: pa.Array) -> bool:
+    kind = array.type
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def distinct(array: pa.Array) -> tuple[list[Any], NDArray[np.intp]]:
+    """The distinct cells, the last of them None, and each row's index among them."""
+    if pa.types.is_nested(array.type) or pa.types.is_float16(array.type):
+        array = to_array([None if cell is None else str(cell) for cell in array.to_pylist()])
+    if pa.types.is_null(array.type):
+        return [None], np.zeros(len(array), dtype=np.intp)
+    encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
+    cells = [*encoded.dictionary.to_pylist(), None]
+    return cells, encoded.indices.cast(pa.int64()).fill_null(len(cells) - 1).to_numpy()
+
+
+def try_numbers(array: pa.Array) -> NDArray[np.float64]:
+    """Numbers, with NaN for missing cells and infinity for cells that are not finite numbers."""
+    numbers: NDArray[np.float64]
+    if is_numeric(array) or pa.types.is_boolean(array.type):
+        numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        return numbers
+    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+        text = pc.utf8_trim_whitespace(array)
+        missing = pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING_NUMBER_WORDS)))
+        try:
+            return try_numbers(pc.if_else(missing, None, text).cast(pa.float64()))
+        except pa.ArrowInvalid:
+            pass  # Some cell is a word: the loop below finds which.
+    cells, index = distinct(array)
+    numbers = np.array([np.inf if (n := to_number(cell)) is None else n for cell in cells])
+    return numbers[index]
+
+
+def to_numbers(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp]) -> NDArray[Any]:
+    """Like `try_numbers`, but refuse a bad cell. `rows` gives each cell's place in its table."""
+    numbers = try_numbers(array)
+    if (bad := np.isinf(numbers)).any():
+        first = int(bad.argmax())
+        raise not_a_number(array[first].as_py(), name, int(rows[first]))
+    return numbers
+
+
+def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
+    cells, index = distinct(array)
+    return np.array([labels.code(cell) for cell in cells])[index]

@@ -1,0 +1,27 @@
+"""Tell other libraries' objects apart without importing any of them."""
+
+from functools import cache
+from typing import Any
+
+_DLPACK_CUDA = 2
+
+
+def library_of(value: object) -> str:
+    return _library(type(value))
+
+
+@cache
+def _library(kind: type) -> str:
+    found = (base.__module__.partition(".")[0] for base in kind.__mro__)
+    return next((name for name in found if name in ("pandas", "polars", "torch")), "")
+
+
+def is_column(value: object) -> bool:
+    sized = hasattr(value, "__len__") and getattr(value, "ndim", 1) != 0
+    return sized and not isinstance(value, str | bytes)
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack_device__") and (
+        value.__dlpack_device__()[0] == _DLPACK_CUDA
+    )

@@ -1,0 +1,55 @@
+"""Text for a terminal. Users' names are shown as text, never as markup or control codes."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
+
+
+def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Aligned columns that are never cut or wrapped, so that they can be searched and copied."""
+    lines = [[printable(cell) for cell in row] for row in [header, *rows]]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "  ".join(
+            cell + " " * (w - cell_len(cell)) for cell, w in zip(line, widths, strict=True)
+        ).rstrip()
+        for line in lines
+    )
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function that takes the share done and a remark. A log gets a line per fifth."""
+    console = Console(stderr=True)
+    if shown and (console.is_terminal or console.is_jupyter):
+        remark = TextColumn("{task.description}", markup=False)
+        columns = (title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), remark)
+        with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+            job = bar.add_task("", total=1)
+            yield lambda done, text: bar.update(job, completed=done, description=text)
+        return
+    reached = 0
+
+    def log(done: float, text: str) -> None:
+        nonlocal reached
+        if shown and int(5 * done) > reached:
+            reached = int(5 * done)
+            print(f"{title}: {done:.0%}, {text}", file=sys.stderr, flush=True)
+
+    yield log

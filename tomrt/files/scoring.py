@@ -1,0 +1,42 @@
+"""From a file to a task's input, and from its answers to the columns of a file."""
+
+from typing import Any
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.cells import loose_name
+from tomrt.errors import about
+from tomrt.files.number_formats import plain_numbers
+from tomrt.files.paths import PathLike
+from tomrt.files.reading import read_table
+from tomrt.schema import Category, Number, spans
+from tomrt.task import Task
+
+
+def read_for(task: Task, path: PathLike, decimal: str | None) -> pa.Table:
+    fields = task._schema.columns + task._schema.targets
+    table = read_table(path, [field.name for field in fields])
+    numbers = {loose_name(field.name) for field in fields if isinstance(field, Number)}
+    places = [i for i, name in enumerate(table.column_names) if loose_name(name) in numbers]
+    with about(path):
+        return plain_numbers(table, places, decimal)
+
+
+def predicted_columns(task: Task, table: pa.Table, proba: bool) -> list[tuple[str, NDArray[Any]]]:
+    """A column per target and, with `proba`, one named TARGET_CLASS per class."""
+    targets = task._schema.targets
+
+    def finish(answers: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        decided = task._decide(answers)
+        columns = decided if isinstance(decided, dict) else {targets[0].name: decided}
+        for target, span in zip(targets, spans(targets), strict=True):
+            if proba and isinstance(target, Category):
+                for label, values in zip(target.labels, answers[:, span].T, strict=True):
+                    name = f"{target.name}_{label}"
+                    while name in columns:
+                        name += "_"
+                    columns[name] = values
+        return columns
+
+    return list(task._in_chunks(table, finish).items())

@@ -1,0 +1,1 @@
+"""ONNX graphs for folded tasks, and the builder that export also uses."""

@@ -1,0 +1,16 @@
+"""The sizes past which tomrt refuses. docs/runtime.md lists them for users."""
+
+MAX_COLUMNS = 10_000
+MAX_CATEGORIES = 10_000
+MAX_CLASSES = 1_000
+MAX_TASKS = 10_000
+MAX_WIDTH = 1_024
+MAX_DEPTH = 32
+MAX_EMBEDDING_SIZE = 1_024
+MAX_THREADS = 256
+MAX_MODEL_BYTES = 1 << 30
+
+# Past this, a task's other columns run the encoder itself: as exact, but slower.
+TASK_TABLE_BYTES = 256 << 20
+# Past this, a model forgets the tasks that it compiled first, until their next use.
+MODEL_MEMORY_BYTES = 1 << 30

@@ -1,0 +1,92 @@
+"""The JSON in a model file that describes its networks and tasks. See docs/format.md."""
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+from tomrt.errors import TomrtError
+from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS, MAX_TASKS
+from tomrt.network import Architecture
+from tomrt.schema import Category, Field, Number, Schema
+
+T = TypeVar("T")
+
+_MAX_SCALED = 1e6
+
+
+def dump(architectures: Sequence[Architecture], tasks: Sequence[Schema]) -> str:
+    networks = [{"kind": "tom", **asdict(architecture)} for architecture in architectures]
+    return json.dumps({"networks": networks, "tasks": [asdict(task) for task in tasks]})
+
+
+def parse(text: str) -> tuple[list[Architecture], list[Schema]]:
+    """Trusts nothing. Raises TomrtError with the first thing that is wrong."""
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError):
+        raise TomrtError("its metadata is not JSON") from None
+    architectures = [_architecture(entry) for entry in _entries(document, "networks", MAX_TASKS)]
+    tasks = [_task(entry, len(architectures)) for entry in _entries(document, "tasks", MAX_TASKS)]
+    _check(_distinct([task.name for task in tasks]), "tasks")
+    return architectures, tasks
+
+
+def _architecture(entry: object) -> Architecture:
+    _check(_get(entry, "kind", str) == "tom", "kind")
+    sizes = [_get(entry, key, int) for key in ("width", "depth", "embedding_size")]
+    return Architecture(sizes[0], sizes[1], sizes[2], _get(entry, "scaled_sum", bool))
+
+
+def _task(entry: object, networks: int) -> Schema:
+    task = Schema(
+        _get(entry, "name", str),
+        tuple(_field(e, MAX_CATEGORIES) for e in _entries(entry, "columns", MAX_COLUMNS)),
+        tuple(_field(e, MAX_CLASSES) for e in _entries(entry, "targets", MAX_COLUMNS)),
+        _get(entry, "network", int),
+        _get(entry, "first_variable", int),
+    )
+    _check(0 <= task.network < networks, "network")
+    _check(task.first_variable >= 0, "first_variable")
+    _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
+    return task
+
+
+def _field(entry: Any, most_labels: int) -> Field:
+    name = _get(entry, "name", str)
+    if "labels" in entry:
+        labels = _entries(entry, "labels", most_labels)
+        kind = type(labels[0])
+        alike = kind in (str, int, float, bool) and all(type(label) is kind for label in labels)
+        _check(alike and _distinct(labels), "labels")
+        return Category(name, tuple(labels))
+    centre, scale, low, high = (
+        _get(entry, key, float) for key in ("centre", "scale", "low", "high")
+    )
+    _check(math.isfinite(centre) and 1e-300 < scale < math.inf, "scale")
+    _check(-_MAX_SCALED <= low <= high <= _MAX_SCALED, "low")
+    return Number(name, centre, scale, low, high)
+
+
+def _get(entry: object, key: str, kind: type[T]) -> T:
+    value = entry.get(key) if isinstance(entry, dict) else None
+    if type(value) is not kind:
+        raise TomrtError(f"its metadata has no proper {key!r}")
+    return value
+
+
+def _entries(entry: object, key: str, most: int) -> list[Any]:
+    found = _get(entry, key, list)
+    if not 1 <= len(found) <= most:
+        raise TomrtError(f"its metadata has {len(found):,} {key}, outside 1 to {most:,}")
+    return found
+
+
+def _distinct(values: list[Any]) -> bool:
+    return len(set(values)) == len(values)
+
+
+def _check(holds: bool, key: str) -> None:
+    if not holds:
+        raise TomrtError(f"its metadata has no proper {key!r}")

@@ -1,0 +1,80 @@
+"""A loaded model: its tasks, each compiled on first use."""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from tomrt import backends, modelfile
+from tomrt.backends.interface import Backend, Options, Runner
+from tomrt.compiler import fold
+from tomrt.errors import listed, unknown_task
+from tomrt.limits import MODEL_MEMORY_BYTES
+from tomrt.modelfile import Contents
+from tomrt.task import Task
+
+
+class Model(Mapping[str, Task]):
+    """Maps each task's name to the task. It is safe to share between threads and across a fork."""
+
+    def __init__(self, contents: Contents, backend: Backend) -> None:
+        self._contents = contents
+        self._backend = backend
+        self._schemas = {schema.name: schema for schema in contents.tasks}
+        self._tasks: dict[str, Task] = {}
+        self._sizes: dict[str, int] = {}
+
+    @property
+    def backend(self) -> str:
+        """The name of the backend in use."""
+        return self._backend.name
+
+    def __getitem__(self, name: str) -> Task:
+        if name not in self._schemas:
+            raise unknown_task(name, self)
+        task = self._tasks.get(name)
+        return task or self._tasks.setdefault(name, Task(self._schemas[name], self._compile))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._schemas)
+
+    def __len__(self) -> int:
+        return len(self._schemas)
+
+    def __repr__(self) -> str:
+        return f"<Model on {self.backend}: {listed(self)}>"
+
+    def _compile(self, task: Task) -> Runner:
+        # No lock, which a fork could inherit held: two threads at worst compile the same task.
+        schema = self._schemas[task.name]
+        runner = self._backend.compile(fold(self._contents.network_of(schema), schema))
+        sizes = self._sizes.copy()
+        total = sum(sizes.values()) + runner.nbytes
+        for oldest, size in sizes.items():
+            if total <= MODEL_MEMORY_BYTES:
+                break
+            self._tasks[oldest]._runner = None
+            self._sizes.pop(oldest, None)
+            total -= size
+        self._sizes[task.name] = runner.nbytes
+        return runner
+
+
+def load(
+    path: str | os.PathLike[str],
+    backend: str = "auto",
+    threads: int | None = None,
+    *,
+    precision: str = "float32",
+) -> Model:
+    """Open a model file.
+
+    `backend` is "auto", "native", "onnxruntime", "triton" or "triton-full". One asked for by name
+    runs or raises `TomrtError`. `threads` caps the CPU threads of one call; None means every core.
+    """
+    contents = modelfile.read(path)
+    return open_model(contents, backend, Options.checked(threads, precision))
+
+
+def open_model(contents: Contents, backend: str, options: Options) -> Model:
+    first = contents.tasks[0]
+    opened = backends.choose(backend, options, lambda: fold(contents.network_of(first), first))
+    return Model(contents, opened)

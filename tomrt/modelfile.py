@@ -1,0 +1,132 @@
+"""Read and check a model file. Nothing else in the runtime knows its layout. See docs/format.md."""
+
+import hashlib
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto
+
+from tomrt import metadata
+from tomrt.errors import TomrtError
+from tomrt.files.paths import os_errors
+from tomrt.limits import MAX_MODEL_BYTES
+from tomrt.network import Network
+from tomrt.schema import Schema
+
+FORMAT_VERSION = 1
+VERSION_KEY = "tomrt.format_version"
+SCHEMA_KEY = "tomrt.schema"
+CHECKSUM_KEY = "tomrt.sha256"
+ONE_TASK_KEY = "tomrt.task"
+
+
+@dataclass(frozen=True)
+class Contents:
+    networks: tuple[Network, ...]
+    tasks: tuple[Schema, ...]
+
+    def network_of(self, task: Schema) -> Network:
+        return self.networks[task.network]
+
+    def initializers(self) -> dict[str, NDArray[np.float32]]:
+        return {
+            prefix(index) + name: weight
+            for index, network in enumerate(self.networks)
+            for name, weight in network.weights.items()
+        }
+
+    def properties(self) -> dict[str, str]:
+        schema = metadata.dump([network.architecture for network in self.networks], self.tasks)
+        return {
+            VERSION_KEY: str(FORMAT_VERSION),
+            SCHEMA_KEY: schema,
+            CHECKSUM_KEY: _checksum(schema, self.initializers()),
+        }
+
+
+def prefix(network: int) -> str:
+    """What stands before the names of a network's weights."""
+    return f"network{network}." if network else ""
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    with os_errors(path, "read"), Path(path).open("rb") as file:
+        if os.fstat(file.fileno()).st_size > MAX_MODEL_BYTES:
+            raise TomrtError(f"{path} is over the limit of 1 GiB. Split its tasks across models.")
+        data = file.read()
+    return parse(data, str(path))
+
+
+def parse(data: bytes, source: str) -> Contents:
+    cure = "Copy it again, or make one with `tomrt train`."
+    proto = ModelProto()
+    try:
+        proto.ParseFromString(data)
+    except (DecodeError, UnicodeDecodeError):
+        raise TomrtError(f"{source} is damaged or is not an ONNX file. {cure}") from None
+    properties = {entry.key: entry.value for entry in proto.metadata_props}
+    if ONE_TASK_KEY in properties:
+        raise TomrtError(
+            f"{source} is a one-task export. Run it with onnxruntime, or load the whole model."
+        )
+    version = properties.get(VERSION_KEY)
+    if version is None:
+        raise TomrtError(f"{source} is damaged or is not a tomrt model. {cure}")
+    if version != str(FORMAT_VERSION):
+        raise TomrtError(
+            f"{source} has format version {version[:20]!r}, and this tomrt reads version "
+            f"{FORMAT_VERSION}. Upgrade tomrt."
+        )
+    try:
+        return _contents(proto, properties)
+    except TomrtError as error:
+        raise TomrtError(f"{source} is damaged: {str(error).rstrip('.')}. {cure}") from None
+
+
+def _contents(proto: ModelProto, properties: Mapping[str, str]) -> Contents:
+    schema = properties.get(SCHEMA_KEY, "")
+    architectures, tasks = metadata.parse(schema)
+    tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+    if any(tensor.data_location != TensorProto.DEFAULT for tensor in tensors.values()):
+        raise TomrtError("it keeps weights in another file")
+    variables = [0] * len(architectures)
+    for task in tasks:
+        variables[task.network] = max(variables[task.network], task.outputs.stop)
+    networks = []
+    for index, architecture in enumerate(architectures):
+        shapes = architecture.shapes(variables[index])
+        weights = {name: _weight(tensors, prefix(index) + name, shapes[name]) for name in shapes}
+        networks.append(Network(architecture, weights))
+    contents = Contents(tuple(networks), tuple(tasks))
+    if properties.get(CHECKSUM_KEY) != _checksum(schema, contents.initializers()):
+        raise TomrtError("its weights or schema changed after it was written")
+    return contents
+
+
+def _weight(
+    tensors: Mapping[str, TensorProto], name: str, shape: tuple[int, ...]
+) -> NDArray[np.float32]:
+    if name not in tensors:
+        raise TomrtError(f"it lacks the weight {name!r}")
+    tensor = tensors[name]
+    data = tensor.raw_data
+    found = (tensor.data_type, tuple(tensor.dims), len(data))
+    if found != (TensorProto.FLOAT, shape, 4 * math.prod(shape)):
+        raise TomrtError(f"the weight {name!r} is not float32 of shape {shape}")
+    weight = np.frombuffer(data, dtype="<f4").reshape(shape)
+    if not np.isfinite(weight).all():
+        raise TomrtError(f"the weight {name!r} holds NaN or infinity")
+    return weight
+
+
+def _checksum(schema: str, weights: Mapping[str, NDArray[np.float32]]) -> str:
+    digest = hashlib.sha256(schema.encode() if isinstance(schema, str) else schema)
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name], dtype="<f4").data)
+    return digest.hexdigest()

@@ -1,0 +1,26 @@
+"""Find wanted columns among a table's own."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tomrt.cells import loose_name
+from tomrt.errors import TomrtError, listed
+
+
+def positions(wanted: Sequence[str], present: Sequence[object]) -> list[int]:
+    """Match each name as written, or else without regard to case and stray spaces."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    taken = set(wanted)
+    for position, name in enumerate(present):
+        exact[str(name)].append(position)
+        if str(name) not in taken:
+            loose[loose_name(name)].append(position)
+    matches = [exact.get(name) or loose.get(loose_name(name), []) for name in wanted]
+    if absent := [name for name, found in zip(wanted, matches, strict=True) if not found]:
+        raise TomrtError(
+            f"no column {listed(absent)}. The columns are {listed(present) or 'none'}. "
+            "Check the spelling, or add the column."
+        )
+    if doubled := [name for name, found in zip(wanted, matches, strict=True) if len(found) > 1]:
+        raise TomrtError(f"more than one column is named {listed(doubled)}. Rename or remove one.")
+    return [found[0] for found in matches]

@@ -1,0 +1,32 @@
+"""Made-up rows for checking one way of running a task against another."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.kernels.folded import Folded
+
+TOLERANCE = 1e-4
+
+
+def probe_cells(
+    task: Folded, rows: int, missing: float = 0.15, seed: int = 0
+) -> NDArray[np.float64]:
+    """Cells spread like standardised columns, some beyond the training range and some missing."""
+    rng = np.random.default_rng(seed)
+    centre, scale, _, _ = task.column_scaling
+    shape = (rows, len(centre))
+    cells = centre + scale * rng.standard_normal(shape)
+    if task.column_sizes.any():
+        codes = rng.integers(np.maximum(task.column_sizes, 1), size=shape)
+        cells = np.where(task.column_sizes > 0, codes, cells)
+    if missing:
+        cells[rng.random(shape) < missing] = np.nan
+    return cells
+
+
+def difference(task: Folded, found: NDArray[np.floating], expected: NDArray[np.floating]) -> float:
+    """The worst gap, in probability or in a numeric target's standard deviations. NaN is infinite."""
+    if found.shape != expected.shape:
+        return np.inf
+    units = np.repeat(task.target_scaling[1], np.maximum(task.target_sizes, 1))
+    return float(np.nan_to_num(np.abs(found - expected) / units, nan=np.inf).max(initial=0))

@@ -1,0 +1,22 @@
+"""Read a split column, which marks each row as train, val or test."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.cells import LabelCodes
+from tomrt.columns import to_codes
+from tomrt.errors import TomrtError
+
+TRAIN, VAL, TEST = range(3)
+
+
+def read_split(array: pa.Array, name: str) -> NDArray[np.int8]:
+    codes = to_codes(array, LabelCodes(("train", "val", "test")))
+    if not (known := codes >= 0).all():
+        row = int(known.argmin())
+        raise TomrtError(
+            f"column {name!r}, row {row + 1}: {array[row].as_py()!r} is not a split. "
+            "Write train, val or test."
+        )
+    return codes.astype(np.int8)
