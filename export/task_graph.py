@@ -1,0 +1,51 @@
+"""One task as a folded graph, with its preprocessing and labels inside."""
+
+import json
+from dataclasses import asdict
+
+import numpy as np
+
+from tomrt.compiler import fold
+from tomrt.graphs import folded
+from tomrt.graphs.builder import Graph, ints
+from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
+from tomrt.network import Network
+from tomrt.schema import Category, Field, Schema
+
+
+def task_graph(network: Network, schema: Schema) -> bytes:
+    taken = {field.name for field in schema.columns + schema.targets}
+    g = Graph(reserved=taken)
+    task = fold(network, schema)
+    cells = g("Concat", *(g("Unsqueeze", _cells(g, c), ints(0)) for c in schema.columns), axis=0)
+    answers = folded.target_answers(g, task, *folded.film_sum(g, task, cells))
+    for target, answer in zip(schema.targets, answers, strict=True):
+        if not isinstance(target, Category):
+            g.output(target.name, g("Squeeze", answer, ints(1)), np.float64, ["rows"])
+            continue
+        labels = np.array(
+            target.labels, dtype=object if isinstance(target.labels[0], str) else None
+        )
+        best = g("Gather", labels, g("ArgMax", answer, axis=1, keepdims=0))
+        g.output(target.name, best, labels.dtype, ["rows"])
+        name = f"{target.name}_probabilities"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        g.output(name, answer, np.float64, ["rows", target.size])
+    properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(asdict(schema))}
+    return g.model("task", properties)
+
+
+def _cells(g: Graph, column: Field) -> str:
+    if not isinstance(column, Category):
+        return g.input(column.name, np.float64, ["rows"])
+    codes = g(
+        "LabelEncoder",
+        g.input(column.name, object, ["rows"]),
+        domain="ai.onnx.ml",
+        keys_strings=[str(label) for label in column.labels],
+        values_floats=[float(code) for code in range(column.size)],
+        default_float=float("nan"),
+    )
+    return g.cast(codes, np.float64)

@@ -1,0 +1,95 @@
+"""Build a file's bytes, check them against PyTorch, and only then replace the file."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt import modelfile
+from tomrt.backends import sessions
+from tomrt.compiler import fold
+from tomrt.errors import TomrtError, unknown_task
+from tomrt.export.model_graph import model_graph
+from tomrt.export.task_graph import task_graph
+from tomrt.files.paths import PathLike, atomic_write, check_output
+from tomrt.kernels.folded import Folded
+from tomrt.limits import MAX_MODEL_BYTES
+from tomrt.network import Network
+from tomrt.probes import TOLERANCE, difference, probe_cells
+from tomrt.schema import Category, Field, Schema, answers_from, scale_cells, variable_values
+from tomrt.training import TrainedModel, reference
+
+_PROBE_ROWS = 8
+
+
+def to_onnx(model: TrainedModel, path: PathLike) -> None:
+    """Write the whole model as one file, for `tomrt.load`."""
+    if not isinstance(model, TrainedModel):
+        raise TomrtError(f"to_onnx takes what fit returns, not a {type(model).__name__}.")
+    write_model(model._contents, path)
+
+
+def write_model(contents: modelfile.Contents, path: PathLike) -> None:
+    if sum(weight.nbytes for weight in contents.initializers().values()) > 0.9 * MAX_MODEL_BYTES:
+        raise TomrtError("the model is too large for one file. Train its tables in two models.")
+    data = model_graph(contents)
+    stored = modelfile.parse(data, "the exported model")
+    session = sessions.start(data, threads=1)
+    for schema in stored.tasks:
+        task = fold(stored.network_of(schema), schema)
+        cells = probe_cells(task, _PROBE_ROWS)
+        feed = {
+            "values": variable_values(schema.columns, scale_cells(schema.columns, cells)),
+            "input_variables": np.array(schema.inputs),
+            "output_variables": np.array(schema.outputs),
+        }
+        if len(stored.networks) > 1:
+            feed["network"] = np.array(schema.network)
+        found = answers_from(schema.targets, session.run(None, feed)[0])
+        _check(contents.network_of(schema), schema, task, cells, found)
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
+    """Write one task of a model file as a graph that onnxruntime runs without tomrt."""
+    contents = modelfile.read(model)
+    schemas = {schema.name: schema for schema in contents.tasks}
+    if task not in schemas:
+        raise unknown_task(task, schemas)
+    check_output(path, [model])
+    schema = schemas[task]
+    network = contents.network_of(schema)
+    data = task_graph(network, schema)
+    folded = fold(network, schema)
+    cells = probe_cells(folded, 8 * _PROBE_ROWS)
+    feed = {c.name: _as_input(c, values) for c, values in zip(schema.columns, cells.T, strict=True)}
+    outputs = iter(sessions.start(data, threads=1).run(None, feed))
+    found = []
+    for target in schema.targets:
+        predicted = next(outputs)
+        found.append(next(outputs) if isinstance(target, Category) else predicted)
+    _check(network, schema, folded, cells, np.column_stack(found))
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:
+    if not isinstance(column, Category):
+        return np.ascontiguousarray(cells)
+    return np.array(
+        ["" if np.isnan(c) else str(column.labels[int(c)]) for c in cells], dtype=object
+    )
+
+
+def _check(
+    network: Network,
+    schema: Schema,
+    task: Folded,
+    cells: NDArray[np.float64],
+    found: NDArray[np.float64],
+) -> None:
+    gap = difference(task, found, reference.predictor(network, schema)(cells))
+    if gap > TOLERANCE:
+        raise TomrtError(
+            f"the export of task {schema.name!r} differs from PyTorch by {gap:.2g}, so nothing was "
+            "written. Upgrade onnxruntime, or train again with a lower depth."
+        )

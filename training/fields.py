@@ -1,0 +1,143 @@
+"""Decide what each column is: a number, a category, or of no use."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.cells import MISSING_WORDS, is_missing, loose_label, not_a_number
+from tomrt.columns import distinct, is_numeric, try_numbers
+from tomrt.errors import TomrtError, listed
+from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES
+from tomrt.schema import Category, Label, Number
+
+CLIP = 4.0
+FEW_VALUES = 20
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's cells outside the test rows, with each one's row in the user's table."""
+
+    name: str
+    array: pa.Array
+    rows: NDArray[np.intp]
+
+
+def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
+    """The column as numbers, or None if it holds labels. Numbers with a stray word are an error."""
+    if pa.types.is_boolean(column.array.type) or pa.types.is_dictionary(column.array.type):
+        return None
+    numbers = try_numbers(column.array)
+    bad, good = np.isinf(numbers), np.isfinite(numbers)
+    if not bad.any():
+        return numbers
+    mostly_numbers = good.sum() >= 9 * bad.sum() and len(np.unique(numbers[good])) > 10
+    if is_numeric(column.array) or mostly_numbers:
+        first = int(bad.argmax())
+        error = not_a_number(column.array[first].as_py(), column.name, int(column.rows[first]))
+        raise TomrtError(f"{error} If the column holds labels, name it in {cure}.")
+    return None
+
+
+def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
+    """Whether a target written in digits is more likely a class than a quantity."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(values) <= 2:
+        return True
+    if (values != np.round(values)).any() or counts.mean() < 2:
+        return False
+    if len(values) <= FEW_VALUES:
+        return True
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    if numbered and counts.min() >= max(5, counts.max() / 2):
+        return True
+    return any(re.fullmatch(r"0[0-9]+", str(cell)) for cell in distinct(column.array)[0])
+
+
+def number_field(name: str, numbers: NDArray[np.float64]) -> Number:
+    seen = numbers[~np.isnan(numbers)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre, spread = float(seen.mean()), float(seen.std())
+    if not np.isfinite(spread):
+        raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
+    scale = spread if seen.min() < seen.max() and spread > 0 else 1.0
+    # The network learns nothing outside the training range, so later values stop at its ends.
+    ends = np.clip((np.array([seen.min(), seen.max()]) - centre) / scale, -CLIP, CLIP)
+    low, high = ends.astype(np.float32).tolist()
+    return Number(name, centre, scale, low, high)
+
+
+def count_labels(array: pa.Array) -> Counter[Label]:
+    """How often each label occurs, leaving out missing cells."""
+    cells, index = distinct(array)
+    counts: Counter[Any] = Counter()
+    for cell, count in zip(cells, np.bincount(index, minlength=len(cells)).tolist(), strict=True):
+        if count and not is_missing(cell):
+            plain = isinstance(cell, bool | int) or (isinstance(cell, float) and np.isfinite(cell))
+            counts[cell if plain else str(cell).strip()] += count
+    real = Counter({k: n for k, n in counts.items() if str(k).lower() not in MISSING_WORDS})
+    # Among two-letter codes, NA is Namibia or North America.
+    if "NA" in counts and real and all(re.fullmatch("[A-Z]{2}", str(label)) for label in real):
+        real["NA"] = counts["NA"]
+    return real
+
+
+def typed(labels: list[Label]) -> list[Label]:
+    """Text labels as numbers or booleans, if all of them would be written back the same."""
+    if all(isinstance(label, str) for label in labels):
+        texts = [str(label) for label in labels]
+        if set(texts) <= {"True", "False"}:
+            return [text == "True" for text in texts]
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+            return [int(text) for text in texts]
+        decimals = all(re.fullmatch(r"-?[0-9]+\.[0-9]+", text) for text in texts)
+        if decimals and all(repr(float(text)) == text != "-0.0" for text in texts):
+            return [float(text) for text in texts]
+    return labels
+
+
+def category_field(name: str, labels: list[Label], notes: list[str]) -> Category:
+    alike = Counter(loose_label(label) for label in labels)
+    if twins := sorted(str(label) for label in labels if alike[loose_label(label)] > 1):
+        notes.append(f"{name!r} has labels that look alike and stay apart: {listed(twins, 6)}")
+    return Category(name, tuple(sorted(typed(labels))))
+
+
+def class_field(column: Column, notes: list[str]) -> Category:
+    labels = list(count_labels(column.array))
+    if len(labels) < 2:
+        raise TomrtError(
+            f"target {column.name!r} has {f'one class, {labels[0]!r}' if labels else 'no values'}. "
+            "Add rows of another class, or choose another target."
+        )
+    if len(labels) > MAX_CLASSES:
+        raise TomrtError(
+            f"target {column.name!r} has {len(labels):,} classes, and the limit is "
+            f"{MAX_CLASSES:,}. If it is a quantity, name it in --regression."
+        )
+    return category_field(column.name, labels, notes)
+
+
+def input_field(
+    column: Column, train: NDArray[np.intp], categorical: bool, notes: list[str]
+) -> Number | Category | None:
+    """Describe an input from its training rows, or give None and a note if it is left out."""
+    name = column.name
+    numbers = None if categorical else numbers_in(column, "--categorical")
+    if numbers is not None and not np.isnan(numbers[train]).all():
+        return number_field(name, numbers[train])
+    counts = count_labels(column.array.take(train))
+    if not counts:
+        notes.append(f"left out {name!r}: it has no values in the training rows")
+        return None
+    if not categorical and len(counts) > max(FEW_VALUES, counts.total() / 2):
+        notes.append(f"left out {name!r}: most of its values occur once (--categorical keeps it)")
+        return None
+    if len(counts) > MAX_CATEGORIES:
+        notes.append(f"{name!r} keeps its {MAX_CATEGORIES:,} most frequent categories")
+    return category_field(name, [label for label, _ in counts.most_common(MAX_CATEGORIES)], notes)

@@ -1,0 +1,107 @@
+"""The Traveling Observer Model (Meyerson and Miikkulainen, 2021), as the paper defines it."""
+
+import torch
+from torch import Tensor, nn
+
+from tomrt.network import Architecture
+
+
+class FiLM(nn.Linear):
+    """gamma(z) * h + beta(z), with gamma and beta affine in the embedding z."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__(shape.embedding_size, 2 * shape.width)
+
+    def terms(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        gamma, beta = self(z).chunk(2, dim=-1)
+        return gamma, beta
+
+    def modulate(self, h: Tensor, z: Tensor) -> Tensor:
+        gamma, beta = self.terms(z)
+        return gamma * h + beta
+
+
+class CoreBlock(nn.Module):
+    """A residual block with SkipInit: alpha starts at 0."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.linear = nn.Linear(shape.width, shape.width)
+        self.alpha = nn.Parameter(torch.zeros(()))
+
+    def forward(self, h: Tensor) -> Tensor:
+        branch: Tensor = self.linear(h.relu())
+        return h + self.alpha * branch
+
+
+class FiLMBlock(nn.Module):
+    """The same, conditioned on a variable."""
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.linear = nn.Linear(shape.width, shape.width)
+        self.film = FiLM(shape)
+        self.alpha = nn.Parameter(torch.zeros(()))
+
+    def forward(self, h: Tensor, z: Tensor) -> Tensor:
+        return h + self.alpha * self.film.modulate(self.linear(h.relu()), z)
+
+
+class Encoder(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.input = nn.Linear(1, shape.width)
+        self.film = FiLM(shape)
+        self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in range(shape.depth - 1))
+
+    def forward(self, x: Tensor, z: Tensor) -> Tensor:
+        h = self.film.modulate(self.input(x.unsqueeze(-1)), z)
+        for block in self.blocks:
+            h = block(h, z)
+        return h
+
+
+class Core(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(CoreBlock(shape) for _ in range(shape.depth))
+
+    def forward(self, h: Tensor) -> Tensor:
+        for block in self.blocks:
+            h = block(h)
+        return h
+
+
+class Decoder(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in range(shape.depth - 1))
+        self.film = FiLM(shape)
+        self.output = nn.Linear(shape.width, 1)
+
+    def forward(self, h: Tensor, z: Tensor) -> Tensor:
+        for block in self.blocks:
+            h = block(h, z)
+        y: Tensor = self.output(self.film.modulate(h, z))
+        return y.squeeze(-1)
+
+
+class TOM(nn.Module):
+    def __init__(self, shape: Architecture, variables: int) -> None:
+        super().__init__()
+        self.shape = shape
+        self.embeddings = nn.Parameter(0.1 * torch.randn(variables, shape.embedding_size))
+        self.encoder = Encoder(shape)
+        self.core = Core(shape)
+        self.decoder = Decoder(shape)
+
+    def forward(self, values: Tensor, z_in: Tensor, z_out: Tensor) -> Tensor:
+        """[rows, inputs], with NaN for the unobserved, to [rows, outputs]."""
+        missing = values.isnan()
+        observed = (~missing).to(values.dtype)
+        encoded = self.encoder(values.masked_fill(missing, 0), z_in)
+        h = (observed.unsqueeze(1) @ encoded).squeeze(1)
+        if self.shape.scaled_sum:
+            h = h / observed.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
+        outputs: Tensor = self.decoder(self.core(h).unsqueeze(1), z_out)
+        return outputs

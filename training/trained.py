@@ -1,0 +1,35 @@
+"""What `fit` returns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tomrt.backends.interface import Runner
+from tomrt.errors import unknown_task
+from tomrt.modelfile import Contents
+from tomrt.task import Task
+from tomrt.training import reference
+from tomrt.training.summary import Summary
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainedModel(Mapping[str, Task]):
+    """Maps each name to a task that predicts in plain PyTorch: slowly, and by definition rightly.
+
+    `tomrt.export.to_onnx` writes it for the fast runtime. `print(model.summary)` shows its scores.
+    """
+
+    _contents: Contents
+    summary: Summary
+
+    def __getitem__(self, name: str) -> Task:
+        for schema in self._contents.tasks:
+            if schema.name == name:
+                answers = reference.predictor(self._contents.network_of(schema), schema)
+                return Task(schema, lambda _, answers=answers: Runner(answers, 0))
+        raise unknown_task(name, self)
+
+    def __iter__(self) -> Iterator[str]:
+        return (schema.name for schema in self._contents.tasks)
+
+    def __len__(self) -> int:
+        return len(self._contents.tasks)
