@@ -13,7 +13,7 @@ from tomrt.files.paths import PathLike, atomic_write, check_output
 from tomrt.kernels.folded import Folded
 from tomrt.limits import MAX_MODEL_BYTES
 from tomrt.network import Network
-from tomrt.probes import TOLERANCE, difference, probe_cells
+from tomrt.probes import TOLERANCES, difference, probe_cells
 from tomrt.schema import Category, Field, Schema, answers_from, scale_cells, variable_values
 from tomrt.training import TrainedModel, reference
 
@@ -88,7 +88,7 @@ def _check(
     found: NDArray[np.float64],
 ) -> None:
     gap = difference(task, found, reference.predictor(network, schema)(cells))
-    if gap > TOLERANCE:
+    if gap > TOLERANCES["float32"]:
         raise TomrtError(
             f"the export of task {schema.name!r} differs from PyTorch by {gap:.2g}, so nothing was "
             "written. Upgrade onnxruntime, or train again with a lower depth."

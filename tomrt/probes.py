@@ -5,7 +5,8 @@ from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Folded
 
-TOLERANCE = 1e-4
+# The most that an answer may differ from PyTorch's, at each precision.
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 def probe_cells(

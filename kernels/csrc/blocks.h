@@ -24,11 +24,11 @@ inline void step(const float* h, const float* u, Terms terms, int width, float* 
   for (int i = 0; i < width; i += kLanes) store(out + i, stepped(h, u, terms, i));
 }
 
-// Runs all the blocks on `rows` states of one variable. `scratch` holds 2 x kDenseRows vectors.
+// Runs all the blocks on `rows` states of one variable.
 inline void run_blocks(const Blocks& blocks, int variable, float* h, int rows, int width,
                        float* scratch) {
   for (int block = 0; block < blocks.count; ++block) {
-    relu_matmul(h, rows, blocks.weights[block], scratch, scratch + kDenseRows * width);
+    relu_matmul(h, rows, blocks.weights[block], scratch, scratch + kMatmulRows * width);
     const Terms terms = terms_of(blocks, block, variable, width);
     for (int at = 0; at < rows * width; at += width) step(h + at, scratch + at, terms, width, h + at);
   }

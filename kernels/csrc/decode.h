@@ -19,14 +19,14 @@ inline float project(const Plan& plan, const float* h, const float* u, Terms ter
   return sum_lanes(straight + bent) + plan.bias[output];
 }
 
-// At most kDenseRows rows. `scratch` holds 4 x kDenseRows vectors.
+// At most kMatmulRows rows.
 inline void decode(const Plan& plan, const float* h, int rows, float* outputs, float* scratch) {
   const Blocks& blocks = plan.decoder;
   const int width = plan.width, m = plan.outputs, last = blocks.count - 1;
   float* shared = scratch;
-  float* states = shared + kDenseRows * width;
-  float* u = states + kDenseRows * width;
-  float* spare = u + kDenseRows * width;
+  float* states = shared + kMatmulRows * width;
+  float* u = states + kMatmulRows * width;
+  float* spare = u + kMatmulRows * width;
 
   // The first matmul is the same for every output.
   if (blocks.count > 0) relu_matmul(h, rows, blocks.weights[0], shared, spare);
@@ -42,9 +42,9 @@ inline void decode(const Plan& plan, const float* h, int rows, float* outputs, f
   }
 
   // Deeper down, each pair of an output and a row is a row of the matmul.
-  for (int first = 0; first < rows * m; first += kDenseRows) {
-    const int pairs = lesser(kDenseRows, rows * m - first);
-    int row[kDenseRows], output[kDenseRows];
+  for (int first = 0; first < rows * m; first += kMatmulRows) {
+    const int pairs = lesser(kMatmulRows, rows * m - first);
+    int row[kMatmulRows], output[kMatmulRows];
     for (int p = 0; p < pairs; ++p) {
       row[p] = (first + p) % rows;
       output[p] = (first + p) / rows;

@@ -99,14 +99,14 @@ inline void add_direct(const Plan& plan, Reader& reader, int index, int rows, fl
   const float* slope = plan.slope + column.number * width;
   const float* intercept = plan.intercept + column.number * width;
   for (int row = 0; row < rows;) {
-    int owners[kDenseRows], count = 0;
-    for (float x; row < rows && count < kDenseRows; ++row) {
+    int owners[kMatmulRows], count = 0;
+    for (float x; row < rows && count < kMatmulRows; ++row) {
       if (!reader.read(column, index, row, x)) continue;
       for (int i = 0; i < width; i += kLanes)
         store(scratch + count * width + i, fma(splat(x), load(slope + i), load(intercept + i)));
       owners[count++] = row;
     }
-    run_blocks(plan.encoder, column.number, scratch, count, width, scratch + kDenseRows * width);
+    run_blocks(plan.encoder, column.number, scratch, count, width, scratch + kMatmulRows * width);
     for (int r = 0; r < count; ++r) {
       float* sum = sums + owners[r] * width;
       for (int i = 0; i < width; i += kLanes)

@@ -10,8 +10,8 @@ bool forward(const Plan& plan, const Cells& cells, int rows, float* outputs, flo
   float* sums = scratch;
   scratch += rows * plan.width;
   const bool finite = encode(plan, cells, rows, sums, scratch);
-  for (int first = 0; first < rows; first += kDenseRows) {
-    const int count = lesser(kDenseRows, rows - first);
+  for (int first = 0; first < rows; first += kMatmulRows) {
+    const int count = lesser(kMatmulRows, rows - first);
     float* h = sums + first * plan.width;
     run_blocks(plan.core, 0, h, count, plan.width, scratch);
     decode(plan, h, count, outputs + first * plan.outputs, scratch);

@@ -42,49 +42,129 @@ inline void dense(const float* in, int rows, const Matrix& m, float* out) {
   }
 }
 
-template <int kPanels>
-inline void sparse_panels(const float* in, const uint16_t* active, int count, const float* weight,
-                          int inputs, float* out) {
-  Vector sum[kPanels][kPanelVectors];
-  for (int p = 0; p < kPanels; ++p)
-    for (int v = 0; v < kPanelVectors; ++v) sum[p][v] = splat(0);
-  for (int i = 0; i < count; ++i) {
-    const std::ptrdiff_t k = active[i];
-    const Vector x = splat(in[k]);
-#pragma GCC unroll 4
-    for (int p = 0; p < kPanels; ++p)
-      for (int v = 0; v < kPanelVectors; ++v)
-        sum[p][v] = fma(x, load(weight + (p * inputs + k) * kPanel + v * kLanes), sum[p][v]);
+// For each byte, the positions of its set bits, as eight 16-bit numbers.
+struct BitPositions {
+  uint64_t halves[256][2] = {};
+  uint8_t counts[256] = {};
+  constexpr BitPositions() {
+    for (int byte = 0; byte < 256; ++byte)
+      for (uint64_t bit = 0; bit < 8; ++bit)
+        if (byte >> bit & 1) {
+          const int place = counts[byte]++;
+          halves[byte][place / 4] |= bit << (16 * (place % 4));
+        }
   }
-#pragma GCC unroll 4
-  for (int p = 0; p < kPanels; ++p)
-    for (int v = 0; v < kPanelVectors; ++v) store(out + p * kPanel + v * kLanes, sum[p][v]);
-}
+};
+constexpr BitPositions kBitPositions;
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
-// A lone row waits for the weights to arrive from L2, so it reads only those that ReLU lets through.
-inline void lone_row(const float* in, const Matrix& m, float* out) {
-  uint16_t active[kMaxWidth];
-  int count = 0;
-  for (int k = 0; k < m.inputs; k += kPanel) {
+// The inputs of one row that ReLU lets through.
+struct Active {
+  const float* values;
+  uint16_t* inputs;
+  int count, an_inactive;
+};
+
+// Writes relu(in) to `values`, and lists its positive entries without a branch.
+inline Active rectify(const float* in, int inputs, float* values, uint16_t* list) {
+  Active active{values, list, 0, 0};
+  for (int k = 0; k < inputs; k += kPanel) {
     uint32_t bits = 0;
-    for (int v = 0; v < kPanelVectors; ++v)
-      bits |= positive_lanes(load(in + k + v * kLanes)) << (v * kLanes);
-    for (; bits; bits &= bits - 1) active[count++] = k + __builtin_ctz(bits);
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Vector x = load(in + k + v * kLanes);
+      store(values + k + v * kLanes, relu(x));
+      bits |= positive_lanes(x) << (v * kLanes);
+    }
+    if (~bits) active.an_inactive = k + __builtin_ctz(~bits);
+    for (int first = 0; first < kPanel; first += 8) {
+      const unsigned byte = bits >> first & 0xff;
+      const uint64_t offset = 0x0001000100010001ull * (k + first);
+      const uint64_t eight[2] = {kBitPositions.halves[byte][0] + offset,
+                                 kBitPositions.halves[byte][1] + offset};
+      __builtin_memcpy(list + active.count, eight, sizeof eight);
+      active.count += kBitPositions.counts[byte];
+    }
   }
-  constexpr int kAtOnce = kLanes >= 16 ? 4 : 2;
-  int column = 0;
-  for (; column + kAtOnce * kPanel <= m.outputs; column += kAtOnce * kPanel)
-    sparse_panels<kAtOnce>(in, active, count, m.panels + column * m.inputs, m.inputs, out + column);
-  for (; column < m.outputs; column += kPanel)
-    sparse_panels<1>(in, active, count, m.panels + column * m.inputs, m.inputs, out + column);
+  return active;
 }
 
-// `scratch` holds rows x inputs floats.
+// kRows rows, whose lists have one length, times kPanels panels.
+template <int kRows, int kPanels>
+inline void sparse_tile(const Active* rows, const Matrix& m, int column, float* out) {
+  const float* weight = m.panels + column * m.inputs;
+  const std::ptrdiff_t next_panel = m.inputs * kPanel;
+  constexpr int kVectors = kPanels * kPanelVectors;
+  Vector sum[kRows * kVectors];
+  for (Vector& each : sum) each = splat(0);
+  for (int i = 0; i < rows[0].count; ++i) {
+#pragma GCC unroll 8
+    for (int r = 0; r < kRows; ++r) {
+      const std::size_t k = rows[r].inputs[i];
+      const Vector x = splat(rows[r].values[k]);
+      const float* w = weight + k * kPanel;
+      asm("" : "+r"(w));  // One register per address: an indexed one costs Intel an extra step.
+#pragma GCC unroll 16
+      for (int v = 0; v < kVectors; ++v) {
+        const float* at = w + v / kPanelVectors * next_panel + v % kPanelVectors * kLanes;
+        sum[r * kVectors + v] = fma(x, load(at), sum[r * kVectors + v]);
+      }
+    }
+  }
+#pragma GCC unroll 32
+  for (int i = 0; i < kRows * kVectors; ++i)
+    store(out + i / kVectors * m.outputs + column + i % kVectors * kLanes, sum[i]);
+}
+
+// Enough independent sums to keep the multiply-add units busy.
+constexpr int kSparseWays = kLanes >= 16 ? 4 : 2;
+
+// A whole number of kSparseWays rows. A panel stays in L1 while they all pass over it.
+inline void sparse(Active* rows, int count, const Matrix& m, float* out) {
+  for (Active* group = rows; group < rows + count; group += kSparseWays) {
+    int longest = 0;
+    for (int r = 0; r < kSparseWays; ++r)
+      if (group[r].count > longest) longest = group[r].count;
+    for (Active* row = group; row < group + kSparseWays; ++row) {
+      const uint64_t four = 0x0001000100010001ull * row->an_inactive;
+      const uint64_t sixteen[4] = {four, four, four, four};
+      do {
+        __builtin_memcpy(row->inputs + row->count, sixteen, sizeof sixteen);
+      } while ((row->count += 16) < longest);
+      row->count = longest;
+    }
+  }
+  for (int column = 0; column < m.outputs; column += kPanel)
+    for (int row = 0; row < count; row += kSparseWays)
+      sparse_tile<kSparseWays, 1>(rows + row, m, column, out + row * m.outputs);
+}
+
+inline void lone_row(const Active& row, const Matrix& m, float* out) {
+  int column = 0;
+  for (; column + kSparseWays * kPanel <= m.outputs; column += kSparseWays * kPanel)
+    sparse_tile<1, kSparseWays>(&row, m, column, out);
+  for (; column < m.outputs; column += kPanel) sparse_tile<1, 1>(&row, m, column, out);
+}
+
+// At most kMatmulRows rows. `scratch` holds kMatmulScratchRows x inputs floats.
+//
+// Skipping the zeros costs a load per multiply-add, so it pays below about two thirds active.
+// Trained networks have a quarter to a third.
 inline void relu_matmul(const float* in, int rows, const Matrix& m, float* out, float* scratch) {
-  const int tiled = rows - rows % kTileRows;
-  for (int i = 0; i < tiled * m.inputs; i += kLanes) store(scratch + i, relu(load(in + i)));
-  dense(scratch, tiled, m, out);
-  for (int row = tiled; row < rows; ++row) lone_row(in + row * m.inputs, m, out + row * m.outputs);
+  Active active[kMatmulRows];
+  auto* lists = reinterpret_cast<uint16_t*>(scratch + rows * m.inputs);
+  int total = 0;
+  for (int row = 0; row < rows; ++row) {
+    const int at = row * m.inputs;
+    active[row] = rectify(in + at, m.inputs, scratch + at, lists + row * (m.inputs + kPanel));
+    total += active[row].count;
+  }
+  const bool skips = 3 * total < 2 * rows * m.inputs;
+  const int tiled = rows - rows % (skips ? kSparseWays : kTileRows);
+  if (skips)
+    sparse(active, tiled, m, out);
+  else
+    dense(scratch, tiled, m, out);
+  for (int row = tiled; row < rows; ++row) lone_row(active[row], m, out + row * m.outputs);
 }
 
 }  // namespace

@@ -155,10 +155,10 @@ Array<float> relu_matmul(const Array<float>& in, const Array<float>& weight,
   const Matrix matrix = arena.matrix(weight.data(), weight.shape(0), outputs);
   const float* states = arena.vectors(in.data(), rows, in.shape(1));
   float* product = arena.zeros<float>(std::size_t{1} * rows * matrix.outputs);
-  float* scratch = arena.zeros<float>(kDenseRows * matrix.inputs);
+  float* scratch = arena.zeros<float>(kMatmulScratchRows * matrix.inputs);
   for (; repeats > 0; --repeats)
-    for (int row = 0; row < rows; row += kDenseRows)
-      kernel.relu_matmul(states + row * matrix.inputs, std::min(kDenseRows, rows - row), matrix,
+    for (int row = 0; row < rows; row += kMatmulRows)
+      kernel.relu_matmul(states + row * matrix.inputs, std::min(kMatmulRows, rows - row), matrix,
                          product + row * matrix.outputs, scratch);
   const py::ssize_t item = sizeof(float);
   return py::array_t<float>({rows, outputs}, {matrix.outputs * item, item}, product);

@@ -8,9 +8,8 @@
 
 namespace tomrt {
 
-// Rows that share one visit to each table, and rows that share one visit to each matrix.
+// Rows that share one visit to each table.
 constexpr int kBlockRows = 384;
-constexpr int kDenseRows = 48;
 
 // Block i does h += gain[i][v] * (relu(h) @ weights[i]) + shift[i][v], for variable v.
 struct Blocks {
@@ -49,7 +48,7 @@ struct Cells {
 };
 
 // The floats of scratch memory that `forward` needs, per unit of width.
-constexpr int kScratchRows = kBlockRows + 4 * kDenseRows;
+constexpr int kScratchRows = kBlockRows + 3 * kMatmulRows + kMatmulScratchRows;
 
 struct Kernel {
   // At most kBlockRows rows to their raw outputs. False if a cell is infinite.

@@ -17,12 +17,15 @@ def whole_graph(task: Folded) -> bytes:
     return _finish(g, task, *film_sum(g, task, g("Transpose", cells)))
 
 
-def tail_graph(task: Folded) -> bytes:
+def tail_graph(task: Folded, padded_width: int) -> bytes:
     """From the fused kernel's partial `sums` and `counts` to `answers`."""
     g = Graph()
-    sums = g.input("sums", np.float32, ["splits", "rows", task.width])
+    sums = g.input("sums", np.float32, ["splits", "rows", padded_width])
     counts = g.input("counts", np.float32, ["splits", "rows", 1])
-    return _finish(g, task, *(g("ReduceSum", v, ints(0), keepdims=0) for v in (sums, counts)))
+    total, count = (g("ReduceSum", part, ints(0), keepdims=0) for part in (sums, counts))
+    if padded_width > task.width:
+        total = g("Slice", total, ints(0), ints(task.width), ints(1))
+    return _finish(g, task, total, count)
 
 
 def _finish(g: Graph, task: Folded, total: str, count: str) -> bytes:

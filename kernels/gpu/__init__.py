@@ -1,0 +1,1 @@
+"""The Triton kernels. They run on a GPU, or on the CPU under TRITON_INTERPRET=1."""

@@ -1,0 +1,132 @@
+"""Device functions on a tile of rows: the matmul, the residual block, and the encoders."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def _add_product(
+    total: tl.tensor, a: tl.tensor, matrix: tl.tensor,
+    INPUTS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
+) -> tl.tensor:
+    """total + a @ matrix, where the matrix is [PARTS, outputs, inputs] of float16."""
+    if INPUTS > CHUNK:
+        halves = tl.permute(tl.reshape(a, (a.shape[0], 2, INPUTS // 2)), (0, 2, 1))
+        first, second = tl.split(halves)
+        total = _add_product(total, first, matrix, INPUTS // 2, WIDTH, CHUNK, PARTS)
+        total = _add_product(total, second, matrix + INPUTS // 2, INPUTS // 2, WIDTH, CHUNK, PARTS)
+    else:
+        at = matrix + tl.arange(0, INPUTS)[:, None] + tl.arange(0, WIDTH)[None, :] * WIDTH
+        high = a.to(tl.float16)
+        weight = tl.load(at)
+        if PARTS == 2:
+            # Three float16 products carry 22 bits of each factor. TF32 would carry 11.
+            total = tl.dot((a - high.to(tl.float32)).to(tl.float16), weight, total)
+        total = tl.dot(high, weight, total)
+        if PARTS == 2:
+            total = tl.dot(high, tl.load(at + WIDTH * WIDTH), total)
+    return total
+
+
+@triton.jit
+def relu_matmul(
+    h: tl.tensor, matrices: tl.tensor, index: tl.tensor,
+    WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
+) -> tl.tensor:
+    # Each row is scaled into float16's range first.
+    scale = tl.maximum(tl.max(h, axis=1) * (1 / 1024), 1.0)[:, None]
+    a = tl.maximum(h, 0.0) * (1 / scale)
+    matrix = matrices + index * (PARTS * WIDTH * WIDTH)
+    return scale * _add_product(tl.zeros_like(h), a, matrix, WIDTH, WIDTH, CHUNK, PARTS)
+
+
+@triton.jit
+def affine(u: tl.tensor, terms: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
+    """gain * u + shift, from a pair of vectors."""
+    lane = tl.arange(0, WIDTH)[None, :]
+    return tl.load(terms + lane) * u + tl.load(terms + WIDTH + lane)
+
+
+@triton.jit
+def residual(
+    h: tl.tensor, matrices: tl.tensor, first: tl.tensor, terms: tl.tensor, blocks: tl.tensor,
+    WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
+) -> tl.tensor:
+    for block in range(blocks):
+        u = relu_matmul(h, matrices, first + block, WIDTH, CHUNK, PARTS)
+        h += affine(u, terms + block * (2 * WIDTH), WIDTH)
+    return h
+
+
+@triton.jit
+def _read(
+    row_cells: tl.tensor, column_stride: tl.tensor, live: tl.tensor,
+    layout: tl.tensor, scaling: tl.tensor, column: tl.tensor, SCALE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """One column's values, which are harmless where missing, and which of them were observed."""
+    source = tl.load(layout + 2 * column) if SCALE else column
+    cell = tl.load(row_cells + source * column_stride, mask=live, other=0.0)
+    seen = cell == cell
+    cell = tl.where(seen, cell, 0.0)
+    if SCALE:
+        terms = scaling + 4 * column
+        cell = (cell.to(tl.float64) - tl.load(terms)) * tl.load(terms + 1)
+        cell = tl.minimum(tl.maximum(cell, tl.load(terms + 2)), tl.load(terms + 3))
+    return cell.to(tl.float32), seen
+
+
+@triton.jit
+def _look_up(
+    x: tl.tensor, knots: tl.tensor, steps: tl.tensor, values: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    segment = tl.zeros(x.shape, tl.int32)
+    for step in range(steps):
+        further = segment + (1 << (steps - 1 - step))
+        segment = tl.where(x > tl.load(knots + further), further, segment)
+    left = tl.load(knots + segment)
+    share = ((x - left) / (tl.load(knots + segment + 1) - left))[:, None]
+    at = values + segment[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+    return (1 - share) * tl.load(at) + share * tl.load(at + WIDTH)
+
+
+@triton.jit
+def encode(
+    row_cells: tl.tensor, column_stride: tl.tensor, live: tl.tensor,
+    layout: tl.tensor, scaling: tl.tensor, terms: tl.tensor, matrices: tl.tensor, vectors: tl.tensor,
+    numbers: tl.tensor, columns: tl.tensor, blocks: tl.tensor,
+    ROWS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
+    SCALE: tl.constexpr, TABLES: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """The sum over this program's share of the columns, and how many of them each row has.
+
+    With TABLES, `terms` holds the knots and `blocks` is the number of steps of their search.
+    """
+    split, splits = tl.program_id(1), tl.num_programs(1)
+    total = tl.zeros((ROWS, WIDTH), tl.float32)
+    count = tl.zeros((ROWS,), tl.float32)
+    for column in range(split, numbers, splits):
+        x, seen = _read(row_cells, column_stride, live, layout, scaling, column, SCALE)
+        if TABLES:
+            values = vectors + tl.load(layout + 2 * column + 1).to(tl.int64) * WIDTH
+            h = _look_up(x, terms + column * ((1 << blocks) + 1), blocks, values, WIDTH)
+        else:
+            own = terms + (column * (blocks + 1)).to(tl.int64) * (2 * WIDTH)
+            h = affine(x[:, None], own, WIDTH)
+            h = residual(h, matrices, 0, own + 2 * WIDTH, blocks, WIDTH, CHUNK, PARTS)
+        total += tl.where(seen[:, None], h, 0.0)
+        count += seen.to(tl.float32)
+    if SCALE:
+        for column in range(numbers + split, columns, splits):
+            code, seen = _read(row_cells, column_stride, live, layout, scaling, column, SCALE)
+            vector = tl.load(layout + 2 * column + 1) + code.to(tl.int64)
+            at = vectors + vector[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+            total += tl.load(at, mask=seen[:, None], other=0.0)
+            count += seen.to(tl.float32)
+    return total, count
+
+
+@triton.jit
+def own_rows(rows: tl.tensor, ROWS: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """This program's row numbers, in 64 bits, and which of them exist."""
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    return row, row < rows

@@ -1,0 +1,48 @@
+import os
+
+from tomrt.backends.cuda import has_gpu
+
+# Triton reads this once, when a kernel is defined.
+if not has_gpu():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+import pytest
+from hypothesis import settings
+
+from tests import samples
+from tomrt.cli import main
+from tomrt.export import to_onnx
+from tomrt.training import fit
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session")
+def trained():
+    return fit(samples.tables(), steps=300, progress=False)
+
+
+@pytest.fixture(scope="session")
+def model_path(trained, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.onnx"
+    to_onnx(trained, path)
+    return path
+
+
+@pytest.fixture
+def cli(capfd, tmp_path, monkeypatch):
+    """Runs `tomrt` in an empty folder, and gives its exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main([str(argument) for argument in arguments])
+        return stopped.value.code, *capfd.readouterr()
+
+    return run

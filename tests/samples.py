@@ -1,0 +1,120 @@
+"""Made-up tables with known rules, and networks of any shape."""
+
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tomrt import backends
+from tomrt.backends.interface import Options
+from tomrt.bench.synthetic import random_network
+from tomrt.compiler import fold
+from tomrt.network import Architecture
+from tomrt.probes import difference, probe_cells
+from tomrt.schema import Category, Number, Schema
+from tomrt.training import Table, reference
+
+ROOT = Path(__file__).parents[1]
+
+
+def birds(rows=300, seed=0):
+    """Classes from numbers, a category and a boolean, with missing cells."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "wing": rng.normal(20, 4, rows).round(2),
+            "island": rng.choice(["Île Nord", "South", "West"], rows),
+            "mass": rng.integers(2_000, 6_000, rows),
+            "ringed": rng.random(rows) < 0.5,
+        }
+    )
+    frame["species"] = np.where(
+        frame.island == "West", "tern", np.where(frame.wing > 20, "gull", "auk")
+    )
+    frame.loc[rng.random(rows) < 0.05, "wing"] = np.nan
+    frame.loc[rng.random(rows) < 0.05, "island"] = None
+    return frame
+
+
+def meters(rows=300, seed=1):
+    """A number from a column of 1e9 plus small steps."""
+    rng = np.random.default_rng(seed)
+    steps, load = rng.random(rows), rng.normal(size=rows)
+    return pd.DataFrame({"clock": 1e9 + steps, "load": load, "reading": 5e8 + 10 * steps + load})
+
+
+def parts(rows=300, seed=2):
+    """Two targets of different kinds."""
+    x = np.random.default_rng(seed).normal(size=(rows, 9))
+    frame = pd.DataFrame(x, columns=[f"x{i}" for i in range(9)])
+    return frame.assign(passed=(x[:, 0] > 0).astype(int), length=3 * x[:, 1] - x[:, 2])
+
+
+def tables():
+    return [
+        Table("birds", birds(), "species"),
+        Table("meters", meters(), "reading"),
+        Table("parts", parts(), ["passed", "length"]),
+    ]
+
+
+def schema_of(column_sizes, target_sizes):
+    """Size 0 is a number."""
+
+    def field(name, size):
+        if size:
+            return Category(name, tuple(f"v{code}" for code in range(size)))
+        return Number(name, centre=7.0, scale=2.0, low=-2.5, high=3.0)
+
+    return Schema(
+        "task",
+        tuple(field(f"c{i}", size) for i, size in enumerate(column_sizes)),
+        tuple(field(f"t{i}", size) for i, size in enumerate(target_sizes)),
+    )
+
+
+def random_task(column_sizes, target_sizes=(3,), **shape):
+    schema = schema_of(column_sizes, target_sizes)
+    return random_network(Architecture(embedding_size=8, **shape), schema.outputs.stop), schema
+
+
+def widened(trained, variables):
+    """The trained weights, under a task with this many columns drawn from its embeddings."""
+    network = trained._contents.networks[0]
+    schema = schema_of([0] * variables, [3])
+    rng = np.random.default_rng(variables)
+    known = network.weights["embeddings"]
+    numbers = rng.choice(known[list(trained._contents.tasks[2].inputs)], variables)
+    classes = known[list(trained._contents.tasks[0].outputs)]
+    embeddings = np.concatenate([numbers + rng.normal(0, 0.02, numbers.shape), classes])
+    weights = {**network.weights, "embeddings": embeddings.astype(np.float32)}
+    return replace(network, weights=weights), schema
+
+
+def runner(backend, task, threads=1, precision="float32"):
+    return backends.open_named(backend, Options(threads, precision)).compile(task)
+
+
+def gap_to_pytorch(network, schema, compile_task, row_counts):
+    """The worst difference over batches of these sizes, with missing cells and one empty row."""
+    task = fold(network, schema)
+    answers = compile_task(task).answers
+    cells = probe_cells(task, max(row_counts))
+    cells[1:2] = np.nan
+    expected = reference.predictor(network, schema)(cells)
+    return max(difference(task, answers(cells[:rows]), expected[:rows]) for rows in row_counts)
+
+
+def python(code, *arguments, cwd=None, **environment):
+    """Run code in a fresh interpreter. A variable set to None is removed."""
+    merged = {
+        key: value for key, value in {**os.environ, **environment}.items() if value is not None
+    }
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, env=merged, cwd=cwd, timeout=500)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout

@@ -1,0 +1,102 @@
+"""Model files are untrusted."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tomrt
+from tests import samples
+from tomrt import metadata, modelfile
+from tomrt.export.model_graph import model_graph
+
+NETWORK, SCHEMA = samples.random_task([0, 2], [2, 0], width=4, depth=2)
+CONTENTS = modelfile.Contents((NETWORK,), (SCHEMA,))
+GOOD = model_graph(CONTENTS)
+
+
+def set_property(proto, key, value):
+    next(entry for entry in proto.metadata_props if entry.key == key).value = value
+
+
+def fill_first_weight(proto, value):
+    tensor = proto.graph.initializer[0]
+    tensor.raw_data = np.full(len(tensor.raw_data) // 4, value, np.float32).tobytes()
+
+
+@pytest.mark.parametrize(
+    ("edit", "message"),
+    [
+        (lambda p: p.ClearField("metadata_props"), "not a tomrt model"),
+        (lambda p: set_property(p, "tomrt.format_version", "2"), "version '2'.*Upgrade tomrt"),
+        (lambda p: set_property(p, "tomrt.schema", "[" * 100_000), "not JSON"),
+        (lambda p: fill_first_weight(p, np.nan), "NaN or infinity"),
+        (lambda p: fill_first_weight(p, 1), "changed after it was written"),
+        (lambda p: p.graph.initializer[1].dims.append(2), "is not float32 of shape"),
+        (lambda p: p.graph.initializer.pop(0), "lacks the weight 'embeddings'"),
+        (lambda p: setattr(p.graph.initializer[0], "data_location", 1), "another file"),
+    ],
+)
+def test_an_edited_file_is_refused(tmp_path, edit, message):
+    proto = onnx.load_from_string(GOOD)
+    edit(proto)
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    with pytest.raises(tomrt.TomrtError, match=rf"m\.onnx .*{message}"):
+        tomrt.load(tmp_path / "m.onnx")
+
+
+def test_a_file_over_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "m.onnx").open("wb") as file:
+        file.truncate(1 << 36)
+    with pytest.raises(tomrt.TomrtError, match="over the limit"):
+        tomrt.load(tmp_path / "m.onnx")
+
+
+@given(st.integers(0, len(GOOD) - 1))
+def test_a_truncated_file_is_refused(length):
+    with pytest.raises(tomrt.TomrtError, match="damaged"):
+        modelfile.parse(GOOD[:length], "m")
+
+
+@settings(max_examples=400)
+@given(st.integers(1, len(GOOD)), st.integers(1, 255))
+def test_a_changed_byte_is_refused_or_changes_nothing_that_runs(place, flip):
+    data = bytearray(GOOD)
+    data[-place] ^= flip
+    try:
+        contents = modelfile.parse(bytes(data), "m")
+    except tomrt.TomrtError:
+        return
+    assert contents.properties() == CONTENTS.properties()
+
+
+@settings(max_examples=300)
+@given(
+    st.data(),
+    st.one_of(
+        st.none(),
+        st.integers(),
+        st.floats(),
+        st.text(max_size=3),
+        st.just([]),
+        st.just([[]]),
+        st.just({}),
+    ),
+)
+def test_any_value_anywhere_in_the_metadata_is_refused_or_kept(data, value):
+    document = json.loads(CONTENTS.properties()["tomrt.schema"])
+    node = document
+    while True:
+        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        if not isinstance(node[key], dict | list) or data.draw(st.integers(0, 5)) == 5:
+            break
+        node = node[key]
+    node[key] = value
+    try:
+        parsed = metadata.parse(json.dumps(document))
+    except tomrt.TomrtError:
+        return
+    assert json.loads(metadata.dump(*parsed)) == document

@@ -1,0 +1,29 @@
+"""Networks of any shape with random weights, for timing without training."""
+
+import numpy as np
+
+from tomrt.modelfile import Contents
+from tomrt.network import Architecture, Network
+from tomrt.schema import Category, Number, Schema
+
+
+def random_network(architecture: Architecture, variables: int, seed: int = 0) -> Network:
+    """Scaled so that every block matters, and about half of the ReLUs are active."""
+    rng = np.random.default_rng(seed)
+    weights = {}
+    for name, shape in architecture.shapes(variables).items():
+        if name.endswith("alpha"):
+            value = np.asarray(rng.uniform(0.5, 1) / np.sqrt(architecture.depth))
+        elif name == "embeddings":
+            value = rng.normal(size=shape)
+        else:
+            value = rng.normal(size=shape) * (1 / np.sqrt(shape[1]) if len(shape) == 2 else 0.1)
+        weights[name] = value.astype(np.float32)
+    return Network(architecture, weights)
+
+
+def random_model(variables: int, outputs: int, depth: int) -> Contents:
+    """One classifier over standardised numeric columns, at the default width."""
+    columns = tuple(Number(f"x{i}", 0.0, 1.0, -3.0, 3.0) for i in range(variables))
+    schema = Schema(f"{variables}x{outputs}", columns, (Category("y", tuple(range(outputs))),))
+    return Contents((random_network(Architecture(depth=depth), variables + outputs),), (schema,))
