@@ -96,8 +96,9 @@ def test_cells_on_knots_and_in_constant_columns():
 
 def test_tables_stay_within_their_budget():
     task = fold(*random_task([0] * 40))
-    floor = _native.Engine(task, 0, 1, BEST).nbytes
-    assert floor + 800_000 < _native.Engine(task, 1_000_000, 1, BEST).nbytes < floor + 1_100_000
+    sizes = np.cumsum([values.nbytes for _, values in _native.tabulate(task, PLENTY)])
+    assert _native.Engine(task, sizes[9] + 1_000, 1, BEST).direct_columns == 30
+    assert _native.tabulate(task, sizes[-1] - 1) is None
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 // Owns the kernel's memory: zeroed, aligned to cache lines, and padded as the kernel wants it.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <new>
+#include <utility>
 #include <vector>
 
 #include "matrix.h"
@@ -19,11 +22,9 @@ class Arena {
   template <class T>
   T* zeros(std::size_t count) {
     const std::size_t size = (count * sizeof(T) / kLine + 1) * kLine;
-    std::unique_ptr<void, Free> block(std::aligned_alloc(kLine, size));
-    if (!block) throw std::bad_alloc();
-    blocks_.push_back(std::move(block));
-    bytes_ += size;
-    return static_cast<T*>(std::memset(blocks_.back().get(), 0, size));
+    if (size > room_) grow(size);
+    room_ -= size;
+    return static_cast<T*>(std::memset(std::exchange(next_, next_ + size), 0, size));
   }
 
   // `count` vectors, padded, and then `spare` vectors of zeros.
@@ -44,12 +45,29 @@ class Arena {
   std::size_t bytes() const { return bytes_; }
 
  private:
-  static constexpr std::size_t kLine = 64;
+  static constexpr std::size_t kLine = 64, kHugePage = 2 << 20;
+
+  // Tables are read all over, so large ones go on huge pages to spare the TLB.
+  void grow(std::size_t size) {
+    const std::size_t unit = bytes_ + size > kHugePage / 2 ? kHugePage : kLine;
+    const std::size_t rounded = (size + unit - 1) / unit * unit;
+    std::unique_ptr<void, Free> block(std::aligned_alloc(unit, rounded));
+    if (!block) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+    if (unit == kHugePage) madvise(block.get(), rounded, MADV_HUGEPAGE);
+#endif
+    blocks_.push_back(std::move(block));
+    next_ = static_cast<char*>(blocks_.back().get());
+    room_ = rounded;
+    bytes_ += rounded;
+  }
+
   struct Free {
     void operator()(void* block) const { std::free(block); }
   };
   std::vector<std::unique_ptr<void, Free>> blocks_;
-  std::size_t bytes_ = 0;
+  char* next_ = nullptr;
+  std::size_t room_ = 0, bytes_ = 0;
 };
 
 }  // namespace tomrt

@@ -8,6 +8,8 @@ namespace {
 
 // Columns added to a row in one pass.
 constexpr int kGroup = 4;
+// Cells located before any is added, and how many rows ahead their values are prefetched.
+constexpr int kLookups = 128, kRowsAhead = 2;
 
 // A cell's encoding is (1 - share) * values[0] + share * values[1], in vectors.
 struct Lookup {
@@ -57,7 +59,7 @@ inline Lookup locate(const Column& column, float x, int width) {
 }
 
 template <int kColumns>
-inline void add_lookups(const Lookup* lookups, int width, float* sum) {
+inline void add_lookups(const Lookup* lookups, const Lookup* later, int width, float* sum) {
   const float* values[kColumns];
   Vector left[kColumns], right[kColumns];
   for (int c = 0; c < kColumns; ++c) {
@@ -72,23 +74,42 @@ inline void add_lookups(const Lookup* lookups, int width, float* sum) {
       total = fma(right[c], load(values[c] + width + i), total);
     }
     store(sum + i, total);
+    for (int c = 0; c < kColumns; ++c) __builtin_prefetch(later[c].values + 2 * i);
   }
+}
+
+inline Lookup look_up(const Plan& plan, Reader& reader, const Column& column, int index, int row) {
+  float x;
+  const bool seen = column.kind != Column::kDirect && reader.read(column, index, row, x);
+  return seen ? locate(column, x, plan.width) : Lookup{plan.zeros, 0};
 }
 
 // A few columns at a time over all the rows, so that their tables stay in the cache.
 template <int kColumns>
 inline void add_columns(const Plan& plan, Reader& reader, int first, int rows, float* sums) {
-  Lookup lookups[kBlockRows][kColumns];
-  for (int c = 0; c < kColumns; ++c) {
-    const Column column = plan.column[first + c];
-    for (int row = 0; row < rows; ++row) {
-      float x;
-      const bool seen = column.kind != Column::kDirect && reader.read(column, first + c, row, x);
-      lookups[row][c] = seen ? locate(column, x, plan.width) : Lookup{plan.zeros, 0};
+  for (int start = 0; start < rows; start += kLookups) {
+    const int count = lesser(kLookups, rows - start);
+    Lookup lookups[kLookups][kColumns];
+    for (int c = 0; c < kColumns; ++c) {
+      const Column column = plan.column[first + c];
+      for (int r = 0; r < count; ++r) lookups[r][c] = look_up(plan, reader, column, first + c, start + r);
     }
+    for (int r = 0; r < count; ++r)
+      add_lookups<kColumns>(lookups[r], lookups[lesser(r + kRowsAhead, count - 1)], plan.width, sums + (start + r) * plan.width);
   }
-  for (int row = 0; row < rows; ++row)
-    add_lookups<kColumns>(lookups[row], plan.width, sums + row * plan.width);
+}
+
+// A lone row finds many columns' segments first, so that their cache misses overlap.
+inline void add_lone_row(const Plan& plan, Reader& reader, float* sum) {
+  for (int first = 0; first < plan.columns; first += kLookups) {
+    const int count = lesser(kLookups, plan.columns - first);
+    Lookup lookups[kLookups];
+    for (int c = 0; c < count; ++c) lookups[c] = look_up(plan, reader, plan.column[first + c], first + c, 0);
+    int c = 0;
+    for (; c + kGroup <= count; c += kGroup)
+      add_lookups<kGroup>(lookups + c, lookups + lesser(c + kGroup, count - kGroup), plan.width, sum);
+    for (; c < count; ++c) add_lookups<1>(lookups + c, lookups + c, plan.width, sum);
+  }
 }
 
 // A column whose table did not fit the budget runs the encoder itself.
@@ -120,11 +141,15 @@ inline bool encode(const Plan& plan, const Cells& cells, int rows, float* sums, 
   for (int row = 0; row < rows; ++row) counts[row] = 0;
   for (int i = 0; i < rows * plan.width; i += kLanes) store(sums + i, splat(0));
   Reader reader{cells, counts};
-  int index = 0;
-  for (; index + kGroup <= plan.columns; index += kGroup)
-    add_columns<kGroup>(plan, reader, index, rows, sums);
-  for (; index < plan.columns; ++index) add_columns<1>(plan, reader, index, rows, sums);
-  for (index = 0; index < plan.columns; ++index)
+  if (rows == 1) {
+    add_lone_row(plan, reader, sums);
+  } else {
+    int index = 0;
+    for (; index + kGroup <= plan.columns; index += kGroup)
+      add_columns<kGroup>(plan, reader, index, rows, sums);
+    for (; index < plan.columns; ++index) add_columns<1>(plan, reader, index, rows, sums);
+  }
+  for (int index = 0; index < plan.columns; ++index)
     if (plan.column[index].kind == Column::kDirect)
       add_direct(plan, reader, index, rows, sums, scratch);
 

@@ -123,7 +123,7 @@ void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
 }
 
 bool Engine::answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const {
-  const std::size_t hidden = kScratchRows * plan_.width;
+  const std::size_t hidden = (rows + kScratchRows) * plan_.width;
   float* scratch = scratch_for(hidden + std::size_t{1} * rows * plan_.outputs);
   const float* y = scratch + hidden;
   cells.data += first * cells.row_stride;

@@ -9,7 +9,7 @@
 namespace tomrt {
 
 // Rows that share one visit to each table.
-constexpr int kBlockRows = 384;
+constexpr int kBlockRows = 2048;
 
 // Block i does h += gain[i][v] * (relu(h) @ weights[i]) + shift[i][v], for variable v.
 struct Blocks {
@@ -47,8 +47,8 @@ struct Cells {
   bool is_double;
 };
 
-// The floats of scratch memory that `forward` needs, per unit of width.
-constexpr int kScratchRows = kBlockRows + 3 * kMatmulRows + kMatmulScratchRows;
+// The vectors of scratch memory that `forward` needs, beyond one per row.
+constexpr int kScratchRows = 3 * kMatmulRows + kMatmulScratchRows;
 
 struct Kernel {
   // At most kBlockRows rows to their raw outputs. False if a cell is infinite.

@@ -24,7 +24,7 @@ def interpreting() -> bool:
 def open_backend(name: str, options: Options, tables: bool | None = None) -> Backend:
     """`tables` overrides the choice of `triton-full`'s encoder, so that both can be measured."""
     options.require_precision("float32", "float16")
-    device, detail = _device()
+    device, detail = find_device()
     if name == "triton" and not sessions.has_cuda_provider():
         detail += ", with the core and decoder on the CPU"
         if not interpreting():
@@ -36,7 +36,7 @@ def open_backend(name: str, options: Options, tables: bool | None = None) -> Bac
     return Backend(name, detail, lambda task: _compile(task, name, options, device, tables))
 
 
-def _device() -> tuple[Any, str]:
+def find_device() -> tuple[Any, str]:
     if not interpreting() and not has_gpu():
         raise TomrtError(
             "no NVIDIA GPU or driver was found. Use `native`, or set TRITON_INTERPRET=1 to run "

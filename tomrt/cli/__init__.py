@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tomrt.cli import demo, export, inspect, predict, train
+from tomrt.cli import bench, demo, export, inspect, predict, train
 from tomrt.cli.common import note
 from tomrt.errors import TomrtError
 
@@ -27,6 +27,7 @@ for command in (
     predict.evaluate,
     export.export,
     inspect.inspect,
+    bench.bench,
     demo.demo,
 ):
     app.command()(command)

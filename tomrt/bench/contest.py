@@ -1,0 +1,127 @@
+"""One case: check that every contender gives the right answer, then time them in turns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.bench import timing
+from tomrt.bench.timing import Call, Clock
+from tomrt.bench.workloads import Workload
+from tomrt.errors import TomrtError, first_line
+from tomrt.kernels import plain
+from tomrt.probes import TOLERANCES, difference, probe_cells
+from tomrt.schema import Floats
+
+_CHECKED_ROWS = 16
+_POOL_CELLS = 1 << 16
+# Past this many operations in a call, a CPU contender that works in chunks runs a leading part.
+_MOST_FLOPS = 1.5e10
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A contender, ready for one batch size."""
+
+    call: Call
+    convert: Callable[[Floats], Any]
+    # The answers for converted rows, as the arena's `expected` gives them.
+    answers: Callable[[Any], NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    is_peer: bool
+    flops_per_row: int
+    prepare: Callable[[int], Entry]
+    may_run_part: bool = False
+
+
+@dataclass(frozen=True)
+class Arena:
+    """Where contenders meet. Only those in one arena are compared."""
+
+    name: str
+    precision: str
+    peak_flops: float
+    clock: Clock = timing.wall_clock
+    peak_bytes: Callable[[Callable[[], Any]], int | None] = timing.peak_host_bytes
+    # Whether the contenders stop at the sum over variables.
+    sums_only: bool = False
+
+
+def run_case(
+    workload: Workload, rows: int, arena: Arena, contenders: Sequence[Contender], seconds: float
+) -> dict[str, Any]:
+    columns = len(workload.schema.columns)
+    batches = max(1, min(256, _POOL_CELLS // (rows * columns)))
+    pool = np.split(probe_cells(workload.folded, rows * batches, missing=0), batches)
+    calls, entries, skipped = {}, {}, {}
+    for contender in contenders:
+        timed = rows
+        while (
+            contender.may_run_part
+            and timed > 1_024
+            and timed * contender.flops_per_row > _MOST_FLOPS
+        ):
+            timed //= 2
+        try:
+            entry = contender.prepare(timed)
+            inputs = [entry.convert(cells[:timed]) for cells in pool]
+            memory = arena.peak_bytes(lambda: entry.call(inputs[0]))  # noqa: B023
+            error = _error(workload, arena, entry.answers(inputs[0]), pool[0][:timed])
+        except Exception as failure:  # A peer's compiler may be missing, or a GPU out of memory.
+            if not contender.is_peer and not isinstance(failure, TomrtError):
+                raise
+            skipped[contender.name] = first_line(failure)
+            continue
+        if error > TOLERANCES[arena.precision]:
+            if not contender.is_peer:
+                raise TomrtError(f"{contender.name} is wrong by {error:.2g}. Do not use it here.")
+            skipped[contender.name] = f"its answers differ by {error:.2g}"
+            continue
+        calls[contender.name] = (entry.call, inputs)
+        entries[contender.name] = (contender, timed, memory, error)
+
+    results = []
+    for name, times in timing.interleave(calls, seconds, arena.clock).items():
+        contender, timed, memory, error = entries[name]
+        p50, p99 = np.percentile(times, [50, 99]) * rows / timed
+        results.append(
+            {
+                "name": name,
+                "peer": contender.is_peer,
+                "p50_us": _rounded(1e6 * p50),
+                "p99_us": _rounded(1e6 * p99),
+                "rows_per_second": _rounded(rows / p50),
+                "peak_memory_bytes": memory,
+                "share_of_peak": _rounded(contender.flops_per_row * rows / p50 / arena.peak_flops),
+                "error": _rounded(error),
+                "calls": len(times),
+                "rows_timed": timed,
+            }
+        )
+    best = min((result["p50_us"] for result in results if result["peer"]), default=None)
+    for result in results:
+        result["vs_best_peer"] = best and _rounded(best / result["p50_us"])
+    where = {"rows": rows, "arena": arena.name, "precision": arena.precision}
+    return {**workload.describe(), **where, "results": results, "skipped": skipped}
+
+
+def _error(workload: Workload, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
+    picked = np.unique(np.linspace(0, len(cells) - 1, _CHECKED_ROWS).astype(np.intp))
+    if not arena.sums_only:
+        return difference(
+            workload.folded, found[picked], plain.answers(workload.folded, cells[picked])
+        )
+    expected = plain.film_sum(workload.folded, cells[picked])
+    return float(
+        np.nan_to_num(np.abs(found[picked] - expected).max() / np.abs(expected).max(), nan=np.inf)
+    )
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.4g}")

@@ -1,0 +1,241 @@
+"""The GPU's arenas: the public call on device tensors, the same host to host, and kernels alone."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tomrt.backends import gpu, onnx_runtime, sessions
+from tomrt.backends.interface import Options
+from tomrt.bench import ours, timing
+from tomrt.bench.contest import Arena, Contender, Entry
+from tomrt.bench.peers import Peers, compiled, in_chunks, quiet
+from tomrt.bench.timing import Call
+from tomrt.bench.workloads import Workload
+from tomrt.errors import TomrtError
+from tomrt.kernels.gpu.config import PRECISIONS, capability_of, config_for, prefers_tables
+from tomrt.kernels.gpu.film_sum import partial_sums
+from tomrt.kernels.gpu.packing import pack_encoder
+from tomrt.kernels.ops import unfused_film_sum
+from tomrt.schema import Floats
+
+# Peers hold rows x variables x width, so they take at most this many vectors at a time.
+_PEER_VECTORS = 1 << 22
+
+
+def arenas(
+    workload: Workload, peers: Peers, may_compile: Callable[[], None]
+) -> Iterator[tuple[Arena, list[Contender]]]:
+    device, _ = gpu.find_device()
+    for precision in PRECISIONS:
+        field = _Field(workload, peers, may_compile, device, precision)
+        arena = Arena(
+            "GPU, host to host",
+            precision,
+            _peak(device, precision),
+            field.synchronised,
+            field.peak_bytes,
+        )
+        yield arena, field.backends(None) + field.peers(from_host=True)
+        # A tensor cannot hold labels.
+        if not workload.folded.column_sizes.any():
+            yield (
+                replace(arena, name="GPU"),
+                field.backends(field.to_device) + field.peers(from_host=False),
+            )
+            clock = _device_clock if device.type == "cuda" else timing.wall_clock
+            yield (
+                replace(arena, name="GPU, kernel alone", clock=clock, sums_only=True),
+                field.kernels(),
+            )
+
+
+class _Field:
+    """The contenders at one precision."""
+
+    def __init__(
+        self,
+        workload: Workload,
+        peers: Peers,
+        may_compile: Callable[[], None],
+        device: torch.device,
+        precision: str,
+    ) -> None:
+        self._workload, self._peers, self._may_compile = workload, peers, may_compile
+        self._device, self._precision = device, precision
+        self._config = config_for(workload.folded.width, precision, capability_of(device))
+        self._module = type(peers.module)(workload).to(device)
+        self._api: Any = torch.get_device_module(device)
+        self._compiled = cache(self._compile)
+
+    def to_device(self, array: Floats) -> Tensor:
+        return torch.from_numpy(array).to(self._device)
+
+    def synchronised(self, call: Call, rows: Any) -> float:
+        return timing.wall_clock(lambda given: (call(given), self._api.synchronize()), rows)
+
+    def peak_bytes(self, work: Callable[[], Any]) -> int | None:
+        """In PyTorch's allocator, which onnxruntime does not use."""
+        if self._device.type != "cuda":
+            return timing.peak_host_bytes(work)
+        work()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+
+    def backends(self, convert: Callable[[Floats], Any] | None) -> list[Contender]:
+        options, workload = Options.checked(precision=self._precision), self._workload
+        tables = prefers_tables(self._config, len(workload.folded.encoder.weight))
+        other = f"triton-full, forced {'direct' if tables else 'tables'}"
+        with quiet():
+            entries = [
+                ("triton", gpu.open_backend("triton", options), False),
+                ("triton-full", gpu.open_backend("triton-full", options), tables),
+                (other, gpu.open_backend("triton-full", options, not tables), not tables),
+            ]
+        if convert is None and self._precision == "float32" and sessions.has_cuda_provider():
+            entries.append(("onnxruntime", onnx_runtime.open_backend(options), True))
+        return [ours.contender(workload, *entry, convert) for entry in entries]
+
+    def _at_precision(self, function: Call) -> Call:
+        def run(values: Tensor) -> Any:
+            with torch.autocast(self._device.type, torch.float16):
+                return function(values)
+
+        return run if self._precision == "float16" else function
+
+    def _chunk(self, rows: int) -> int:
+        schema = self._workload.schema
+        most = _PEER_VECTORS // max(len(schema.inputs), len(schema.outputs))
+        return min(rows, 1 << most.bit_length() >> 1)
+
+    def _compile(self, size: int, cuda_graphs: bool) -> Call:
+        self._may_compile()
+        example = torch.zeros(size, len(self._workload.schema.inputs), device=self._device)
+        return compiled(self._at_precision(self._module), example, cuda_graphs)
+
+    def _plain_export(self, size: int) -> Call:
+        if self._precision != "float32" or not sessions.has_cuda_provider():
+            raise TomrtError("it needs onnxruntime-gpu, and the plain export is float32")
+        session = sessions.start(self._peers.export, 1, {"device_id": str(self._device.index)})
+        place, outputs = ("cuda", self._device.index), len(self._workload.schema.outputs)
+
+        def run(values: Tensor) -> Tensor:
+            y = values.new_empty((len(values), outputs))
+            binding = session.io_binding()
+            binding.bind_input("values", *place, np.float32, tuple(values.shape), values.data_ptr())
+            binding.bind_output(
+                session.get_outputs()[0].name, *place, np.float32, tuple(y.shape), y.data_ptr()
+            )
+            self._api.current_stream().synchronize()
+            session.run_with_iobinding(binding)
+            return y
+
+        return run
+
+    def peers(self, from_host: bool) -> list[Contender]:
+        def contender(
+            name: str, build: Callable[[int], Call], reuses_output: bool = False
+        ) -> Contender:
+            def prepare(rows: int) -> Entry:
+                size = self._chunk(rows)
+                one = build(size)
+                kept = (
+                    (lambda values: one(values).clone()) if reuses_output and size < rows else one
+                )
+                call = in_chunks(kept, size, rows, torch.cat)
+                if from_host:
+                    return self._peers.entry(
+                        lambda x: call(self.to_device(x)).cpu().numpy(), np.asarray
+                    )
+                return self._peers.entry(call, self.to_device)
+
+            return Contender(name, True, self._workload.plain_flops(), prepare)
+
+        return [
+            contender("eager PyTorch", lambda size: self._at_precision(self._module)),
+            contender("torch.compile", lambda size: self._compiled(size, False)),
+            contender("torch.compile, CUDA graphs", lambda size: self._compiled(size, True), True),
+            contender("onnxruntime, plain export", self._plain_export),
+        ]
+
+    def kernels(self) -> list[Contender]:
+        """FiLM and the sum alone, fused against unfused, with no launch cost."""
+        task, workload = self._workload.folded, self._workload
+        encoder = pack_encoder(task, self._config, self._device, None)
+        blocks = task.encoder
+        terms = [
+            self.to_device(a)
+            for a in (task.slope, task.intercept, blocks.weight, blocks.gain, blocks.shift)
+        ]
+        unfused = self._at_precision(lambda x: unfused_film_sum(x, *terms))
+
+        def fused(cells: Tensor) -> Tensor:
+            sums, _ = partial_sums(cells, encoder, self._config)
+            return (sums[0] if len(sums) == 1 else sums.sum(dim=0))[:, : task.width]
+
+        def inductor(rows: int) -> Call:
+            self._may_compile()
+            size = self._chunk(rows)
+            example = torch.zeros(size, len(task.slope), device=self._device)
+            return in_chunks(compiled(unfused, example), size, rows, torch.cat)
+
+        def contender(name: str, build: Callable[[int], Call], is_peer: bool) -> Contender:
+            def convert(cells: Floats) -> Tensor:
+                return self.to_device(workload.peers_rows(cells) if is_peer else cells)
+
+            def prepare(rows: int) -> Entry:
+                call = build(rows)
+                timed = _replayed(call) if self._device.type == "cuda" else call
+                return Entry(timed, convert, lambda x: call(x).float().cpu().numpy())
+
+            return Contender(
+                name, is_peer, 2 * task.width**2 * len(terms[2]) * len(task.slope), prepare
+            )
+
+        return [
+            contender("fused", lambda rows: fused, False),
+            contender(
+                "unfused", lambda rows: in_chunks(unfused, self._chunk(rows), rows, torch.cat), True
+            ),
+            contender("unfused, torch.compile", inductor, True),
+        ]
+
+
+def _replayed(call: Call) -> Call:
+    """Captures the call on its first input as a CUDA graph, and from then on replays that."""
+    graphs: list[Any] = []
+
+    def replay(rows: Tensor) -> None:
+        if not graphs:
+            call(rows)
+            graphs.append(torch.cuda.CUDAGraph())
+            with torch.cuda.graph(graphs[0]):
+                call(rows)
+        graphs[0].replay()
+
+    return replay
+
+
+def _device_clock(call: Call, rows: Any) -> float:
+    api: Any = torch.cuda
+    start, end = api.Event(enable_timing=True), api.Event(enable_timing=True)
+    start.record()
+    call(rows)
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3
+
+
+@cache
+def _peak(device: torch.device, precision: str) -> float:
+    """Operations per second in a large matrix product."""
+    on_gpu = device.type == "cuda"
+    size, clock = (8_192, _device_clock) if on_gpu else (128, timing.wall_clock)
+    matrix = torch.randn(size, size, device=device, dtype=getattr(torch, precision))
+    return 2 * size**3 / min(clock(lambda m: m @ m, matrix) for _ in range(5))

@@ -1,0 +1,31 @@
+"""tomrt's backends as contenders, through the public call."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tomrt.backends.interface import Backend
+from tomrt.bench.contest import Contender, Entry
+from tomrt.bench.workloads import Workload
+from tomrt.model import Model
+from tomrt.schema import Floats
+
+
+def contender(
+    workload: Workload,
+    name: str,
+    backend: Backend,
+    tables: bool,
+    convert: Callable[[Floats], Any] | None = None,
+) -> Contender:
+    task = Model(workload.contents, backend)[workload.schema.name]
+    call = task.predict_proba if workload.is_classifier else task.predict
+
+    def answers(rows: Any) -> Any:
+        found = call(rows) if workload.is_classifier else task._in_chunks(rows, lambda y: y)
+        return found.cpu().numpy() if hasattr(found, "cpu") else found
+
+    def prepare(rows: int) -> Entry:
+        task._compiled()
+        return Entry(call, convert or workload.users_rows, answers)
+
+    return Contender(name, False, workload.folded_flops(tables), prepare)

@@ -1,0 +1,103 @@
+"""Go through the cases, within a time budget if there is one."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from tomrt.backends import gpu, native, onnx_runtime
+from tomrt.backends.cuda import has_gpu
+from tomrt.backends.interface import Options
+from tomrt.bench import ours
+from tomrt.bench.contest import Arena, Contender, run_case
+from tomrt.bench.machine import describe
+from tomrt.bench.workloads import Workload
+from tomrt.errors import TomrtError
+from tomrt.extras import require
+from tomrt.kernels import _native
+
+# No compilation starts after this share of the budget, and no case after that one.
+_COMPILE_UNTIL, _START_UNTIL = 0.7, 0.85
+
+
+def run(
+    workloads: Sequence[Workload],
+    row_counts: Sequence[int],
+    threads: int = 1,
+    budget: float = math.inf,
+    seconds: float = 0.35,
+    places: Sequence[str] = ("CPU", "GPU"),
+    report: Callable[[float, str], None] = lambda done, text: None,
+) -> dict[str, Any]:
+    """`seconds` is what each contender gets in each case."""
+    started = time.monotonic()
+    options = Options.checked(threads)
+    notes: dict[str, None] = {}
+
+    def may_compile() -> None:
+        if time.monotonic() - started > _COMPILE_UNTIL * budget:
+            raise TomrtError("no time was left to compile it; --full has no time limit")
+
+    def unavailable(what: str, error: TomrtError) -> None:
+        notes[f"{what} not timed: {error}"] = None
+
+    machine = describe()
+    peak = threads * max(_native.fma_peak(native.instruction_set()) for _ in range(9))
+    machine |= {"threads": threads, "peak_gflops": round(peak / 1e9, 1)}
+    context: AbstractContextManager[Any] = nullcontext()
+    try:
+        torch = require("torch", "train")
+        torch.set_num_threads(threads)
+        context, has_peers = torch.no_grad(), True
+    except TomrtError as error:
+        unavailable("Peers were", error)
+        has_peers = False
+    if "GPU" in places:
+        try:
+            if gpu.interpreting() and not has_gpu():
+                raise TomrtError("Triton's interpreter says nothing about speed.")
+            machine["gpu"] = gpu.find_device()[1]
+        except TomrtError as error:
+            unavailable("The GPU backends were", error)
+
+    def arenas(workload: Workload) -> Iterator[tuple[Arena, list[Contender]]]:
+        if has_peers:
+            from tomrt.bench.peers import Peers
+
+            peers = Peers(workload, threads)
+        if "CPU" in places:
+            field = [ours.contender(workload, "native", native.open_backend(options), True)]
+            try:
+                backend = onnx_runtime.open_backend(options, allow_gpu=False)
+                field.append(ours.contender(workload, "onnxruntime", backend, True))
+            except TomrtError as error:
+                unavailable("The onnxruntime backend was", error)
+            yield (
+                Arena("CPU", "float32", peak),
+                field + (peers.on_cpu(may_compile) if has_peers else []),
+            )
+        if "gpu" in machine:
+            from tomrt.bench.gpu import arenas as gpu_arenas
+
+            try:
+                yield from gpu_arenas(workload, peers, may_compile)
+            except ValueError as error:
+                unavailable("The GPU backends were", TomrtError(error))
+
+    def cases() -> Iterator[dict[str, Any]]:
+        for index, workload in enumerate(workloads):
+            for arena, contenders in arenas(workload):
+                for rows in row_counts:
+                    if time.monotonic() - started > _START_UNTIL * budget:
+                        left = len(workloads) - index
+                        notes[
+                            f"Time ran out with {left} tasks unfinished. --full times them all."
+                        ] = None
+                        return
+                    yield run_case(workload, rows, arena, contenders, seconds)
+            report((index + 1) / len(workloads), f"task {workload.schema.name}")
+
+    with context:
+        found = list(cases())
+    return {"machine": machine, "cases": found, "notes": list(notes)}

@@ -1,0 +1,87 @@
+"""What is timed: a task, and batches of rows in the form that each contender takes."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.bench.synthetic import random_model
+from tomrt.compiler import fold
+from tomrt.kernels.folded import Folded
+from tomrt.modelfile import Contents
+from tomrt.network import Network
+from tomrt.schema import Category, Floats, Schema, scale_cells, variable_values
+
+FULL_ROWS = (1, 32, 1_024, 65_536)
+DEFAULT_ROWS = (1, 1_024)
+
+
+@dataclass(frozen=True)
+class Workload:
+    network: Network
+    schema: Schema
+
+    @cached_property
+    def folded(self) -> Folded:
+        return fold(self.network, self.schema)
+
+    @property
+    def contents(self) -> Contents:
+        return Contents((self.network,), (replace(self.schema, network=0),))
+
+    @property
+    def is_classifier(self) -> bool:
+        return len(self.schema.targets) == 1 and isinstance(self.schema.targets[0], Category)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "task": self.schema.name,
+            "variables": len(self.schema.inputs),
+            "outputs": len(self.schema.outputs),
+            "depth": self.network.architecture.depth,
+        }
+
+    def plain_flops(self) -> int:
+        """Per row, for the network as written."""
+        shape = self.network.architecture
+        variables = len(self.schema.inputs) + len(self.schema.outputs)
+        return 2 * shape.width**2 * (variables * (shape.depth - 1) + shape.depth)
+
+    def folded_flops(self, tables: bool) -> int:
+        """Per row, once folded. A zero that a kernel skips still counts."""
+        task, decoder = self.folded, len(self.folded.decoder.weight)
+        matmuls = len(task.core.weight) + min(decoder, 1) + task.outputs * max(decoder - 1, 0)
+        matmuls += 0 if tables else len(task.slope) * len(task.encoder.weight)
+        return 2 * task.width * (matmuls * task.width + 2 * (len(task.slope) + task.outputs))
+
+    def users_rows(self, cells: Floats) -> Any:
+        """An array if every column is numeric; else dicts, or an Arrow table if there are many."""
+        if not self.folded.column_sizes.any():
+            return cells
+        import pyarrow as pa
+
+        table = pa.table(
+            {
+                c.name: np.array(c.labels)[x.astype(np.intp)] if isinstance(c, Category) else x
+                for c, x in zip(self.schema.columns, cells.T, strict=True)
+            }
+        )
+        return table.to_pylist() if len(cells) <= 32 else table
+
+    def peers_rows(self, cells: Floats) -> NDArray[np.float32]:
+        """Peers get their rows already scaled and encoded, at no cost."""
+        return variable_values(self.schema.columns, scale_cells(self.schema.columns, cells))
+
+
+def of_model(contents: Contents) -> Iterator[Workload]:
+    return (Workload(contents.network_of(schema), schema) for schema in contents.tasks)
+
+
+def of_grid(full: bool) -> Iterator[Workload]:
+    depths, outputs = ((3, 10), (2, 10)) if full else ((3,), (2,))
+    for depth, count, variables in itertools.product(depths, outputs, (4, 30, 256)):
+        yield from of_model(random_model(variables, count, depth))
