@@ -9,7 +9,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Only explicit multiply-adds are fused, so a row rounds alike on every code path.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-math-errno)
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
 if(TOMRT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=address,undefined)

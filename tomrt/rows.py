@@ -17,6 +17,7 @@ from tomrt.schema import Category, Floats, Schema
 # Up to here, going cell by cell beats going column by column.
 _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
+_ARRAY = np.ndarray
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -30,6 +31,7 @@ class RowReader:
             for column in schema.columns
         ]
         self.all_numbers = not any(self._codes)
+        self._one_row = (1, len(self.names)) if self.all_numbers else None
         self._records = RecordReader(self.names, tuple(c and c.exact for c in self._codes))
         self._chunk_rows = max(256, _CELLS_PER_CHUNK // (len(self.names) + len(schema.outputs)))
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
@@ -37,7 +39,9 @@ class RowReader:
     def at_once(self, rows: Any) -> Floats | None:
         """The cells of a small, ordinary call. None means that `in_chunks` must read it."""
         kind = type(rows)
-        if kind is np.ndarray:
+        if kind is _ARRAY:
+            if rows.shape == self._one_row and rows.dtype in _FLOATS:
+                return rows  # type: ignore[no-any-return]
             if rows.ndim == 1 and len(rows) and not rows.dtype.names:
                 rows = rows[None]
             if rows.ndim != 2 or rows.shape[1] != len(self.names):

@@ -132,7 +132,7 @@ def _decider(target: Field) -> Finish:
     def decide(probabilities: Any) -> Any:
         best = probabilities.argmax(1)
         if type(best) is np.ndarray:
-            return labels[best]
+            return labels.take(best)
         if text:
             return labels[best.cpu().numpy()]
         import torch

@@ -10,7 +10,7 @@
 namespace tomrt {
 namespace {
 
-constexpr int kBucketsPerKnot = 4;
+constexpr int kBucketsPerKnot = 8;
 // In multiply-adds, about 100 microseconds: waking a worker for less does not pay.
 constexpr double kCostPerThread = 4e6;
 
@@ -78,7 +78,7 @@ Blocks Engine::pack(const FoldedBlocks& blocks, int width) {
 
 void Engine::pack(const Table& table, int width, Column& column) {
   const int knots = table.knots.size(), steps = kBucketsPerKnot * knots;
-  const float low = table.knots.front();
+  const float low = column.first_knot = table.knots.front();
   column.kind = Column::kTable;
   column.values = arena_.vectors(table.values.data(), knots, width);
   column.knots = arena_.vectors(table.knots.data(), 1, knots);
@@ -101,7 +101,7 @@ void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
     Column& column = columns[i];
     if (const int size = task.column_sizes[i]) {
       column.kind = Column::kCategory;
-      column.inverse_scale = 1;
+      column.inverse_scale = column.buckets_per_unit = 1;
       column.high = size - 1;
       column.values = arena_.vectors(categories, size, task.width, 1);
       categories += std::size_t{1} * size * task.width;
@@ -116,6 +116,8 @@ void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
       pack(*table, task.width, column);
     } else {
       column.kind = Column::kDirect;
+      column.values = plan_.zeros;
+      plan_.has_direct = true;
       ++direct_columns_;
     }
   }

@@ -9,7 +9,7 @@ namespace {
 bool forward(const Plan& plan, const Cells& cells, int rows, float* outputs, float* scratch) {
   float* sums = scratch;
   scratch += rows * plan.width;
-  const bool finite = encode(plan, cells, rows, sums, scratch);
+  const bool finite = Encoder(plan, cells, rows, sums).run(scratch);
   for (int first = 0; first < rows; first += kMatmulRows) {
     const int count = lesser(kMatmulRows, rows - first);
     float* h = sums + first * plan.width;

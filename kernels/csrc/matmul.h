@@ -102,6 +102,12 @@ inline void sparse_tile(const Active* rows, const Matrix& m, int column, float* 
       const std::size_t k = rows[r].inputs[i];
       const Vector x = splat(rows[r].values[k]);
       const float* w = weight + k * kPanel;
+      if constexpr (kRows == 1) {
+        // A lone row waits for its weights to come from L2.
+        const float* later = weight + rows[0].inputs[lesser(i + 6, rows[0].count - 1)] * kPanel;
+        for (int line = 0; line < 2 * kPanels; ++line)
+          __builtin_prefetch(later + line / 2 * next_panel + line % 2 * kPanel / 2);
+      }
       asm("" : "+r"(w));  // One register per address: an indexed one costs Intel an extra step.
 #pragma GCC unroll 16
       for (int v = 0; v < kVectors; ++v) {

@@ -19,20 +19,22 @@ struct Blocks {
 };
 
 struct Column {
-  enum Kind { kTable, kCategory, kDirect } kind;
-  double centre, inverse_scale, low, high;
+  double centre, inverse_scale;
+  float low, high;
+  // A cell's bucket is (x - first_knot) * buckets_per_unit. A category's bucket is its code.
+  float first_knot, buckets_per_unit;
+  // For each bucket, a segment at or before every x in it.
+  const uint16_t* buckets;
+  const float* knots;
   // A table's values at its knots, or one vector per category. One more vector may be read.
   const float* values;
-  const float* knots;
-  // For each of the even steps from low to high, a segment at or before every x in that step.
-  const uint16_t* buckets;
-  float buckets_per_unit;
+  enum Kind { kTable, kCategory, kDirect } kind;
   int number;  // Its place among the numeric columns.
 };
 
 struct Plan {
   int width, columns, outputs;
-  bool scaled_sum;
+  bool scaled_sum, has_direct;
   const Column* column;
   const float* zeros;  // Two vectors, which stand in for a missing cell.
   const float *slope, *intercept;
