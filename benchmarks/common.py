@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
 from tomrt.bench.machine import describe
+from tomrt.bench.timing import interleave
 from tomrt.files.paths import atomic_write
 
 RESULTS = Path(__file__).parent / "results"
@@ -34,3 +36,8 @@ def save(path: Path, results: dict[str, Any]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(json.dumps({"machine": describe(), **results}, indent=1).encode() + b"\n")
+
+
+def medians(calls: dict[Any, Any], seconds: float = 1.0) -> dict[Any, float]:
+    """Median seconds of each (call, inputs), timed in turns."""
+    return {name: statistics.median(t) for name, t in interleave(calls, seconds).items()}

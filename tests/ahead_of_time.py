@@ -1,10 +1,12 @@
 """Compile a kernel for a GPU that need not be here, and read what it would use."""
 
+import itertools
+import json
 import re
 import subprocess
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
-from tomrt.kernels.gpu.config import Config
+from tomrt.kernels.gpu.config import Config, config_for
+from tomrt.kernels.gpu.film_sum import film_sum_kernel
+from tomrt.kernels.gpu.whole_network import whole_network_kernel
 
 _POINTERS = {
     "*fp32": "sums counts partials terms vectors tail_terms",
@@ -27,7 +31,7 @@ class Usage:
     shared_bytes: int
     registers: int
     spilled_bytes: int
-    ptx: str
+    tensor_cores: str | None
 
 
 def compile_for(
@@ -58,5 +62,23 @@ def compile_for(
         )
     used = {key: int(value) for key, value in re.findall(r"([A-Z]+):([0-9]+)", report.stdout)}
     return Usage(
-        compiled.metadata.shared, used["REG"], used["STACK"] + used["LOCAL"], compiled.asm["ptx"]
+        compiled.metadata.shared,
+        used["REG"],
+        used["STACK"] + used["LOCAL"],
+        next((name for name in ("wgmma", "mma.sync") if name in compiled.asm["ptx"]), None),
     )
+
+
+def report(capability: str, width: str, precision: str) -> None:
+    """Print each variant's usage as JSON. The interpreter must be off in this process."""
+    unscaled = {"SCALE": False, "layout": None, "scaling": None, "vectors": None}
+    variants = [(film_sum_kernel, "*fp32", unscaled), (film_sum_kernel, "*fp64", {"SCALE": True})]
+    for decoder, tables in itertools.product(range(3), (False, True)):
+        cells = "*fp64" if tables else "*fp32"
+        variants.append((whole_network_kernel, cells, {"TABLES": tables, "DECODER": decoder}))
+    found = []
+    for kernel, cells, extra in variants:
+        config = config_for(int(width), precision, int(capability), extra.get("DECODER", 0))
+        usage = compile_for(kernel, int(capability), config, cells, extra)
+        found.append({**asdict(usage), **extra, "rows": config.rows})
+    print(json.dumps(found))

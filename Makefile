@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(abspath $(VENV))/bin
+SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
+	$(shell find tomrt kernels training export -type f -not -name '*.pyc')
+export ORT_DISABLE_TELEMETRY := 1
+
+.PHONY: demo test lint sanitize neon-check gpu-check
+
+demo: $(VENV)/.train
+	$(BIN)/tomrt demo
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# mypy cannot follow an editable install's mapping of folders, so it reads a copy laid out as a wheel.
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed/tomrt && mkdir -p build/typed && cp -r tomrt build/typed/
+	cp -r kernels training export build/typed/tomrt/
+	cd build/typed && $(BIN)/mypy --config-file ../../pyproject.toml tomrt
+
+$(VENV)/.train: $(SOURCES) | $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e '.[train]'
+	touch $@
+
+$(VENV)/.dev: $(SOURCES) | $(VENV)
+	$(BIN)/pip install -q -c constraints.txt -e '.[train,bench,dev]'
+	touch $@ $(VENV)/.train
+
+$(VENV):
+	$(PYTHON) -m venv $@
+
+# The kernel's tests under AddressSanitizer and UBSan, in a copy that leaves .venv as it is.
+sanitize: $(VENV)/.dev
+	$(BIN)/pip install -q --upgrade --no-deps --target build/sanitize . \
+		-Ccmake.define.TOMRT_SANITIZE=ON -Cinstall.strip=false
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 \
+	PYTHONPATH="$(abspath build/sanitize):$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
+		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append tests/test_native.py tests/test_rows.py
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.
+neon-check:
+	cmake -B build/neon -DTOMRT_PYTHON=OFF -DCMAKE_BUILD_TYPE=Release -DCMAKE_SYSTEM_NAME=Linux \
+		-DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	cmake --build build/neon
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/neon/kernel_test
+
+# Needs no network: it builds against what $(PYTHON) already has. See docs/gpu.md.
+RESULTS ?= benchmarks/results
+gpu-check:
+	$(PYTHON) -m pip install -q --upgrade --no-index --no-deps --no-build-isolation --target build/gpu .
+	PYTHONPATH=$(abspath build/gpu) $(PYTHON) -m benchmarks.gpu_check --results $(RESULTS)

@@ -1,0 +1,204 @@
+"""The CPU runtime's figures that `tomrt bench` does not give. Each ratio is from one interleaved run."""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+import tomrt
+from benchmarks.common import medians, parser, save
+from tomrt.backends import native, sessions
+from tomrt.backends.interface import Options
+from tomrt.bench import timing
+from tomrt.bench.peers import Peers
+from tomrt.bench.synthetic import random_model, random_network
+from tomrt.bench.workloads import Workload
+from tomrt.export.task_graph import task_graph
+from tomrt.export.writing import write_model
+from tomrt.kernels import _native
+from tomrt.model import open_model
+from tomrt.modelfile import Contents
+from tomrt.network import Architecture
+from tomrt.schema import Category
+
+WIDTHS = (4, 30, 256)
+RNG = np.random.default_rng(0)
+
+
+def native_task(contents: Contents, threads: int = 1) -> tomrt.Task:
+    return next(iter(open_model(contents, "native", Options(threads)).values()))
+
+
+def by_width(measure) -> dict[str, float]:
+    found = {f"{n} variables": measure(random_model(n, 2, 3), n) for n in WIDTHS}
+    return {**found, "geometric mean": statistics.geometric_mean(found.values())}
+
+
+def matmul_share_of_peak() -> dict[str, float]:
+    """ReLU included. A skipped zero counts as done, so sparse rows can pass 1."""
+    isa, repeats = native.instruction_set(), 300
+    weight = RNG.standard_normal((128, 128), "f4")
+    peaks = []
+    calls = {"peak": (lambda _: peaks.append(_native.fma_peak(isa)), [None])}
+    for active in (1.0, 0.5, 0.27):
+        rows = (RNG.random((192, 128)) - 1 + active).astype("f4")
+        calls[f"{active:.0%} active"] = (
+            lambda x: _native.relu_matmul(x, weight, isa, repeats),
+            [rows],
+        )
+    seconds = medians(calls)
+    flops = 2 * 128 * 128 * 192 * repeats
+    return {
+        name: flops / s / statistics.median(peaks) for name, s in seconds.items() if name != "peak"
+    }
+
+
+def two_threads(contents: Contents, variables: int) -> float:
+    rows = [RNG.standard_normal((65_536, variables), "f4")]
+    seconds = medians({n: (native_task(contents, n).predict_proba, rows) for n in (1, 2)}, 3)
+    return seconds[1] / seconds[2]
+
+
+def two_threads_ceiling() -> dict[str, float]:
+    """What a second thread adds to multiply-adds in registers. Under 2, the cores share a unit."""
+    isa = native.instruction_set()
+
+    def burn(count: int) -> None:
+        threads = [
+            threading.Thread(target=lambda: [_native.fma_peak(isa) for _ in range(8)])
+            for _ in range(count)
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+
+    seconds = medians({n: (burn, [n]) for n in (1, 2)}, 2)
+    return {"pure multiply-adds": 2 * seconds[1] / seconds[2]}
+
+
+def folded_graph(contents: Contents, variables: int) -> float:
+    """Both get all 1,024 rows in one call, as a user of onnxruntime would give them."""
+    workload = Workload(contents.networks[0], contents.tasks[0])
+    folded = sessions.start(task_graph(workload.network, workload.schema), 1)
+    plain = Peers(workload, 1).plain_export()
+    cells = RNG.standard_normal((1_024, variables))
+    feed = {f"x{i}": column.copy() for i, column in enumerate(cells.T)}
+    values = workload.peers_rows(cells)
+    np.testing.assert_allclose(folded.run(None, feed)[1], plain(values), atol=1e-4)
+    seconds = medians(
+        {"plain": (plain, [values]), "folded": (lambda f: folded.run(None, f), [feed])}
+    )
+    return seconds["plain"] / seconds["folded"]
+
+
+def one_row_forms() -> dict[str, float]:
+    """Each form's time over a NumPy row's."""
+    found = {}
+    for variables in WIDTHS:
+        task = native_task(random_model(variables, 2, 3))
+        frame = pd.DataFrame(RNG.standard_normal((64, variables)), columns=task.columns)
+        forms = {
+            "array": np.split(frame.to_numpy().copy(order="C"), 64),
+            "dict": frame.to_dict("records"),
+            "DataFrame": [frame[i : i + 1] for i in range(64)],
+        }
+        seconds = medians({name: (task.predict, rows) for name, rows in forms.items()})
+        found |= {
+            f"{name}, {variables} variables": seconds[name] / seconds["array"]
+            for name in list(forms)[1:]
+        }
+    return found
+
+
+def preprocessing() -> dict[str, float]:
+    """Reading 15 numeric and 15 text columns, over the network's time on the same rows."""
+    base = random_model(30, 2, 3).tasks[0]
+    labels = tuple(f"label {i}" for i in range(10))
+    columns = base.columns[:15] + tuple(Category(c.name, labels) for c in base.columns[15:])
+    schema = replace(base, columns=columns)
+    task = native_task(Contents((random_network(Architecture(), schema.outputs.stop),), (schema,)))
+    found = {}
+    for rows in (1_024, 65_536):
+        frame = pd.DataFrame(
+            {
+                c.name: RNG.choice(labels, rows) if c.size > 1 else RNG.normal(size=rows)
+                for c in columns
+            }
+        )
+        cells = np.vstack([chunk for _, chunk in task._reader.in_chunks(frame)[1]])
+        calls = {"network": (task._compiled().answers, [np.asfortranarray(cells)])}
+        for name, table in {"pandas": frame, "Arrow": pa.table(frame)}.items():
+            calls[name] = (lambda given: list(task._reader.in_chunks(given)[1]), [table])
+        seconds = medians(calls)
+        found |= {
+            f"{name}, {rows:,} rows": seconds[name] / seconds["network"] for name in list(calls)[1:]
+        }
+    return found
+
+
+def start_up() -> dict[str, float]:
+    """Seconds from starting Python to one answer, with 120 tasks of 30 variables."""
+    base = random_model(30, 5, 3).tasks[0]
+    tasks = tuple(replace(base, name=str(i), first_variable=35 * i) for i in range(120))
+    code = "import sys, tomrt; tomrt.load(sys.argv[1])['60'].predict([0.0] * 30)"
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(
+            Contents((random_network(Architecture(), 35 * 120),), tasks), Path(folder, "m.onnx")
+        )
+        command = [sys.executable, "-c", code, "m.onnx"]
+        return medians(
+            {"seconds": (lambda c: subprocess.run(c, cwd=folder, check=True), [command])}
+        )
+
+
+def compile_milliseconds() -> dict[str, float]:
+    found = {}
+    for depth, variables in [*((3, n) for n in WIDTHS), (10, 30)]:
+        contents = random_model(variables, 2, depth)
+        name = f"{variables} variables, depth {depth}"
+        found[name] = 1e3 * medians({0: (lambda c: native_task(c)._compiled(), [contents])}, 0.3)[0]
+    return found
+
+
+def memory_megabytes() -> dict[str, float]:
+    """Beyond the input and the output."""
+    task = native_task(random_model(8, 10, 3), threads=2)
+    task._compiled()
+    found = {}
+    for rows in (1_000_000, 10_000_000):
+        array = RNG.standard_normal((rows, 8), "f4")
+        for name, given in {"array": array, "Arrow": pa.table(list(array.T), task.columns)}.items():
+            peak = timing.peak_host_bytes(lambda given=given: task.predict(given))
+            found[f"{name}, {rows:,} rows"] = (peak - 8 * rows) / 1e6
+    return found
+
+
+def main() -> None:
+    args = parser(__doc__).parse_args()
+    measures = {
+        "matmul, share of the FMA peak": matmul_share_of_peak,
+        "two threads against one": lambda: by_width(two_threads) | two_threads_ceiling(),
+        "folded graph against plain export": lambda: by_width(folded_graph),
+        "one row, against a NumPy row": one_row_forms,
+        "preprocessing, against the network": preprocessing,
+        "start-up": start_up,
+        "compile, ms": compile_milliseconds,
+        "memory, MB": memory_megabytes,
+    }
+    results = {}
+    for title, measure in measures.items():
+        results[title] = {name: round(value, 3) for name, value in measure().items()}
+        print(title, *(f"  {name}: {value}" for name, value in results[title].items()), sep="\n")
+    save(args.results / "cpu_targets.json", results)
+
+
+if __name__ == "__main__":
+    main()

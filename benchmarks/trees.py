@@ -1,0 +1,121 @@
+"""tomrt against LightGBM's defaults on ten real tables: one thread, with each model's accuracy."""
+
+import importlib.util
+import statistics
+import tempfile
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import onnxmltools
+import pandas as pd
+from onnxmltools.convert.common.data_types import FloatTensorType
+
+import tomrt
+from benchmarks.common import medians, parser, save
+from benchmarks.uci import DATA_HELP
+from tomrt.backends import sessions
+from tomrt.display import number, text_table
+from tomrt.export import to_onnx
+from tomrt.training import Table, fit
+
+TASKS = [
+    *("iris", "pima", "wine-quality-red", "statlog-vehicle", "breast-cancer-wisc-diag"),
+    *("waveform-noise", "spambase", "libras", "musk-1", "arrhythmia"),
+]
+BATCH = 1_024
+
+
+def tree_runners(booster: lightgbm.Booster, folder: Path) -> dict:
+    """Each way to run the trees, with the type of array that it is fastest on."""
+    graph = onnxmltools.convert_lightgbm(
+        booster,
+        initial_types=[("x", FloatTensorType([None, booster.num_feature()]))],
+        zipmap=False,
+        target_opset=15,
+    )
+    session = sessions.start(graph.SerializeToString(), 1)
+    runners = {
+        "Booster.predict": (lambda x: booster.predict(x, num_threads=1), "f8"),
+        "onnxruntime": (lambda x: session.run(["probabilities"], {"x": x})[0], "f4"),
+    }
+    if importlib.util.find_spec("lleaves"):
+        import lleaves
+
+        booster.save_model(folder / "trees.txt")
+        compiled = lleaves.Model(str(folder / "trees.txt"))
+        compiled.compile()
+        runners["lleaves"] = (lambda x: compiled.predict(x, n_jobs=1), "f8")
+    if importlib.util.find_spec("tl2cgen"):
+        import tl2cgen
+        import treelite
+
+        library = str(folder / "trees.so")
+        tl2cgen.export_lib(
+            treelite.frontend.from_lightgbm(booster), "gcc", library, params={"parallel_comp": 4}
+        )
+        predictor = tl2cgen.Predictor(library, nthread=1)
+        runners["tl2cgen"] = (lambda x: predictor.predict(tl2cgen.DMatrix(x)), "f8")
+    return runners
+
+
+def compare(task: tomrt.Task, frame: pd.DataFrame, folder: Path) -> dict:
+    train, test = frame[frame.split == "train"], frame[frame.split == "test"]
+    trees = lightgbm.LGBMClassifier(verbose=-1).fit(train[task.columns].to_numpy(), train.label)
+    x = np.ascontiguousarray(test[task.columns].to_numpy("f4"), "f8")
+    runners = tree_runners(trees.booster_, folder)
+    expected = trees.predict_proba(x)[:, -1]
+    for run, dtype in runners.values():
+        # float32 thresholds send the odd row down another branch.
+        last = run(x.astype(dtype)).reshape(len(x), -1)[:, -1]
+        assert np.mean(np.abs(last - expected) < 1e-4) > 0.9
+    runners["tomrt"] = (task.predict_proba, "f8")
+    # Rows are made by shuffling each column, because trees run faster on rows that repeat.
+    rng = np.random.default_rng(0)
+    batch = np.column_stack([rng.choice(column, BATCH) for column in x.T])
+    found = {
+        "columns": x.shape[1],
+        "accuracy": {
+            "tomrt": float(np.mean(task.predict(x) == test.label)),
+            "LightGBM": float(np.mean(trees.predict(x) == test.label)),
+        },
+    }
+    for label, inputs in {"one row": np.split(x, len(x)), "batch": [batch]}.items():
+        calls = {
+            name: (run, [a.astype(dtype) for a in inputs]) for name, (run, dtype) in runners.items()
+        }
+        found[label] = {name: 1e6 * s / len(inputs[0]) for name, s in medians(calls, 0.3).items()}
+    return found
+
+
+def main() -> None:
+    args = parser(__doc__, DATA_HELP).parse_args()
+    frames = {name: pd.read_csv(args.data / f"{name}.csv.gz") for name in TASKS}
+    tables = [
+        Table(n, f, "label", classification=True, split_column="split") for n, f in frames.items()
+    ]
+    results = {}
+    with tempfile.TemporaryDirectory() as folder:
+        to_onnx(fit(tables), Path(folder, "m.onnx"))
+        for name, task in tomrt.load(Path(folder, "m.onnx"), "native", threads=1).items():
+            Path(folder, name).mkdir()
+            results[name] = compare(task, frames[name], Path(folder, name))
+    for label in ("accuracy", "one row", "batch"):
+        names = list(results[TASKS[0]][label])
+        rows = [[t, str(r["columns"]), *map(number, r[label].values())] for t, r in results.items()]
+        print(
+            text_table(
+                [label if label == "accuracy" else f"µs per row, {label}", "columns", *names], rows
+            )
+        )
+        for name in names[:-1] if label != "accuracy" else []:
+            ratios = [r[label][name] / r[label]["tomrt"] for r in results.values()]
+            print(
+                f"against {name}: {statistics.geometric_mean(ratios):.1f}x, worst {min(ratios):.2f}x"
+            )
+        print()
+    save(args.results / "trees.json", {"tables": results})
+
+
+if __name__ == "__main__":
+    main()

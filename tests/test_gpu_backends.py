@@ -1,0 +1,183 @@
+"""The Triton backends, on a GPU if there is one and else in the interpreter."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+import tomrt
+from tests import samples
+from tests.samples import gap_to_pytorch, random_task, runner
+from tomrt import backends
+from tomrt.backends import bound_tail, gpu, transfers
+from tomrt.backends.interface import Options
+from tomrt.compiler import fold
+from tomrt.kernels import plain
+from tomrt.kernels.gpu import film_sum, whole_network
+from tomrt.kernels.gpu.config import config_for, prefers_tables
+from tomrt.probes import TOLERANCES, difference, probe_cells
+
+both = pytest.mark.parametrize("backend", ["triton", "triton-full"])
+pytestmark = pytest.mark.filterwarnings("ignore:onnxruntime has no CUDA provider")
+
+
+class OnlyDLPack:
+    """Another library's device array."""
+
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __dlpack__(self, **options):
+        return self.tensor.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.tensor.__dlpack_device__()
+
+
+@pytest.fixture
+def device():
+    return gpu.find_device()[0]
+
+
+@pytest.mark.parametrize("tables", [False, True])
+@pytest.mark.parametrize(("depth", "width"), [(2, 256), (3, 128), (10, 32)])
+def test_both_encoders_of_the_whole_network(tables, depth, width):
+    compile_task = gpu.open_backend("triton-full", Options(1), tables).compile
+    task = random_task([0, 3, 0, 0, 2, 0, 0, 0, 0], [3, 0, 2], depth=depth, width=width)
+    assert gap_to_pytorch(*task, compile_task, [1, 70]) < 1e-4
+
+
+def test_the_encoder_is_chosen_by_depth():
+    config = config_for(128, "float32", 90)
+    assert [prefers_tables(config, depth - 1) for depth in (3, 10)] == [False, True]
+
+
+@both
+def test_float16_keeps_its_bound_on_trained_weights(trained, backend):
+    task = samples.widened(trained, 30)
+    gap = gap_to_pytorch(*task, lambda folded: runner(backend, folded, precision="float16"), [64])
+    assert 2e-6 < gap < TOLERANCES["float16"]
+
+
+@both
+def test_host_arrays_pass_through_in_chunks_and_in_order(backend, monkeypatch):
+    monkeypatch.setattr(transfers, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(bound_tail, "FLOATS_AT_ONCE", 32 * 3 * 700)
+    task = fold(*random_task([0], width=32, depth=1))
+    cells = probe_cells(task, 3_300).astype(np.float32)[::-1]
+    assert difference(task, runner(backend, task).answers(cells), plain.answers(task, cells)) < 1e-4
+
+
+@both
+def test_tensors_go_in_and_come_out_on_the_device(model_path, backend, device, monkeypatch):
+    monkeypatch.setattr("tomrt.task.is_on_gpu", lambda rows: isinstance(rows, OnlyDLPack))
+    model = tomrt.load(model_path, backend)
+    rows = torch.randn(9, 5, generator=torch.Generator().manual_seed(0)).T
+    expected = tomrt.load(model_path, "native")["parts"].predict(rows.numpy())
+    found = model["parts"].predict(OnlyDLPack(rows.to(device)))
+    assert {answer.device for answer in found.values()} == {device}
+    assert found["passed"].tolist() == expected["passed"].tolist()
+    np.testing.assert_allclose(found["length"].cpu(), expected["length"], atol=1e-3)
+    with pytest.raises(tomrt.TomrtError, match=r"must be \[rows, 9\]"):
+        model["parts"].predict(OnlyDLPack(rows[:, :3].to(device)))
+    with pytest.raises(tomrt.TomrtError, match="has categories"):
+        model["birds"].predict(OnlyDLPack(rows[:, :4].to(device)))
+    with pytest.raises(tomrt.TomrtError, match="rows are on a GPU"):
+        tomrt.load(model_path, "native")["parts"].predict(OnlyDLPack(rows))
+
+
+@pytest.fixture
+def with_gpu(monkeypatch):
+    monkeypatch.setattr(backends, "has_gpu", lambda: True)
+
+
+@pytest.mark.usefixtures("with_gpu")
+def test_auto_takes_the_kernel_once_it_matches_onnxruntime(trained, model_path):
+    model = tomrt.load(model_path)
+    assert model.backend == "triton-full"
+    for rows in (samples.birds(1), samples.birds(40)):
+        expected = trained["birds"].predict_proba(rows)
+        np.testing.assert_allclose(model["birds"].predict_proba(rows), expected, atol=1e-4)
+
+
+def fails(*_):
+    raise RuntimeError("no kernel image")
+
+
+@pytest.mark.usefixtures("with_gpu")
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda y: y + 1e-3, "differs"),
+        (lambda y: y * torch.nan, "differs"),
+        (fails, "no kernel image"),
+    ],
+)
+def test_auto_warns_and_uses_onnxruntime_if_the_kernel_is_wrong(
+    trained, model_path, monkeypatch, spoil, message
+):
+    right = whole_network.whole_network
+    monkeypatch.setattr(whole_network, "whole_network", lambda *given: spoil(right(*given)))
+    with pytest.warns(UserWarning, match=message):
+        model = tomrt.load(model_path)
+    assert model.backend == "onnxruntime"
+    rows = samples.birds(40)
+    np.testing.assert_allclose(
+        model["birds"].predict_proba(rows), trained["birds"].predict_proba(rows), atol=1e-4
+    )
+
+
+def test_what_the_kernels_cannot_run_is_refused():
+    with pytest.raises(tomrt.TomrtError, match="widths up to 256"):
+        runner("triton-full", fold(*random_task([0], width=300, depth=1)))
+    task = fold(*random_task([0], width=8))
+    with pytest.raises(tomrt.TomrtError, match="too large for tensor cores"):
+        runner("triton-full", replace(task, core=replace(task.core, weight=1e9 * task.core.weight)))
+
+
+@pytest.mark.gpu
+@both
+def test_a_new_batch_size_compiles_nothing(backend, device):
+    kernel = film_sum.film_sum_kernel if backend == "triton" else whole_network.whole_network_kernel
+    run = runner(backend, fold(*random_task([0] * 17))).on_device
+    cells = torch.randn(70_000, 17, device=device)
+    run(cells[:5])
+    compiled = kernel.device_caches[device.index][0]
+    before = len(compiled)
+    for rows in (cells[:1], cells[1:17], cells, cells.T.contiguous().T):
+        run(rows)
+    assert len(compiled) == before > 0
+
+
+@pytest.mark.gpu
+def test_device_memory_is_only_the_answers(device):
+    run = runner("triton-full", fold(*random_task([0] * 256))).on_device
+    cells = torch.randn(65_536, 256, device=device)
+    run(cells[:1])
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    answers = run(cells)
+    assert torch.cuda.max_memory_allocated() - before <= 2 * answers.nbytes
+
+
+@pytest.mark.gpu
+def test_split_launches_repeat_exactly_on_several_streams(device):
+    run = runner("triton-full", fold(*random_task([0] * 256))).on_device
+    cells = torch.randn(100, 256, device=device)
+    expected, found = run(cells), []
+    torch.cuda.synchronize()
+    for stream in [torch.cuda.Stream(), torch.cuda.Stream()] * 200:
+        with torch.cuda.stream(stream):
+            found.append(run(cells))
+    torch.cuda.synchronize()
+    assert all(torch.equal(answers, expected) for answers in found)
+
+
+@pytest.mark.gpu
+def test_a_seed_repeats_on_a_gpu():
+    from tomrt.training import fit
+
+    first, second = (fit(samples.tables(), steps=20, progress=False) for _ in range(2))
+    assert first.summary.device == "cuda"
+    assert first._contents.properties() == second._contents.properties()

@@ -1,0 +1,26 @@
+"""Every configuration that we ship compiles for A100 and H100, with no GPU at hand."""
+
+import json
+
+import pytest
+
+from tests import samples
+from tomrt.kernels.gpu.config import PRECISIONS, WIDTHS
+
+# The least that any GPU from compute capability 8.0 on gives a block.
+SHARED_BYTES = 99 * 1024
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("width", WIDTHS)
+@pytest.mark.parametrize("capability", [80, 90])
+def test_compiles_within_the_chips_means(capability, width, precision):
+    code = "import sys; from tests.ahead_of_time import report; report(*sys.argv[1:])"
+    output = samples.python(
+        code, capability, width, precision, cwd=samples.ROOT, TRITON_INTERPRET=None
+    )
+    for usage in json.loads(output):
+        assert usage["shared_bytes"] <= SHARED_BYTES, usage
+        wide_tile = capability == 90 and usage["rows"] == 64
+        assert usage["tensor_cores"] == ("wgmma" if wide_tile else "mma.sync"), usage
+        assert usage["spilled_bytes"] <= (0 if width <= 128 else 128), usage
