@@ -1,4 +1,4 @@
-"""The CPU runtime's figures that `tomrt bench` does not give. Each ratio is from one interleaved run."""
+"""The CPU runtime's figures that `tomrt bench` does not give. Ratios are interleaved."""
 
 import statistics
 import subprocess

@@ -111,7 +111,7 @@ def main() -> None:
         for name in names[:-1] if label != "accuracy" else []:
             ratios = [r[label][name] / r[label]["tomrt"] for r in results.values()]
             print(
-                f"against {name}: {statistics.geometric_mean(ratios):.1f}x, worst {min(ratios):.2f}x"
+                f"{name}: {statistics.geometric_mean(ratios):.1f}x slower, least {min(ratios):.2f}x"
             )
         print()
     save(args.results / "trees.json", {"tables": results})

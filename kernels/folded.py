@@ -10,7 +10,7 @@ Weights = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class Blocks:
-    """Residual blocks. For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""
+    """For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""
 
     weight: Weights  # [blocks, width, width]
     gain: Weights  # [blocks, variables, width]

@@ -138,7 +138,7 @@ def test_bad_rows(model, rows, message):
 def test_a_model_is_a_mapping(model):
     assert list(model) == ["birds", "meters", "parts"]
     assert "fish" not in model
-    with pytest.raises(tomrt.TomrtError, match="no task 'fish'. Choose from 'birds'"):
+    with pytest.raises(tomrt.TomrtError, match=r"no task 'fish'\. Choose from 'birds'"):
         model["fish"]
     with pytest.raises(tomrt.TomrtError, match="predicts a number"):
         model["meters"].predict_proba([[0, 0]])

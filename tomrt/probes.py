@@ -26,7 +26,7 @@ def probe_cells(
 
 
 def difference(task: Folded, found: NDArray[np.floating], expected: NDArray[np.floating]) -> float:
-    """The worst gap, in probability or in a numeric target's standard deviations. NaN is infinite."""
+    """The worst gap, in probability or in a target's standard deviations. NaN is infinite."""
     if found.shape != expected.shape:
         return np.inf
     units = np.repeat(task.target_scaling[1], np.maximum(task.target_sizes, 1))

@@ -92,8 +92,8 @@ def _look_up(
 @triton.jit
 def encode(
     row_cells: tl.tensor, column_stride: tl.tensor, live: tl.tensor,
-    layout: tl.tensor, scaling: tl.tensor, terms: tl.tensor, matrices: tl.tensor, vectors: tl.tensor,
-    numbers: tl.tensor, columns: tl.tensor, blocks: tl.tensor,
+    layout: tl.tensor, scaling: tl.tensor, terms: tl.tensor, matrices: tl.tensor,
+    vectors: tl.tensor, numbers: tl.tensor, columns: tl.tensor, blocks: tl.tensor,
     ROWS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
     SCALE: tl.constexpr, TABLES: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:

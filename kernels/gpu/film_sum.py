@@ -17,15 +17,15 @@ CELL_ARGUMENTS = ("cells", "row_stride", "column_stride", "rows", "numbers", "co
 def film_sum_kernel(
     sums: tl.tensor, counts: tl.tensor,
     cells: tl.tensor, row_stride: tl.int64, column_stride: tl.int64, rows: tl.int64,
-    layout: tl.tensor, scaling: tl.tensor, terms: tl.tensor, matrices: tl.tensor, vectors: tl.tensor,
-    numbers: tl.int32, columns: tl.int32, blocks: tl.int32,
+    layout: tl.tensor, scaling: tl.tensor, terms: tl.tensor, matrices: tl.tensor,
+    vectors: tl.tensor, numbers: tl.int32, columns: tl.int32, blocks: tl.int32,
     ROWS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
     SCALE: tl.constexpr,
 ) -> None:
     row, live = own_rows(rows, ROWS)
     total, count = encode(
-        cells + row * row_stride, column_stride.to(tl.int64), live, layout, scaling, terms, matrices, vectors,
-        numbers, columns, blocks, ROWS, WIDTH, CHUNK, PARTS, SCALE, False,
+        cells + row * row_stride, column_stride.to(tl.int64), live, layout, scaling, terms,
+        matrices, vectors, numbers, columns, blocks, ROWS, WIDTH, CHUNK, PARTS, SCALE, False,
     )
     slot = tl.program_id(1) * rows + row
     tl.store(sums + slot[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :], total, mask=live[:, None])

@@ -29,7 +29,7 @@ def open_backend(name: str, options: Options, tables: bool | None = None) -> Bac
         detail += ", with the core and decoder on the CPU"
         if not interpreting():
             warnings.warn(
-                "onnxruntime has no CUDA provider, so `triton` runs the core and decoder on the CPU. "
+                "onnxruntime has no CUDA provider, so `triton` runs its core on the CPU. "
                 "Use `triton-full`, or install onnxruntime-gpu in place of onnxruntime.",
                 stacklevel=2,
             )

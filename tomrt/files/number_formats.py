@@ -42,8 +42,8 @@ def plain_numbers(table: pa.Table, candidates: Collection[int], decimal: str | N
         commas = cells[place].filter(pc.match_substring(cells[place], ","))
         if len(possible) > 1 and len(commas):
             raise TomrtError(
-                f"column {table.column_names[place]!r}: the comma in {commas[0].as_py()!r} may mark "
-                "decimals or thousands. Pass --decimal , or --decimal . to say which."
+                f"column {table.column_names[place]!r}: the comma in {commas[0].as_py()!r} may "
+                "mark decimals or thousands. Pass --decimal , or --decimal . to say which."
             )
         separators = _SPACES + ("." if possible[0] == "," else ",")
         joined = pc.replace_substring_regex(texts[place], f"[{separators}]", "")
