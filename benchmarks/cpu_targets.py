@@ -4,7 +4,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,24 +63,6 @@ def two_threads(contents: Contents, variables: int) -> float:
     rows = [RNG.standard_normal((65_536, variables), "f4")]
     seconds = medians({n: (native_task(contents, n).predict_proba, rows) for n in (1, 2)}, 3)
     return seconds[1] / seconds[2]
-
-
-def two_threads_ceiling() -> dict[str, float]:
-    """What a second thread adds to multiply-adds in registers. Under 2, the cores share a unit."""
-    isa = native.instruction_set()
-
-    def burn(count: int) -> None:
-        threads = [
-            threading.Thread(target=lambda: [_native.fma_peak(isa) for _ in range(8)])
-            for _ in range(count)
-        ]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-
-    seconds = medians({n: (burn, [n]) for n in (1, 2)}, 2)
-    return {"pure multiply-adds": 2 * seconds[1] / seconds[2]}
 
 
 def folded_graph(contents: Contents, variables: int) -> float:
@@ -185,7 +166,7 @@ def main() -> None:
     args = parser(__doc__).parse_args()
     measures = {
         "matmul, share of the FMA peak": matmul_share_of_peak,
-        "two threads against one": lambda: by_width(two_threads) | two_threads_ceiling(),
+        "two threads against one": lambda: by_width(two_threads),
         "folded graph against plain export": lambda: by_width(folded_graph),
         "one row, against a NumPy row": one_row_forms,
         "preprocessing, against the network": preprocessing,

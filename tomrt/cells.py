@@ -73,7 +73,8 @@ class LabelCodes:
 
     def __init__(self, labels: Sequence[Label]) -> None:
         self.exact: dict[object, float] = {label: float(i) for i, label in enumerate(labels)}
-        self._written = {str(label): float(i) for i, label in enumerate(labels)}
+        self.written = [str(label) for label in labels]
+        self._written = {text: float(i) for i, text in enumerate(self.written)}
         self._loose: dict[str, float] = {}
         for code, label in enumerate(labels):
             key = loose_label(label)

@@ -1,6 +1,7 @@
 """Whole columns at a time, through Arrow: the vectorised form of `tomrt.cells`."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,31 @@ from tomrt.errors import TomrtError
 
 def to_array(values: Any) -> pa.Array:
     """A column of any library as one Arrow array. Cells of mixed types become text."""
-    if library_of(values) == "polars":
+    library = library_of(values)
+    if library == "polars":
         values = values.to_arrow()
+    elif library == "pandas":
+        # Arrow converts the array inside a Series several times faster than the Series.
+        inner = values.values
+        values = inner.__arrow_array__() if hasattr(inner, "__arrow_array__") else inner
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         try:
             values = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError, TypeError):
             values = pa.array([None if is_missing(v) else str(v) for v in values], pa.string())
-    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+    if isinstance(values, pa.ChunkedArray):
+        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return values
 
 
 def named_columns(table: Any) -> tuple[Sequence[object], Any]:
     """A table's column names, and a function from a position to that column."""
     library = library_of(table)
     if library == "pandas" and hasattr(table, "columns"):
-        return list(table.columns), lambda position: table.iloc[:, position]
+        names = table.columns.tolist()
+        if table.columns.is_unique:
+            return names, lambda position: table[names[position]]
+        return names, lambda position: table.iloc[:, position]
     if library == "polars" and hasattr(table, "to_series"):
         return table.columns, table.to_series
     if isinstance(table, pa.Table | pa.RecordBatch):
@@ -71,6 +82,9 @@ def distinct(array: pa.Array) -> tuple[list[Any], NDArray[np.intp]]:
 def try_numbers(array: pa.Array) -> NDArray[np.float64]:
     """Numbers, with NaN for missing cells and infinity for cells that are not finite numbers."""
     numbers: NDArray[np.float64]
+    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
+        numbers = array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+        return numbers
     if is_numeric(array) or pa.types.is_boolean(array.type):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return numbers
@@ -95,6 +109,16 @@ def to_numbers(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp
     return numbers
 
 
+@lru_cache(maxsize=4_096)
+def _lookup(labels: LabelCodes) -> pc.SetLookupOptions:
+    return pc.SetLookupOptions(pa.array(labels.written, pa.large_string()))
+
+
 def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
+    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+        # Usually every cell is written exactly as its label is, and one lookup does it.
+        found = pc.call_function("index_in", [array], _lookup(labels))
+        if found.null_count == array.null_count:
+            return try_numbers(found)
     cells, index = distinct(array)
     return np.array([labels.code(cell) for cell in cells])[index]

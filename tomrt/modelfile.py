@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto
 
 from tomrt import metadata
 from tomrt.errors import TomrtError
 from tomrt.files.paths import os_errors
 from tomrt.limits import MAX_MODEL_BYTES
 from tomrt.network import Network
+from tomrt.onnx_messages import ModelProto, TensorProto
 from tomrt.schema import Schema
 
 FORMAT_VERSION = 1

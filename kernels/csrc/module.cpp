@@ -139,7 +139,6 @@ py::object tabulate(const py::object& task, std::size_t table_bytes) {
 
 double fma_peak(const std::string& instruction_set) {
   const Kernel& kernel = kernel_for(instruction_set);
-  const py::gil_scoped_release unlocked;
   const auto start = std::chrono::steady_clock::now();
   const double done = kernel.burn(2'000'000);
   return 2 * done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
