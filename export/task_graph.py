@@ -21,6 +21,10 @@ def task_graph(network: Network, schema: Schema) -> bytes:
     answers = folded.target_answers(g, task, *folded.film_sum(g, task, cells))
     for target, answer in zip(schema.targets, answers, strict=True):
         if not isinstance(target, Category):
+            if target.squashed:
+                spread = np.float64(target.scale * (target.high - target.low))
+                least = np.float64(target.centre + target.scale * target.low)
+                answer = g("Add", g("Mul", g("Sigmoid", answer), spread), least)
             g.output(target.name, g("Squeeze", answer, ints(1)), np.float64, ["rows"])
             continue
         labels = np.array(

@@ -1,5 +1,7 @@
 """Build a file's bytes, check them against PyTorch, and only then replace the file."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,14 +9,24 @@ from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.compiler import fold
 from tomrt.errors import TomrtError, unknown_task
-from tomrt.export.model_graph import model_graph
+from tomrt.export.model_graph import inputs_for, model_graph
 from tomrt.export.task_graph import task_graph
 from tomrt.files.paths import PathLike, atomic_write, check_output
 from tomrt.kernels.folded import Folded
 from tomrt.limits import MAX_MODEL_BYTES
 from tomrt.network import Network
 from tomrt.probes import TOLERANCES, difference, probe_cells
-from tomrt.schema import Category, Field, Schema, answers_from, scale_cells, variable_values
+from tomrt.schema import (
+    Category,
+    Field,
+    Schema,
+    answers_from,
+    number_from,
+    scale_cells,
+    scaling,
+    spans,
+    variable_values,
+)
 from tomrt.training import TrainedModel, reference
 
 _PROBE_ROWS = 8
@@ -36,13 +48,8 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
     for schema in stored.tasks:
         task = fold(stored.network_of(schema), schema)
         cells = probe_cells(task, _PROBE_ROWS)
-        feed = {
-            "values": variable_values(schema.columns, scale_cells(schema.columns, cells)),
-            "input_variables": np.array(schema.inputs),
-            "output_variables": np.array(schema.outputs),
-        }
-        if len(stored.networks) > 1:
-            feed["network"] = np.array(schema.network)
+        values = variable_values(schema.columns, scale_cells(schema.columns, cells))
+        feed = inputs_for(stored, schema, values)
         found = answers_from(schema.targets, session.run(None, feed)[0])
         _check(contents.network_of(schema), schema, task, cells, found)
     with atomic_write(path) as file:
@@ -67,7 +74,7 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     for target in schema.targets:
         predicted = next(outputs)
         found.append(next(outputs) if isinstance(target, Category) else predicted)
-    _check(network, schema, folded, cells, np.column_stack(found))
+    _check(network, schema, folded, cells, np.column_stack(found), in_units=True)
     with atomic_write(path) as file:
         file.write(data)
 
@@ -86,8 +93,16 @@ def _check(
     task: Folded,
     cells: NDArray[np.float64],
     found: NDArray[np.float64],
+    in_units: bool = False,
 ) -> None:
-    gap = difference(task, found, reference.predictor(network, schema)(cells))
+    """With `in_units`, a squashed number in `found` has already been through its sigmoid."""
+    expected = reference.predictor(network, schema)(cells)
+    if in_units:
+        task = replace(task, target_scaling=scaling(schema.targets)[:2])
+        for target, span in zip(schema.targets, spans(schema.targets), strict=True):
+            if not isinstance(target, Category):
+                expected[:, span] = number_from(target, expected[:, span])
+    gap = difference(task, found, expected)
     if gap > TOLERANCES["float32"]:
         raise TomrtError(
             f"the export of task {schema.name!r} differs from PyTorch by {gap:.2g}, so nothing was "

@@ -31,6 +31,7 @@ class Folded:
     # A category's encoding is a constant.
     categories: Weights  # [all columns' categories, width]
     scaled_sum: bool
+    offset: Weights  # [width]: added to the scaled sum
 
     core: Blocks  # With one variable.
 

@@ -39,7 +39,7 @@ def answers(task: Folded, cells: NDArray[Any]) -> Doubles:
     h = film_sum(task, cells)
     if task.scaled_sum:
         h /= np.sqrt(np.maximum((~np.isnan(cells)).sum(axis=1, keepdims=True), 1))
-    h = residual(residual(h, task.core, 0)[:, None], task.decoder, slice(None))
+    h = residual(residual(h + task.offset, task.core, 0)[:, None], task.decoder, slice(None))
     y: Doubles = (task.linear * h + task.rectified * np.maximum(h, 0)).sum(axis=2) + task.bias
     for start, size, (centre, scale) in zip(
         task.target_starts, task.target_sizes, task.target_scaling.T, strict=True

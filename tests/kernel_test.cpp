@@ -26,7 +26,7 @@ struct RandomTask {
     folded = {width, columns, 2, 4, true, sizes.data(), target_sizes, scaling.data(), target_scaling,
               normal(numbers * width, 1), normal(numbers * width, 1), normal(3 * width, 1),
               blocks(depth - 1, numbers), blocks(depth, 1), blocks(std::max(depth - 2, 0), 4),
-              normal(4 * width, small), normal(4 * width, small), normal(4, 1)};
+              normal(4 * width, small), normal(4 * width, small), normal(4, 1), normal(width, 1)};
   }
 
   float* normal(int count, float spread) {

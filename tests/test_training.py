@@ -7,9 +7,9 @@ from tests import samples
 from tomrt import TomrtError
 from tomrt.network import Architecture
 from tomrt.schema import Category, Number
-from tomrt.training import Table, fit, recipe, reference, schedule, step
-from tomrt.training.dataset import Dataset, Rows, prepare
-from tomrt.training.sampler import Sampler
+from tomrt.training import Table, fit, reference, schedule, step
+from tomrt.training.dataset import prepare
+from tomrt.training.grid import Grid
 from tomrt.training.tom import TOM
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
@@ -60,7 +60,7 @@ def test_test_rows_are_never_read():
 def test_a_time_limit_shortens_the_schedule_only_if_it_must(monkeypatch, limit, steps, cut_short):
     clock = iter(range(1_000))
     monkeypatch.setattr(schedule.time, "monotonic", lambda: next(clock))
-    run, seen = schedule.Schedule(100, limit), []
+    run, seen = schedule.Cosine(100, limit), []
     while run.progress < 1:
         run.advance()
         seen.append(run.progress)
@@ -69,7 +69,7 @@ def test_a_time_limit_shortens_the_schedule_only_if_it_must(monkeypatch, limit, 
 
 
 def test_a_diverged_run_says_so(monkeypatch):
-    monkeypatch.setattr(recipe, "LEARNING_RATE", 1e30)
+    monkeypatch.setattr(schedule.Cosine, "rate", lambda self: 1e30)
     with pytest.raises(TomrtError, match="diverged"):
         fit(samples.tables(), **QUICK)
 
@@ -81,10 +81,9 @@ def test_the_fast_step_is_the_plain_model_on_its_knots(columns, depth):
     rng = np.random.default_rng(0)
     choices = [range(size) if size else [-2.5, -1, 0.25, 1, 3] for size in columns]
     cells = np.column_stack([rng.choice([*c, np.nan], 60) for c in choices]).astype(np.float32)
-    rows = Rows(cells, np.zeros((60, 2), np.float32))
-    batch = Sampler(Dataset(schema, rows, rows, ()), rng).interpolate(rows)
+    batch = Grid(schema, cells, 8, rng).interpolate(cells)
     model = reference.from_network(network)
-    for found in step.forward(model, [schema] * 2, [batch] * 2, [0.0, 0.0]):
+    for found in step.forward(model, [schema.outputs] * 2, [batch] * 2, [0.0, 0.0]):
         np.testing.assert_allclose(
             found.detach(), reference.outputs(model, schema, cells), atol=1e-4
         )
@@ -92,7 +91,9 @@ def test_the_fast_step_is_the_plain_model_on_its_knots(columns, depth):
 
 def test_interpolation_weights_give_back_the_cell():
     data = dataset(samples.meters()[["load", "reading"]], "reading")
-    batch = Sampler(data, np.random.default_rng(0)).interpolate(data.train)
+    batch = Grid(data.schema, data.train.cells, 8, np.random.default_rng(0)).interpolate(
+        data.train.cells
+    )
     assert (batch.weights >= 0).all()
     np.testing.assert_allclose(
         batch.weights @ batch.points.ravel(), data.train.cells[:, 0], atol=1e-5

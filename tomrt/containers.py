@@ -7,7 +7,8 @@ _DLPACK_CUDA = 2
 
 
 def library_of(value: object) -> str:
-    return _library(type(value))
+    kind: type = type(value)
+    return _library(kind)
 
 
 @cache

@@ -17,7 +17,7 @@ _MAX_SCALED = 1e6
 
 
 def dump(architectures: Sequence[Architecture], tasks: Sequence[Schema]) -> str:
-    networks = [{"kind": "tom", **asdict(architecture)} for architecture in architectures]
+    networks = [asdict(architecture) for architecture in architectures]
     return json.dumps({"networks": networks, "tasks": [asdict(task) for task in tasks]})
 
 
@@ -34,9 +34,12 @@ def parse(text: str) -> tuple[list[Architecture], list[Schema]]:
 
 
 def _architecture(entry: object) -> Architecture:
-    _check(_get(entry, "kind", str) == "tom", "kind")
-    sizes = [_get(entry, key, int) for key in ("width", "depth", "embedding_size")]
-    return Architecture(sizes[0], sizes[1], sizes[2], _get(entry, "scaled_sum", bool))
+    width, depth, size = (_get(entry, key, int) for key in ("width", "depth", "embedding_size"))
+    found = Architecture(
+        width, depth, size, _get(entry, "scaled_sum", bool), _get(entry, "kind", str)
+    )
+    _check(found.kind == "tom" or found == Architecture.csmtl(width, depth), "embedding_size")
+    return found
 
 
 def _task(entry: object, networks: int) -> Schema:
@@ -46,7 +49,10 @@ def _task(entry: object, networks: int) -> Schema:
         tuple(_field(e, MAX_CLASSES) for e in _entries(entry, "targets", MAX_COLUMNS)),
         _get(entry, "network", int),
         _get(entry, "first_variable", int),
+        _get(entry, "context", int),
+        _get(entry, "fills", bool),
     )
+    _check(0 <= task.context < len(task.columns), "context")
     _check(0 <= task.network < networks, "network")
     _check(task.first_variable >= 0, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
@@ -66,7 +72,7 @@ def _field(entry: Any, most_labels: int) -> Field:
     )
     _check(math.isfinite(centre) and 1e-300 < scale < math.inf, "scale")
     _check(-_MAX_SCALED <= low <= high <= _MAX_SCALED, "low")
-    return Number(name, centre, scale, low, high)
+    return Number(name, centre, scale, low, high, _get(entry, "squashed", bool))
 
 
 def _get(entry: object, key: str, kind: type[T]) -> T:

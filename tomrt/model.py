@@ -20,7 +20,7 @@ class Model(Mapping[str, Task]):
         self._backend = backend
         self._schemas = {schema.name: schema for schema in contents.tasks}
         self._tasks: dict[str, Task] = {}
-        self._sizes: dict[str, int] = {}
+        self._sizes: dict[Task, int] = {}
 
     @property
     def backend(self) -> str:
@@ -44,17 +44,17 @@ class Model(Mapping[str, Task]):
 
     def _compile(self, task: Task) -> Runner:
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
-        schema = self._schemas[task.name]
+        schema = task._schema
         runner = self._backend.compile(fold(self._contents.network_of(schema), schema))
         sizes = self._sizes.copy()
         total = sum(sizes.values()) + runner.nbytes
         for oldest, size in sizes.items():
             if total <= MODEL_MEMORY_BYTES:
                 break
-            self._tasks[oldest]._runner = None
+            oldest._runner = None
             self._sizes.pop(oldest, None)
             total -= size
-        self._sizes[task.name] = runner.nbytes
+        self._sizes[task] = runner.nbytes
         return runner
 
 

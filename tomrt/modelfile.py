@@ -15,9 +15,9 @@ from tomrt import metadata
 from tomrt.errors import TomrtError
 from tomrt.files.paths import os_errors
 from tomrt.limits import MAX_MODEL_BYTES
-from tomrt.network import Network
+from tomrt.network import Architecture, Network
 from tomrt.onnx_messages import ModelProto, TensorProto
-from tomrt.schema import Schema
+from tomrt.schema import Schema, starts
 
 FORMAT_VERSION = 1
 VERSION_KEY = "tomrt.format_version"
@@ -95,18 +95,36 @@ def _contents(proto: ModelProto, properties: Mapping[str, str]) -> Contents:
     tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
     if any(tensor.data_location != TensorProto.DEFAULT for tensor in tensors.values()):
         raise TomrtError("it keeps weights in another file")
-    variables = [0] * len(architectures)
+    members: list[list[Schema]] = [[] for _ in architectures]
     for task in tasks:
-        variables[task.network] = max(variables[task.network], task.outputs.stop)
+        members[task.network].append(task)
     networks = []
     for index, architecture in enumerate(architectures):
-        shapes = architecture.shapes(variables[index])
+        dims = tensors.get(f"{prefix(index)}embeddings", TensorProto()).dims
+        variables = max(
+            [1, *dims[:1], *(_embeddings_used(architecture, t) for t in members[index])]
+        )
+        if architecture.kind == "csmtl" and len({_layout(task) for task in members[index]}) != 1:
+            raise TomrtError("its csMTL tasks do not share their columns")
+        shapes = architecture.shapes(variables, next(iter(members[index]), None))
         weights = {name: _weight(tensors, prefix(index) + name, shapes[name]) for name in shapes}
         networks.append(Network(architecture, weights))
     contents = Contents(tuple(networks), tuple(tasks))
     if properties.get(CHECKSUM_KEY) != _checksum(schema, contents.initializers()):
         raise TomrtError("its weights or schema changed after it was written")
     return contents
+
+
+def _embeddings_used(architecture: Architecture, task: Schema) -> int:
+    if architecture.kind == "tom":
+        return task.outputs.stop
+    if task.fills:
+        raise TomrtError("a csMTL task cannot fill")
+    return max(task.first_variable + 1, starts(task.context_columns)[-1])
+
+
+def _layout(task: Schema) -> object:
+    return task.columns, task.context, len(task.outputs)
 
 
 def _weight(

@@ -24,3 +24,7 @@ def positions(wanted: Sequence[str], present: Sequence[object]) -> list[int]:
     if doubled := [name for name, found in zip(wanted, matches, strict=True) if len(found) > 1]:
         raise TomrtError(f"more than one column is named {listed(doubled)}. Rename or remove one.")
     return [found[0] for found in matches]
+
+
+def is_among(name: str, present: Sequence[object]) -> bool:
+    return loose_name(name) in map(loose_name, present)

@@ -8,6 +8,9 @@ from numpy.typing import NDArray
 
 from tomrt.errors import TomrtError
 from tomrt.limits import MAX_DEPTH, MAX_EMBEDDING_SIZE, MAX_WIDTH
+from tomrt.schema import Schema, starts
+
+KINDS = ("tom", "csmtl")
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,16 @@ class Architecture:
     embedding_size: int = 64
     # Divide the sum by the root of the number of observed variables. The paper does not.
     scaled_sum: bool = True
+    # "tom" or "csmtl". csMTL's depth is its hidden layers, and its embeddings have its width.
+    kind: str = "tom"
+
+    @classmethod
+    def csmtl(cls, width: int, depth: int) -> "Architecture":
+        return cls(width, depth, width, scaled_sum=False, kind="csmtl")
 
     def __post_init__(self) -> None:
+        if self.kind not in KINDS:
+            raise TomrtError(f"the model is {' or '.join(KINDS)}, not {self.kind!r}.")
         limits = {"width": MAX_WIDTH, "depth": MAX_DEPTH, "embedding_size": MAX_EMBEDDING_SIZE}
         for name, most in limits.items():
             value = getattr(self, name)
@@ -27,18 +38,28 @@ class Architecture:
 
     def blocks(self, part: str) -> list[str]:
         """The names of the residual blocks of "encoder", "core" or "decoder"."""
-        count = self.depth if part == "core" else self.depth - 1
+        if self.kind == "csmtl":
+            count = self.depth - 1 if part == "core" else 0
+        else:
+            count = self.depth if part == "core" else self.depth - 1
         return [f"{part}.blocks.{index}" for index in range(count)]
 
-    def shapes(self, variables: int) -> dict[str, tuple[int, ...]]:
-        """Every weight's name and shape."""
+    def shapes(self, variables: int, task: Schema | None = None) -> dict[str, tuple[int, ...]]:
+        """Every weight's name and shape. csMTL's follow from any one of its tasks."""
         width, film = self.width, (2 * self.width, self.embedding_size)
-        layers = {
-            "encoder.input": (width, 1),
-            "encoder.film": film,
-            "decoder.film": film,
-            "decoder.output": (1, width),
-        }
+        if self.kind == "csmtl":
+            assert task is not None
+            layers = {
+                "input": (width, starts(task.primary)[-1]),
+                "output": (len(task.outputs), width),
+            }
+        else:
+            layers = {
+                "encoder.input": (width, 1),
+                "encoder.film": film,
+                "decoder.film": film,
+                "decoder.output": (1, width),
+            }
         shapes: dict[str, tuple[int, ...]] = {"embeddings": (variables, self.embedding_size)}
         for part in ("encoder", "core", "decoder"):
             for block in self.blocks(part):

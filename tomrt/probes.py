@@ -16,7 +16,7 @@ def probe_cells(
     rng = np.random.default_rng(seed)
     centre, scale, _, _ = task.column_scaling
     shape = (rows, len(centre))
-    cells = centre + scale * rng.standard_normal(shape)
+    cells: NDArray[np.float64] = centre + scale * rng.standard_normal(shape)
     if task.column_sizes.any():
         codes = rng.integers(np.maximum(task.column_sizes, 1), size=shape)
         cells = np.where(task.column_sizes > 0, codes, cells)

@@ -32,7 +32,7 @@ class RowReader:
         ]
         self.all_numbers = not any(self._codes)
         self._one_row = (1, len(self.names)) if self.all_numbers else None
-        self._records = RecordReader(self.names, tuple(c and c.exact for c in self._codes))
+        self._records = RecordReader(self.names, tuple(c.exact if c else None for c in self._codes))
         self._chunk_rows = max(256, _CELLS_PER_CHUNK // (len(self.names) + len(schema.outputs)))
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
 

@@ -1,6 +1,8 @@
 """What a task's columns and targets are, and how they map to the network's variables."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,8 @@ class Number:
     scale: float
     low: float
     high: float
+    # Learned with binary cross-entropy: the output's sigmoid places it between low and high.
+    squashed: bool = False
 
     @property
     def size(self) -> int:
@@ -41,13 +45,28 @@ Field = Number | Category
 
 @dataclass(frozen=True)
 class Schema:
-    """A task. Its variables are consecutive embeddings of one network: inputs, then outputs."""
+    """A task. Under TOM its variables are consecutive embeddings: inputs, then outputs.
+
+    Under csMTL `first_variable` is the task's own embedding, and its last `context` columns are
+    context too.
+    """
 
     name: str
     columns: tuple[Field, ...]
     targets: tuple[Field, ...]
     network: int = 0
     first_variable: int = 0
+    context: int = 0
+    # Whether it was trained to predict any of its fields from any others.
+    fills: bool = False
+
+    @property
+    def primary(self) -> tuple[Field, ...]:
+        return self.columns[: len(self.columns) - self.context]
+
+    @property
+    def context_columns(self) -> tuple[Field, ...]:
+        return self.columns[len(self.primary) :]
 
     @property
     def inputs(self) -> range:
@@ -56,6 +75,30 @@ class Schema:
     @property
     def outputs(self) -> range:
         return range(self.inputs.stop, self.inputs.stop + starts(self.targets)[-1])
+
+
+@dataclass(frozen=True)
+class Autoencoding(Schema):
+    """A view of a task whose outputs are all of its variables."""
+
+    @property
+    def outputs(self) -> range:
+        return range(self.first_variable, self.first_variable + starts(self.targets)[-1])
+
+
+def autoencoding(task: Schema) -> Autoencoding:
+    fields = task.columns + task.targets
+    observed = fields if task.fills else task.columns
+    return Autoencoding(task.name, observed, fields, task.network, task.first_variable)
+
+
+def variable_names(fields: tuple[Field, ...]) -> list[str]:
+    """COLUMN for a number, and COLUMN=LABEL for each label of a category."""
+    return [
+        name
+        for f in fields
+        for name in ([f.name] if isinstance(f, Number) else [f"{f.name}={x}" for x in f.labels])
+    ]
 
 
 def starts(fields: tuple[Field, ...]) -> list[int]:
@@ -81,6 +124,20 @@ def scaling(fields: tuple[Field, ...]) -> NDArray[np.float64]:
     return np.ascontiguousarray(np.array(rows, dtype=np.float64).T)
 
 
+def output_scaling(targets: tuple[Field, ...]) -> NDArray[np.float64]:
+    """Centre and scale as [2, targets]. A squashed number's answer is its raw output."""
+    squashed = [isinstance(target, Number) and target.squashed for target in targets]
+    return np.where(squashed, [[0.0], [1.0]], scaling(targets)[:2])
+
+
+def number_from(target: Number, answer: Any) -> Any:
+    """From a numeric target's answer, an array or a tensor, to the user's units."""
+    if not target.squashed:
+        return answer
+    share = 1 / (1 + math.e ** -answer.clip(-50, 50))
+    return target.centre + target.scale * (target.low + (target.high - target.low) * share)
+
+
 def scale_cells(columns: tuple[Field, ...], cells: Floats) -> NDArray[np.float32]:
     """Centre in float64 first, so that 1e9 plus small steps keeps its signal."""
     centre, scale, low, high = scaling(columns)
@@ -103,12 +160,11 @@ def variable_values(columns: tuple[Field, ...], scaled: Floats) -> NDArray[np.fl
 
 def answers_from(targets: tuple[Field, ...], outputs: Floats) -> NDArray[np.float64]:
     """Turn the network's outputs into class probabilities and numbers in the user's units."""
-    answers = outputs.astype(np.float64)
+    centre, scale = np.repeat(output_scaling(targets), [t.size for t in targets], axis=1)
+    answers: NDArray[np.float64] = outputs * scale + centre
     for target, span in zip(targets, spans(targets), strict=True):
-        part = answers[:, span]
-        if isinstance(target, Number):
-            part[:] = part * target.scale + target.centre
-        else:
+        if isinstance(target, Category):
+            part = answers[:, span]
             part[:] = np.exp(part - part.max(axis=1, keepdims=True))
             part /= part.sum(axis=1, keepdims=True)
     return answers

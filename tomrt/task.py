@@ -1,6 +1,7 @@
 """One table's predictor: the caller's rows in, the caller's labels and units out."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tomrt.cells import not_a_number
 from tomrt.containers import is_on_gpu
 from tomrt.errors import TomrtError
 from tomrt.rows import RowReader
-from tomrt.schema import Category, Field, Floats, Label, Schema, spans
+from tomrt.schema import Category, Field, Floats, Label, Schema, autoencoding, number_from, spans
 
 Finish = Callable[[Any], Any]
 
@@ -76,6 +77,27 @@ class Task:
             return self._in_chunks(rows, self._probabilities)
         return self._probabilities(self._answers(cells, 0))
 
+    def fill(self, rows: Any) -> dict[str, NDArray[Any]]:
+        """Every column and target by name, with each missing cell predicted from the row's others.
+
+        The task must have been trained with `autoencode`. The targets are optional in `rows`.
+        """
+        filled, _ = self._filled(rows)
+        return filled
+
+    @cached_property
+    def _autoencoder(self) -> "Task":
+        if not self._schema.fills:
+            raise TomrtError(
+                f"task {self.name!r} cannot fill cells. Train it again with --autoencode."
+            )
+        return Task(autoencoding(self._schema), self._compile)
+
+    def _filled(self, rows: Any) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
+        from tomrt.filling import fill  # It imports pyarrow, which takes a while.
+
+        return fill(self._autoencoder, len(self._schema.columns), rows)
+
     def __repr__(self) -> str:
         return f"<Task {self.name!r}: {len(self.columns)} columns -> {', '.join(self.targets)}>"
 
@@ -125,7 +147,7 @@ class Task:
 def _decider(target: Field) -> Finish:
     """From one target's answers, an array or a tensor, to its predictions."""
     if not isinstance(target, Category):
-        return lambda answers: answers[:, 0]
+        return lambda answers: number_from(target, answers[:, 0])
     text = isinstance(target.labels[0], str)
     labels = np.array(target.labels, dtype=object if text else None)
 

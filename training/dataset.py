@@ -1,7 +1,7 @@
 """Turn a user's table into a schema and arrays for training and validation."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,14 +40,19 @@ class Dataset:
     notes: tuple[str, ...]
 
 
-def prepare(table: Table, first_variable: int, rng: np.random.Generator) -> Dataset:
+def prepare(
+    table: Table, first_variable: int, rng: np.random.Generator, like: Schema | None = None
+) -> Dataset:
+    """With `like`, the table gets that task's fields, and only its context may gain labels."""
     notes: list[str] = []
     inputs, targets, split = _columns(table, notes)
-    target_names = [target.name for target in targets]
-    target_fields = tuple(
-        _target_field(target, as_class, notes)
-        for target, as_class in zip(targets, _stated_kinds(table, target_names), strict=True)
-    )
+    if like is None:
+        kinds = _stated_kinds(table, [target.name for target in targets])
+        target_fields = tuple(
+            _target_field(*pair, notes) for pair in zip(targets, kinds, strict=True)
+        )
+    else:
+        target_fields = _targets_like(targets, like)
     truth = np.stack([_encode(*pair) for pair in zip(targets, target_fields, strict=True)], axis=1)
     labelled = ~np.isnan(truth).all(axis=1)
     if not labelled.all():
@@ -59,17 +64,16 @@ def prepare(table: Table, first_variable: int, rng: np.random.Generator) -> Data
     if not len(validation):
         train, validation = _hold_out(train, truth[:, 0], target_fields[0], rng)
 
-    categorical = positions(as_names(table.categorical), [column.name for column in inputs])
-    found = [fields.input_field(c, train, i in categorical, notes) for i, c in enumerate(inputs)]
-    kept = [(column, field) for column, field in zip(inputs, found, strict=True) if field]
-    if not kept:
-        raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
+    if like is None:
+        kept, context = _input_fields(table, inputs, train, notes)
+    else:
+        kept, context = _inputs_like(inputs, train, like), like.context
     columns = tuple(field for _, field in kept)
     cells = np.hstack([scale_cells((f,), _encode(column, f)[:, None]) for column, f in kept])
     centre, scale, _, _ = scaling(target_fields)
     scaled_truth = ((truth - centre) / scale).astype(np.float32)
     return Dataset(
-        Schema(table.name, columns, target_fields, first_variable=first_variable),
+        Schema(table.name, columns, target_fields, first_variable=first_variable, context=context),
         Rows(cells[train], scaled_truth[train]),
         Rows(cells[validation], scaled_truth[validation]),
         tuple(notes),
@@ -130,7 +134,70 @@ def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Fi
     numbers = to_numbers(column.array, column.name, column.rows)
     if np.isnan(numbers).all():
         raise TomrtError(f"target {column.name!r} has no values. Choose another target.")
-    return fields.number_field(column.name, numbers)
+    return fields.number_field(column.name, numbers, clip=np.inf)
+
+
+def _input_fields(
+    table: Table, inputs: list[Column], train: NDArray[np.intp], notes: list[str]
+) -> tuple[list[tuple[Column, Field]], int]:
+    """The inputs that are kept, with the context last, and how many are context."""
+    names = [column.name for column in inputs]
+    categorical, numeric, context = (
+        positions(as_names(stated), names)
+        for stated in (table.categorical, table.numeric, table.context)
+    )
+    primary, last = [], []
+    for place, column in enumerate(inputs):
+        if place in numeric:
+            numbers = to_numbers(column.array, column.name, column.rows)
+            column = replace(column, array=to_array(numbers))
+        labels = place in categorical or (
+            place in context and place not in numeric and fields.is_identifier(column)
+        )
+        field = fields.input_field(column, train, labels, notes)
+        if field and place in context:
+            last.append((column, field))
+            taken = (
+                f"{field.size} identifiers (--numeric" if labels else "a real value (--categorical"
+            )
+            notes.append(f"took context {column.name!r} as {taken} changes that)")
+        elif field:
+            primary.append((column, field))
+    if not primary:
+        raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
+    return primary + last, len(last)
+
+
+def _inputs_like(
+    inputs: list[Column], train: NDArray[np.intp], like: Schema
+) -> list[tuple[Column, Field]]:
+    places = positions([field.name for field in like.columns], [column.name for column in inputs])
+    kept = []
+    for place, field in zip(places, like.columns, strict=True):
+        if isinstance(field, Category) and field in like.context_columns:
+            field = fields.with_labels(field, fields.count_labels(inputs[place].array.take(train)))
+        kept.append((inputs[place], field))
+    return kept
+
+
+def _targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
+    """Targets pair up by name if they have the same names, and else in order."""
+    names = [field.name for field in like.targets]
+    if len(targets) != len(names):
+        raise TomrtError(
+            f"csMTL's tasks share their outputs. Name {len(names)}, like {listed(names)}."
+        )
+    if sorted(names) == sorted(column.name for column in targets):
+        targets.sort(key=lambda column: names.index(column.name))
+    for column, field in zip(targets, like.targets, strict=True):
+        if isinstance(field, Category):
+            codes = LabelCodes(field.labels)
+            if new := [x for x in fields.count_labels(column.array) if not codes.code(x) >= 0]:
+                raise TomrtError(
+                    f"target {column.name!r} has the new classes {listed(new)}, and csMTL's are "
+                    f"{listed(field.labels)}. Rename them, or train a new model."
+                )
+    return tuple(replace(f, name=c.name) for c, f in zip(targets, like.targets, strict=True))
 
 
 def _encode(column: Column, field: Field) -> NDArray[np.float64]:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tomrt.cells import MISSING_WORDS, is_missing, loose_label, not_a_number
+from tomrt.cells import MISSING_WORDS, LabelCodes, is_missing, loose_label, not_a_number
 from tomrt.columns import distinct, is_numeric, try_numbers
 from tomrt.errors import TomrtError, listed
 from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -59,7 +60,7 @@ def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
     return any(re.fullmatch(r"0[0-9]+", str(cell)) for cell in distinct(column.array)[0])
 
 
-def number_field(name: str, numbers: NDArray[np.float64]) -> Number:
+def number_field(name: str, numbers: NDArray[np.float64], clip: float = CLIP) -> Number:
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
         centre, spread = float(seen.mean()), float(seen.std())
@@ -67,7 +68,7 @@ def number_field(name: str, numbers: NDArray[np.float64]) -> Number:
         raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
     scale = spread if seen.min() < seen.max() and spread > 0 else 1.0
     # The network learns nothing outside the training range, so later values stop at its ends.
-    ends = np.clip((np.array([seen.min(), seen.max()]) - centre) / scale, -CLIP, CLIP)
+    ends = np.clip((np.array([seen.min(), seen.max()]) - centre) / scale, -clip, clip)
     low, high = ends.astype(np.float32).tolist()
     return Number(name, centre, scale, low, high)
 
@@ -106,6 +107,31 @@ def category_field(name: str, labels: list[Label], notes: list[str]) -> Category
     if twins := sorted(str(label) for label in labels if alike[loose_label(label)] > 1):
         notes.append(f"{name!r} has labels that look alike and stay apart: {listed(twins, 6)}")
     return Category(name, tuple(sorted(typed(labels))))
+
+
+def with_labels(field: Category, labels: Iterable[Label]) -> Category:
+    """The field with those of the labels that it lacks, after its own."""
+    codes, written = LabelCodes(field.labels), {str(label) for label in field.labels}
+    listed_now = list(labels)
+    # A label may match loosely only if the newcomers do not also have the exact one.
+    exact = {codes.code(label) for label in listed_now if str(label) in written}
+    new = [
+        x
+        for x in listed_now
+        if str(x) not in written and not (codes.code(x) >= 0 and codes.code(x) not in exact)
+    ]
+    if not new:
+        return field
+    return Category(field.name, tuple(typed([str(label) for label in (*field.labels, *new)])))
+
+
+def is_identifier(column: Column) -> bool:
+    """Whether a context names things, as labels or repeated whole numbers do, or measures them."""
+    numbers = numbers_in(column, "--categorical")
+    if numbers is None:
+        return True
+    seen = numbers[~np.isnan(numbers)]
+    return bool((seen == seen.round()).all() and len(seen) >= 5 * len(np.unique(seen)))
 
 
 def class_field(column: Column, notes: list[str]) -> Category:

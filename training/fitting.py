@@ -1,25 +1,27 @@
 """`fit`: from users' tables to a trained model."""
 
-import os
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-import torch
+from numpy.typing import ArrayLike
 
-from tomrt.display import progress_bar
 from tomrt.errors import TomrtError, about, listed
-from tomrt.limits import MAX_TASKS
+from tomrt.limits import MAX_CLASSES, MAX_TASKS
 from tomrt.modelfile import Contents
-from tomrt.network import Architecture
-from tomrt.training import recipe, reference
+from tomrt.network import KINDS
+from tomrt.schema import Field, Number, starts
+from tomrt.training import known_embeddings, recipe, reference
+from tomrt.training.csmtl import CsMTL
 from tomrt.training.dataset import Dataset, prepare
-from tomrt.training.loop import optimise
-from tomrt.training.schedule import Schedule
-from tomrt.training.summary import Summary, validation_scores
-from tomrt.training.table import Table
+from tomrt.training.losses import LOSSES
+from tomrt.training.objective import Objective
+from tomrt.training.paper import train_as_published
+from tomrt.training.recipe import Recipe
+from tomrt.training.run import start
+from tomrt.training.shared_columns import prepare_together
+from tomrt.training.table import Table, as_names
 from tomrt.training.tom import TOM
 from tomrt.training.trained import TrainedModel
 
@@ -28,69 +30,108 @@ def fit(
     tables: Iterable[Table],
     seed: int = 0,
     *,
+    model: str = "tom",
+    preset: str = "default",
     time_limit: float | None = None,
     steps: int | None = None,
-    width: int = Architecture.width,
-    depth: int = Architecture.depth,
-    embedding_size: int = Architecture.embedding_size,
+    width: int | None = None,
+    depth: int | None = None,
+    embedding_size: int | None = None,
+    loss: str | None = None,
+    autoencode: bool = False,
+    subsets: bool | None = None,
+    embeddings: Mapping[str, ArrayLike] | None = None,
+    learn_embeddings: bool = False,
     device: str | None = None,
     progress: bool = True,
 ) -> TrainedModel:
-    """Train one model on all the tables.
+    """Train one model, "tom" or "csmtl", on all the tables. docs/training.md explains each option.
 
-    The number of steps follows from the tables' sizes unless `steps` gives it. A run repeats
-    exactly for a seed on one machine, unless `time_limit`, in seconds, cuts it short. `device` is
-    "cpu" or "cuda", and None takes a GPU if there is one. Progress goes to standard error.
+    None takes the value of the `preset`, which is "default" or "paper". A run repeats exactly for
+    a seed on one machine, unless `time_limit`, in seconds, cuts it short.
     """
-    started = time.monotonic()
-    architecture = Architecture(width, depth, embedding_size)
-    _check_settings(seed, time_limit, steps)
-    chosen = _device(device)
-    rng = np.random.default_rng(seed)
-    datasets = _prepare_all([tables] if isinstance(tables, Table) else list(tables), rng)
+    tables = checked_tables([tables] if isinstance(tables, Table) else list(tables))
+    known = known_embeddings.checked(embeddings or {}, embedding_size)
+    if known:
+        embedding_size = len(next(iter(known.values())))
+    subsets = autoencode if subsets is None else subsets
+    only_tom = {
+        "--preset paper": preset == "paper",
+        "--autoencode and --subsets": autoencode or subsets,
+        "--embeddings and --embedding-size": embedding_size is not None,
+    }
+    if model == "csmtl" and (misplaced := [flag for flag, used in only_tom.items() if used]):
+        raise TomrtError(f"csMTL does not take {misplaced[0]}. Leave that out, or use TOM.")
+    if model == "tom" and any(as_names(table.context) for table in tables):
+        raise TomrtError("a context is for csMTL. Pass --model csmtl.")
+    chosen = _recipe(model, preset, loss, width, depth, embedding_size)
+    chosen = replace(chosen, autoencode=autoencode, subsets=subsets)
 
-    with _repeatable(seed, chosen), progress_bar("training", progress) as report:
-        model = TOM(architecture, datasets[-1].schema.outputs.stop).to(chosen)
-        schedule = Schedule(
-            steps or recipe.planned_steps([len(dataset.train) for dataset in datasets]),
-            None if time_limit is None else started + time_limit,
+    with start(seed, steps, time_limit, device, progress) as run:
+        prepared = (prepare_together if model == "csmtl" else _prepare_apart)(tables, run.rng)
+        datasets = [for_recipe(dataset, chosen) for dataset in prepared]
+        tasks, shape = tuple(dataset.schema for dataset in datasets), chosen.architecture
+        network: reference.Model
+        if model == "csmtl":
+            sizes = starts(tasks[0].primary)[-1], len(tasks[0].outputs)
+            network = CsMTL(shape, tasks[-1].first_variable + 1, *sizes).to(run.device)
+        else:
+            network = TOM(shape, tasks[-1].outputs.stop, chosen.embedding_spread).to(run.device)
+        given = known_embeddings.place(known, tasks, network.embeddings) if known else None
+        fixed = None if learn_embeddings else given
+        if chosen.as_published:
+            return run.finish(train_as_published(network, datasets, chosen, run, fixed), datasets)
+        schedule = run.cosine(recipe.planned_steps([len(dataset.train) for dataset in datasets]))
+        run.train(
+            "training",
+            network,
+            Objective(network, datasets, chosen, run.rng),
+            chosen,
+            schedule,
+            fixed,
         )
-        optimise(model, datasets, schedule, rng, report)
-        scores = validation_scores(model, datasets)
-    notes = tuple(f"{d.schema.name}: {note}" for d in datasets for note in d.notes)
-    seconds = time.monotonic() - started
-    return TrainedModel(
-        Contents((reference.to_network(model),), tuple(dataset.schema for dataset in datasets)),
-        Summary(scores, notes, schedule.step, seconds, str(chosen), schedule.cut_short),
+        return run.finish(Contents((reference.to_network(network),), tasks), datasets)
+
+
+def _recipe(
+    model: str,
+    preset: str,
+    loss: str | None,
+    width: int | None,
+    depth: int | None,
+    size: int | None,
+) -> Recipe:
+    choices = {
+        "model": (model, KINDS),
+        "preset": (preset, ("default", "paper")),
+        "loss": (loss or LOSSES[0], LOSSES),
+    }
+    for name, (value, offered) in choices.items():
+        if value not in offered:
+            raise TomrtError(f"there is no {name} {value!r}. Choose from {listed(offered)}.")
+    base = recipe.CSMTL if model == "csmtl" else recipe.PAPER if preset == "paper" else Recipe()
+    shape = base.architecture
+    width = shape.width if width is None else width
+    size = width if model == "csmtl" else shape.embedding_size if size is None else size
+    shape = replace(
+        shape, width=width, depth=shape.depth if depth is None else depth, embedding_size=size
     )
+    return replace(base, architecture=shape, loss=loss or base.loss)
 
 
-def _check_settings(seed: int, time_limit: float | None, steps: int | None) -> None:
-    if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
-        raise TomrtError(f"the seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
-    if time_limit is not None and not time_limit > 0:
-        raise TomrtError(f"the time limit must be above 0 seconds, not {time_limit!r}.")
-    if steps is not None and not steps >= 1:
-        raise TomrtError(f"steps must be at least 1, not {steps!r}.")
-
-
-def _device(name: str | None) -> torch.device:
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    offered = ["cpu", "cuda", *gpus] if torch.cuda.is_available() else ["cpu"]
-    if name is not None and str(name) not in offered:
-        raise TomrtError(f"PyTorch has no device {name!r} here. Choose from {listed(offered)}.")
-    return torch.device(name or offered[:2][-1])
-
-
-def _prepare_all(tables: list[Table], rng: np.random.Generator) -> list[Dataset]:
+def checked_tables(tables: list[Table]) -> list[Table]:
     if not 1 <= len(tables) <= MAX_TASKS or not all(isinstance(t, Table) for t in tables):
-        raise TomrtError(f"fit takes from 1 to {MAX_TASKS:,} of Table(name, frame, target).")
+        raise TomrtError(f"training takes from 1 to {MAX_TASKS:,} of Table(name, frame, target).")
     if not all(isinstance(table.name, str) and table.name for table in tables):
         raise TomrtError("a table has no name. Give each a name, as text.")
     if doubled := [name for name, n in Counter(table.name for table in tables).items() if n > 1]:
         raise TomrtError(
             f"more than one task is named {listed(doubled)}. Name each, as in NAME=FILE:TARGET."
         )
+    return tables
+
+
+def _prepare_apart(tables: Sequence[Table], rng: np.random.Generator) -> list[Dataset]:
     datasets: list[Dataset] = []
     for table in tables:
         with about(table.name):
@@ -100,19 +141,22 @@ def _prepare_all(tables: list[Table], rng: np.random.Generator) -> list[Dataset]
     return datasets
 
 
-@contextmanager
-def _repeatable(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed PyTorch, and give the caller's own random state and settings back afterwards."""
-    on_gpu = device.type == "cuda"
-    was_deterministic = torch.are_deterministic_algorithms_enabled()
-    with torch.random.fork_rng(devices=[device] if on_gpu else []), torch.enable_grad():
-        torch.manual_seed(seed)
-        if not on_gpu:
-            yield
-            return
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        try:
-            yield
-        finally:
-            torch.use_deterministic_algorithms(was_deterministic)
+def for_recipe(dataset: Dataset, chosen: Recipe) -> Dataset:
+    """Note in the schema what the runtime must know about how the task is trained."""
+    schema = dataset.schema
+    if chosen.autoencode and (wide := [c.name for c in schema.columns if c.size > MAX_CLASSES]):
+        raise TomrtError(
+            f"{schema.name}: {listed(wide)} has over {MAX_CLASSES:,} categories to predict. "
+            "Name it in --drop, or leave out --autoencode."
+        )
+
+    def marked(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+        squashed = chosen.loss == "binary-cross-entropy"
+        return tuple(replace(f, squashed=squashed) if isinstance(f, Number) else f for f in fields)
+
+    columns = marked(schema.columns) if chosen.autoencode else schema.columns
+    fills = chosen.autoencode and chosen.subsets
+    return replace(
+        dataset,
+        schema=replace(schema, columns=columns, targets=marked(schema.targets), fills=fills),
+    )

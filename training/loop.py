@@ -1,92 +1,63 @@
 """The optimisation loop."""
 
 import copy
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from typing import Protocol
 
-import numpy as np
 import torch
+from torch import Tensor, nn
 
 from tomrt.errors import TomrtError
-from tomrt.training import recipe, reference
-from tomrt.training.dataset import Dataset
-from tomrt.training.sampler import Sampler
+from tomrt.training.recipe import Recipe
 from tomrt.training.schedule import Schedule
-from tomrt.training.step import forward, task_loss
-from tomrt.training.tom import TOM
 
-_MONITORED_CELLS = 20_000
+Report = Callable[[float, str], None]
+
+
+class Goal(Protocol):
+    def backward(self) -> float:
+        """Add one step's gradients, and return its loss."""
+
+    def validation(self) -> float:
+        """Lower is better."""
 
 
 def optimise(
-    model: TOM,
-    datasets: Sequence[Dataset],
+    model: nn.Module,
+    goal: Goal,
+    recipe: Recipe,
     schedule: Schedule,
-    rng: np.random.Generator,
-    report: Callable[[float, str], None],
+    report: Report = lambda done, text: None,
+    fixed: Tensor | None = None,
 ) -> None:
-    """Train in place, and leave the weights with the best validation loss."""
-    shared = [p for p in model.parameters() if p is not model.embeddings]
-    optimiser = torch.optim.AdamW(
-        [{"params": shared}, {"params": [model.embeddings]}],
-        weight_decay=recipe.WEIGHT_DECAY,
-        fused=True,
-    )
-    rates = (recipe.LEARNING_RATE, recipe.LEARNING_RATE * recipe.EMBEDDING_BOOST)
-    samplers = [Sampler(dataset, rng) for dataset in datasets]
-    chances = np.sqrt([len(dataset.train) for dataset in datasets])
-    chances /= chances.sum()
-    tasks = min(recipe.TASKS_PER_STEP, len(datasets))
-    rows = min(recipe.ROWS_PER_STEP // tasks, 128)
-    best_loss, best_weights, validated = math.inf, None, 0
+    """Train in place, and leave the weights with the best validation. `fixed` marks embeddings."""
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    embeddings = [p for name, p in trained.items() if name == "embeddings"]
+    groups = [
+        {"params": [p for name, p in trained.items() if name != "embeddings"], "boost": 1},
+        {"params": embeddings, "boost": recipe.embedding_boost},
+    ]
+    kind = torch.optim.Adam if recipe.as_published else torch.optim.AdamW
+    optimiser = kind(groups, weight_decay=recipe.weight_decay, fused=True)
+    known = None if fixed is None else embeddings[0].detach()[fixed]
+    best = None
 
     while schedule.progress < 1:
-        for group, rate in zip(optimiser.param_groups, rates, strict=True):
-            group["lr"] = rate * recipe.learning_rate_factor(schedule.progress)
-        chosen = [samplers[i] for i in rng.choice(len(samplers), tasks, replace=False, p=chances)]
-        loss = _loss(model, chosen, rows)
+        for group in optimiser.param_groups:
+            group["lr"] = recipe.learning_rate * group["boost"] * schedule.rate()
         optimiser.zero_grad()
-        torch.autograd.backward(loss)
-        norm = torch.nn.utils.clip_grad_norm_(
-            model.parameters(), recipe.GRADIENT_CLIP, foreach=True
-        )
+        loss = goal.backward()
+        norm = nn.utils.clip_grad_norm_(trained.values(), recipe.gradient_clip, foreach=True)
         if not norm.isfinite():
             raise TomrtError(
                 f"training diverged at step {schedule.step + 1}. Try another seed or a lower depth."
             )
         optimiser.step()
-        schedule.advance()
-        report(schedule.progress, f"step {schedule.step:,}, loss {loss.item():.3f}")
-
-        if int(schedule.progress * recipe.VALIDATIONS) > validated:
-            validated = int(schedule.progress * recipe.VALIDATIONS)
-            if (found := _validation_loss(model, datasets)) <= best_loss:
-                best_loss, best_weights = found, copy.deepcopy(model.state_dict())
-    if best_weights is not None:
-        model.load_state_dict(best_weights)
-
-
-def _loss(model: TOM, samplers: Sequence[Sampler], rows: int) -> torch.Tensor:
-    schemas = [sampler.schema for sampler in samplers]
-    batches = [sampler.draw(rows) for sampler in samplers]
-    outputs = forward(model, schemas, batches, [recipe.DROPOUT * s.noise for s in samplers])
-    losses = [
-        task_loss(schema, y, torch.from_numpy(batch.targets).to(y.device), recipe.LABEL_SMOOTHING)
-        for schema, y, batch in zip(schemas, outputs, batches, strict=True)
-    ]
-    return torch.stack(losses).mean()
-
-
-def _validation_loss(model: TOM, datasets: Sequence[Dataset]) -> float:
-    """Summed over tables, on the true encoder and on an even sample of a large table's rows."""
-    total = 0.0
-    for dataset in datasets:
-        if rows := dataset.validation:
-            stride = -(-rows.cells.size // _MONITORED_CELLS)
-            y = reference.outputs(model, dataset.schema, rows.cells[::stride])
-            total += float(
-                task_loss(
-                    dataset.schema, torch.from_numpy(y), torch.from_numpy(rows.targets[::stride])
-                )
-            )
-    return total
+        if known is not None:
+            embeddings[0].detach()[fixed] = known
+        if schedule.advance() and schedule.is_best(goal.validation()):
+            best = copy.deepcopy(model.state_dict())
+        report(schedule.progress, f"step {schedule.step:,}, loss {loss:.3f}")
+    if best is not None:
+        model.load_state_dict(best)
+    model.eval()

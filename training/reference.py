@@ -5,41 +5,70 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from tomrt.backends.interface import refuse_infinity
 from tomrt.network import Network
-from tomrt.schema import Floats, Schema, answers_from, scale_cells, variable_values
+from tomrt.schema import Floats, Schema, answers_from, scale_cells, starts, variable_values
+from tomrt.training.csmtl import CsMTL
 from tomrt.training.tom import TOM
 
 _CELLS_AT_ONCE = 2_048
 
 
-@torch.no_grad()
-def outputs(model: TOM, schema: Schema, scaled: Floats) -> NDArray[np.float32]:
-    device = model.embeddings.device
-    z_in = model.embeddings[schema.inputs.start : schema.inputs.stop]
-    z_out = model.embeddings[schema.outputs.start : schema.outputs.stop]
-    found = np.empty((len(scaled), len(z_out)), dtype=np.float32)
-    size = max(8, _CELLS_AT_ONCE // max(len(schema.columns), len(z_out)))
-    for start in range(0, len(scaled), size):
-        spread = variable_values(schema.columns, scaled[start : start + size])
-        values = torch.from_numpy(spread).to(device)
+Model = TOM | CsMTL
+
+
+def embeddings_of(model: Model, schema: Schema) -> tuple[Tensor, Tensor]:
+    """What a model's `forward` takes after the values."""
+    z = model.embeddings
+    if isinstance(model, CsMTL):
+        return z[: starts(schema.context_columns)[-1]], z[schema.first_variable]
+    return z[schema.inputs.start : schema.inputs.stop], z[
+        schema.outputs.start : schema.outputs.stop
+    ]
+
+
+def run(model: Model, schema: Schema, scaled: Floats) -> Tensor:
+    values = torch.from_numpy(variable_values(schema.columns, scaled)).to(model.embeddings.device)
+    first, second = embeddings_of(model, schema)
+    if isinstance(model, TOM):
         # Most of a large category's variables are in none of these rows.
         seen = ~values.isnan().all(dim=0)
-        found[start : start + size] = model(values[:, seen], z_in[seen], z_out).cpu().numpy()
+        values, first = values[:, seen], first[seen]
+    y: Tensor = model(values, first, second)
+    return y
+
+
+@torch.no_grad()
+def outputs(model: Model, schema: Schema, scaled: Floats) -> NDArray[np.float32]:
+    found = np.empty((len(scaled), len(schema.outputs)), dtype=np.float32)
+    size = max(8, _CELLS_AT_ONCE // max(len(schema.columns), len(schema.outputs)))
+    for start in range(0, len(scaled), size):
+        found[start : start + size] = run(model, schema, scaled[start : start + size]).cpu().numpy()
     return found
 
 
-def to_network(model: TOM) -> Network:
+def to_network(model: Model) -> Network:
     weights = {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
     return Network(model.shape, weights)
 
 
-def from_network(network: Network) -> TOM:
+def from_network(network: Network) -> Model:
+    shape, weights = network.architecture, network.weights
+    model: Model
     with torch.random.fork_rng(devices=[]):
-        model = TOM(network.architecture, len(network.weights["embeddings"]))
-    model.load_state_dict({name: torch.tensor(value) for name, value in network.weights.items()})
+        if shape.kind == "csmtl":
+            sizes = weights["input.weight"].shape[1], len(weights["output.bias"])
+            model = CsMTL(shape, len(weights["embeddings"]), *sizes)
+        else:
+            model = TOM(shape, len(weights["embeddings"]))
+    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return model.eval()
+
+
+def with_embeddings(network: Network, embeddings: NDArray[np.floating]) -> Network:
+    return Network(network.architecture, {**network.weights, "embeddings": embeddings.astype("f4")})
 
 
 def predictor(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:

@@ -6,17 +6,15 @@ from typing import cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from tomrt.schema import Number, Schema, spans
-from tomrt.training.sampler import Batch
+from tomrt.training.grid import Batch
 from tomrt.training.tom import TOM, CoreBlock, FiLMBlock
 
 
 def forward(
-    model: TOM, schemas: Sequence[Schema], batches: Sequence[Batch], dropout: Sequence[float]
+    model: TOM, wanted: Sequence[Sequence[int]], batches: Sequence[Batch], dropout: Sequence[float]
 ) -> list[Tensor]:
-    """Each table's outputs, as [rows, outputs]. The batches have equal numbers of rows."""
+    """Each table's `wanted` variables, as [rows, outputs]. The batches have as many rows."""
     rate = torch.tensor(dropout, device=model.embeddings.device).view(-1, 1, 1)
 
     def active(h: Tensor) -> Tensor:
@@ -26,10 +24,10 @@ def forward(
     for core in cast(Sequence[CoreBlock], model.core.blocks):
         h = torch.addcmul(h, core.alpha, core.linear(active(h)))
 
-    counts = [len(schema.outputs) for schema in schemas]
-    owner = torch.from_numpy(np.repeat(np.arange(len(schemas)), counts)).to(h.device)
-    wanted = torch.tensor([v for schema in schemas for v in schema.outputs], device=h.device)
-    z = model.embeddings.index_select(0, wanted).unsqueeze(1)
+    counts = [len(variables) for variables in wanted]
+    owner = torch.from_numpy(np.repeat(np.arange(len(wanted)), counts)).to(h.device)
+    outputs = torch.from_numpy(np.concatenate(wanted)).to(h.device)
+    z = model.embeddings.index_select(0, outputs).unsqueeze(1)
     blocks = cast(list[FiLMBlock], list(model.decoder.blocks))
     shared, h = h, h.index_select(0, owner)
     for index, block in enumerate(blocks[:-1]):
@@ -71,26 +69,10 @@ def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
         h = torch.addcmul(h + block.alpha * beta, block.alpha * gamma, block.linear(h.relu()))
 
     sums = []
-    tables = h.flatten(0, 1).split([batch.points.size for batch in batches])
+    tables = torch.split(h.flatten(0, 1), [batch.points.size for batch in batches])
     for batch, table in zip(batches, tables, strict=True):
         weights = batch.weights
         if model.shape.scaled_sum:
             weights = weights / np.sqrt(np.maximum(weights.sum(axis=1, keepdims=True), 1))
         sums.append(torch.from_numpy(weights).to(device) @ table)
     return torch.stack(sums)
-
-
-def task_loss(schema: Schema, outputs: Tensor, truth: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Cross-entropy or squared error, averaged over the targets and the rows that have them."""
-    losses = []
-    for index, (target, span) in enumerate(zip(schema.targets, spans(schema.targets), strict=True)):
-        known = ~truth[:, index].isnan()
-        wanted = truth[:, index].nan_to_num()
-        if isinstance(target, Number):
-            each = (outputs[:, span.start] - wanted).square()
-        else:
-            each = functional.cross_entropy(
-                outputs[:, span], wanted.long(), reduction="none", label_smoothing=smoothing
-            )
-        losses.append((each * known).sum() / known.sum().clamp(min=1))
-    return torch.stack(losses).mean()

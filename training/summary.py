@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from tomrt.display import number, text_table
-from tomrt.schema import Category, answers_from, spans
+from tomrt.modelfile import Contents
+from tomrt.schema import Category, answers_from, number_from, spans
 from tomrt.scores import score
 from tomrt.training import reference
 from tomrt.training.dataset import Dataset
-from tomrt.training.tom import TOM
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,14 @@ class Summary:
         return "\n".join([*self.notes, text_table(header, rows), timing])
 
 
-def validation_scores(model: TOM, datasets: Sequence[Dataset]) -> tuple[TargetScore, ...]:
+def validation_scores(contents: Contents, datasets: Sequence[Dataset]) -> tuple[TargetScore, ...]:
+    """Of the weights as they will be exported."""
     found = []
+    schemas = {schema.name: schema for schema in contents.tasks}
+    model_of = lru_cache(1)(lambda index: reference.from_network(contents.networks[index]))
     for dataset in datasets:
-        schema = dataset.schema
-        outputs = reference.outputs(model, schema, dataset.validation.cells)
+        schema = schemas[dataset.schema.name]
+        outputs = reference.outputs(model_of(schema.network), schema, dataset.validation.cells)
         answers = answers_from(schema.targets, outputs)
         for index, (target, span) in enumerate(
             zip(schema.targets, spans(schema.targets), strict=True)
@@ -65,7 +69,8 @@ def validation_scores(model: TOM, datasets: Sequence[Dataset]) -> tuple[TargetSc
                 predicted = answers[:, span].argmax(axis=1)
                 guess = float(np.bincount(known.astype(np.intp)).argmax())
             else:
-                predicted, truth = answers[:, span.start], truth * target.scale + target.centre
+                predicted = number_from(target, answers[:, span.start])
+                truth = truth * target.scale + target.centre
                 guess = float(known.mean()) * target.scale + target.centre
             ours, constant = score(target, predicted, truth), score(target, np.array(guess), truth)
             classes = target.size if isinstance(target, Category) else None

@@ -14,8 +14,9 @@ class Table:
     `frame` is a pandas, Polars or Arrow table, a dict of columns or a list of dicts. `target`
     names the column or columns to predict; every other column is an input unless it is in `drop`.
     `classification` and `regression` name targets to take as classes or as numbers, or are True
-    for all of them. `categorical` names inputs to take as categories. `split_column` holds
-    train, val or test for each row; test rows are never read.
+    for all of them. `categorical` and `numeric` name inputs to take as categories or numbers.
+    `split_column` holds train, val or test for each row; test rows are never read. `context` names
+    csMTL's context columns: identifiers, such as a store, or real values.
     """
 
     name: str
@@ -27,6 +28,8 @@ class Table:
     categorical: Names = ()
     drop: Names = ()
     split_column: str | None = None
+    numeric: Names = ()
+    context: Names = ()
 
 
 def as_names(names: Names | bool) -> list[str]:

@@ -26,11 +26,12 @@ class CoreBlock(nn.Module):
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(0)
         self.linear = nn.Linear(shape.width, shape.width)
         self.alpha = nn.Parameter(torch.zeros(()))
 
     def forward(self, h: Tensor) -> Tensor:
-        branch: Tensor = self.linear(h.relu())
+        branch: Tensor = self.linear(self.dropout(h.relu()))
         return h + self.alpha * branch
 
 
@@ -39,12 +40,13 @@ class FiLMBlock(nn.Module):
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
+        self.dropout = nn.Dropout(0)
         self.linear = nn.Linear(shape.width, shape.width)
         self.film = FiLM(shape)
         self.alpha = nn.Parameter(torch.zeros(()))
 
     def forward(self, h: Tensor, z: Tensor) -> Tensor:
-        return h + self.alpha * self.film.modulate(self.linear(h.relu()), z)
+        return h + self.alpha * self.film.modulate(self.linear(self.dropout(h.relu())), z)
 
 
 class Encoder(nn.Module):
@@ -52,10 +54,11 @@ class Encoder(nn.Module):
         super().__init__()
         self.input = nn.Linear(1, shape.width)
         self.film = FiLM(shape)
+        self.dropout = nn.Dropout(0)
         self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in range(shape.depth - 1))
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
-        h = self.film.modulate(self.input(x.unsqueeze(-1)), z)
+        h: Tensor = self.dropout(self.film.modulate(self.input(x.unsqueeze(-1)), z))
         for block in self.blocks:
             h = block(h, z)
         return h
@@ -76,21 +79,22 @@ class Decoder(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in range(shape.depth - 1))
+        self.dropout = nn.Dropout(0)
         self.film = FiLM(shape)
         self.output = nn.Linear(shape.width, 1)
 
     def forward(self, h: Tensor, z: Tensor) -> Tensor:
         for block in self.blocks:
             h = block(h, z)
-        y: Tensor = self.output(self.film.modulate(h, z))
+        y: Tensor = self.output(self.film.modulate(self.dropout(h), z))
         return y.squeeze(-1)
 
 
 class TOM(nn.Module):
-    def __init__(self, shape: Architecture, variables: int) -> None:
+    def __init__(self, shape: Architecture, variables: int, spread: float = 0.1) -> None:
         super().__init__()
         self.shape = shape
-        self.embeddings = nn.Parameter(0.1 * torch.randn(variables, shape.embedding_size))
+        self.embeddings = nn.Parameter(spread * torch.randn(variables, shape.embedding_size))
         self.encoder = Encoder(shape)
         self.core = Core(shape)
         self.decoder = Decoder(shape)

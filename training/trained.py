@@ -24,9 +24,11 @@ class TrainedModel(Mapping[str, Task]):
     def __getitem__(self, name: str) -> Task:
         for schema in self._contents.tasks:
             if schema.name == name:
-                answers = reference.predictor(self._contents.network_of(schema), schema)
-                return Task(schema, lambda _, answers=answers: Runner(answers, 0))
+                return Task(schema, self._compile)
         raise unknown_task(name, self)
+
+    def _compile(self, task: Task) -> Runner:
+        return Runner(reference.predictor(self._contents.network_of(task._schema), task._schema), 0)
 
     def __iter__(self) -> Iterator[str]:
         return (schema.name for schema in self._contents.tasks)

@@ -57,10 +57,12 @@ class Encoder {
     for (int index = 0; plan_.has_direct && index < plan_.columns; ++index)
       if (plan_.column[index].kind == Column::kDirect) add_direct(index, scratch);
 
-    for (int row = 0; plan_.scaled_sum && row < rows_; ++row) {
-      const Vector factor = splat(counts_[row] > 1 ? 1 / __builtin_sqrtf(counts_[row]) : 1);
+    for (int row = 0; row < rows_; ++row) {
+      const bool scaled = plan_.scaled_sum && counts_[row] > 1;
+      const Vector factor = splat(scaled ? 1 / __builtin_sqrtf(counts_[row]) : 1);
       float* sum = sums_ + row * width_;
-      for (int i = 0; i < width_; i += kLanes) store(sum + i, load(sum + i) * factor);
+      for (int i = 0; i < width_; i += kLanes)
+        store(sum + i, fma(load(sum + i), factor, load(plan_.offset + i)));
     }
     return finite_;
   }

@@ -54,6 +54,7 @@ Engine::Engine(const Folded& task, std::size_t table_bytes, int threads,
     plan_.intercept = arena_.vectors(task.intercept, task.encoder.variables, width);
     plan_.encoder = pack(task.encoder, width);
   }
+  plan_.offset = arena_.vectors(task.offset, 1, width);
   plan_.core = pack(task.core, width);
   plan_.decoder = pack(task.decoder, width);
   plan_.linear = arena_.vectors(task.linear, task.outputs, width);

@@ -17,7 +17,7 @@ struct Folded {
   const double *column_scaling, *target_scaling;
   const float *slope, *intercept, *categories;
   FoldedBlocks encoder, core, decoder;
-  const float *linear, *rectified, *bias;
+  const float *linear, *rectified, *bias, *offset;
 
   double centre(int column) const { return column_scaling[column]; }
   double scale(int column) const { return column_scaling[columns + column]; }

@@ -59,6 +59,7 @@ class CheckedTask {
     t.slope = take<float>(task, "slope", {numbers, t.width});
     t.intercept = take<float>(task, "intercept", {numbers, t.width});
     t.categories = take<float>(task, "categories", {categories, t.width});
+    t.offset = take<float>(task, "offset", {t.width});
     t.encoder = take_blocks(task.attr("encoder"), numbers);
     t.core = take_blocks(task.attr("core"), 1);
     t.decoder = take_blocks(task.attr("decoder"), outputs);

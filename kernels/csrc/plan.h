@@ -37,7 +37,7 @@ struct Plan {
   bool scaled_sum, has_direct;
   const Column* column;
   const float* zeros;  // Two vectors, which stand in for a missing cell.
-  const float *slope, *intercept;
+  const float *slope, *intercept, *offset;
   Blocks encoder, core, decoder;
   const float *linear, *rectified, *bias;
 };

@@ -55,6 +55,7 @@ def find_device() -> tuple[Any, str]:
 
 def _compile(task: Folded, name: str, options: Options, device: Any, tables: bool | None) -> Runner:
     import torch
+    from torch.utils.dlpack import from_dlpack
 
     from tomrt.backends.bound_tail import BoundTail
     from tomrt.backends.transfers import HostPipeline
@@ -90,7 +91,7 @@ def _compile(task: Folded, name: str, options: Options, device: Any, tables: boo
         torch.get_device_module(device).synchronize()
 
     def on_device(rows: Any) -> torch.Tensor:
-        cells = rows.detach() if isinstance(rows, torch.Tensor) else torch.from_dlpack(rows)
+        cells = rows.detach() if isinstance(rows, torch.Tensor) else from_dlpack(rows)
         cells = cells[None] if cells.ndim == 1 else cells
         if cells.ndim != 2 or cells.shape[1] != encoder.columns or cells.device != device:
             raise TomrtError(

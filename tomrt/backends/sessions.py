@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import os
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tomrt.errors import TomrtError, first_line
@@ -58,7 +58,7 @@ class ProcessSession:
     """A session that starts again in a forked child, which lacks the parent's worker threads."""
 
     def __init__(self, graph: bytes, threads: int, cuda: dict[str, str] | None = None) -> None:
-        self._start = lambda: start(graph, threads, cuda)
+        self._start = partial(start, graph, threads, cuda)
         # The parent's session stays referenced: destroying it would wait for threads that are gone.
         self._sessions = {os.getpid(): self._start()}
 

@@ -86,7 +86,7 @@ def run_case(
         calls[contender.name] = (entry.call, inputs)
         entries[contender.name] = (contender, timed, memory, error)
 
-    results = []
+    results: list[dict[str, Any]] = []
     for name, times in timing.interleave(calls, seconds, arena.clock).items():
         contender, timed, memory, error = entries[name]
         p50, p99 = np.percentile(times, [50, 99]) * rows / timed

@@ -26,19 +26,19 @@ _CHUNK_VECTORS = (1 << 8, 1 << 10, 1 << 12, 1 << 14)
 class PlainTask(nn.Module):
     """One task with its embeddings as constants, so that compilers can fold FiLM's terms."""
 
-    z_in: Tensor
-    z_out: Tensor
+    first: Tensor
+    second: Tensor
 
     def __init__(self, workload: Workload) -> None:
         super().__init__()
-        self.tom, self.softmax = reference.from_network(workload.network), workload.is_classifier
-        embeddings = self.tom.embeddings.detach()
-        self.register_buffer("z_in", embeddings[list(workload.schema.inputs)])
-        self.register_buffer("z_out", embeddings[list(workload.schema.outputs)])
+        self.model, self.softmax = reference.from_network(workload.network), workload.is_classifier
+        first, second = reference.embeddings_of(self.model, workload.schema)
+        self.register_buffer("first", first.detach().clone())
+        self.register_buffer("second", second.detach().clone())
         self.eval().requires_grad_(False)
 
     def forward(self, values: Tensor) -> Tensor:
-        y: Tensor = self.tom(values, self.z_in, self.z_out).float()
+        y: Tensor = self.model(values, self.first, self.second).float()
         return y.softmax(dim=1) if self.softmax else y
 
 

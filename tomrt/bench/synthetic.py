@@ -7,11 +7,13 @@ from tomrt.network import Architecture, Network
 from tomrt.schema import Category, Number, Schema
 
 
-def random_network(architecture: Architecture, variables: int, seed: int = 0) -> Network:
+def random_network(
+    architecture: Architecture, variables: int, task: Schema | None = None
+) -> Network:
     """Scaled so that every block matters, and about half of the ReLUs are active."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     weights = {}
-    for name, shape in architecture.shapes(variables).items():
+    for name, shape in architecture.shapes(variables, task).items():
         if name.endswith("alpha"):
             value = np.asarray(rng.uniform(0.5, 1) / np.sqrt(architecture.depth))
         elif name == "embeddings":

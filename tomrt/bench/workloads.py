@@ -49,6 +49,8 @@ class Workload:
         """Per row, for the network as written."""
         shape = self.network.architecture
         variables = len(self.schema.inputs) + len(self.schema.outputs)
+        if shape.kind == "csmtl":
+            return 2 * shape.width * (variables + shape.width * (shape.depth - 1))
         return 2 * shape.width**2 * (variables * (shape.depth - 1) + shape.depth)
 
     def folded_flops(self, tables: bool) -> int:

@@ -11,6 +11,7 @@ import typer
 
 from tomrt.cli import bench, demo, export, inspect, predict, train
 from tomrt.cli.common import note
+from tomrt.cli.tables import fill_bare_flags
 from tomrt.errors import TomrtError
 
 app = typer.Typer(
@@ -23,6 +24,7 @@ app = typer.Typer(
 )
 for command in (
     train.train,
+    train.add,
     predict.predict,
     predict.evaluate,
     export.export,
@@ -58,9 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(
-                train.fill_bare_flags(given) if given[:1] == ["train"] else given, prog_name="tomrt"
-            )
+            app(fill_bare_flags(given), prog_name="tomrt")
     except TomrtError as error:
         note(f"error: {error}")
         sys.exit(1)

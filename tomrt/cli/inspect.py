@@ -5,30 +5,56 @@ from typing import Annotated
 
 import typer
 
-from tomrt import backends, modelfile
+from tomrt import backends, embeddings, modelfile
 from tomrt.display import text_table
-from tomrt.errors import listed
+from tomrt.errors import TomrtError, listed
+from tomrt.files.paths import check_output
 from tomrt.schema import Category, Field
+
+_KINDS = {"tom": "TOM", "csmtl": "csMTL"}
 
 
 def inspect(
     model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", show_default=False)] = None,
+    plot: Annotated[
+        Path | None,
+        typer.Option(help="Draw the embeddings, or the relatedness: .png, .svg or .pdf."),
+    ] = None,
+    relatedness: Annotated[
+        bool, typer.Option("--relatedness", help="How alike csMTL's tasks are.")
+    ] = False,
+    task: Annotated[
+        str | None, typer.Option(help="The one to relate the others to. [default: the first]")
+    ] = None,
 ) -> None:
     """Show a model's tasks and columns, and which backends work here."""
+    if model is None and (plot or relatedness):
+        raise TomrtError("--plot and --relatedness need a model. Name its file.")
     if model is not None:
         contents = modelfile.read(model)
+        if plot is not None:
+            check_output(plot, [model])
+        if relatedness:
+            text = embeddings.relatedness_text(contents, task)
+            if plot is not None:
+                embeddings.draw_relatedness(contents, task, plot)
+            print(text)
+            return
+        if plot is not None:
+            embeddings.draw_embeddings(contents, plot)
         for network in contents.networks:
             shape, size = network.architecture, sum(w.size for w in network.weights.values())
             print(
-                f"TOM of width {shape.width}, depth {shape.depth} and embedding size "
-                f"{shape.embedding_size}: {size:,} parameters"
+                f"{_KINDS[shape.kind]} of width {shape.width}, depth {shape.depth} and embedding "
+                f"size {shape.embedding_size}: {size:,} parameters"
             )
         rows = [
-            [task.name, role, field.name, _describe(field, noun)]
-            for task in contents.tasks
+            [schema.name, role, field.name, _describe(field, noun)]
+            for schema in contents.tasks
             for role, noun, fields in [
-                ("target", "classes", task.targets),
-                ("input", "categories", task.columns),
+                ("target", "classes", schema.targets),
+                ("input", "categories", schema.primary),
+                ("context", "identifiers", schema.context_columns),
             ]
             for field in fields
         ]

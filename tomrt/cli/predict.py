@@ -29,6 +29,9 @@ def predict(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV or Parquet.")],
     task: TaskName = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add a column per class.")] = False,
+    fill: Annotated[
+        bool, typer.Option("--fill", help="Write the rows with missing cells completed.")
+    ] = False,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="CSV or .parquet. [default: standard output]"),
@@ -39,18 +42,24 @@ def predict(
     precision: Precision = "float32",
 ) -> None:
     """Write one row of predictions for each row of a file."""
-    from tomrt.files.scoring import predicted_columns, read_for
+    from tomrt.files.scoring import filled_columns, predicted_columns, read_for
     from tomrt.files.writing import write_columns
 
     loaded = load(model, backend, threads, precision=precision)
     chosen = loaded[pick_task(list(loaded), task, Source(None, file, ""))]
+    if proba and fill:
+        raise TomrtError("--fill writes cells, not probabilities. Leave out --proba.")
     if proba and chosen.classes is None:
         raise TomrtError(f"task {chosen.name!r} predicts a number, not a class. Leave out --proba.")
     if output is not None:
         check_output(output, [model, file])
-    table = read_for(chosen, file, decimal)
+    table, as_written = read_for(chosen, file, decimal)
     with about(file):
-        columns = predicted_columns(chosen, table, proba)
+        columns = (
+            filled_columns(chosen, table, as_written)
+            if fill
+            else predicted_columns(chosen, table, proba)
+        )
     write_columns(columns, output)
 
 
@@ -81,7 +90,7 @@ def evaluate(
             raise TomrtError(
                 f"two files are for task {chosen.name!r}. Evaluate them one at a time."
             )
-        table = read_for(chosen, source.path, decimal)
+        table, _ = read_for(chosen, source.path, decimal)
         with about(source.path):
             results[chosen.name] = scores.evaluate(chosen, table, split_column)
     if as_json:

@@ -1,161 +1,148 @@
-"""`tomrt train`."""
+"""`tomrt train` and `tomrt add`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tomrt.cells import loose_name
-from tomrt.cli.common import Decimal, Source, parse_source
-from tomrt.errors import TomrtError, about, listed
+from tomrt import modelfile
+from tomrt.cli import tables as flags
+from tomrt.cli.common import Decimal, ModelPath, parse_source
 from tomrt.files.paths import check_output
-from tomrt.names import positions
-from tomrt.network import Architecture
 
-_EVERY_TARGET = "*"
-_KIND_FLAGS = ("--classification", "--regression")
+if TYPE_CHECKING:
+    from tomrt.training import TrainedModel
 
+_SPEC = "[NAME=]FILE:TARGET[,TARGET]"
 
-def _names(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
+TimeLimit = Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop training by then.")]
+Steps = Annotated[int | None, typer.Option(help="By default it follows from the data.")]
+Seed = Annotated[int, typer.Option(help="The same seed repeats a run.")]
+Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default a GPU if there is one.")]
 
 
 def train(
     tables: Annotated[
-        list[str],
-        typer.Argument(metavar="[NAME=]FILE:TARGET[,TARGET]...", help="CSV, TSV or Parquet."),
+        list[str], typer.Argument(metavar=f"{_SPEC}...", help="CSV, TSV or Parquet.")
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The model file.")] = Path(
-        "model.onnx"
-    ),
-    classification: Annotated[
-        list[str] | None, _names("[TARGETS]", "Take these targets, or all, as classes.")
-    ] = None,
-    regression: Annotated[
-        list[str] | None, _names("[TARGETS]", "Take these targets, or all, as numbers.")
-    ] = None,
-    categorical: Annotated[
-        list[str] | None, _names("COLUMNS", "Take these inputs as categories.")
-    ] = None,
-    drop: Annotated[list[str] | None, _names("COLUMNS", "Leave these columns out.")] = None,
-    split_column: Annotated[
-        str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
-    ] = None,
+    output: Output = Path("model.onnx"),
+    classification: flags.Classification = None,
+    regression: flags.Regression = None,
+    categorical: flags.Categorical = None,
+    numeric: flags.Numeric = None,
+    drop: flags.Drop = None,
+    split_column: flags.SplitColumn = None,
     decimal: Decimal = None,
-    time_limit: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="Stop training by then.")
+    time_limit: TimeLimit = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    device: Device = None,
+    model: Annotated[
+        str, typer.Option(help="tom, or csmtl for tasks with the same columns.")
+    ] = "tom",
+    context: flags.Context = None,
+    preset: Annotated[
+        str, typer.Option(help="default, or paper for TOM's published recipe.")
+    ] = "default",
+    width: Annotated[int | None, typer.Option(help="Of every hidden layer.")] = None,
+    depth: Annotated[
+        int | None, typer.Option(help="TOM's blocks, or csMTL's hidden layers.")
     ] = None,
-    steps: Annotated[int | None, typer.Option(help="[default: from the tables' sizes]")] = None,
-    seed: Annotated[int, typer.Option(help="The same seed repeats a run.")] = 0,
-    width: Annotated[int, typer.Option(help="Of every hidden layer.")] = Architecture.width,
-    depth: Annotated[int, typer.Option(help="Of encoder, core and decoder.")] = Architecture.depth,
-    embedding_size: Annotated[
-        int, typer.Option(help="Per variable.")
-    ] = Architecture.embedding_size,
-    device: Annotated[str | None, typer.Option(help="cpu or cuda. [default: a GPU if any]")] = None,
+    embedding_size: Annotated[int | None, typer.Option(help="Per variable.")] = None,
+    loss: Annotated[
+        str | None, typer.Option(help="cross-entropy, squared-hinge or binary-cross-entropy.")
+    ] = None,
+    autoencode: Annotated[
+        bool, typer.Option("--autoencode", help="Predict the inputs too, for `predict --fill`.")
+    ] = False,
+    subsets: Annotated[
+        bool | None, typer.Option(help="Observe random subsets of cells. On with --autoencode.")
+    ] = None,
+    embeddings: Annotated[
+        Path | None, typer.Option(help="Known ones: a `variable` column, then numbers.")
+    ] = None,
+    learn_embeddings: Annotated[
+        bool, typer.Option("--learn-embeddings", help="The known ones are only a start.")
+    ] = False,
 ) -> None:
     """Train one model on all the tables.
 
     TARGETS and COLUMNS are names with commas between them. TASK:NAME means that task's alone.
     """
-    from tomrt.files.number_formats import plain_numbers
-    from tomrt.files.reading import read_table
+    from tomrt.files.embedding_file import read_embeddings
 
     sources = [parse_source(text) for text in tables]
-    check_output(output, [source.path for source in sources])
-    frames, targets = [], []
-    for source in sources:
-        frames.append(read_table(source.path, [source.targets, *source.targets.split(",")]))
-        with about(source.path):
-            targets.append(_targets(source, frames[-1].column_names))
-    tasks, headers = [s.task for s in sources], [frame.column_names for frame in frames]
-    classes = _assign("--classification", classification, tasks, targets)
-    numbers = _assign("--regression", regression, tasks, targets)
-    categories = _assign("--categorical", categorical, tasks, headers)
-    dropped = _assign("--drop", drop, tasks, headers)
+    check_output(output, [*(source.path for source in sources), *filter(None, [embeddings])])
+    known = read_embeddings(embeddings, decimal) if embeddings else None
+    stated = flags.ColumnFlags(
+        classification, regression, categorical, numeric, drop, context, split_column, decimal
+    )
+    loaded = flags.load_tables(sources, stated)
 
-    from tomrt.backends import sessions
-    from tomrt.export import to_onnx
-    from tomrt.training import Table, fit
+    from tomrt.training import fit
 
-    sessions.runtime()  # Export needs it, so find out before training.
-    prepared = []
-    for i, source in enumerate(sources):
-        as_written = {*classes[i], *categories[i], *dropped[i]}
-        places = [place for place, name in enumerate(headers[i]) if name not in as_written]
-        with about(source.path):
-            frame = plain_numbers(frames[i], places, decimal)
-        prepared.append(
-            Table(
-                tasks[i],
-                frame,
-                targets[i],
-                classification=_stated(classification, classes[i], numbers[i], targets[i]),
-                regression=_stated(regression, numbers[i], classes[i], targets[i]),
-                categorical=[name for name in categories[i] if name not in targets[i]],
-                drop=dropped[i],
-                split_column=split_column,
-            )
-        )
-    model = fit(
-        prepared,
+    trained = fit(
+        loaded,
         seed,
+        model=model,
+        preset=preset,
         time_limit=time_limit,
         steps=steps,
         width=width,
         depth=depth,
         embedding_size=embedding_size,
+        loss=loss,
+        autoencode=autoencode,
+        subsets=subsets,
+        embeddings=known,
+        learn_embeddings=learn_embeddings,
         device=device,
     )
+    _write(trained, output)
+
+
+def add(
+    model: ModelPath,
+    table: Annotated[str, typer.Argument(metavar=_SPEC, help="CSV, TSV or Parquet.")],
+    output: Output,
+    classification: flags.Classification = None,
+    regression: flags.Regression = None,
+    categorical: flags.Categorical = None,
+    numeric: flags.Numeric = None,
+    drop: flags.Drop = None,
+    context: flags.Context = None,
+    split_column: flags.SplitColumn = None,
+    decimal: Decimal = None,
+    min_skill: Annotated[
+        float | None, typer.Option(help="csMTL: the share of a constant guess's error to remove.")
+    ] = None,
+    time_limit: TimeLimit = None,
+    steps: Steps = None,
+    seed: Seed = 0,
+    device: Device = None,
+) -> None:
+    """Teach a model one more table, with none of its old data."""
+    source = parse_source(table)
+    modelfile.read(model)
+    check_output(output, [source.path])
+    stated = flags.ColumnFlags(
+        classification, regression, categorical, numeric, drop, context, split_column, decimal
+    )
+    (loaded,) = flags.load_tables([source], stated)
+
+    from tomrt import training
+
+    options = {"min_skill": min_skill, "time_limit": time_limit}
+    _write(
+        training.add(model, loaded, seed, steps=steps, device=device, progress=True, **options),
+        output,
+    )
+
+
+def _write(model: "TrainedModel", output: Path) -> None:
+    from tomrt.export import to_onnx
+
     to_onnx(model, output)
     print(model.summary)
     print(f"Wrote {output}. If a target is the wrong kind, pass --classification or --regression.")
-
-
-def _targets(source: Source, header: list[str]) -> list[str]:
-    if not source.targets.strip():
-        raise TomrtError(f"name its target, as in FILE:TARGET. The columns are {listed(header)}.")
-    names = [source.targets] if source.targets in header else source.targets.split(",")
-    return [header[place] for place in positions(names, header)]
-
-
-def _assign(
-    flag: str, values: list[str] | None, tasks: list[str], columns: Sequence[list[str]]
-) -> list[list[str]]:
-    """The columns of each task that a flag's values name."""
-    known: dict[str, list[tuple[int, str]]] = {}
-    for index, (task, names) in enumerate(zip(tasks, columns, strict=True)):
-        for name in names:
-            for spelling in {name, f"{task}:{name}", *([task] if flag in _KIND_FLAGS else [])}:
-                known.setdefault(loose_name(spelling), []).append((index, name))
-    found: list[list[str]] = [[] for _ in tasks]
-    for value in values or []:
-        for part in [value] if loose_name(value) in known else value.split(","):
-            if part == _EVERY_TARGET and flag in _KIND_FLAGS:
-                continue
-            if loose_name(part) not in known:
-                choices = listed(dict.fromkeys(name for names in columns for name in names))
-                raise TomrtError(f"{flag} names {part!r}, which is not one of {choices}.")
-            for index, name in known[loose_name(part)]:
-                found[index].append(name)
-    return found
-
-
-def _stated(
-    values: list[str] | None, named: list[str], other: list[str], targets: list[str]
-) -> list[str]:
-    """A bare flag means every target that the other flag does not name."""
-    return [t for t in targets if t not in other] if _EVERY_TARGET in (values or []) else named
-
-
-def fill_bare_flags(arguments: list[str]) -> list[str]:
-    """Give --classification and --regression a value where they have none, as typer wants one."""
-    filled = []
-    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=True):
-        filled.append(argument)
-        if argument in _KIND_FLAGS:
-            source = parse_source(following)
-            if following.startswith("-") or (source.targets and source.path.is_file()):
-                filled.append(_EVERY_TARGET)
-    return filled

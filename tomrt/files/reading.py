@@ -8,7 +8,7 @@ import itertools
 import re
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -74,7 +74,7 @@ def _read_text(text: str, expected: Sequence[str]) -> pa.Table:
     return _read_uneven(body, delimiter, header)
 
 
-def _records(text: io.StringIO, delimiter: str, strict: bool = False) -> "csv._reader.Reader":
+def _records(text: io.StringIO, delimiter: str, strict: bool = False) -> Iterator[list[str]]:
     lines = iter(text.readline, "")
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
@@ -10,17 +11,19 @@ from tomrt.errors import about
 from tomrt.files.number_formats import plain_numbers
 from tomrt.files.paths import PathLike
 from tomrt.files.reading import read_table
+from tomrt.names import is_among, positions
 from tomrt.schema import Category, Number, spans
 from tomrt.task import Task
 
 
-def read_for(task: Task, path: PathLike, decimal: str | None) -> pa.Table:
+def read_for(task: Task, path: PathLike, decimal: str | None) -> tuple[pa.Table, pa.Table]:
+    """The table with plain numbers, and as it was written."""
     fields = task._schema.columns + task._schema.targets
     table = read_table(path, [field.name for field in fields])
     numbers = {loose_name(field.name) for field in fields if isinstance(field, Number)}
     places = [i for i, name in enumerate(table.column_names) if loose_name(name) in numbers]
     with about(path):
-        return plain_numbers(table, places, decimal)
+        return plain_numbers(table, places, decimal), table
 
 
 def predicted_columns(task: Task, table: pa.Table, proba: bool) -> list[tuple[str, NDArray[Any]]]:
@@ -40,3 +43,26 @@ def predicted_columns(task: Task, table: pa.Table, proba: bool) -> list[tuple[st
         return columns
 
     return list(task._in_chunks(table, finish).items())
+
+
+def filled_columns(
+    task: Task, table: pa.Table, as_written: pa.Table
+) -> list[tuple[str, NDArray[Any]]]:
+    """The file's own columns, then any target that it lacks. Only missing cells change."""
+    filled, missing = task._filled(table)
+    names = table.column_names
+    columns = [
+        (name, np.array(c.to_pylist(), dtype=object))
+        for name, c in zip(names, as_written.columns, strict=True)
+    ]
+    for (name, values), gaps in zip(filled.items(), missing.T, strict=True):
+        if not is_among(name, names):
+            columns.append((name, values))
+            continue
+        (place,) = positions([name], names)
+        kind = as_written.column(place).type
+        if pa.types.is_integer(kind) and values.dtype.kind == "f":
+            values = values.round().astype(np.int64)
+        found = values[gaps].tolist()
+        columns[place][1][gaps] = [str(v) for v in found] if pa.types.is_string(kind) else found
+    return columns

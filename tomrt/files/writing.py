@@ -51,5 +51,5 @@ def _write_csv(columns: Columns, file: BinaryIO) -> None:
     write([[_as_text(name) for name, _ in columns]])
     for start in range(0, len(columns[0][1]), _ROWS_AT_ONCE):
         parts = [values[start : start + _ROWS_AT_ONCE].tolist() for _, values in columns]
-        safe = [map(_as_text, part) if isinstance(part[0], str) else part for part in parts]
+        safe = [[_as_text(c) if isinstance(c, str) else c for c in part] for part in parts]
         write(zip(*safe, strict=True))

@@ -100,6 +100,8 @@ def _residual(g: Graph, h: str, blocks: Blocks) -> str:
 def target_answers(g: Graph, task: Folded, total: str, count: str) -> list[str]:
     """Each target's probabilities, [rows, classes], or number, [rows, 1], in float64."""
     h = g("Div", total, g("Sqrt", g("Max", count, _ONE))) if task.scaled_sum else total
+    if task.offset.any():
+        h = g("Add", h, task.offset)
     for weight, gain, shift in zip(task.core.weight, task.core.gain, task.core.shift, strict=True):
         h = g("Add", h, g("Gemm", g("Relu", h), weight * gain, shift[0]))
     y = g.cast(_decode(g, task, h), np.float64)

@@ -1,0 +1,140 @@
+"""From FILE:TARGET arguments and the flags about columns to training's tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tomrt.cells import loose_name
+from tomrt.cli.common import Source, parse_source
+from tomrt.errors import TomrtError, about, listed
+from tomrt.names import positions
+
+if TYPE_CHECKING:
+    from tomrt.training import Table
+
+_EVERY_TARGET = "*"
+_KIND_FLAGS = ("--classification", "--regression")
+
+Names = list[str] | None
+
+
+def _names(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+Classification = Annotated[Names, _names("[TARGETS]", "Take these targets, or all, as classes.")]
+Regression = Annotated[Names, _names("[TARGETS]", "Take these targets, or all, as numbers.")]
+Categorical = Annotated[Names, _names("COLUMNS", "Take these inputs as categories.")]
+Numeric = Annotated[Names, _names("COLUMNS", "Take these inputs as numbers.")]
+Drop = Annotated[Names, _names("COLUMNS", "Leave these columns out.")]
+Context = Annotated[Names, _names("COLUMNS", "csMTL's context: identifiers or real values.")]
+SplitColumn = Annotated[
+    str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
+]
+
+
+@dataclass(frozen=True)
+class ColumnFlags:
+    classification: Names
+    regression: Names
+    categorical: Names
+    numeric: Names
+    drop: Names
+    context: Names
+    split_column: str | None
+    decimal: str | None
+
+
+def load_tables(sources: Sequence[Source], flags: ColumnFlags) -> list["Table"]:
+    """Files and flags are checked before PyTorch is imported, so that a slip is told at once."""
+    from tomrt.files.number_formats import plain_numbers
+    from tomrt.files.reading import read_table
+
+    frames, targets = [], []
+    for source in sources:
+        frames.append(read_table(source.path, [source.targets, *source.targets.split(",")]))
+        with about(source.path):
+            targets.append(_targets(source, frames[-1].column_names))
+    tasks, headers = [s.task for s in sources], [frame.column_names for frame in frames]
+    classes = _assign("--classification", flags.classification, tasks, targets)
+    numbers = _assign("--regression", flags.regression, tasks, targets)
+    categorical, numeric, drop, context = (
+        _assign(f"--{name}", getattr(flags, name), tasks, headers)
+        for name in ("categorical", "numeric", "drop", "context")
+    )
+
+    from tomrt.backends import sessions
+    from tomrt.training import Table
+
+    sessions.runtime()  # Export needs it, so find out before training.
+    tables = []
+    for i, source in enumerate(sources):
+        as_written = {*classes[i], *categorical[i], *drop[i]}
+        places = [place for place, name in enumerate(headers[i]) if name not in as_written]
+        with about(source.path):
+            frame = plain_numbers(frames[i], places, flags.decimal)
+        tables.append(
+            Table(
+                tasks[i],
+                frame,
+                targets[i],
+                classification=_stated(flags.classification, classes[i], numbers[i], targets[i]),
+                regression=_stated(flags.regression, numbers[i], classes[i], targets[i]),
+                categorical=[name for name in categorical[i] if name not in targets[i]],
+                numeric=[name for name in numeric[i] if name not in targets[i]],
+                drop=drop[i],
+                context=context[i],
+                split_column=flags.split_column,
+            )
+        )
+    return tables
+
+
+def _targets(source: Source, header: list[str]) -> list[str]:
+    if not source.targets.strip():
+        raise TomrtError(f"name its target, as in FILE:TARGET. The columns are {listed(header)}.")
+    names = [source.targets] if source.targets in header else source.targets.split(",")
+    return [header[place] for place in positions(names, header)]
+
+
+def _assign(
+    flag: str, values: list[str] | None, tasks: list[str], columns: Sequence[list[str]]
+) -> list[list[str]]:
+    """The columns of each task that a flag's values name."""
+    known: dict[str, list[tuple[int, str]]] = {}
+    for index, (task, names) in enumerate(zip(tasks, columns, strict=True)):
+        for name in names:
+            for spelling in {name, f"{task}:{name}", *([task] if flag in _KIND_FLAGS else [])}:
+                known.setdefault(loose_name(spelling), []).append((index, name))
+    found: list[list[str]] = [[] for _ in tasks]
+    for value in values or []:
+        for part in [value] if loose_name(value) in known else value.split(","):
+            if part == _EVERY_TARGET and flag in _KIND_FLAGS:
+                continue
+            if loose_name(part) not in known:
+                choices = listed(dict.fromkeys(name for names in columns for name in names))
+                raise TomrtError(f"{flag} names {part!r}, which is not one of {choices}.")
+            for index, name in known[loose_name(part)]:
+                found[index].append(name)
+    return found
+
+
+def _stated(
+    values: list[str] | None, named: list[str], other: list[str], targets: list[str]
+) -> list[str]:
+    """A bare flag means every target that the other flag does not name."""
+    return [t for t in targets if t not in other] if _EVERY_TARGET in (values or []) else named
+
+
+def fill_bare_flags(arguments: list[str]) -> list[str]:
+    """Give --classification and --regression a value where they have none, as typer wants one."""
+    filled = []
+    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        filled.append(argument)
+        if argument in _KIND_FLAGS:
+            source = parse_source(following)
+            if following.startswith("-") or (source.targets and source.path.is_file()):
+                filled.append(_EVERY_TARGET)
+    return filled

@@ -1,0 +1,106 @@
+"""`add`: teach a trained model one more table, with none of the old data."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tomrt import modelfile
+from tomrt.errors import TomrtError, about
+from tomrt.files.paths import PathLike
+from tomrt.limits import MAX_TASKS
+from tomrt.modelfile import Contents
+from tomrt.training import lifelong, reference
+from tomrt.training.dataset import prepare
+from tomrt.training.fitting import checked_tables, for_recipe
+from tomrt.training.objective import Objective
+from tomrt.training.recipe import Recipe
+from tomrt.training.run import Run, start
+from tomrt.training.table import Table, as_names
+from tomrt.training.trained import TrainedModel
+
+TOM_STEPS = 300
+_EMBEDDINGS_ONLY = Recipe(embedding_boost=15)
+
+
+def add(
+    model: TrainedModel | PathLike,
+    table: Table,
+    seed: int = 0,
+    *,
+    min_skill: float | None = None,
+    time_limit: float | None = None,
+    steps: int | None = None,
+    device: str | None = None,
+    progress: bool = True,
+) -> TrainedModel:
+    """Return a new model that also knows the table. `model`, a file or from `fit`, is unchanged.
+
+    TOM learns the task's embeddings alone, so every old answer keeps its bits. csMTL learns the
+    task in a short-term network, and raises TomrtError unless that removes `min_skill` (0.2) of a
+    constant guess's error; then it consolidates. Under csMTL, rows for a known task are practice.
+    """
+    contents = model._contents if isinstance(model, TrainedModel) else modelfile.read(model)
+    checked_tables([table])
+    if len(contents.tasks) >= MAX_TASKS:
+        raise TomrtError(f"the model already has {MAX_TASKS:,} tasks. Train another one.")
+    with start(seed, steps, time_limit, device, progress) as run, about(table.name):
+        if contents.networks[0].architecture.kind == "csmtl":
+            needed = lifelong.MIN_SKILL if min_skill is None else min_skill
+            return lifelong.add_to_csmtl(contents, table, needed, run)
+        return _add_to_tom(contents, table, run)
+
+
+def _add_to_tom(contents: Contents, table: Table, run: Run) -> TrainedModel:
+    if any(task.name == table.name for task in contents.tasks):
+        raise TomrtError(
+            "the model has a task of this name, and TOM never changes an old answer. "
+            "Give it another, as in NAME=FILE:TARGET."
+        )
+    if as_names(table.context):
+        raise TomrtError("a context is for csMTL, and this model is TOM. Leave it out.")
+    # The shared weights only know what the old tasks asked of them, so the new one asks the same.
+    first = contents.tasks[0]
+    squashed = any(
+        getattr(f, "squashed", False) for t in contents.tasks for f in t.columns + t.targets
+    )
+    loss = "binary-cross-entropy" if squashed else _EMBEDDINGS_ONLY.loss
+    recipe = replace(_EMBEDDINGS_ONLY, autoencode=first.fills, subsets=first.fills, loss=loss)
+    dataset = for_recipe(prepare(table, 0, run.rng), recipe)
+
+    shared = contents.networks[0]
+    old = shared.weights["embeddings"]
+    fresh = _starting_embeddings(
+        contents, len(dataset.schema.inputs), len(dataset.schema.outputs), run.rng
+    )
+    model = reference.from_network(reference.with_embeddings(shared, fresh)).to(run.device)
+    model.requires_grad_(False).embeddings.requires_grad_(True)
+    run.train(
+        "adding", model, Objective(model, [dataset], recipe, run.rng), recipe, run.cosine(TOM_STEPS)
+    )
+
+    grown = reference.with_embeddings(
+        shared, np.vstack([old, model.embeddings.detach().cpu().numpy()])
+    )
+    task = replace(dataset.schema, first_variable=len(old))
+    return run.finish(Contents((grown, *contents.networks[1:]), (*contents.tasks, task)), [dataset])
+
+
+def _starting_embeddings(
+    contents: Contents, inputs: int, outputs: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Near the old inputs' centre and the old outputs', where the shared weights were trained."""
+    old = contents.networks[0].weights["embeddings"]
+    tasks = [task for task in contents.tasks if task.network == 0]
+    parts = []
+    for count, rows in (
+        (inputs, [row for task in tasks for row in task.inputs]),
+        (outputs, [row for task in tasks for row in task.outputs]),
+    ):
+        peers = old[rows] if rows else old
+        centre = peers.mean(axis=0)
+        parts.append(
+            centre
+            + 0.3 * (peers[rng.integers(len(peers), size=count)] - centre)
+            + rng.normal(0, 0.03, (count, len(centre)))
+        )
+    return np.vstack(parts)
