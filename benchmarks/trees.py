@@ -44,16 +44,16 @@ def tree_runners(booster: lightgbm.Booster, folder: Path) -> dict:
 
         booster.save_model(folder / "trees.txt")
         compiled = lleaves.Model(str(folder / "trees.txt"))
-        compiled.compile()
+        compiled.compile(cache=str(folder / "lleaves.o"))
         runners["lleaves"] = (lambda x: compiled.predict(x, n_jobs=1), "f8")
     if importlib.util.find_spec("tl2cgen"):
         import tl2cgen
         import treelite
 
         library = str(folder / "trees.so")
-        tl2cgen.export_lib(
-            treelite.frontend.from_lightgbm(booster), "gcc", library, params={"parallel_comp": 4}
-        )
+        if not Path(library).exists():
+            trees = treelite.frontend.from_lightgbm(booster)
+            tl2cgen.export_lib(trees, "gcc", library, params={"parallel_comp": 4})
         predictor = tl2cgen.Predictor(library, nthread=1)
         runners["tl2cgen"] = (lambda x: predictor.predict(tl2cgen.DMatrix(x)), "f8")
     return runners
@@ -89,16 +89,21 @@ def compare(task: tomrt.Task, frame: pd.DataFrame, folder: Path) -> dict:
 
 
 def main() -> None:
-    args = parser(__doc__, DATA_HELP).parse_args()
+    options = parser(__doc__, DATA_HELP)
+    options.add_argument("--cache", type=Path, help="keep the model and the compiled trees here")
+    args = options.parse_args()
     frames = {name: pd.read_csv(args.data / f"{name}.csv.gz") for name in TASKS}
     tables = [
         Table(n, f, "label", classification=True, split_column="split") for n, f in frames.items()
     ]
     results = {}
-    with tempfile.TemporaryDirectory() as folder:
-        to_onnx(fit(tables), Path(folder, "m.onnx"))
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = args.cache or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        if not Path(folder, "m.onnx").exists():
+            to_onnx(fit(tables), Path(folder, "m.onnx"))
         for name, task in tomrt.load(Path(folder, "m.onnx"), "native", threads=1).items():
-            Path(folder, name).mkdir()
+            Path(folder, name).mkdir(exist_ok=True)
             results[name] = compare(task, frames[name], Path(folder, name))
     for label in ("accuracy", "one row", "batch"):
         names = list(results[TASKS[0]][label])

@@ -1,0 +1,1 @@
+"""Reproductions of both papers. docs/papers.md holds the results."""

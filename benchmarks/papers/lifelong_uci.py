@@ -1,0 +1,81 @@
+"""Add 15 small UCI tables to a TOM model of the other 62, against training all 77 jointly."""
+
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import tomrt as runtime
+from benchmarks.common import parser, save, tomrt
+from benchmarks.uci import DATA_HELP, task_files
+from tomrt.display import text_table
+
+FLAGS = ("--split-column", "split", "--classification")
+
+
+def main() -> None:
+    options = parser(__doc__, DATA_HELP)
+    options.add_argument("--base", type=Path, help="a model of the 62, if there is one already")
+    options.add_argument("--joint", type=Path, help="a model of all 77, if there is one already")
+    args = options.parse_args()
+    files = task_files(args.data, 1_000)
+    left_out = list(files)[2::5]
+    with tempfile.TemporaryDirectory() as name:
+        base, joint, grown = (
+            args.base or Path(name, "b"),
+            args.joint or Path(name, "j"),
+            Path(name, "g"),
+        )
+        for path, skipped in ((base, left_out), (joint, [])):
+            if not path.exists():
+                tomrt(
+                    "train",
+                    *(f"{f}:label" for t, f in files.items() if t not in skipped),
+                    *FLAGS,
+                    "-o",
+                    path,
+                )
+        seconds = {}
+        for task in left_out:
+            started = time.perf_counter()
+            tomrt("add", grown if seconds else base, f"{files[task]}:label", *FLAGS, "-o", grown)
+            seconds[task] = time.perf_counter() - started
+        after = runtime.load(grown)
+        for task, before in runtime.load(base).items():
+            rows = pd.read_csv(files[task])
+            np.testing.assert_array_equal(
+                after[task].predict_proba(rows), before.predict_proba(rows)
+            )
+        added, together = (
+            json.loads(
+                tomrt("evaluate", path, *(files[t] for t in left_out), *FLAGS[:2], "--json")
+            )["tasks"]
+            for path in (grown, joint)
+        )
+    results = {
+        t: {
+            "added": 100 * added[t]["accuracy"],
+            "joint": 100 * together[t]["accuracy"],
+            "seconds": seconds[t],
+        }
+        for t in left_out
+    }
+    results["mean"] = {
+        key: statistics.mean(r[key] for r in results.values()) for key in results[left_out[0]]
+    }
+    print(
+        text_table(
+            ["", *results["mean"]],
+            [[t, *(f"{v:.1f}" for v in r.values())] for t, r in results.items()],
+        )
+    )
+    print("Every old answer kept its bits.")
+    save(args.results / "lifelong_uci.json", {"tables": results})
+
+
+if __name__ == "__main__":
+    main()

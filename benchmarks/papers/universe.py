@@ -1,0 +1,103 @@
+"""One set of variables, any subset of which predicts the rest: temperatures, or pixels."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tomrt.network import Architecture
+from tomrt.training import step
+from tomrt.training.grid import GROUP, Batch
+from tomrt.training.loop import optimise
+from tomrt.training.recipe import Recipe
+from tomrt.training.schedule import Cosine
+from tomrt.training.tom import TOM
+
+RECIPE = Recipe(
+    Architecture(embedding_size=2), embedding_spread=1e-3**0.5, learning_rate=3e-3, weight_decay=0
+)
+_ROWS, _MOST_OUTPUTS = 32, 128
+
+
+@dataclass
+class Universe:
+    """Rows of values from 0 to 1. Each step observes a subset, and any size is as likely."""
+
+    train: np.ndarray
+    validation: np.ndarray
+    binary: bool
+
+    def fit(
+        self, method: str, oracle: np.ndarray, seed: int, steps: int, recipe: Recipe = RECIPE
+    ) -> TOM:
+        torch.manual_seed(seed)
+        self._rng = np.random.default_rng(seed)
+        self._model = model = TOM(recipe.architecture, len(oracle), recipe.embedding_spread)
+        if method != "learned":
+            start = {
+                "zero": 0 * oracle,
+                "random": model.embeddings.detach().numpy(),
+                "oracle": oracle,
+            }[method]
+            model.embeddings.requires_grad_(False).copy_(torch.tensor(start))
+        optimise(model, _Goal(self), recipe, Cosine(steps, None))
+        return model
+
+    def loss(self, y: Tensor, truth: np.ndarray) -> Tensor:
+        function = (
+            functional.binary_cross_entropy_with_logits if self.binary else functional.mse_loss
+        )
+        return function(y, torch.from_numpy(truth))
+
+    def backward(self) -> float:
+        rng, variables = self._rng, self.train.shape[1]
+        rows = self.train[rng.integers(len(self.train), size=_ROWS)]
+        observed = rng.permutation(variables)[: rng.integers(variables) + 1]
+        wanted = rng.permutation(variables)[:_MOST_OUTPUTS]
+        knots = np.array([0, rng.uniform(0.1, 0.5), rng.uniform(0.5, 0.9), 1])
+        weights = np.stack(
+            [np.interp(rows[:, observed], knots, unit) for unit in np.eye(GROUP)], axis=2
+        )
+        points = np.tile(_centred(knots), (len(observed), 1))
+        batch = Batch(observed, points, weights.reshape(_ROWS, -1).astype("f4"))
+        loss = self.loss(step.forward(self._model, [wanted], [batch], [0.0])[0], rows[:, wanted])
+        loss.backward()
+        return loss.item()
+
+    @torch.no_grad()
+    def score(self, rows: np.ndarray) -> tuple[float, float]:
+        """The loss on every variable and on the hidden ones alone, with the true encoder."""
+        rng, z = np.random.default_rng(0), self._model.embeddings
+        totals, counts = np.zeros(2), np.zeros(2)
+        for part in np.array_split(rows, -(-len(rows) // 2)):
+            order = rng.permutation(len(z))
+            observed, hidden = np.split(order, [rng.integers(len(z)) + 1])
+            y = self._model(torch.from_numpy(_centred(part[:, observed])), z[observed], z)
+            for place, columns in enumerate((order, hidden)):
+                if len(columns):
+                    totals[place] += (
+                        float(self.loss(y[:, columns], part[:, columns])) * part[:, columns].size
+                    )
+                    counts[place] += part[:, columns].size
+        return tuple(totals / counts)
+
+
+@dataclass
+class _Goal:
+    universe: Universe
+
+    def backward(self) -> float:
+        return self.universe.backward()
+
+    def validation(self) -> float:
+        return (
+            self.universe.score(self.universe.validation)[0]
+            if len(self.universe.validation)
+            else 0.0
+        )
+
+
+def _centred(values: np.ndarray) -> np.ndarray:
+    return (4 * (values - 0.5)).astype("f4")
