@@ -1,11 +1,11 @@
 """tomrt against LightGBM's defaults on ten real tables: one thread, with each model's accuracy."""
 
-import importlib.util
 import statistics
 import tempfile
 from pathlib import Path
 
 import lightgbm
+import lleaves
 import numpy as np
 import onnxmltools
 import pandas as pd
@@ -39,23 +39,11 @@ def tree_runners(booster: lightgbm.Booster, folder: Path) -> dict:
         "Booster.predict": (lambda x: booster.predict(x, num_threads=1), "f8"),
         "onnxruntime": (lambda x: session.run(["probabilities"], {"x": x})[0], "f4"),
     }
-    if importlib.util.find_spec("lleaves"):
-        import lleaves
-
-        booster.save_model(folder / "trees.txt")
-        compiled = lleaves.Model(str(folder / "trees.txt"))
-        compiled.compile(cache=str(folder / "lleaves.o"))
-        runners["lleaves"] = (lambda x: compiled.predict(x, n_jobs=1), "f8")
-    if importlib.util.find_spec("tl2cgen"):
-        import tl2cgen
-        import treelite
-
-        library = str(folder / "trees.so")
-        if not Path(library).exists():
-            trees = treelite.frontend.from_lightgbm(booster)
-            tl2cgen.export_lib(trees, "gcc", library, params={"parallel_comp": 4})
-        predictor = tl2cgen.Predictor(library, nthread=1)
-        runners["tl2cgen"] = (lambda x: predictor.predict(tl2cgen.DMatrix(x)), "f8")
+    # Compiled trees. lleaves was 3 to 5 times faster than tl2cgen on the tables that we tried.
+    booster.save_model(folder / "trees.txt")
+    compiled = lleaves.Model(str(folder / "trees.txt"))
+    compiled.compile(cache=str(folder / "lleaves.o"))
+    runners["lleaves"] = (lambda x: compiled.predict(x, n_jobs=1), "f8")
     return runners
 
 

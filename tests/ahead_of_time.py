@@ -7,16 +7,22 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from tests.samples import random_task
+from tomrt.compiler import fold
 from tomrt.kernels.gpu.config import Config, config_for
-from tomrt.kernels.gpu.film_sum import film_sum_kernel
-from tomrt.kernels.gpu.whole_network import whole_network_kernel
+from tomrt.kernels.gpu.film_sum import film_sum_kernel, partial_sums
+from tomrt.kernels.gpu.packing import pack_encoder, pack_tail
+from tomrt.kernels.gpu.whole_network import whole_network, whole_network_kernel
 
 _POINTERS = {
     "*fp32": "sums counts partials terms vectors tail_terms",
@@ -76,9 +82,32 @@ def report(capability: str, width: str, precision: str) -> None:
     for decoder, tables in itertools.product(range(3), (False, True)):
         cells = "*fp64" if tables else "*fp32"
         variants.append((whole_network_kernel, cells, {"TABLES": tables, "DECODER": decoder}))
+    if width != "128":
+        # Away from the default width, the most demanding variants stand for the rest.
+        variants = [variants[i] for i in (1, 4, 7)]
     found = []
     for kernel, cells, extra in variants:
         config = config_for(int(width), precision, int(capability), extra.get("DECODER", 0))
         usage = compile_for(kernel, int(capability), config, cells, extra)
         found.append({**asdict(usage), **extra, "rows": config.rows})
     print(json.dumps(found))
+
+
+def compilations() -> None:
+    """Print how often Triton's own launcher compiles for many batches, on a make-believe H100."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: 0,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", 90, 32),
+    )
+    triton.runtime.driver.set_active(driver)
+    triton.JITFunction.__getitem__ = lambda kernel, grid: partial(kernel.warmup, grid=grid)
+    task, cpu = fold(*random_task([0] * 17, width=32)), torch.device("cpu")
+    config = config_for(32, "float32", 90)
+    encoder, tail = pack_encoder(task, config, cpu, None), pack_tail(task, config, cpu)
+    cells = torch.zeros(4_096, 17)
+    huge_stride = cells[:1].as_strided((1, 17), (2**33, 1))
+    for rows in (cells[:5], cells[:1], cells[1:17], cells, cells.T.contiguous().T, huge_stride):
+        partial_sums(rows, encoder, config)
+        whole_network(rows, encoder, tail, True, config)
+    print(*(len(k.device_caches[0][0]) for k in (film_sum_kernel, whole_network_kernel)))

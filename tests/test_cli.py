@@ -36,7 +36,8 @@ def test_train_then_predict(cli):
 def test_predict_writes_what_python_answers(cli, name, read):
     with Path("birds.csv").open("a") as file:
         file.write(",,,,\n")
-    assert cli("predict", "m.onnx", "birds.csv", "--proba", "-o", name) == (0, "", "")
+    status, out, err = cli("predict", "m.onnx", "birds.csv", "--proba", "-o", name)
+    assert (status, out) == (0, "") and "1 empty rows, first row 301" in err
     found, task = read(name), tomrt.load("m.onnx")["birds"]
     assert len(found) == 301
     assert found.species[:300].tolist() == task.predict(samples.birds()).tolist()

@@ -14,7 +14,7 @@ from tomrt.backends import bound_tail, gpu, transfers
 from tomrt.backends.interface import Options
 from tomrt.compiler import fold
 from tomrt.kernels import plain
-from tomrt.kernels.gpu import film_sum, whole_network
+from tomrt.kernels.gpu import whole_network
 from tomrt.kernels.gpu.config import config_for, prefers_tables
 from tomrt.probes import TOLERANCES, difference, probe_cells
 
@@ -134,20 +134,6 @@ def test_what_the_kernels_cannot_run_is_refused():
     task = fold(*random_task([0], width=8))
     with pytest.raises(tomrt.TomrtError, match="too large for tensor cores"):
         runner("triton-full", replace(task, core=replace(task.core, weight=1e9 * task.core.weight)))
-
-
-@pytest.mark.gpu
-@both
-def test_a_new_batch_size_compiles_nothing(backend, device):
-    kernel = film_sum.film_sum_kernel if backend == "triton" else whole_network.whole_network_kernel
-    run = runner(backend, fold(*random_task([0] * 17))).on_device
-    cells = torch.randn(70_000, 17, device=device)
-    run(cells[:5])
-    compiled = kernel.device_caches[device.index][0]
-    before = len(compiled)
-    for rows in (cells[:1], cells[1:17], cells, cells.T.contiguous().T):
-        run(rows)
-    assert len(compiled) == before > 0
 
 
 @pytest.mark.gpu

@@ -24,3 +24,8 @@ def test_compiles_within_the_chips_means(capability, width, precision):
         wide_tile = capability == 90 and usage["rows"] == 64
         assert usage["tensor_cores"] == ("wgmma" if wide_tile else "mma.sync"), usage
         assert usage["spilled_bytes"] <= (0 if width <= 128 else 128), usage
+
+
+def test_a_new_batch_size_or_stride_compiles_nothing():
+    code = "from tests.ahead_of_time import compilations; compilations()"
+    assert samples.python(code, cwd=samples.ROOT, TRITON_INTERPRET=None) == "1 1\n"

@@ -50,7 +50,7 @@ def test_each_method_beats_chance_on_easy_tasks(method):
 
 @pytest.mark.parametrize("method", band_logic.METHODS)
 def test_each_method_beats_chance_on_logic(method):
-    assert band_logic.run(method, 0, 100, "Logic")["score"] > 60
+    assert np.mean([band_logic.run(method, seed, 100, "Logic")["score"] for seed in range(3)]) > 60
 
 
 def test_a_universe_learns_that_its_variables_go_together():

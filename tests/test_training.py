@@ -113,6 +113,7 @@ def test_the_model_has_the_files_shapes_and_starts_as_skipinit():
         (["1", "2"], {}, (1, 2)),
         (["007", "12", "9"], {}, ("007", "12", "9")),
         (["1.0", "2.0"], {}, (1.0, 2.0)),
+        (["e\u0301", "\u00e9", "a"], {}, ("a", "\u00e9")),
         (["True", "False"], {}, (False, True)),
         (["NA", "DE", ""], {}, ("DE", "NA")),
         (["yes", "no", "NA"], {}, ("no", "yes")),

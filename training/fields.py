@@ -1,6 +1,7 @@
 """Decide what each column is: a number, a category, or of no use."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def count_labels(array: pa.Array) -> Counter[Label]:
     for cell, count in zip(cells, np.bincount(index, minlength=len(cells)).tolist(), strict=True):
         if count and not is_missing(cell):
             plain = isinstance(cell, bool | int) or (isinstance(cell, float) and np.isfinite(cell))
-            counts[cell if plain else str(cell).strip()] += count
+            counts[cell if plain else unicodedata.normalize("NFC", str(cell).strip())] += count
     real = Counter({k: n for k, n in counts.items() if str(k).lower() not in MISSING_WORDS})
     # Among two-letter codes, NA is Namibia or North America.
     if "NA" in counts and real and all(re.fullmatch("[A-Z]{2}", str(label)) for label in real):

@@ -1,6 +1,7 @@
 """The transposed Gaussian process: 100 tasks of ten training rows (TOM, table 3, figure 5)."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,28 +18,22 @@ PAPER = {
     "DR-MTL": "0.397 ± 0.032",
     "SLO": "0.568 ± 0.028",
 }
-STEPS = {
-    "TOM": 6_000,
-    "oracle": 6_000,
-    "TOM-STL": 150,
-    "DR-STL": 150,
-    "DR-MTL": 1_500,
-    "SLO": 1_500,
-}
+STEPS = {"TOM": 4_000, "oracle": 4_000, "TOM-STL": 80, "DR-STL": 60, "DR-MTL": 1_000, "SLO": 1_000}
 RECIPE = Recipe(
-    Architecture(embedding_size=2, scaled_sum=False),
+    Architecture(width=48, embedding_size=2, scaled_sum=False),
     embedding_spread=1e-3**0.5,
     size_power=0,
     rows_per_step=128,
     most_rows_per_task=16,
-    knots=8,
-    learning_rate=3e-3,
+    learning_rate=6e-3,
     weight_decay=0.1,
-    dropout=0.5,
+    dropout=0,
     hidden_cells=0,
     swapped_cells=0,
     autoencode=True,
 )
+# The baselines do better with the paper's dropout.
+BASELINE_RECIPE = replace(RECIPE, weight_decay=0.3, dropout=0.5)
 
 
 def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -60,7 +55,8 @@ def generate(seed: int) -> tuple[list[harness.Task], np.ndarray]:
 def run(method: str, seed: int, steps: int) -> dict:
     tasks, places = generate(seed)
     known = np.column_stack([places - 2.5, 0 * places]) if method == "oracle" else None
-    errors, embeddings = methods.train(method, tasks, RECIPE, steps, seed, known)
+    recipe = BASELINE_RECIPE if method in methods.BASELINES else RECIPE
+    errors, embeddings = methods.train(method, tasks, recipe, steps, seed, known)
     return {"score": float(np.mean(errors)), "embeddings": embeddings}
 
 

@@ -36,7 +36,7 @@ def make_tasks(splits: Sequence[Sequence[tuple]], classes: Sequence[int]) -> lis
         train, validation, test = (
             Rows(x.astype("f4"), y.reshape(len(y), -1).astype("f4")) for x, y in parts
         )
-        reach = 1.5 * float(np.abs(train.cells).max())
+        reach = 1.1 * float(np.abs(train.cells).max())
         columns = tuple(Number(f"x{i}", 0, 1, -reach, reach) for i in range(train.cells.shape[1]))
         numbers = tuple(Number(f"y{i}", 0, 1, -reach, reach) for i in range(train.targets.shape[1]))
         targets = (Category("y", tuple(range(count))),) if count else numbers

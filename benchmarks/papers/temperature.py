@@ -48,8 +48,8 @@ def days_in_order(z: np.ndarray) -> bool:
 
 
 def main() -> None:
-    args = harness.arguments(__doc__, runs=3, data="daily-min-temperatures.csv")
-    results = harness.compare(args, run, dict.fromkeys(PAPER, 4_000), args.data)
+    args = harness.arguments(__doc__, runs=2, data="daily-min-temperatures.csv")
+    results = harness.compare(args, run, dict.fromkeys(PAPER, 6_000), args.data)
     harness.report(args, "temperature", "RMSE on the hidden days", results, PAPER, 2)
     for method, result in results.items():
         scores = [found["all days"] for found in result["runs"]]

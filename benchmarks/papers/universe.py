@@ -16,7 +16,11 @@ from tomrt.training.schedule import Cosine
 from tomrt.training.tom import TOM
 
 RECIPE = Recipe(
-    Architecture(embedding_size=2), embedding_spread=1e-3**0.5, learning_rate=3e-3, weight_decay=0
+    Architecture(width=48, embedding_size=2),
+    embedding_spread=0.01,
+    learning_rate=5e-3,
+    embedding_boost=10,
+    weight_decay=0,
 )
 _ROWS, _MOST_OUTPUTS = 32, 128
 
@@ -38,7 +42,7 @@ class Universe:
         if method != "learned":
             start = {
                 "zero": 0 * oracle,
-                "random": model.embeddings.detach().numpy(),
+                "random": self._rng.normal(0, 1e-3**0.5, oracle.shape),
                 "oracle": oracle,
             }[method]
             model.embeddings.requires_grad_(False).copy_(torch.tensor(start))

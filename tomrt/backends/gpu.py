@@ -42,8 +42,8 @@ def find_device() -> tuple[Any, str]:
             "no NVIDIA GPU or driver was found. Use `native`, or set TRITON_INTERPRET=1 to run "
             "the kernels slowly on the CPU."
         )
+    require("triton", "gpu")  # First, since PyTorch takes seconds to import.
     torch = require("torch", "gpu")
-    require("triton", "gpu")
     if interpreting():
         return torch.device("cpu"), "Triton's interpreter"
     if not torch.cuda.is_available():

@@ -12,7 +12,7 @@ from tomrt.backends.native import instruction_set
 
 _PACKAGES = (
     *("tomrt", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "torch", "triton"),
-    *("lightgbm", "lleaves", "tl2cgen"),
+    *("lightgbm", "lleaves"),
 )
 
 

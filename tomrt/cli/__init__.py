@@ -1,5 +1,6 @@
 """The `tomrt` command. It only translates between the shell and the library."""
 
+import io
 import os
 import sys
 import warnings
@@ -57,6 +58,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     given = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a user's letters.
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -1,9 +1,11 @@
 """From a file to a task's input, and from its answers to the columns of a file."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.cells import loose_name
@@ -22,8 +24,26 @@ def read_for(task: Task, path: PathLike, decimal: str | None) -> tuple[pa.Table,
     table = read_table(path, [field.name for field in fields])
     numbers = {loose_name(field.name) for field in fields if isinstance(field, Number)}
     places = [i for i, name in enumerate(table.column_names) if loose_name(name) in numbers]
+    _warn_of_empty_rows(table, path)
     with about(path):
         return plain_numbers(table, places, decimal), table
+
+
+def _warn_of_empty_rows(table: pa.Table, path: PathLike) -> None:
+    """They may be spacers or rows of unknowns, and dropping them would shift the rest."""
+    rows = np.arange(table.num_rows)
+    for column in table.columns:
+        if not len(rows) or not pa.types.is_string(column.type):
+            return
+        rows = rows[
+            pc.equal(pc.utf8_trim_whitespace(column.take(rows)), "").fill_null(True).to_numpy()
+        ]
+    if len(rows):
+        warnings.warn(
+            f"{path} has {len(rows):,} empty rows, first row {rows[0] + 1}. Each counts as a row "
+            "with nothing observed; remove them if they are only spacers.",
+            stacklevel=2,
+        )
 
 
 def predicted_columns(task: Task, table: pa.Table, proba: bool) -> list[tuple[str, NDArray[Any]]]:
