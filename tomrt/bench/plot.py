@@ -30,9 +30,13 @@ def draw(results: dict[str, Any], path: Path) -> None:
                 panel.scatter(
                     [x for x, _ in points], [y for _, y in points], label=f"tomrt {name}", s=22
                 )
+                # Every other backend's figures stand to the left, so that close ones stay legible.
+                shift, side = (
+                    ((5, -3), "left") if names.index(name) % 2 == 0 else ((-5, -3), "right")
+                )
                 for point in points:
                     panel.annotate(
-                        number(point[0]), point, (5, -3), textcoords="offset points", size=7
+                        number(point[0]), point, shift, textcoords="offset points", size=7, ha=side
                     )
             _style(panel, rows_text(count), key == "vs_best_peer")
         panels[0].set_yticks(range(len(lines)), lines, size=8)
@@ -55,7 +59,7 @@ def _style(panel: Any, title: str, has_peers: bool) -> None:
     panel.set_xscale("log")
     panel.xaxis.set_major_formatter("{x:g}")
     panel.xaxis.set_minor_formatter("")
-    panel.margins(x=0.2)
+    panel.margins(x=0.25)
     panel.grid(axis="y", color="0.92")
     panel.set_axisbelow(True)
     if has_peers:
