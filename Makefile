@@ -11,7 +11,7 @@ demo: $(VENV)/.train
 	$(BIN)/tomrt demo
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # mypy cannot follow an editable install's mapping of folders, so it reads a copy laid out as a wheel.
 lint: $(VENV)/.dev

@@ -38,9 +38,13 @@ def assert_matches_twin(given, precision="float32"):
 @pytest.fixture(autouse=True)
 def poisoned_outputs(monkeypatch):
     """An element that a kernel fails to write shows as NaN."""
-    monkeypatch.setattr(
-        torch.Tensor, "new_empty", lambda self, size, **k: self.new_full(size, torch.nan, **k)
-    )
+    empty = torch.Tensor.new_empty
+
+    def poisoned(*given, **options):
+        tensor = empty(*given, **options)
+        return tensor.fill_(torch.nan) if tensor.is_floating_point() else tensor
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", poisoned)
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])

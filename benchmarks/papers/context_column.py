@@ -31,8 +31,8 @@ def run(method: str, seed: int, steps: int, data: Path) -> dict:
 
 
 def main() -> None:
-    args = harness.arguments(__doc__, runs=5, data="insurance.csv")
-    results = harness.compare(args, run, dict.fromkeys(METHODS, 600), args.data)
+    args = harness.arguments(__doc__, runs=3, data="insurance.csv")
+    results = harness.compare(args, run, dict.fromkeys(METHODS, 400), args.data)
     harness.report(args, "context_column", "RMSE of charges", results, {}, 0)
 
 

@@ -33,7 +33,7 @@ def run(seed: int) -> tuple[list[float], list[float]]:
 
 
 def main() -> None:
-    args = harness.arguments(__doc__, runs=4)
+    args = harness.arguments(__doc__, runs=3)
     first, last = np.array(
         harness.in_parallel(run, [(seed,) for seed in range(args.runs)], args.workers)
     ).transpose(1, 0, 2)

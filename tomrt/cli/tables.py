@@ -133,8 +133,8 @@ def fill_bare_flags(arguments: list[str]) -> list[str]:
     filled = []
     for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
         filled.append(argument)
-        if argument in _KIND_FLAGS:
-            source = parse_source(following)
-            if following.startswith("-") or (source.targets and source.path.is_file()):
-                filled.append(_EVERY_TARGET)
+        if argument in _KIND_FLAGS and (
+            following.startswith("-") or parse_source(following).path.is_file()
+        ):
+            filled.append(_EVERY_TARGET)
     return filled
