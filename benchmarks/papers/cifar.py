@@ -33,7 +33,7 @@ def true_neighbours(z: np.ndarray) -> float:
 
 def main() -> None:
     args = harness.arguments(__doc__, runs=2, data="cifar10_gray.npz, with `images` and `is_test`")
-    results = harness.compare(args, run, dict.fromkeys(PAPER, 4_000), args.data)
+    results = harness.compare(args, run, dict.fromkeys(PAPER, 3_000), args.data)
     harness.report(args, "cifar", "binary cross-entropy", results, PAPER, 3)
     learned = [found["embeddings"] for found in results["learned"]["runs"]]
     print(

@@ -1,4 +1,7 @@
-"""Add 15 small UCI tables to a TOM model of the other 62, against training all 77 jointly."""
+"""Add 15 small UCI tables to a TOM model of the other 62, against training all 77 jointly.
+
+The joint scores are those that `python -m benchmarks.uci` last recorded.
+"""
 
 import json
 import statistics
@@ -10,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import tomrt as runtime
-from benchmarks.common import parser, save, tomrt
+from benchmarks.common import RESULTS, parser, save, tomrt
 from benchmarks.uci import DATA_HELP, task_files
 from tomrt.display import text_table
 
@@ -20,25 +23,19 @@ FLAGS = ("--split-column", "split", "--classification")
 def main() -> None:
     options = parser(__doc__, DATA_HELP)
     options.add_argument("--base", type=Path, help="a model of the 62, if there is one already")
-    options.add_argument("--joint", type=Path, help="a model of all 77, if there is one already")
     args = options.parse_args()
     files = task_files(args.data, 1_000)
     left_out = list(files)[2::5]
     with tempfile.TemporaryDirectory() as name:
-        base, joint, grown = (
-            args.base or Path(name, "b"),
-            args.joint or Path(name, "j"),
-            Path(name, "g"),
-        )
-        for path, skipped in ((base, left_out), (joint, [])):
-            if not path.exists():
-                tomrt(
-                    "train",
-                    *(f"{f}:label" for t, f in files.items() if t not in skipped),
-                    *FLAGS,
-                    "-o",
-                    path,
-                )
+        base, grown = args.base or Path(name, "base.onnx"), Path(name, "grown.onnx")
+        if not base.exists():
+            tomrt(
+                "train",
+                *(f"{f}:label" for t, f in files.items() if t not in left_out),
+                *FLAGS,
+                "-o",
+                base,
+            )
         seconds = {}
         for task in left_out:
             started = time.perf_counter()
@@ -50,16 +47,13 @@ def main() -> None:
             np.testing.assert_array_equal(
                 after[task].predict_proba(rows), before.predict_proba(rows)
             )
-        added, together = (
-            json.loads(
-                tomrt("evaluate", path, *(files[t] for t in left_out), *FLAGS[:2], "--json")
-            )["tasks"]
-            for path in (grown, joint)
-        )
+        scores = tomrt("evaluate", grown, *(files[t] for t in left_out), *FLAGS[:2], "--json")
+    added = json.loads(scores)["tasks"]
+    together = json.loads((RESULTS / "uci77.json").read_text())["accuracy"]
     results = {
         t: {
             "added": 100 * added[t]["accuracy"],
-            "joint": 100 * together[t]["accuracy"],
+            "joint": 100 * together[t],
             "seconds": seconds[t],
         }
         for t in left_out

@@ -16,7 +16,7 @@ from tomrt.training.dataset import Rows, prepare
 from tomrt.training.recipe import Recipe
 from tomrt.training.table import Table
 
-STEPS = {"TOM": 4_500, "TOM-STL": 150, "DR-STL": 150, "SLO": 2_000, "DR-MTL": 2_000}
+STEPS = {"TOM": 3_000, "TOM-STL": 150, "DR-STL": 150, "SLO": 2_000, "DR-MTL": 2_000}
 MAX_ROWS = 1_000
 
 
