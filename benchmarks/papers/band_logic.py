@@ -74,7 +74,7 @@ def run(method: str, seed: int, steps: int, name: str) -> dict:
 
 
 def main() -> None:
-    args = harness.arguments(__doc__, runs=20)
+    args = harness.arguments(__doc__, runs=10)
     with chart(args.results / "band_logic.png", 9, 5.5) as figure:
         for name, (top, bottom) in zip(DOMAINS, figure.subplots(2, 2).T, strict=True):
             results = harness.compare(args, run, dict.fromkeys(METHODS, STEPS), name)
