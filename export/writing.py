@@ -1,6 +1,7 @@
 """Build a file's bytes, check them against PyTorch, and only then replace the file."""
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,6 @@ from tomrt.export.task_graph import task_graph
 from tomrt.files.paths import PathLike, atomic_write, check_output
 from tomrt.kernels.folded import Folded
 from tomrt.limits import MAX_MODEL_BYTES
-from tomrt.network import Network
 from tomrt.probes import TOLERANCES, difference, probe_cells
 from tomrt.schema import (
     Category,
@@ -45,13 +45,14 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
     data = model_graph(contents)
     stored = modelfile.parse(data, "the exported model")
     session = sessions.start(data, threads=1)
-    for schema in stored.tasks:
+    model_of = lru_cache(1)(lambda index: reference.from_network(contents.networks[index]))
+    for schema in sorted(stored.tasks, key=lambda task: task.network):
         task = fold(stored.network_of(schema), schema)
         cells = probe_cells(task, _PROBE_ROWS)
         values = variable_values(schema.columns, scale_cells(schema.columns, cells))
         feed = inputs_for(stored, schema, values)
         found = answers_from(schema.targets, session.run(None, feed)[0])
-        _check(contents.network_of(schema), schema, task, cells, found)
+        _check(schema, task, found, reference.answers(model_of(schema.network), schema, cells))
     with atomic_write(path) as file:
         file.write(data)
 
@@ -74,7 +75,13 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     for target in schema.targets:
         predicted = next(outputs)
         found.append(next(outputs) if isinstance(target, Category) else predicted)
-    _check(network, schema, folded, cells, np.column_stack(found), in_units=True)
+    # This graph has a squashed number's sigmoid inside.
+    expected = reference.predictor(network, schema)(cells)
+    for target, span in zip(schema.targets, spans(schema.targets), strict=True):
+        if not isinstance(target, Category):
+            expected[:, span] = number_from(target, expected[:, span])
+    in_units = replace(folded, target_scaling=scaling(schema.targets)[:2])
+    _check(schema, in_units, np.column_stack(found), expected)
     with atomic_write(path) as file:
         file.write(data)
 
@@ -88,20 +95,8 @@ def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:
 
 
 def _check(
-    network: Network,
-    schema: Schema,
-    task: Folded,
-    cells: NDArray[np.float64],
-    found: NDArray[np.float64],
-    in_units: bool = False,
+    schema: Schema, task: Folded, found: NDArray[np.float64], expected: NDArray[np.float64]
 ) -> None:
-    """With `in_units`, a squashed number in `found` has already been through its sigmoid."""
-    expected = reference.predictor(network, schema)(cells)
-    if in_units:
-        task = replace(task, target_scaling=scaling(schema.targets)[:2])
-        for target, span in zip(schema.targets, spans(schema.targets), strict=True):
-            if not isinstance(target, Category):
-                expected[:, span] = number_from(target, expected[:, span])
     gap = difference(task, found, expected)
     if gap > TOLERANCES["float32"]:
         raise TomrtError(

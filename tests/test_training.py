@@ -57,10 +57,8 @@ def test_test_rows_are_never_read():
 @pytest.mark.parametrize(
     ("limit", "steps", "cut_short"), [(101, 100, False), (40, 40, True), (0.5, 1, True)]
 )
-def test_a_time_limit_shortens_the_schedule_only_if_it_must(monkeypatch, limit, steps, cut_short):
-    clock = iter(range(1_000))
-    monkeypatch.setattr(schedule.time, "monotonic", lambda: next(clock))
-    run, seen = schedule.Cosine(100, limit), []
+def test_a_time_limit_shortens_the_schedule_only_if_it_must(limit, steps, cut_short):
+    run, seen = schedule.Cosine(100, limit, iter(range(1_000)).__next__), []
     while run.progress < 1:
         run.advance()
         seen.append(run.progress)
@@ -74,16 +72,19 @@ def test_a_diverged_run_says_so(monkeypatch):
         fit(samples.tables(), **QUICK)
 
 
+@pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("depth", [1, 2, 3, 5])
 @pytest.mark.parametrize("columns", [[0, 3, 0, 5], [0], [2]])
-def test_the_fast_step_is_the_plain_model_on_its_knots(columns, depth):
-    network, schema = samples.random_task(columns, [3, 0], width=24, depth=depth)
+def test_the_fast_step_is_the_plain_model_on_its_knots(columns, depth, shared):
+    network, schema = samples.random_task(
+        columns, [3, 0], width=24, depth=depth, shared_decoder=shared
+    )
     rng = np.random.default_rng(0)
     choices = [range(size) if size else [-2.5, -1, 0.25, 1, 3] for size in columns]
     cells = np.column_stack([rng.choice([*c, np.nan], 60) for c in choices]).astype(np.float32)
     batch = Grid(schema, cells, 8, rng).interpolate(cells)
     model = reference.from_network(network)
-    for found in step.forward(model, [schema.outputs] * 2, [batch] * 2, [0.0, 0.0]):
+    for found in step.forward(model, [schema.outputs] * 2, [batch] * 2):
         np.testing.assert_allclose(
             found.detach(), reference.outputs(model, schema, cells), atol=1e-4
         )
@@ -96,7 +97,7 @@ def test_interpolation_weights_give_back_the_cell():
     )
     assert (batch.weights >= 0).all()
     np.testing.assert_allclose(
-        batch.weights @ batch.points.ravel(), data.train.cells[:, 0], atol=1e-5
+        batch.points.ravel() @ batch.weights, data.train.cells[:, 0], atol=1e-5
     )
 
 

@@ -35,9 +35,8 @@ def parse(text: str) -> tuple[list[Architecture], list[Schema]]:
 
 def _architecture(entry: object) -> Architecture:
     width, depth, size = (_get(entry, key, int) for key in ("width", "depth", "embedding_size"))
-    found = Architecture(
-        width, depth, size, _get(entry, "scaled_sum", bool), _get(entry, "kind", str)
-    )
+    scaled, shared = (_get(entry, key, bool) for key in ("scaled_sum", "shared_decoder"))
+    found = Architecture(width, depth, size, scaled, _get(entry, "kind", str), shared)
     _check(found.kind == "tom" or found == Architecture.csmtl(width, depth), "embedding_size")
     return found
 

@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
 
 from tomrt import backends, modelfile
 from tomrt.backends.interface import Backend, Options, Runner
@@ -11,13 +14,16 @@ from tomrt.limits import MODEL_MEMORY_BYTES
 from tomrt.modelfile import Contents
 from tomrt.task import Task
 
+_RECEIVED_TASKS = 32
+
 
 class Model(Mapping[str, Task]):
     """Maps each task's name to the task. It is safe to share between threads and across a fork."""
 
-    def __init__(self, contents: Contents, backend: Backend) -> None:
+    def __init__(self, contents: Contents, backend: Backend, asked: tuple[str, Options]) -> None:
         self._contents = contents
         self._backend = backend
+        self._asked = asked
         self._schemas = {schema.name: schema for schema in contents.tasks}
         self._tasks: dict[str, Task] = {}
         self._sizes: dict[Task, int] = {}
@@ -31,7 +37,7 @@ class Model(Mapping[str, Task]):
         if name not in self._schemas:
             raise unknown_task(name, self)
         task = self._tasks.get(name)
-        return task or self._tasks.setdefault(name, Task(self._schemas[name], self._compile))
+        return task or self._tasks.setdefault(name, _LoadedTask(self, name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._schemas)
@@ -41,6 +47,13 @@ class Model(Mapping[str, Task]):
 
     def __repr__(self) -> str:
         return f"<Model on {self.backend}: {listed(self)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (modelfile.without_graph(self._contents), *self._sent_settings())
+
+    def _sent_settings(self) -> tuple[str, int, str]:
+        backend, options = self._asked
+        return backend, options.threads, options.precision
 
     def _compile(self, task: Task) -> Runner:
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
@@ -56,6 +69,31 @@ class Model(Mapping[str, Task]):
             total -= size
         self._sizes[task] = runner.nbytes
         return runner
+
+
+class _LoadedTask(Task):
+    """It travels to a worker as its network in the file's format, and is checked on arrival."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        super().__init__(model._schemas[name], model._compile)
+        self._model = model
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        contents = self._model._contents
+        alone = Contents((contents.network_of(self._schema),), (replace(self._schema, network=0),))
+        return _received_task, (modelfile.without_graph(alone), *self._model._sent_settings())
+
+
+# Unpickling calls these two by name, so their names and arguments must stay.
+def _received(data: bytes, backend: str, threads: int, precision: str) -> Model:
+    contents = modelfile.parse(data, "the model that was sent")
+    return open_model(contents, backend, Options.checked(threads, precision))
+
+
+@lru_cache(maxsize=_RECEIVED_TASKS)
+def _received_task(data: bytes, backend: str, threads: int, precision: str) -> Task:
+    """The same task, however often it is sent, so that it compiles once in each process."""
+    return next(iter(_received(data, backend, threads, precision).values()))
 
 
 def load(
@@ -77,4 +115,4 @@ def load(
 def open_model(contents: Contents, backend: str, options: Options) -> Model:
     first = contents.tasks[0]
     opened = backends.choose(backend, options, lambda: fold(contents.network_of(first), first))
-    return Model(contents, opened)
+    return Model(contents, opened, (backend, options))

@@ -55,6 +55,19 @@ def prefix(network: int) -> str:
     return f"network{network}." if network else ""
 
 
+def without_graph(contents: Contents) -> bytes:
+    """All of a file that `parse` reads, which is enough to send a model to another process."""
+    proto = ModelProto()
+    for key, value in contents.properties().items():
+        proto.metadata_props.add(key=key, value=value)
+    for name, weight in contents.initializers().items():
+        data = weight.astype("<f4").tobytes()
+        proto.graph.initializer.add(
+            name=name, dims=weight.shape, data_type=TensorProto.FLOAT, raw_data=data
+        )
+    return bytes(proto.SerializeToString())
+
+
 def read(path: str | os.PathLike[str]) -> Contents:
     with os_errors(path, "read"), Path(path).open("rb") as file:
         if os.fstat(file.fileno()).st_size > MAX_MODEL_BYTES:

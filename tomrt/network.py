@@ -22,6 +22,8 @@ class Architecture:
     scaled_sum: bool = True
     # "tom" or "csmtl". csMTL's depth is its hidden layers, and its embeddings have its width.
     kind: str = "tom"
+    # All but the decoder's last block join the core, and so run once per row, not once per output.
+    shared_decoder: bool = False
 
     @classmethod
     def csmtl(cls, width: int, depth: int) -> "Architecture":
@@ -41,7 +43,8 @@ class Architecture:
         if self.kind == "csmtl":
             count = self.depth - 1 if part == "core" else 0
         else:
-            count = self.depth if part == "core" else self.depth - 1
+            moved = max(self.depth - 2, 0) if self.shared_decoder else 0
+            count = self.depth + {"encoder": -1, "core": moved, "decoder": -1 - moved}[part]
         return [f"{part}.blocks.{index}" for index in range(count)]
 
     def shapes(self, variables: int, task: Schema | None = None) -> dict[str, tuple[int, ...]]:

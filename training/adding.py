@@ -9,17 +9,15 @@ from tomrt.errors import TomrtError, about
 from tomrt.files.paths import PathLike
 from tomrt.limits import MAX_TASKS
 from tomrt.modelfile import Contents
-from tomrt.training import lifelong, reference
+from tomrt.training import lifelong, reference, stages
 from tomrt.training.dataset import prepare
 from tomrt.training.fitting import checked_tables, for_recipe
-from tomrt.training.objective import Objective
-from tomrt.training.recipe import Recipe
+from tomrt.training.recipe import DEFAULT
 from tomrt.training.run import Run, start
 from tomrt.training.table import Table, as_names
 from tomrt.training.trained import TrainedModel
 
-TOM_STEPS = 300
-_EMBEDDINGS_ONLY = Recipe(embedding_boost=15)
+_EMBEDDINGS_ONLY = replace(DEFAULT, embedding_boost=15, effort=0.5, lessons=8_000)
 
 
 def add(
@@ -74,9 +72,7 @@ def _add_to_tom(contents: Contents, table: Table, run: Run) -> TrainedModel:
     )
     model = reference.from_network(reference.with_embeddings(shared, fresh)).to(run.device)
     model.requires_grad_(False).embeddings.requires_grad_(True)
-    run.train(
-        "adding", model, Objective(model, [dataset], recipe, run.rng), recipe, run.cosine(TOM_STEPS)
-    )
+    stages.learn("adding", model, [dataset], recipe, run)
 
     grown = reference.with_embeddings(
         shared, np.vstack([old, model.embeddings.detach().cpu().numpy()])

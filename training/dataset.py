@@ -1,6 +1,7 @@
 """Turn a user's table into a schema and arrays for training and validation."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from tomrt.limits import MAX_COLUMNS
 from tomrt.names import positions
 from tomrt.schema import Category, Field, Number, Schema, scale_cells, scaling
 from tomrt.splits import TEST, TRAIN, VAL, read_split
-from tomrt.training import fields
+from tomrt.training import fields, oddities
 from tomrt.training.fields import Column
 from tomrt.training.table import Table, as_names
 
@@ -31,6 +32,9 @@ class Rows:
     def __len__(self) -> int:
         return len(self.cells)
 
+    def part(self, rows: slice) -> "Rows":
+        return Rows(self.cells[rows], self.targets[rows])
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -38,12 +42,33 @@ class Dataset:
     train: Rows
     validation: Rows
     notes: tuple[str, ...]
+    # Both parts, which are views of it.
+    whole: Rows | None = None
+
+    def with_all_rows(self) -> "Dataset":
+        assert self.whole is not None
+        return replace(self, train=self.whole, validation=self.whole.part(slice(0)))
+
+
+@dataclass(frozen=True)
+class _Inputs:
+    """Read one at a time, so that a large table is held only once, as float32."""
+
+    names: list[str]
+    read: Callable[[int], Column]
 
 
 def prepare(
-    table: Table, first_variable: int, rng: np.random.Generator, like: Schema | None = None
+    table: Table,
+    first_variable: int,
+    rng: np.random.Generator,
+    like: Schema | None = None,
+    keep_idle: bool = False,
 ) -> Dataset:
-    """With `like`, the table gets that task's fields, and only its context may gain labels."""
+    """With `like`, the table gets that task's fields, and only its context may gain labels.
+
+    `keep_idle` keeps constant columns and row numbers.
+    """
     notes: list[str] = []
     inputs, targets, split = _columns(table, notes)
     if like is None:
@@ -64,23 +89,30 @@ def prepare(
     if not len(validation):
         train, validation = _hold_out(train, truth[:, 0], target_fields[0], rng)
 
+    # Every labelled row is trained on in the end, so all of them describe the columns.
+    rows = np.concatenate([train, validation])
+    truth = truth[rows]
     if like is None:
-        kept, context = _input_fields(table, inputs, train, notes)
-    else:
-        kept, context = _inputs_like(inputs, train, like), like.context
-    columns = tuple(field for _, field in kept)
-    cells = np.hstack([scale_cells((f,), _encode(column, f)[:, None]) for column, f in kept])
+        truth = _without_strays(target_fields, truth, notes)
     centre, scale, _, _ = scaling(target_fields)
-    scaled_truth = ((truth - centre) / scale).astype(np.float32)
-    return Dataset(
-        Schema(table.name, columns, target_fields, first_variable=first_variable, context=context),
-        Rows(cells[train], scaled_truth[train]),
-        Rows(cells[validation], scaled_truth[validation]),
-        tuple(notes),
+    truth = ((truth - centre) / scale).astype(np.float32)
+    if like is None:
+        columns, cells, context = _described(table, inputs, rows, keep_idle, notes)
+    else:
+        (columns, cells), context = (
+            _encoded(_inputs_like(inputs, rows, like), inputs, rows),
+            like.context,
+        )
+    schema = Schema(
+        table.name, columns, target_fields, first_variable=first_variable, context=context
     )
+    whole = Rows(cells, truth)
+    notes += oddities.leaks(schema, cells, truth)
+    parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
+    return Dataset(schema, *parts, tuple(notes), whole)
 
 
-def _columns(table: Table, notes: list[str]) -> tuple[list[Column], list[Column], NDArray[np.int8]]:
+def _columns(table: Table, notes: list[str]) -> tuple[_Inputs, list[Column], NDArray[np.int8]]:
     """The inputs, the targets and the split, all without the test rows."""
     present, column_at = named_columns(table.frame)
     names = [str(name) for name in present]
@@ -107,9 +139,11 @@ def _columns(table: Table, notes: list[str]) -> tuple[list[Column], list[Column]
     positions([names[position] for position in inputs], names)  # Refuses doubled names.
 
     def read(position: int) -> Column:
-        return Column(names[position], to_array(column_at(position)).take(rows), rows)
+        array = to_array(column_at(position))
+        return Column(names[position], array if len(rows) == len(array) else array.take(rows), rows)
 
-    return [read(i) for i in inputs], [read(i) for i in targets], split[rows]
+    lazy = _Inputs([names[position] for position in inputs], lambda place: read(inputs[place]))
+    return lazy, [read(position) for position in targets], split[rows]
 
 
 def _stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
@@ -137,47 +171,87 @@ def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Fi
     return fields.number_field(column.name, numbers, clip=np.inf)
 
 
-def _input_fields(
-    table: Table, inputs: list[Column], train: NDArray[np.intp], notes: list[str]
-) -> tuple[list[tuple[Column, Field]], int]:
-    """The inputs that are kept, with the context last, and how many are context."""
-    names = [column.name for column in inputs]
+def _without_strays(
+    targets: tuple[Field, ...], truth: NDArray[np.float64], notes: list[str]
+) -> NDArray[np.float64]:
+    """One wild value would outweigh every other row in a squared error."""
+    for target, values in zip(targets, truth.T, strict=True):
+        if isinstance(target, Number) and not np.isnan(values).all():
+            least, most = oddities.ordinary_range(values[~np.isnan(values)])
+            if count := np.count_nonzero((values < least) | (values > most)):
+                notes.append(
+                    f"{count:,} values of {target.name!r} lie far from all others, and were "
+                    f"clipped to between {least:.6g} and {most:.6g}"
+                )
+                values.clip(least, most, out=values)
+    return truth
+
+
+def _described(
+    table: Table, inputs: _Inputs, rows: NDArray[np.intp], keep_idle: bool, notes: list[str]
+) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
+    """The inputs that are kept, with the context last; their cells; and how many are context."""
     categorical, numeric, context = (
-        positions(as_names(stated), names)
+        positions(as_names(stated), inputs.names)
         for stated in (table.categorical, table.numeric, table.context)
     )
-    primary, last = [], []
-    for place, column in enumerate(inputs):
-        if place in numeric:
-            numbers = to_numbers(column.array, column.name, column.rows)
-            column = replace(column, array=to_array(numbers))
-        labels = place in categorical or (
-            place in context and place not in numeric and fields.is_identifier(column)
-        )
-        field = fields.input_field(column, train, labels, notes)
-        if field and place in context:
-            last.append((column, field))
-            taken = (
-                f"{field.size} identifiers (--numeric" if labels else "a real value (--categorical"
+    own_notes: list[str] = []
+
+    def kept() -> Iterator[tuple[Column, Field]]:
+        for place in sorted(range(len(inputs.names)), key=lambda place: place in context):
+            column = inputs.read(place)
+            if place in numeric:
+                numbers = to_numbers(column.array, column.name, column.rows)
+                column = replace(column, array=to_array(numbers))
+            labels = place in categorical or (
+                place in context and place not in numeric and fields.is_identifier(column)
             )
-            notes.append(f"took context {column.name!r} as {taken} changes that)")
-        elif field:
-            primary.append((column, field))
-    if not primary:
+            if not labels and (found := fields.numbers_in(column, "--categorical")) is not None:
+                column = replace(column, array=to_array(found))
+            wanted = keep_idle or place in numeric or place in context
+            field = fields.input_field(column, rows, labels, wanted, own_notes)
+            if field and place in context:
+                taken = (
+                    f"{field.size} identifiers (--numeric"
+                    if labels
+                    else "a real value (--categorical"
+                )
+                own_notes.append(f"took context {column.name!r} as {taken} changes that)")
+            if field:
+                yield column, field
+
+    columns, cells = _encoded(kept(), inputs, rows)
+    contexts = (
+        sum(inputs.names.index(column.name) in context for column in columns) if context else 0
+    )
+    if len(columns) == contexts and not keep_idle:
+        return _described(table, inputs, rows, True, notes)
+    notes += own_notes
+    if len(columns) == contexts:
         raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
-    return primary + last, len(last)
+    return columns, cells, contexts
+
+
+def _encoded(
+    kept: Iterable[tuple[Column, Field]], inputs: _Inputs, rows: NDArray[np.intp]
+) -> tuple[tuple[Field, ...], NDArray[np.float32]]:
+    cells = np.empty((len(rows), len(inputs.names)), dtype=np.float32)
+    columns: list[Field] = []
+    for column, field in kept:
+        cells[:, len(columns)] = scale_cells((field,), _encode(column, field)[:, None])[rows, 0]
+        columns.append(field)
+    return tuple(columns), cells[:, : len(columns)]
 
 
 def _inputs_like(
-    inputs: list[Column], train: NDArray[np.intp], like: Schema
-) -> list[tuple[Column, Field]]:
-    places = positions([field.name for field in like.columns], [column.name for column in inputs])
-    kept = []
+    inputs: _Inputs, rows: NDArray[np.intp], like: Schema
+) -> Iterator[tuple[Column, Field]]:
+    places = positions([field.name for field in like.columns], inputs.names)
     for place, field in zip(places, like.columns, strict=True):
+        column = inputs.read(place)
         if isinstance(field, Category) and field in like.context_columns:
-            field = fields.with_labels(field, fields.count_labels(inputs[place].array.take(train)))
-        kept.append((inputs[place], field))
-    return kept
+            field = fields.with_labels(field, fields.count_labels(column.array.take(rows)))
+        yield column, field
 
 
 def _targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:

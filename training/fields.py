@@ -16,9 +16,11 @@ from tomrt.columns import distinct, is_numeric, try_numbers
 from tomrt.errors import TomrtError, listed
 from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES
 from tomrt.schema import Category, Label, Number
+from tomrt.training.oddities import is_row_id, ordinary_range
 
 CLIP = 4.0
 FEW_VALUES = 20
+_RARE_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
 def number_field(name: str, numbers: NDArray[np.float64], clip: float = CLIP) -> Number:
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
+        seen = seen.clip(*ordinary_range(seen))
         centre, spread = float(seen.mean()), float(seen.std())
     if not np.isfinite(spread):
         raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
@@ -136,7 +139,8 @@ def is_identifier(column: Column) -> bool:
 
 
 def class_field(column: Column, notes: list[str]) -> Category:
-    labels = list(count_labels(column.array))
+    counts = count_labels(column.array)
+    labels = list(counts)
     if len(labels) < 2:
         raise TomrtError(
             f"target {column.name!r} has {f'one class, {labels[0]!r}' if labels else 'no values'}. "
@@ -147,18 +151,35 @@ def class_field(column: Column, notes: list[str]) -> Category:
             f"target {column.name!r} has {len(labels):,} classes, and the limit is "
             f"{MAX_CLASSES:,}. If it is a quantity, name it in --regression."
         )
+    if rare := [label for label in labels if counts[label] < min(_RARE_ROWS, counts.total() / 20)]:
+        notes.append(
+            f"{column.name!r} has under {_RARE_ROWS} rows of {listed(rare, 6)}, "
+            "which will seldom be predicted"
+        )
     return category_field(column.name, labels, notes)
 
 
 def input_field(
-    column: Column, train: NDArray[np.intp], categorical: bool, notes: list[str]
+    column: Column, train: NDArray[np.intp], categorical: bool, wanted: bool, notes: list[str]
 ) -> Number | Category | None:
-    """Describe an input from its training rows, or give None and a note if it is left out."""
-    name = column.name
+    """Describe an input from its training rows, or give None and a note if it is left out.
+
+    A `wanted` one stays even if it is constant or numbers the rows.
+    """
+    name, constant = column.name, f"left out {column.name!r}: it has the same value in every row"
     numbers = None if categorical else numbers_in(column, "--categorical")
-    if numbers is not None and not np.isnan(numbers[train]).all():
-        return number_field(name, numbers[train])
+    if numbers is not None and not np.isnan(seen := numbers[train]).all():
+        if not wanted and seen.min() == seen.max():
+            notes.append(constant)
+        elif not wanted and is_row_id(name, numbers, column.rows):
+            notes.append(f"left out {name!r}: it numbers the rows, like an ID (--numeric keeps it)")
+        else:
+            return number_field(name, seen)
+        return None
     counts = count_labels(column.array.take(train))
+    if not wanted and len(counts) == 1 and counts.total() == len(train):
+        notes.append(constant)
+        return None
     if not counts:
         notes.append(f"left out {name!r}: it has no values in the training rows")
         return None

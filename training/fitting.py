@@ -1,5 +1,7 @@
 """`fit`: from users' tables to a trained model."""
 
+import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -8,18 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tomrt.errors import TomrtError, about, listed
+from tomrt.files.paths import PathLike
 from tomrt.limits import MAX_CLASSES, MAX_TASKS
-from tomrt.modelfile import Contents
 from tomrt.network import KINDS
-from tomrt.schema import Field, Number, starts
-from tomrt.training import known_embeddings, recipe, reference
+from tomrt.schema import Field, Number, Schema, starts, variable_names
+from tomrt.training import known_embeddings, recipe, reference, stages
+from tomrt.training.checkpoint import Checkpoint
 from tomrt.training.csmtl import CsMTL
 from tomrt.training.dataset import Dataset, prepare
 from tomrt.training.losses import LOSSES
-from tomrt.training.objective import Objective
 from tomrt.training.paper import train_as_published
 from tomrt.training.recipe import Recipe
-from tomrt.training.run import start
+from tomrt.training.run import Run, start
 from tomrt.training.shared_columns import prepare_together
 from tomrt.training.table import Table, as_names
 from tomrt.training.tom import TOM
@@ -42,13 +44,15 @@ def fit(
     subsets: bool | None = None,
     embeddings: Mapping[str, ArrayLike] | None = None,
     learn_embeddings: bool = False,
+    checkpoint: PathLike | None = None,
     device: str | None = None,
     progress: bool = True,
 ) -> TrainedModel:
     """Train one model, "tom" or "csmtl", on all the tables. docs/training.md explains each option.
 
     None takes the value of the `preset`, which is "default" or "paper". A run repeats exactly for
-    a seed on one machine, unless `time_limit`, in seconds, cuts it short.
+    a seed on one machine, unless `time_limit`, in seconds, cuts it short. With a `checkpoint`
+    folder, the same call resumes a killed run. Ctrl-C returns the best model so far.
     """
     tables = checked_tables([tables] if isinstance(tables, Table) else list(tables))
     known = known_embeddings.checked(embeddings or {}, embedding_size)
@@ -66,31 +70,53 @@ def fit(
         raise TomrtError("a context is for csMTL. Pass --model csmtl.")
     chosen = _recipe(model, preset, loss, width, depth, embedding_size)
     chosen = replace(chosen, autoencode=autoencode, subsets=subsets)
+    if autoencode or known:
+        # One output must then tell many variables apart, or read a position from its embedding.
+        chosen = replace(chosen, architecture=replace(chosen.architecture, shared_decoder=False))
 
-    with start(seed, steps, time_limit, device, progress) as run:
+    with start(seed, steps, time_limit, device, progress, alone=False) as run:
+        run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
         prepared = (prepare_together if model == "csmtl" else _prepare_apart)(tables, run.rng)
         datasets = [for_recipe(dataset, chosen) for dataset in prepared]
-        tasks, shape = tuple(dataset.schema for dataset in datasets), chosen.architecture
-        network: reference.Model
-        if model == "csmtl":
-            sizes = starts(tasks[0].primary)[-1], len(tasks[0].outputs)
-            network = CsMTL(shape, tasks[-1].first_variable + 1, *sizes).to(run.device)
-        else:
-            network = TOM(shape, tasks[-1].outputs.stop, chosen.embedding_spread).to(run.device)
+        settings = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
+        _identify(run, datasets, [*settings, autoencode, subsets, learn_embeddings], known)
+        tasks = [dataset.schema for dataset in datasets]
+        network = _untrained(chosen, tasks).to(run.device)
         given = known_embeddings.place(known, tasks, network.embeddings) if known else None
-        fixed = None if learn_embeddings else given
-        if chosen.as_published:
-            return run.finish(train_as_published(network, datasets, chosen, run, fixed), datasets)
-        schedule = run.cosine(recipe.planned_steps([len(dataset.train) for dataset in datasets]))
-        run.train(
-            "training",
-            network,
-            Objective(network, datasets, chosen, run.rng),
-            chosen,
-            schedule,
-            fixed,
-        )
-        return run.finish(Contents((reference.to_network(network),), tasks), datasets)
+        train = train_as_published if chosen.as_published else stages.train
+        with run.stopping_on_ctrl_c():
+            contents = train(network, datasets, chosen, run, None if learn_embeddings else given)
+        return run.finish(contents, datasets)
+
+
+def _untrained(chosen: Recipe, tasks: Sequence[Schema]) -> reference.Model:
+    if chosen.architecture.kind == "csmtl":
+        sizes = starts(tasks[0].primary)[-1], len(tasks[0].outputs)
+        return CsMTL(chosen.architecture, tasks[-1].first_variable + 1, *sizes)
+    network = TOM(chosen.architecture, tasks[-1].outputs.stop, chosen.embedding_spread)
+    if not chosen.skip_init:
+        network.open_blocks()
+    return network
+
+
+def _identify(
+    run: Run, datasets: Sequence[Dataset], settings: list[object], known: Mapping[str, np.ndarray]
+) -> None:
+    """A checkpoint, or another process, must have had the same rows and settings."""
+    if run.checkpoint is None and run.processes.count == 1:
+        return
+    names = [(d.schema.name, variable_names(d.schema.columns + d.schema.targets)) for d in datasets]
+    described = [settings, names, {name: vector.tolist() for name, vector in known.items()}]
+    digest = hashlib.sha256(json.dumps(described, default=int).encode())
+    for rows in (part for d in datasets for part in (d.train, d.validation)):
+        for column in (*rows.cells.T, *rows.targets.T):
+            # Coarsely, since another machine may round the scaling another way.
+            digest.update(np.nan_to_num(np.round(64 * column), nan=2**30).astype("<i4").tobytes())
+    own = float(int(digest.hexdigest()[:12], 16))
+    if run.processes.greatest(own) != -run.processes.greatest(-own):
+        raise TomrtError("the processes have different tables or settings. Give all the same.")
+    if run.checkpoint:
+        run.checkpoint.fingerprint = digest.hexdigest()
 
 
 def _recipe(
@@ -101,15 +127,15 @@ def _recipe(
     depth: int | None,
     size: int | None,
 ) -> Recipe:
-    choices = {
+    choices: dict[str, tuple[str, Iterable[str]]] = {
         "model": (model, KINDS),
-        "preset": (preset, ("default", "paper")),
+        "preset": (preset, recipe.PRESETS),
         "loss": (loss or LOSSES[0], LOSSES),
     }
     for name, (value, offered) in choices.items():
         if value not in offered:
             raise TomrtError(f"there is no {name} {value!r}. Choose from {listed(offered)}.")
-    base = recipe.CSMTL if model == "csmtl" else recipe.PAPER if preset == "paper" else Recipe()
+    base = recipe.CSMTL if model == "csmtl" else recipe.PRESETS[preset]
     shape = base.architecture
     width = shape.width if width is None else width
     size = width if model == "csmtl" else shape.embedding_size if size is None else size

@@ -24,7 +24,7 @@ _SAMPLE_ROWS = 4_096
 class Batch:
     variables: NDArray[np.int64]  # [groups]
     points: Singles  # [groups, GROUP]
-    weights: Singles  # [rows, groups * GROUP]
+    weights: Singles  # [groups * GROUP, rows]
 
 
 class Grid:
@@ -37,50 +37,57 @@ class Grid:
         first = schema.first_variable + np.array(starts(schema.columns)[:-1])
         self._category_first = first[~self._is_number]
 
-        sample = cells[rng.permutation(len(cells))[:_SAMPLE_ROWS]]
-        grids = [
-            _grids(values, column, knots, rng)
+        sample = cells[rng.choice(len(cells), min(len(cells), _SAMPLE_ROWS), replace=False)]
+        groups = [
+            _hats(_grids(values, column, knots, rng))
             for values, column in zip(sample.T, schema.columns, strict=True)
             if isinstance(column, Number)
         ]
-        self._counts = np.array([grid.shape[1] for grid in grids], dtype=np.intp)
-        self._knots = np.zeros((_GRIDS, len(grids), knots), dtype=np.float32)
-        for index, grid in enumerate(grids):
-            self._knots[:, index] = np.pad(grid, [(0, 0), (0, knots - grid.shape[1])], "edge")
-        groups = -(-self._counts // GROUP)
-        self._used = np.arange(knots) < GROUP * groups[:, None]
-        self._offsets = GROUP * (np.cumsum(groups) - groups)
-        self._number_variables = np.repeat(first[self._is_number], groups)
+        self._hats = np.concatenate([np.empty((_GRIDS, 3, 0, GROUP, 1), "f4"), *groups], axis=2)
+        self._columns = np.repeat(np.flatnonzero(self._is_number), [g.shape[2] for g in groups])
+        self._variables = first[self._columns]
 
     def interpolate(self, cells: Singles) -> Batch:
-        knots = self._knots[self._rng.integers(_GRIDS)]
-        numbers, codes = cells[:, self._is_number], cells[:, ~self._is_number]
-        category_rows, category_columns = np.nonzero(~np.isnan(codes))
+        knots, rising, falling = self._hats[self._rng.integers(_GRIDS)]
+        offsets = knots - cells.T[self._columns, None]
+        gaps = np.maximum(offsets * rising, offsets * falling)
+        # fmax takes the NaN of a missing cell, or of a group's spare point, to 0.
+        weights = np.fmax(np.subtract(1, gaps, out=gaps), 0, out=gaps).reshape(-1, len(cells))
+        points = np.where(knots == knots, knots, 0)[:, :, 0]
+        if self._is_number.all():
+            return Batch(self._variables, points, weights)
+
+        codes = cells[:, ~self._is_number]
+        rows, columns = np.nonzero(~np.isnan(codes))
         categories, slots = np.unique(
-            self._category_first[category_columns]
-            + codes[category_rows, category_columns].astype(np.int64),
+            self._category_first[columns] + codes[rows, columns].astype(np.int64),
             return_inverse=True,
         )
-        points = np.concatenate([knots[self._used], np.ones(GROUP * len(categories), np.float32)])
-        weights = np.zeros((len(cells), len(points)), dtype=np.float32)
-        weights[category_rows, GROUP * (len(self._number_variables) + slots)] = 1
+        observed = np.zeros((GROUP * len(categories), len(cells)), dtype=np.float32)
+        observed[GROUP * slots, rows] = 1
+        return Batch(
+            np.concatenate([self._variables, categories]),
+            np.concatenate([points, np.ones((len(categories), GROUP), np.float32)]),
+            np.concatenate([weights, observed]),
+        )
 
-        left = np.minimum((numbers[:, :, None] >= knots[:, 1:]).sum(axis=2), self._counts - 2)
-        column, row = np.arange(len(knots)), np.arange(len(cells))[:, None]
-        low, high = knots[column, left], knots[column, left + 1]
-        share = np.clip((numbers - low) / np.maximum(high - low, 1e-12), 0, 1)
-        # fmax takes a missing cell's NaN to 0.
-        weights[row, self._offsets + left] = np.fmax(1 - share, 0)
-        weights[row, self._offsets + left + 1] = np.fmax(share, 0)
-        variables = np.concatenate([self._number_variables, categories])
-        return Batch(variables, points.reshape(-1, GROUP), weights)
+
+def _hats(knots: Singles) -> Singles:
+    """[grids, 3, groups, GROUP, 1]: each knot, and its weight's slopes to the left and right."""
+    steepness = 1 / np.maximum(np.diff(knots), 1e-30)
+    hats = np.stack(
+        [knots, np.pad(steepness, [(0, 0), (1, 0)]), -np.pad(steepness, [(0, 0), (0, 1)])], axis=1
+    )
+    padded = np.pad(hats, [(0, 0), (0, 0), (0, -knots.shape[1] % GROUP)], constant_values=np.nan)
+    return padded.reshape(_GRIDS, 3, -1, GROUP, 1)
 
 
 def _grids(cells: Singles, column: Number, knots: int, rng: np.random.Generator) -> Singles:
     """[grids, knots]: a column's own values if it has few, else jittered knots across its range."""
-    values = np.unique(np.concatenate([cells[~np.isnan(cells)], [column.low, column.high]]))
+    ends = np.array([column.low, column.high], dtype=np.float32)
+    values = np.unique(np.concatenate([cells[~np.isnan(cells)], ends]))
     if len(values) <= knots:
-        return np.tile(np.resize(values, max(2, len(values))), (_GRIDS, 1)).astype("f4")
+        return np.tile(values, (_GRIDS, 1))
     inner = knots - 2
     shares = (np.arange(inner) + rng.uniform(0.02, 0.98, (_GRIDS, 1))) / inner
     shares = np.pad(shares, [(0, 0), (1, 1)], constant_values=(0, 1))

@@ -1,17 +1,18 @@
 """The optimisation loop."""
 
-import copy
+import math
 from collections.abc import Callable
 from typing import Protocol
 
-import torch
 from torch import Tensor, nn
 
 from tomrt.errors import TomrtError
+from tomrt.training.learner import Learner
 from tomrt.training.recipe import Recipe
 from tomrt.training.schedule import Schedule
 
-Report = Callable[[float, str], None]
+# Healthy gradients stay below a thousand.
+_DIVERGED_NORM = 1e12
 
 
 class Goal(Protocol):
@@ -27,37 +28,34 @@ def optimise(
     goal: Goal,
     recipe: Recipe,
     schedule: Schedule,
-    report: Report = lambda done, text: None,
     fixed: Tensor | None = None,
+    before_step: Callable[[Learner, float], bool] = lambda learner, loss: True,
+    agreed: Callable[[float], float] = lambda error: error,
 ) -> None:
-    """Train in place, and leave the weights with the best validation. `fixed` marks embeddings."""
-    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    embeddings = [p for name, p in trained.items() if name == "embeddings"]
-    groups = [
-        {"params": [p for name, p in trained.items() if name != "embeddings"], "boost": 1},
-        {"params": embeddings, "boost": recipe.embedding_boost},
-    ]
-    kind = torch.optim.Adam if recipe.as_published else torch.optim.AdamW
-    optimiser = kind(groups, weight_decay=recipe.weight_decay, fused=True)
-    known = None if fixed is None else embeddings[0].detach()[fixed]
-    best = None
+    """Train in place, and leave the weights with the best validation. `fixed` marks embeddings.
 
-    while schedule.progress < 1:
-        for group in optimiser.param_groups:
-            group["lr"] = recipe.learning_rate * group["boost"] * schedule.rate()
-        optimiser.zero_grad()
+    `before_step` gets the last step's loss, and says whether to go on.
+    """
+    learner, loss = Learner(model, recipe, fixed), math.nan
+
+    def validate() -> None:
+        with learner.showing_kept():
+            error = agreed(goal.validation())
+        if schedule.is_best(error):
+            learner.mark_best()
+
+    while schedule.progress < 1 and before_step(learner, loss):
         loss = goal.backward()
-        norm = nn.utils.clip_grad_norm_(trained.values(), recipe.gradient_clip, foreach=True)
-        if not norm.isfinite():
+        norm = nn.utils.clip_grad_norm_(learner.parameters, recipe.gradient_clip, foreach=True)
+        if not norm < _DIVERGED_NORM:
             raise TomrtError(
-                f"training diverged at step {schedule.step + 1}. Try another seed or a lower depth."
+                f"training diverged at step {schedule.step + 1}, so there is no model. "
+                "Try another seed or a lower depth."
             )
-        optimiser.step()
-        if known is not None:
-            embeddings[0].detach()[fixed] = known
-        if schedule.advance() and schedule.is_best(goal.validation()):
-            best = copy.deepcopy(model.state_dict())
-        report(schedule.progress, f"step {schedule.step:,}, loss {loss:.3f}")
-    if best is not None:
-        model.load_state_dict(best)
+        learner.update(schedule.rate(), schedule.step)
+        if schedule.advance():
+            validate()
+    if schedule.progress < 1 and schedule.best < math.inf:
+        validate()
+    learner.settle(on_best=schedule.best < math.inf)
     model.eval()

@@ -11,6 +11,7 @@ from tomrt.network import Architecture
 class Recipe:
     architecture: Architecture = Architecture()  # noqa: RUF009
     embedding_spread: float = 0.1
+    skip_init: bool = True
 
     tasks_per_step: int = 8
     # Tables are drawn in proportion to this power of their rows.
@@ -28,21 +29,50 @@ class Recipe:
     learning_rate: float = 2e-3
     embedding_boost: float = 10
     weight_decay: float = 0.01
+    second_moment: float = 0.999
+    # Above 0, the blocks' square matrices learn by Muon at this rate, in place of Adam.
+    matrix_rate: float = 0
     gradient_clip: float = 1.0
     # The paper's optimiser and schedule: Adam with L2 on summed gradients, halved on a plateau.
     as_published: bool = False
 
+    # Validate and keep a running mean of the weights, which is steady at a high learning rate.
+    average: bool = False
+    # Train in two stages, the second on the validation rows too. See stages.py.
+    staged: bool = False
+    # The most rows that a teacher labels for a small table, in each stage.
+    lessons: int = 0
+    # Multiplies the planned steps.
+    effort: float = 1
+
     dropout: float = 0.25
     hidden_cells: float = 0.10
     swapped_cells: float = 0.15
+    noise_fading: float = 0.5
 
     def noise(self, train_rows: int, has_number_target: bool) -> float:
         """The share of the noise that a table gets: all of it up to 600 rows, then less.
 
         Noise pulls a regression towards the mean, while a class boundary stays where it is.
         """
-        return min(1.0, math.sqrt(600 / train_rows)) * (0.25 if has_number_target else 1)
+        return min(1.0, math.pow(600 / train_rows, self.noise_fading)) * (
+            0.25 if has_number_target else 1
+        )
 
+
+DEFAULT = Recipe(
+    Architecture(shared_decoder=True),
+    skip_init=False,
+    rows_per_step=768,
+    most_rows_per_task=256,
+    label_smoothing=0,
+    learning_rate=3e-3,
+    second_moment=0.95,
+    average=True,
+    staged=True,
+    lessons=12_000,
+    noise_fading=1.5,
+)
 
 CSMTL = Recipe(
     Architecture.csmtl(width=128, depth=2),
@@ -76,6 +106,13 @@ PAPER = Recipe(
 )
 
 
-def planned_steps(train_rows: Sequence[int]) -> int:
-    """More tables and larger tables get more steps, both with diminishing returns."""
-    return min(20_000, max(200, round(100 * sum(math.sqrt(rows) for rows in train_rows) ** 0.55)))
+PRESETS = {"default": DEFAULT, "paper": PAPER}
+
+_MOST_STEPS = 50_000
+
+
+def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:
+    """A larger table gets more steps, with diminishing returns. Tables in one step share it."""
+    together = min(len(train_rows), recipe.tasks_per_step) ** 1.2
+    steps = 130 * recipe.effort * sum(rows**0.35 for rows in train_rows) / together
+    return min(_MOST_STEPS, max(200, round(steps)))

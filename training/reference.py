@@ -1,6 +1,7 @@
 """Run the PyTorch model as written. This defines the right answer for every backend."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -72,13 +73,10 @@ def with_embeddings(network: Network, embeddings: NDArray[np.floating]) -> Netwo
 
 
 def predictor(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:
+    return partial(answers, from_network(network), schema)
+
+
+def answers(model: Model, schema: Schema, cells: Floats) -> NDArray[np.float64]:
     """From cells to answers, as a backend does it."""
-    model = from_network(network)
-
-    def answers(cells: Floats) -> NDArray[np.float64]:
-        refuse_infinity(cells)
-        return answers_from(
-            schema.targets, outputs(model, schema, scale_cells(schema.columns, cells))
-        )
-
-    return answers
+    refuse_infinity(cells)
+    return answers_from(schema.targets, outputs(model, schema, scale_cells(schema.columns, cells)))

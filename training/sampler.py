@@ -6,7 +6,11 @@ import numpy as np
 
 from tomrt.schema import Number, autoencoding
 from tomrt.training.dataset import Dataset, Rows
+from tomrt.training.distillation import Lessons
 from tomrt.training.recipe import Recipe
+
+# However large a table is, it needs some practice at missing cells.
+_LEAST_HIDING = 0.05
 
 
 def as_trained(dataset: Dataset, recipe: Recipe) -> Dataset:
@@ -36,12 +40,8 @@ def keep_subsets(rows: Rows, rng: np.random.Generator) -> Rows:
 
 class Sampler:
     def __init__(self, dataset: Dataset, recipe: Recipe, rng: np.random.Generator) -> None:
-        self.schema, self._rows, self._recipe, self._rng = (
-            dataset.schema,
-            dataset.train,
-            recipe,
-            rng,
-        )
+        self.schema, self._rows = dataset.schema, dataset.train
+        self._recipe, self._rng = recipe, rng
         has_number = any(isinstance(target, Number) for target in self.schema.targets)
         self.noise = recipe.noise(len(self._rows), has_number)
 
@@ -54,8 +54,23 @@ class Sampler:
         luck = rng.random((len(rows), cells.shape[1]), dtype=np.float32)
         luck[:, len(self.schema.primary) :] = 0.5  # A context is never disturbed.
         swapped = luck < recipe.swapped_cells * self.noise
-        donors = np.where(swapped, rng.integers(len(cells), size=luck.shape), rows[:, None])
-        noisy = np.take_along_axis(cells, donors, axis=0)
-        noisy[luck > 1 - recipe.hidden_cells * self.noise] = np.nan
+        noisy, columns = cells[rows], np.nonzero(swapped)[1]
+        noisy[swapped] = cells[rng.integers(len(cells), size=len(columns)), columns]
+        noisy[luck > 1 - recipe.hidden_cells * max(self.noise, _LEAST_HIDING)] = np.nan
         drawn = Rows(noisy, self._rows.targets[rows])
         return keep_subsets(drawn, rng) if recipe.subsets else drawn
+
+
+class LessonSampler:
+    """Draws a teacher's rows. They are noisy already, and need only practice at missing cells."""
+
+    noise = 0.0
+
+    def __init__(self, lessons: Lessons, hidden: float, rng: np.random.Generator) -> None:
+        self._lessons, self._hidden, self._rng = lessons, hidden, rng
+
+    def draw(self, size: int) -> Rows:
+        rows = self._rng.integers(len(self._lessons.cells), size=size)
+        cells = self._lessons.cells[rows]
+        cells[self._rng.random(cells.shape, dtype=np.float32) < self._hidden] = np.nan
+        return Rows(cells, self._lessons.answers[rows])

@@ -3,15 +3,19 @@
 import math
 import statistics
 import time
+from collections.abc import Callable
 from typing import Protocol
 
-_VALIDATIONS = 12
+Clock = Callable[[], float]
 
 
 class Schedule(Protocol):
     step: int
     progress: float  # The run ends at 1.
     cut_short: bool
+    best: float  # Infinite until a validation.
+    # The attributes that a checkpoint holds.
+    saved: tuple[str, ...]
 
     def rate(self) -> float:
         """The share of the learning rate for the next step."""
@@ -30,37 +34,44 @@ class Cosine:
     decays its learning rate to the end, which scores better than stopping halfway.
     """
 
-    def __init__(self, steps: int, deadline: float | None) -> None:
+    saved: tuple[str, ...] = ("step", "progress", "cut_short", "best")
+    validations = 12
+
+    def __init__(self, steps: int, deadline: float | None, clock: Clock = time.monotonic) -> None:
         self.step = 0
         self.progress = 0.0
         self.cut_short = False
-        self._best = math.inf
-        self._planned = steps
-        self._deadline = deadline
-        self._started = self._last = time.monotonic()
+        self.best = math.inf
+        self._planned, self._deadline, self._clock = steps, deadline, clock
+        self._started = self._last = clock()
+        self._timed_steps = 0
 
     def rate(self) -> float:
-        return min(1.0, 0.05 + self.progress / 0.03) * 0.5 * (1 + math.cos(math.pi * self.progress))
+        return min(1.0, 0.05 + self.progress / 0.03) * self._height()
+
+    def _height(self) -> float:
+        return 0.5 * (1 + math.cos(math.pi * self.progress))
 
     def is_best(self, error: float) -> bool:
-        self._best = min(self._best, error)
-        return error <= self._best
+        self.best = min(self.best, error)
+        return error <= self.best
 
     def advance(self) -> bool:
-        before = int(self.progress * _VALIDATIONS)
+        before = int(self.progress * self.validations)
         self._move()
-        return int(self.progress * _VALIDATIONS) > before
+        return int(self.progress * self.validations) > before
 
     def _move(self) -> None:
         self.step += 1
+        self._timed_steps += 1
         by_steps = self.step / self._planned
         if self._deadline is None or by_steps >= 1:
             self.progress = by_steps
             return
-        now = time.monotonic()
+        now = self._clock()
         elapsed, left = now - self._started, self._deadline - now
         # The first steps are slow, so wait for a fair sample before judging the pace.
-        if elapsed > left / 4 and elapsed / self.step * (self._planned - self.step) > left:
+        if elapsed > left / 4 and elapsed / self._timed_steps * (self._planned - self.step) > left:
             self.cut_short = True
         if self.cut_short:
             took = now - self._last
@@ -72,8 +83,28 @@ class Cosine:
         self._last = now
 
 
+class Level(Cosine):
+    """The full rate to the end, for a stage that another one follows."""
+
+    validations = 6
+
+    def _height(self) -> float:
+        return 1.0
+
+
+class Descent(Cosine):
+    """A straight line to zero, for a stage that has no rows left to validate on."""
+
+    validations = 0
+
+    def _height(self) -> float:
+        return 1 - self.progress
+
+
 class Plateau:
     """The paper's: halve the rate after `patience` epochs with no gain, `halvings` times."""
+
+    saved: tuple[str, ...] = (*Cosine.saved, "errors", "waited", "halved")
 
     def __init__(
         self,
@@ -83,39 +114,37 @@ class Plateau:
         smoothing: int,
         most_steps: int | None,
         deadline: float | None,
+        clock: Clock = time.monotonic,
     ) -> None:
         self.step = 0
         self.progress = 0.0
         self.cut_short = False
         self._epoch_steps, self._patience, self._halvings = epoch_steps, patience, halvings
-        self._smoothing, self._most_steps, self._deadline = (
-            smoothing,
-            most_steps or math.inf,
-            deadline,
-        )
-        self._started = time.monotonic()
-        self._errors: list[float] = []
-        self._best, self._waited, self._halved = math.inf, 0, 0
+        self._smoothing, self._most_steps = smoothing, most_steps or math.inf
+        self._deadline, self._clock = deadline, clock
+        self._started = self._clock()
+        self.errors: list[float] = []
+        self.best, self.waited, self.halved = math.inf, 0, 0
 
     def rate(self) -> float:
-        return 0.5**self._halved
+        return 0.5**self.halved
 
     def advance(self) -> bool:
         self.step += 1
         self.progress = min(1.0, max(self.progress, self.step / self._most_steps))
         if self._deadline is not None and self.progress < 1:
-            spent = (time.monotonic() - self._started) / max(self._deadline - self._started, 1e-9)
+            spent = (self._clock() - self._started) / max(self._deadline - self._started, 1e-9)
             self.progress, self.cut_short = min(1.0, max(self.progress, spent)), spent >= 1
         return self.step % self._epoch_steps == 0 or self.progress >= 1
 
     def is_best(self, error: float) -> bool:
-        self._errors = [*self._errors, error][-self._smoothing :]
-        smoothed = statistics.fmean(self._errors)
-        if smoothed < self._best:
-            self._best, self._waited = smoothed, 0
+        self.errors = [*self.errors, error][-self._smoothing :]
+        smoothed = statistics.fmean(self.errors)
+        if smoothed < self.best:
+            self.best, self.waited = smoothed, 0
             return True
-        self._waited += 1
-        if self._waited == self._patience:
-            self._waited, self._halved = 0, self._halved + 1
-            self.progress = max(self.progress, self._halved / (self._halvings + 1))
+        self.waited += 1
+        if self.waited == self._patience:
+            self.waited, self.halved = 0, self.halved + 1
+            self.progress = max(self.progress, self.halved / (self._halvings + 1))
         return False

@@ -21,7 +21,7 @@ def prepare_together(tables: Sequence[Table], rng: np.random.Generator) -> list[
     rehearsal, apart = copy.deepcopy(rng), []
     for table in tables:
         with about(table.name):
-            apart.append(prepare(table, 0, rehearsal))
+            apart.append(prepare(table, 0, rehearsal, keep_idle=True))
     pooled = _pooled(apart)
     together = []
     for row, (table, alone) in enumerate(

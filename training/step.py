@@ -1,6 +1,6 @@
 """The forward pass of a training step, on several tables at once. `TOM.forward` is its twin."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import numpy as np
@@ -10,50 +10,69 @@ from torch import Tensor
 from tomrt.training.grid import Batch
 from tomrt.training.tom import TOM, CoreBlock, FiLMBlock
 
+Active = Callable[[Tensor], Tensor]
+
 
 def forward(
-    model: TOM, wanted: Sequence[Sequence[int]], batches: Sequence[Batch], dropout: Sequence[float]
+    model: TOM,
+    wanted: Sequence[Sequence[int]],
+    batches: Sequence[Batch],
+    active: Active = torch.relu,
 ) -> list[Tensor]:
-    """Each table's `wanted` variables, as [rows, outputs]. The batches have as many rows."""
-    rate = torch.tensor(dropout, device=model.embeddings.device).view(-1, 1, 1)
+    """Each table's `wanted` variables, as [rows, outputs]. The batches have as many rows.
 
-    def active(h: Tensor) -> Tensor:
-        return h.relu() * (torch.rand_like(h).ge_(rate) / (1 - rate))
-
+    `active` is the ReLU after the sum, with any dropout. It sees [tables * rows, width].
+    """
     h = _encode(model, batches)
     for core in cast(Sequence[CoreBlock], model.core.blocks):
-        h = torch.addcmul(h, core.alpha, core.linear(active(h)))
+        weight, bias = core.alpha * core.linear.weight, core.alpha * core.linear.bias
+        h = (h + bias).addmm_(active(h), weight.T)
 
     counts = [len(variables) for variables in wanted]
-    owner = torch.from_numpy(np.repeat(np.arange(len(wanted)), counts)).to(h.device)
-    outputs = torch.from_numpy(np.concatenate(wanted)).to(h.device)
-    z = model.embeddings.index_select(0, outputs).unsqueeze(1)
+    z = model.embeddings.index_select(0, torch.from_numpy(np.concatenate(wanted)).to(h.device))
     blocks = cast(list[FiLMBlock], list(model.decoder.blocks))
-    shared, h = h, h.index_select(0, owner)
-    for index, block in enumerate(blocks[:-1]):
-        # Until the first FiLM, every output of a table has the same state.
-        u = (
-            block.linear(active(shared)).index_select(0, owner)
-            if index == 0
-            else block.linear(h.relu())
-        )
-        gamma, beta = block.film.terms(z)
-        h = torch.addcmul(h + block.alpha * beta, block.alpha * gamma, u)
-
     # The last block and the output layer collapse into two dot products.
     gamma, beta = model.decoder.film.terms(z)
-    linear = gamma * model.decoder.output.weight
-    y = linear @ h.mT + model.decoder.output(beta)
+    linear, bias = gamma * model.decoder.output.weight, model.decoder.output(beta)
+    rectified = torch.zeros_like(linear)
     for block in blocks[-1:]:
         gamma, beta = block.film.terms(z)
         through = block.alpha * linear
-        bias = (through * (gamma * block.linear.bias + beta)).sum(dim=-1, keepdim=True)
-        y = y + ((through * gamma) @ block.linear.weight) @ h.relu().mT + bias
-    return list(y.squeeze(1).T.split(counts, dim=1))
+        bias = bias + (through * (gamma * block.linear.bias + beta)).sum(dim=-1, keepdim=True)
+        rectified = (through * gamma) @ block.linear.weight
+
+    if len(blocks) <= 1:
+        readouts = torch.cat([linear, rectified], dim=1).split(counts)
+        states = torch.cat([h, active(h)], dim=1).chunk(len(batches))
+        return [
+            torch.addmm(b.T, state, readout.T)
+            for b, state, readout in zip(bias.split(counts), states, readouts, strict=True)
+        ]
+    h = _per_output(h, blocks[:-1], z, counts, active)
+    y = (linear[:, None] @ h.mT + rectified[:, None] @ h.relu().mT).squeeze(1) + bias
+    return list(y.T.split(counts, dim=1))
+
+
+def _per_output(
+    shared: Tensor, blocks: list[FiLMBlock], z: Tensor, counts: list[int], active: Active
+) -> Tensor:
+    """The state after these decoder blocks, as [all tables' outputs, rows, width]."""
+    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(z.device)
+
+    def spread(state: Tensor) -> Tensor:
+        return state.view(len(counts), -1, state.shape[1]).index_select(0, owner)
+
+    h = spread(shared)
+    for index, block in enumerate(blocks):
+        # Until the first FiLM, every output of a table has the same state.
+        u = block.linear(h.relu()) if index else spread(block.linear(active(shared)))
+        gamma, beta = block.film.terms(z[:, None])
+        h = torch.addcmul(h + block.alpha * beta, block.alpha * gamma, u)
+    return h
 
 
 def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
-    """The sum over each row's variables, as [tables, rows, width]."""
+    """The sum over each row's variables, as [tables * rows, width]."""
     device = model.embeddings.device
     variables = torch.from_numpy(np.concatenate([batch.variables for batch in batches]))
     x = torch.from_numpy(np.concatenate([batch.points for batch in batches])).to(device)
@@ -65,14 +84,14 @@ def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
     intercept = torch.addcmul(beta, gamma, encoder.input.bias)
     h = torch.addcmul(intercept, x.unsqueeze(-1), gamma * encoder.input.weight.T)
     for block in cast(Sequence[FiLMBlock], encoder.blocks):
-        gamma, beta = block.film.terms(z)
-        h = torch.addcmul(h + block.alpha * beta, block.alpha * gamma, block.linear(h.relu()))
+        gain, shift = (block.alpha * block.film(z)).chunk(2, dim=-1)
+        h = (h + shift).addcmul_(gain, block.linear(h.relu()))
 
     sums = []
     tables = torch.split(h.flatten(0, 1), [batch.points.size for batch in batches])
     for batch, table in zip(batches, tables, strict=True):
         weights = batch.weights
         if model.shape.scaled_sum:
-            weights = weights / np.sqrt(np.maximum(weights.sum(axis=1, keepdims=True), 1))
-        sums.append(torch.from_numpy(weights).to(device) @ table)
-    return torch.stack(sums)
+            weights = weights / np.sqrt(np.maximum(weights.sum(axis=0), 1))
+        sums.append(torch.from_numpy(weights).to(device).T @ table)
+    return torch.cat(sums)

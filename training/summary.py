@@ -1,16 +1,16 @@
 """How a run went: each target's validation score beside a constant guess."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tomrt.backends import native
+from tomrt.backends.interface import Options
+from tomrt.compiler import fold
 from tomrt.display import number, text_table
-from tomrt.modelfile import Contents
-from tomrt.schema import Category, answers_from, number_from, spans
+from tomrt.network import Network
+from tomrt.schema import Category, Schema, number_from, spans
 from tomrt.scores import score
-from tomrt.training import reference
 from tomrt.training.dataset import Dataset
 
 
@@ -33,6 +33,7 @@ class Summary:
     seconds: float
     device: str
     cut_short: bool
+    interrupted: bool
 
     def __str__(self) -> str:
         header = ["task", "target", "taken as", "metric", "validation", "constant guess", "rows"]
@@ -44,45 +45,33 @@ class Summary:
             for s in self.scores
         ]
         ending = ", cut short by the time limit" if self.cut_short else ""
+        ending = ", then interrupted: this is the best model so far" if self.interrupted else ending
         timing = (
             f"Trained for {self.steps:,} steps in {self.seconds:.0f} s on {self.device}{ending}."
         )
         return "\n".join([*self.notes, text_table(header, rows), timing])
 
 
-def validation_scores(contents: Contents, datasets: Sequence[Dataset]) -> tuple[TargetScore, ...]:
-    """Of the weights as they will be exported."""
+def validation_scores(network: Network, schema: Schema, dataset: Dataset) -> list[TargetScore]:
+    """On the compiled kernel, so with the true encoder and the weights as they are exported."""
+    task = fold(network, schema)
+    scaled_already = np.vstack([np.zeros(len(schema.columns)), np.ones(len(schema.columns))])
+    task = replace(task, column_scaling=np.vstack([scaled_already, task.column_scaling[2:]]))
+    answers = native.open_backend(Options(1)).compile(task).answers(dataset.validation.cells)
     found = []
-    schemas = {schema.name: schema for schema in contents.tasks}
-    model_of = lru_cache(1)(lambda index: reference.from_network(contents.networks[index]))
-    for dataset in datasets:
-        schema = schemas[dataset.schema.name]
-        outputs = reference.outputs(model_of(schema.network), schema, dataset.validation.cells)
-        answers = answers_from(schema.targets, outputs)
-        for index, (target, span) in enumerate(
-            zip(schema.targets, spans(schema.targets), strict=True)
-        ):
-            truth = dataset.validation.targets[:, index].astype(np.float64)
-            known = dataset.train.targets[:, index].astype(np.float64)
-            known = known[~np.isnan(known)] if not np.isnan(known).all() else np.zeros(1)
-            if isinstance(target, Category):
-                predicted = answers[:, span].argmax(axis=1)
-                guess = float(np.bincount(known.astype(np.intp)).argmax())
-            else:
-                predicted = number_from(target, answers[:, span.start])
-                truth = truth * target.scale + target.centre
-                guess = float(known.mean()) * target.scale + target.centre
-            ours, constant = score(target, predicted, truth), score(target, np.array(guess), truth)
-            classes = target.size if isinstance(target, Category) else None
-            found.append(
-                TargetScore(
-                    schema.name,
-                    target.name,
-                    classes,
-                    ours.metric,
-                    ours.value,
-                    constant.value,
-                    ours.rows,
-                )
-            )
-    return tuple(found)
+    for index, (target, span) in enumerate(zip(schema.targets, spans(schema.targets), strict=True)):
+        truth = dataset.validation.targets[:, index].astype(np.float64)
+        known = dataset.train.targets[:, index].astype(np.float64)
+        known = known[~np.isnan(known)] if not np.isnan(known).all() else np.zeros(1)
+        if isinstance(target, Category):
+            predicted = answers[:, span].argmax(axis=1)
+            guess = float(np.bincount(known.astype(np.intp)).argmax())
+        else:
+            predicted = number_from(target, answers[:, span.start])
+            truth = truth * target.scale + target.centre
+            guess = float(known.mean()) * target.scale + target.centre
+        ours, constant = score(target, predicted, truth), score(target, np.array(guess), truth)
+        classes = target.size if isinstance(target, Category) else None
+        figures = (ours.metric, ours.value, constant.value, ours.rows)
+        found.append(TargetScore(schema.name, target.name, classes, *figures))
+    return found

@@ -55,7 +55,7 @@ class Encoder(nn.Module):
         self.input = nn.Linear(1, shape.width)
         self.film = FiLM(shape)
         self.dropout = nn.Dropout(0)
-        self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in range(shape.depth - 1))
+        self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in shape.blocks("encoder"))
 
     def forward(self, x: Tensor, z: Tensor) -> Tensor:
         h: Tensor = self.dropout(self.film.modulate(self.input(x.unsqueeze(-1)), z))
@@ -67,7 +67,7 @@ class Encoder(nn.Module):
 class Core(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(CoreBlock(shape) for _ in range(shape.depth))
+        self.blocks = nn.ModuleList(CoreBlock(shape) for _ in shape.blocks("core"))
 
     def forward(self, h: Tensor) -> Tensor:
         for block in self.blocks:
@@ -78,7 +78,7 @@ class Core(nn.Module):
 class Decoder(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in range(shape.depth - 1))
+        self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in shape.blocks("decoder"))
         self.dropout = nn.Dropout(0)
         self.film = FiLM(shape)
         self.output = nn.Linear(shape.width, 1)
@@ -109,3 +109,11 @@ class TOM(nn.Module):
             h = h / observed.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
         outputs: Tensor = self.decoder(self.core(h).unsqueeze(1), z_out)
         return outputs
+
+    def open_blocks(self) -> None:
+        """Start with every block at work and FiLM near the identity: SkipInit learns slower."""
+        for name, parameter in self.named_parameters():
+            if name.endswith("alpha"):
+                parameter.detach().fill_(min(1.0, 3 / self.shape.depth))
+            elif name.endswith("film.bias") and name != "encoder.film.bias":
+                parameter.detach()[: self.shape.width] += 1

@@ -74,6 +74,8 @@ def train(
         TOM(recipe.architecture, tasks[-1].schema.outputs.stop, recipe.embedding_spread),
         None,
     )
+    if not recipe.skip_init:
+        model.open_blocks()
     if known is not None:
         model.embeddings.detach().copy_(torch.from_numpy(known))
         fixed = torch.ones(len(known), dtype=torch.bool)

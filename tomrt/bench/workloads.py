@@ -51,7 +51,7 @@ class Workload:
         variables = len(self.schema.inputs) + len(self.schema.outputs)
         if shape.kind == "csmtl":
             return 2 * shape.width * (variables + shape.width * (shape.depth - 1))
-        return 2 * shape.width**2 * (variables * (shape.depth - 1) + shape.depth)
+        return 2 * shape.width**2 * (variables * (shape.depth - 1) + len(shape.blocks("core")))
 
     def folded_flops(self, tables: bool) -> int:
         """Per row, once folded. A zero that a kernel skips still counts."""

@@ -1,5 +1,7 @@
 """`tomrt train` and `tomrt add`."""
 
+import os
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -38,6 +40,9 @@ def train(
     steps: Steps = None,
     seed: Seed = 0,
     device: Device = None,
+    checkpoint: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save here. The same command then resumes.")
+    ] = None,
     model: Annotated[
         str, typer.Option(help="tom, or csmtl for tasks with the same columns.")
     ] = "tom",
@@ -97,9 +102,14 @@ def train(
         subsets=subsets,
         embeddings=known,
         learn_embeddings=learn_embeddings,
+        checkpoint=checkpoint,
         device=device,
     )
-    _write(trained, output)
+    # Under torchrun every process ends with the same model, and the first one writes it.
+    if "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0":
+        _write(trained, output)
+    if trained.summary.interrupted:
+        raise typer.Exit(128 + signal.SIGINT)
 
 
 def add(
@@ -133,11 +143,10 @@ def add(
 
     from tomrt import training
 
-    options = {"min_skill": min_skill, "time_limit": time_limit}
-    _write(
-        training.add(model, loaded, seed, steps=steps, device=device, progress=True, **options),
-        output,
+    grown = training.add(
+        model, loaded, seed, min_skill=min_skill, time_limit=time_limit, steps=steps, device=device
     )
+    _write(grown, output)
 
 
 def _write(model: "TrainedModel", output: Path) -> None:

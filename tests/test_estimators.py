@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import tomrt
+from tests import samples
+from tomrt.export import to_onnx
+from tomrt.training import TOMClassifier, TOMRegressor
+
+QUICK = {"steps": 40, "width": 32, "depth": 2}
+
+
+@parametrize_with_checks([TOMClassifier(**QUICK), TOMRegressor(**QUICK)])
+def test_scikit_learns_own_checks(estimator, check):
+    check(estimator)
+
+
+def test_in_a_pipeline_under_cross_validation():
+    frame = samples.parts()
+    pipeline = make_pipeline(StandardScaler(), TOMRegressor(steps=90, width=32))
+    assert cross_val_score(pipeline, frame.iloc[:, :9], frame.length, cv=2).min() > 0.8
+
+
+def test_a_frame_with_text_and_gaps_predicts_as_its_export_does(tmp_path):
+    frame = samples.birds()
+    rows, species = frame.drop(columns="species"), frame.species
+    estimator = TOMClassifier(steps=90, width=32).fit(rows, species)
+    assert estimator.score(rows, species) > 0.85
+    to_onnx(estimator.model_, tmp_path / "m.onnx")
+    task = tomrt.load(tmp_path / "m.onnx", "native")["task"]
+    np.testing.assert_array_equal(task.predict_proba(rows), estimator.predict_proba(rows))
+    np.testing.assert_array_equal(task.predict(rows), estimator.predict(rows))
+
+
+@pytest.mark.parametrize(
+    "labels", [["NA", "x", ""], ["10", "9", "100"], [3.0, -1.0, 2.0], ["a", "A", " a"]]
+)
+def test_labels_come_back_as_they_went_in(labels):
+    x, y = np.repeat([[0.0], [1.0], [2.0]], 10, axis=0), np.repeat(labels, 10)
+    np.testing.assert_array_equal(TOMClassifier(steps=90, width=32).fit(x, y).predict(x), y)

@@ -1,0 +1,132 @@
+"""scikit-learn estimators. They train in PyTorch, and predict on the compiled runtime."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from tomrt.backends.interface import Options
+from tomrt.cells import LabelCodes
+from tomrt.columns import named_columns, to_array
+from tomrt.containers import library_of
+from tomrt.model import open_model
+from tomrt.task import Task
+from tomrt.training.fields import count_labels
+from tomrt.training.fitting import fit
+from tomrt.training.table import Table
+
+_TASK = "task"
+
+
+class _TOM(BaseEstimator):  # type: ignore[misc]
+    def __init__(
+        self,
+        *,
+        preset: str = "default",
+        steps: int | None = None,
+        time_limit: float | None = None,
+        width: int | None = None,
+        depth: int | None = None,
+        embedding_size: int | None = None,
+        device: str | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.preset = preset
+        self.steps = steps
+        self.time_limit = time_limit
+        self.width = width
+        self.depth = depth
+        self.embedding_size = embedding_size
+        self.device = device
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _columns(self, rows: Any, reset: bool) -> dict[str, Any]:
+        """A DataFrame keeps its own types, so that its text stays categories."""
+        if library_of(rows) in ("pandas", "polars") and len(rows.shape) == 2 and all(rows.shape):
+            validate_data(self, rows, reset=reset, skip_check_array=True)
+            header, column_at = named_columns(rows)
+            columns = [column_at(position) for position in range(len(header))]
+        else:
+            checks = {"ensure_all_finite": "allow-nan", "ensure_min_samples": 2 if reset else 1}
+            columns = list(validate_data(self, rows, reset=reset, **checks).T)
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(columns))])
+        return dict(zip(names, columns, strict=True))
+
+    def _fit(self, rows: Any, targets: list[NDArray[Any]], is_class: bool) -> None:
+        columns = self._columns(rows, reset=True)
+        check_consistent_length(next(iter(columns.values())), *targets)
+        name = "target"
+        while any(column.startswith(name) for column in columns):
+            name += "_"
+        named = {f"{name}{i or ''}": values for i, values in enumerate(targets)}
+        kinds: dict[str, Any] = {"classification" if is_class else "regression": True}
+        settings = self.get_params()
+        seed = settings.pop("random_state")
+        if not isinstance(seed, int | np.integer):
+            seed = check_random_state(seed).randint(2**31)
+        model = fit(
+            [Table(_TASK, columns | named, list(named), **kinds)], seed, progress=False, **settings
+        )
+        if model.summary.interrupted:
+            raise KeyboardInterrupt  # Else a search would go on with a half-trained candidate.
+        self.model_ = model
+        self._task = open_model(model._contents, "native", Options.checked())[_TASK]
+
+    def _rows(self, rows: Any) -> tuple[Task, dict[str, Any]]:
+        check_is_fitted(self)
+        return self._task, self._columns(rows, reset=False)
+
+
+class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
+    """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns."""
+
+    def fit(self, X: Any, y: Any) -> Self:
+        y = validate_data(self, y=y)
+        check_classification_targets(y)
+        classes, codes = np.unique(y, return_inverse=True)
+        # Labels that tomrt would merge, or take as missing, are trained as their positions.
+        as_given = len(count_labels(to_array(classes))) == len(classes)
+        labels = classes if as_given else np.arange(len(classes))
+        self._fit(X, [labels[codes]], is_class=True)
+        ours = LabelCodes(list(self._task.classes or ()))
+        self._order = [int(ours.code(label)) for label in to_array(labels).to_pylist()]
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        task, rows = self._rows(X)
+        return np.asarray(task.predict_proba(rows)[:, self._order])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[best])
+
+
+class TOMRegressor(RegressorMixin, _TOM):  # type: ignore[misc]
+    """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        y = np.asarray(validate_data(self, y=y, multi_output=True, y_numeric=True), dtype=float)
+        self._fit(X, list(y.reshape(len(y), -1).T), is_class=False)
+        self._target_shape = y.shape[1:]
+        return self
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        task, rows = self._rows(X)
+        found = task.predict(rows)
+        stacked = np.column_stack(list(found.values()) if isinstance(found, dict) else [found])
+        return stacked.reshape(len(stacked), *self._target_shape)

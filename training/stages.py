@@ -1,0 +1,134 @@
+"""The default plan: train and validate, finish on every row, then let large tasks go on alone."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from tomrt.display import progress_bar
+from tomrt.modelfile import Contents
+from tomrt.training import reference
+from tomrt.training.copies import with_copies
+from tomrt.training.dataset import Dataset
+from tomrt.training.distillation import Lessons, can_teach, make_lessons
+from tomrt.training.objective import FAIR_ROWS, Objective, batch_shape, chances
+from tomrt.training.recipe import Recipe, planned_steps
+from tomrt.training.run import Run
+from tomrt.training.schedule import Descent, Level
+from tomrt.training.summary import validation_scores
+
+# Above this, a table has more to teach than its share of one network can hold.
+LARGE_ROWS = 1_000
+_MOST_COPIES = 200
+_FIRST_STAGE = 0.5
+# Fewer steps than this could not learn from a teacher, and it would take longer than they do.
+_LEAST_TAUGHT_STEPS = 50
+# Under a time limit, the share of a stage that its teachers may take.
+_TEACHING_TIME = 0.4
+_ALL_LESSON_CELLS = 1 << 26
+
+
+def train(
+    model: reference.Model,
+    datasets: Sequence[Dataset],
+    recipe: Recipe,
+    run: Run,
+    fixed: Tensor | None,
+) -> Contents:
+    if not recipe.staged:
+        goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
+        run.train("training", model, goal, recipe, run.cosine(_steps(datasets, recipe)), fixed)
+        return Contents((reference.to_network(model),), tuple(d.schema for d in datasets))
+
+    by_size = sorted(datasets, key=lambda dataset: -len(dataset.train))[:_MOST_COPIES]
+    large = [d for d in by_size if len(d.train) > LARGE_ROWS and len(datasets) > 1]
+    alone = replace(recipe, knots=16)
+    # A step of several tables takes about as long as three steps of one.
+    joint_cost = min(len(datasets), 3) * _steps(datasets, recipe)
+    share = joint_cost / (joint_cost + sum(_steps([dataset], alone) for dataset in large))
+    unfinished = {dataset.schema.name for dataset in large}
+    learn("training", model, datasets, recipe, run, fixed, share, unfinished)
+
+    def fine_tune(copy: reference.Model, own: Dataset, known: Tensor | None, time: float) -> None:
+        learn(
+            f"fine-tuning {own.schema.network} of {len(large)}",
+            copy,
+            [own],
+            alone,
+            run,
+            known,
+            time,
+        )
+
+    return with_copies(model, datasets, large, fine_tune, run, fixed)
+
+
+def learn(
+    title: str,
+    model: reference.Model,
+    datasets: Sequence[Dataset],
+    recipe: Recipe,
+    run: Run,
+    fixed: Tensor | None = None,
+    time_share: float = 1.0,
+    unfinished: Collection[str] = (),
+) -> None:
+    """Two stages. The `unfinished` tasks keep their validation rows back, and get no teacher."""
+    steps = run.steps or _steps(datasets, recipe)
+    first = max(1, round(_FIRST_STAGE * steps))
+
+    def stage(name: str, tables: Sequence[Dataset], count: int, share: float, last: bool) -> None:
+        lessons = _lessons(tables, recipe, run, count, share, unfinished)
+        goal = Objective(model, tables, recipe, run.rng, lessons, run.processes)
+        schedule = (Descent if last else Level)(count, run.deadline(share), run.processes.clock)
+        run.train(name, model, goal, recipe, schedule, fixed)
+
+    stage(title, datasets, first, _FIRST_STAGE * time_share, last=False)
+    if first == steps or run.interrupted():
+        return
+    network = reference.to_network(model)
+    for dataset in datasets:
+        if dataset.schema.name not in unfinished:
+            run.scores[dataset.schema.name] = validation_scores(network, dataset.schema, dataset)
+    whole = [d if d.schema.name in unfinished else d.with_all_rows() for d in datasets]
+    rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
+    stage(f"{title}, on all rows", whole, steps - first, rest, last=True)
+
+
+def _steps(datasets: Sequence[Dataset], recipe: Recipe) -> int:
+    most = FAIR_ROWS if len(datasets) > 1 and recipe.staged else np.inf
+    return planned_steps(recipe, [int(min(len(dataset.train), most)) for dataset in datasets])
+
+
+def _lessons(
+    datasets: Sequence[Dataset],
+    recipe: Recipe,
+    run: Run,
+    steps: int,
+    time_share: float,
+    skipped: Collection[str],
+) -> dict[int, Lessons]:
+    """For the tables that can have a teacher, smallest first, while there is time."""
+    plain = recipe.loss == "cross-entropy" and not recipe.autoencode and not recipe.subsets
+    if not (recipe.lessons and plain) or steps < _LEAST_TAUGHT_STEPS or run.saved_progress() == 1:
+        return {}
+    places = [i for i, d in enumerate(datasets) if can_teach(d) and d.schema.name not in skipped]
+    tasks, rows = batch_shape(len(datasets), recipe)
+    drawn = steps * rows * np.minimum(tasks * chances(datasets, recipe), 1)
+    lessons, deadline = {}, run.deadline(_TEACHING_TIME * time_share)
+    with progress_bar("fitting teachers", run.progress and len(places) > 1) as report:
+        for done, place in enumerate(sorted(places, key=lambda i: len(datasets[i].train))):
+            dataset = datasets[place]
+            late = deadline is not None and run.processes.clock() > deadline
+            run.cut_short |= late
+            if late or run.interrupted():
+                break
+            width = len(dataset.schema.columns) + len(dataset.schema.outputs)
+            wanted = max(recipe.lessons, 4 * len(dataset.train))
+            count = int(min(wanted, drawn[place] / 2, _ALL_LESSON_CELLS / (len(places) * width)))
+            if count >= 2 * len(dataset.train):
+                rng = np.random.default_rng(run.random_key(2, place))
+                lessons[place] = make_lessons(dataset, count, rng)
+            report((done + 1) / len(places), f"{done + 1} of {len(places)} tables")
+    return lessons
