@@ -12,8 +12,8 @@ import pandas as pd
 from onnxmltools.convert.common.data_types import FloatTensorType
 
 import tomrt
+from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import medians, parser, save
-from benchmarks.uci import DATA_HELP
 from tomrt.backends import sessions
 from tomrt.display import number, text_table
 from tomrt.export import to_onnx

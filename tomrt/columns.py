@@ -1,6 +1,7 @@
 """Whole columns at a time, through Arrow: the vectorised form of `tomrt.cells`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 from tomrt.cells import MISSING_NUMBER_WORDS, LabelCodes, is_missing, not_a_number, to_number
 from tomrt.containers import is_column, library_of
 from tomrt.errors import TomrtError
+from tomrt.files.stored import StoredTable
 
 
 def to_array(values: Any) -> pa.Array:
@@ -43,7 +45,7 @@ def named_columns(table: Any) -> tuple[Sequence[object], Any]:
         return names, lambda position: table.iloc[:, position]
     if library == "polars" and hasattr(table, "to_series"):
         return table.columns, table.to_series
-    if isinstance(table, pa.Table | pa.RecordBatch):
+    if isinstance(table, pa.Table | pa.RecordBatch | StoredTable):
         return table.column_names, table.column
     if isinstance(table, Mapping):
         columns = list(table.values())
@@ -68,6 +70,19 @@ def is_numeric(array: pa.Array) -> bool:
     )
 
 
+def is_text(array: pa.Array) -> bool:
+    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
+
+
+def text_bytes(array: pa.Array) -> bytes:
+    """All of a text array's cells end to end, for a search that is faster than one by cell."""
+    _, offsets, data = array.buffers()
+    if data is None or not len(array):
+        return b""
+    ends = np.frombuffer(offsets, np.int32 if pa.types.is_string(array.type) else np.int64)
+    return bytes(data[ends[array.offset] : ends[array.offset + len(array)]].to_pybytes())
+
+
 def distinct(array: pa.Array) -> tuple[list[Any], NDArray[np.intp]]:
     """The distinct cells, the last of them None, and each row's index among them."""
     if pa.types.is_nested(array.type) or pa.types.is_float16(array.type):
@@ -88,7 +103,9 @@ def try_numbers(array: pa.Array) -> NDArray[np.float64]:
     if is_numeric(array) or pa.types.is_boolean(array.type):
         numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         return numbers
-    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+    if is_text(array):
+        with suppress(pa.ArrowInvalid):
+            return try_numbers(array.cast(pa.float64()))
         text = pc.utf8_trim_whitespace(array)
         missing = pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING_NUMBER_WORDS)))
         try:
@@ -115,7 +132,7 @@ def _lookup(labels: LabelCodes) -> pc.SetLookupOptions:
 
 
 def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
-    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+    if is_text(array):
         # Usually every cell is written exactly as its label is, and one lookup does it.
         found = pc.call_function("index_in", [array], _lookup(labels))
         if found.null_count == array.null_count:

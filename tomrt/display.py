@@ -40,7 +40,9 @@ def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float, st
     if shown and (console.is_terminal or console.is_jupyter):
         remark = TextColumn("{task.description}", markup=False)
         columns = (title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), remark)
-        with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+        with Progress(
+            *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
+        ) as bar:
             job = bar.add_task("", total=1)
             yield lambda done, text: bar.update(job, completed=done, description=text)
         return

@@ -11,6 +11,7 @@ from tomrt.columns import named_columns, to_array, to_codes
 from tomrt.containers import is_column
 from tomrt.errors import TomrtError
 from tomrt.names import is_among, positions
+from tomrt.rows import Tally
 from tomrt.schema import Category
 
 if TYPE_CHECKING:
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
 
 
 def fill(
-    autoencoder: "Task", required: int, rows: Any
+    autoencoder: "Task", required: int, rows: Any, tally: Tally | None = None
 ) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
     """Every field by name, and which cells were filled. Fields past `required` may be absent."""
     given = _by_name(autoencoder.columns, required, rows)
-    cells = np.vstack([chunk for _, chunk in autoencoder._reader.in_chunks(given)[1]])
+    cells = np.vstack([chunk for _, chunk in autoencoder._reader.in_chunks(given, tally)[1]])
     missing = np.isnan(cells)
     filled = autoencoder._decide(autoencoder._answers(cells, 0))
     for field, column, gaps in zip(autoencoder._schema.columns, cells.T, missing.T, strict=True):

@@ -9,6 +9,9 @@ MAX_DEPTH = 32
 MAX_EMBEDDING_SIZE = 1_024
 MAX_THREADS = 256
 MAX_MODEL_BYTES = 1 << 30
+MAX_FILE_COLUMNS = 100_000
+MAX_ROW_BYTES = 16 << 20
+MAX_WORKBOOK_BYTES = 2 << 30
 
 # Past this, a task's other columns run the encoder itself: as exact, but slower.
 TASK_TABLE_BYTES = 256 << 20

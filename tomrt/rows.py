@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,20 @@ _ARRAY = np.ndarray
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
+
+
+@dataclass
+class Tally:
+    """What the parts of one long input have in common: their row numbers, and one warning."""
+
+    rows: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+
+    def warn(self) -> None:
+        if self.unseen.total():
+            where = ", ".join(f"{cells:,} in {name!r}" for name, cells in (+self.unseen).items())
+            message = f"categories not seen in training were taken as missing: {where}"
+            warnings.warn(message, UnseenCategoryWarning, stacklevel=5)
 
 
 class RowReader:
@@ -76,51 +91,61 @@ class RowReader:
             self._known_header = (header, order)
         return order
 
-    def in_chunks(self, rows: Any) -> tuple[int, Iterator[tuple[int, Floats]]]:
-        """The number of rows, and each chunk's first row and cells. There is at least one chunk."""
-        unseen: Counter[str] = Counter()
-        count, slicer = self._slicer(rows, unseen)
+    def present(self, header: Sequence[object]) -> list[int]:
+        """Where our columns stand in a header."""
+        return positions(self.names, header)
+
+    def in_chunks(
+        self, rows: Any, tally: Tally | None = None
+    ) -> tuple[int, Iterator[tuple[int, Floats]]]:
+        """The number of rows, and each chunk's first row and cells. There is at least one chunk.
+
+        With a `tally`, the rows go on from those that it has counted, and its owner warns.
+        """
+        own = tally or Tally()
+        count, slicer = self._slicer(rows, own)
 
         def chunks() -> Iterator[tuple[int, Floats]]:
             for start in range(0, max(count, 1), self._chunk_rows):
                 yield start, slicer(start, min(start + self._chunk_rows, count))
-            if unseen.total():
-                where = ", ".join(f"{cells:,} in {name!r}" for name, cells in (+unseen).items())
-                message = f"categories not seen in training were taken as missing: {where}"
-                warnings.warn(message, UnseenCategoryWarning, stacklevel=4)
+            own.rows += count
+            if tally is None:
+                own.warn()
 
         return count, chunks()
 
-    def _slicer(self, rows: Any, unseen: Counter[str]) -> tuple[int, Slicer]:
+    def _slicer(self, rows: Any, tally: Tally) -> tuple[int, Slicer]:
         if library_of(rows) == "pandas" and rows.ndim == 1:
             rows = dict(rows.items())
         if isinstance(rows, Mapping):
             values = list(rows.values())
             ours = [values[position] for position in positions(self.names, list(rows))]
             if not any(map(is_column, ours)):
-                return self._from_records([ours], unseen)
+                return self._from_records([ours], tally)
             rows = dict(zip(self.names, ours, strict=True))
         if isinstance(rows, list | tuple):
             flat = rows and not any(map(is_column, rows))
-            return self._from_records([rows] if flat else rows, unseen)
+            return self._from_records([rows] if flat else rows, tally)
         if library_of(rows) == "torch":
             rows = rows.detach().numpy()
         if hasattr(rows, "__dlpack__") and not isinstance(rows, np.ndarray):
             rows = np.from_dlpack(rows)
         if isinstance(rows, np.ndarray) and not rows.dtype.names:
-            return self._from_array(rows, unseen)
-        return self._from_table(rows, unseen)
+            return self._from_array(rows, tally)
+        return self._from_table(rows, tally)
 
-    def _from_records(self, records: Sequence[Any], unseen: Counter[str]) -> tuple[int, Slicer]:
+    def _from_records(self, records: Sequence[Any], tally: Tally) -> tuple[int, Slicer]:
         def slicer(start: int, stop: int) -> Floats:
             cells = self._records.read(list(records[start:stop]))
             if cells is None:
-                cells = np.array([self._record(records[i], i, unseen) for i in range(start, stop)])
+                cells = np.array(
+                    [self._record(records[i], tally.rows + i, tally) for i in range(start, stop)]
+                )
             return cells
 
         return len(records), slicer
 
-    def _record(self, record: Any, row: int, unseen: Counter[str]) -> list[float]:
+    def _record(self, record: Any, row: int, tally: Tally) -> list[float]:
         """The plain twin of `RecordReader`, which also takes every unusual cell."""
         if isinstance(record, Mapping):
             try:
@@ -137,12 +162,12 @@ class RowReader:
             if value is None:
                 raise not_a_number(cell, name, row)
             if codes and value == UNSEEN:
-                unseen[name] += 1
+                tally.unseen[name] += 1
                 value = np.nan
             cells.append(value)
         return cells
 
-    def _from_array(self, array: Any, unseen: Counter[str]) -> tuple[int, Slicer]:
+    def _from_array(self, array: Any, tally: Tally) -> tuple[int, Slicer]:
         array = array if np.ma.isMaskedArray(array) else np.asarray(array)
         if array.ndim == 1:
             array = array[None] if len(array) else array.reshape(0, len(self.names))
@@ -151,9 +176,9 @@ class RowReader:
         if self.all_numbers and type(array) is np.ndarray and array.dtype.kind in "iufb":
             dtype = array.dtype if array.dtype in _FLOATS else np.float64
             return len(array), lambda start, stop: array[start:stop].astype(dtype, copy=False)
-        return len(array), self._by_column(list(array.T), unseen)
+        return len(array), self._by_column(list(array.T), tally)
 
-    def _from_table(self, table: Any, unseen: Counter[str]) -> tuple[int, Slicer]:
+    def _from_table(self, table: Any, tally: Tally) -> tuple[int, Slicer]:
         from tomrt.columns import named_columns  # pyarrow takes a while to import.
 
         header, column_at = named_columns(table)
@@ -165,9 +190,9 @@ class RowReader:
                 ours = slice(None) if order == list(range(len(header))) else order
                 return len(table), lambda start, stop: table.iloc[start:stop, ours].to_numpy("f8")
         columns = [column_at(position) for position in order]
-        return len(columns[0]), self._by_column(columns, unseen)
+        return len(columns[0]), self._by_column(columns, tally)
 
-    def _by_column(self, columns: list[Any], unseen: Counter[str]) -> Slicer:
+    def _by_column(self, columns: list[Any], tally: Tally) -> Slicer:
         from tomrt.columns import to_array, to_codes, to_numbers
 
         def slicer(start: int, stop: int) -> Floats:
@@ -179,10 +204,12 @@ class RowReader:
                     column = getattr(column, "iloc", column)[start:stop]
                 if codes:
                     out[:] = to_codes(to_array(column), codes)
-                    unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
+                    tally.unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
                     out[strange] = np.nan
                 else:
-                    out[:] = to_numbers(to_array(column), name, range(start, stop))
+                    out[:] = to_numbers(
+                        to_array(column), name, range(tally.rows + start, tally.rows + stop)
+                    )
             return cells.T
 
         return slicer

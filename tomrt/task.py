@@ -11,7 +11,7 @@ from tomrt.backends.interface import Runner
 from tomrt.cells import not_a_number
 from tomrt.containers import is_on_gpu
 from tomrt.errors import TomrtError
-from tomrt.rows import RowReader
+from tomrt.rows import RowReader, Tally
 from tomrt.schema import Category, Field, Floats, Label, Schema, autoencoding, number_from, spans
 
 Finish = Callable[[Any], Any]
@@ -82,8 +82,9 @@ class Task:
 
         The task must have been trained with `autoencode`. The targets are optional in `rows`.
         """
-        filled, _ = self._filled(rows)
-        return filled
+        from tomrt.filling import fill  # It imports pyarrow, which takes a while.
+
+        return fill(self._autoencoder, len(self.columns), rows)[0]
 
     @cached_property
     def _autoencoder(self) -> "Task":
@@ -92,11 +93,6 @@ class Task:
                 f"task {self.name!r} cannot fill cells. Train it again with --autoencode."
             )
         return Task(autoencoding(self._schema), self._compile)
-
-    def _filled(self, rows: Any) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
-        from tomrt.filling import fill  # It imports pyarrow, which takes a while.
-
-        return fill(self._autoencoder, len(self._schema.columns), rows)
 
     def __repr__(self) -> str:
         return f"<Task {self.name!r}: {len(self.columns)} columns -> {', '.join(self.targets)}>"
@@ -112,14 +108,14 @@ class Task:
             row, column = np.argwhere(np.isinf(cells))[0]
             raise not_a_number(cells[row, column], self.columns[column], first_row + row) from None
 
-    def _in_chunks(self, rows: Any, finish: Finish) -> Any:
+    def _in_chunks(self, rows: Any, finish: Finish, tally: Tally | None = None) -> Any:
         """Memory beyond the input and the output stays flat in the number of rows."""
         if is_on_gpu(rows):
             return finish(self._on_device(rows))
-        count, chunks = self._reader.in_chunks(rows)
+        count, chunks = self._reader.in_chunks(rows, tally)
         whole: dict[str, NDArray[Any]] = {}
         for start, cells in chunks:
-            found = finish(self._answers(cells, start))
+            found = finish(self._answers(cells, start + (tally.rows if tally else 0)))
             several = isinstance(found, dict)
             for name, part in (found if several else {"": found}).items():
                 if len(part) == count:

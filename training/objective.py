@@ -17,8 +17,6 @@ from tomrt.training.recipe import Recipe
 from tomrt.training.sampler import LessonSampler, Sampler, as_trained, keep_subsets
 from tomrt.training.tom import TOM
 
-# Beside other tables, one counts as having at most this many rows, so that none is starved.
-FAIR_ROWS = 1_000
 _MONITORED_CELLS = 100_000
 _MONITORED_AT_ONCE = 512
 _HIDDEN_IN_LESSONS = 0.02
@@ -33,8 +31,12 @@ class Objective:
         rng: np.random.Generator,
         lessons: Mapping[int, Lessons] | None = None,
         processes: Processes | None = None,
+        sizes: Sequence[int] | None = None,
     ) -> None:
-        """`lessons` stand in for the rows of the datasets at those positions."""
+        """`lessons` stand in for the rows of the datasets at those positions.
+
+        Tables are drawn by their `sizes`, which by default are their rows.
+        """
         self._model, self._recipe, self._rng = model, recipe, rng
         views = [as_trained(dataset, recipe) for dataset in datasets]
         self._schemas = [view.schema for view in views]
@@ -48,7 +50,7 @@ class Objective:
         self._grids = [
             Grid(v.schema, v.train.cells, recipe.knots, rng) for v in views if recipe.knots
         ]
-        self._chances = chances(views, recipe)
+        self._chances = chances(sizes or [len(view.train) for view in views], recipe)
         processes = processes or Processes()
         self._tasks, self._rows = batch_shape(len(views), recipe, processes.count)
         # Processes average their gradients, and the paper sums over tables.
@@ -123,10 +125,9 @@ class Objective:
         return torch.cat([self._forward({task: part}, torch.relu)[0] for part in parts]).cpu()
 
 
-def chances(datasets: Sequence[Dataset], recipe: Recipe) -> np.ndarray:
+def chances(sizes: Sequence[int], recipe: Recipe) -> np.ndarray:
     """How likely each table is to be drawn."""
-    rows = np.minimum([len(dataset.train) for dataset in datasets], FAIR_ROWS)
-    weights: np.ndarray = rows ** float(recipe.size_power)
+    weights: np.ndarray = np.array(sizes) ** float(recipe.size_power)
     return weights / float(weights.sum())
 
 

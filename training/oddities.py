@@ -67,7 +67,8 @@ def _follows(column: Field, target: Field, y: NDArray[np.float32]) -> bool:
     if len(y) < _LEAST_ROWS:
         return False
     if not isinstance(target, Category):
-        return bool(np.square(np.diff(y)).mean() < 2 * _LEAK_ERROR * y.var())
+        ranks = np.searchsorted(np.sort(y), y)  # Else a long tail would decide alone.
+        return bool(np.square(np.diff(ranks)).mean() < 2 * _LEAK_ERROR * ranks.var())
     counts = np.bincount(y.astype(np.intp))
     by_chance = len(y) - float(np.square(counts).sum()) / len(y)
     # Even a perfect column changes class between its values.

@@ -63,11 +63,12 @@ class Recipe:
 DEFAULT = Recipe(
     Architecture(shared_decoder=True),
     skip_init=False,
-    rows_per_step=768,
-    most_rows_per_task=256,
+    rows_per_step=1_024,
+    most_rows_per_task=512,
     label_smoothing=0,
     learning_rate=3e-3,
     second_moment=0.95,
+    matrix_rate=0.03,
     average=True,
     staged=True,
     lessons=12_000,
@@ -77,6 +78,7 @@ DEFAULT = Recipe(
 CSMTL = Recipe(
     Architecture.csmtl(width=128, depth=2),
     knots=None,
+    effort=2,
     learning_rate=5e-3,
     embedding_boost=3,
     dropout=0.1,
@@ -113,6 +115,6 @@ _MOST_STEPS = 50_000
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:
     """A larger table gets more steps, with diminishing returns. Tables in one step share it."""
-    together = min(len(train_rows), recipe.tasks_per_step) ** 1.2
-    steps = 130 * recipe.effort * sum(rows**0.35 for rows in train_rows) / together
+    together = min(len(train_rows), recipe.tasks_per_step) ** 0.9
+    steps = 35 * recipe.effort * sum(rows**0.42 for rows in train_rows) / together
     return min(_MOST_STEPS, max(200, round(steps)))

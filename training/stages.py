@@ -1,5 +1,6 @@
 """The default plan: train and validate, finish on every row, then let large tasks go on alone."""
 
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -12,7 +13,7 @@ from tomrt.training import reference
 from tomrt.training.copies import with_copies
 from tomrt.training.dataset import Dataset
 from tomrt.training.distillation import Lessons, can_teach, make_lessons
-from tomrt.training.objective import FAIR_ROWS, Objective, batch_shape, chances
+from tomrt.training.objective import Objective, batch_shape, chances
 from tomrt.training.recipe import Recipe, planned_steps
 from tomrt.training.run import Run
 from tomrt.training.schedule import Descent, Level
@@ -21,6 +22,8 @@ from tomrt.training.summary import validation_scores
 # Above this, a table has more to teach than its share of one network can hold.
 LARGE_ROWS = 1_000
 _MOST_COPIES = 200
+# Beside other tables, one that will get a copy counts as this many rows: it needs only a start.
+_STARTING_ROWS = 100
 _FIRST_STAGE = 0.5
 # Fewer steps than this could not learn from a teacher, and it would take longer than they do.
 _LEAST_TAUGHT_STEPS = 50
@@ -38,16 +41,23 @@ def train(
 ) -> Contents:
     if not recipe.staged:
         goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
-        run.train("training", model, goal, recipe, run.cosine(_steps(datasets, recipe)), fixed)
+        run.train(
+            "training",
+            model,
+            goal,
+            recipe,
+            run.cosine(planned_steps(recipe, [len(d.train) for d in datasets])),
+            fixed,
+        )
         return Contents((reference.to_network(model),), tuple(d.schema for d in datasets))
 
     by_size = sorted(datasets, key=lambda dataset: -len(dataset.train))[:_MOST_COPIES]
     large = [d for d in by_size if len(d.train) > LARGE_ROWS and len(datasets) > 1]
     alone = replace(recipe, knots=16)
-    # A step of several tables takes about as long as three steps of one.
-    joint_cost = min(len(datasets), 3) * _steps(datasets, recipe)
-    share = joint_cost / (joint_cost + sum(_steps([dataset], alone) for dataset in large))
     unfinished = {dataset.schema.name for dataset in large}
+    # A step of several tables takes about as long as two steps of one.
+    joint = 2 * planned_steps(recipe, _sizes(datasets, unfinished))
+    share = joint / (joint + sum(planned_steps(alone, [len(d.train)]) for d in large))
     learn("training", model, datasets, recipe, run, fixed, share, unfinished)
 
     def fine_tune(copy: reference.Model, own: Dataset, known: Tensor | None, time: float) -> None:
@@ -75,12 +85,13 @@ def learn(
     unfinished: Collection[str] = (),
 ) -> None:
     """Two stages. The `unfinished` tasks keep their validation rows back, and get no teacher."""
-    steps = run.steps or _steps(datasets, recipe)
+    sizes = _sizes(datasets, unfinished)
+    steps = run.steps or planned_steps(recipe, sizes)
     first = max(1, round(_FIRST_STAGE * steps))
 
     def stage(name: str, tables: Sequence[Dataset], count: int, share: float, last: bool) -> None:
-        lessons = _lessons(tables, recipe, run, count, share, unfinished)
-        goal = Objective(model, tables, recipe, run.rng, lessons, run.processes)
+        lessons = _lessons(tables, sizes, recipe, run, count, share, unfinished)
+        goal = Objective(model, tables, recipe, run.rng, lessons, run.processes, sizes)
         schedule = (Descent if last else Level)(count, run.deadline(share), run.processes.clock)
         run.train(name, model, goal, recipe, schedule, fixed)
 
@@ -96,13 +107,17 @@ def learn(
     stage(f"{title}, on all rows", whole, steps - first, rest, last=True)
 
 
-def _steps(datasets: Sequence[Dataset], recipe: Recipe) -> int:
-    most = FAIR_ROWS if len(datasets) > 1 and recipe.staged else np.inf
-    return planned_steps(recipe, [int(min(len(dataset.train), most)) for dataset in datasets])
+def _sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:
+    """Capped, so that a table of a million rows does not starve one of fifty."""
+    most = LARGE_ROWS if len(datasets) > 1 else sys.maxsize
+    return [
+        min(len(d.train), _STARTING_ROWS if d.schema.name in unfinished else most) for d in datasets
+    ]
 
 
 def _lessons(
     datasets: Sequence[Dataset],
+    sizes: Sequence[int],
     recipe: Recipe,
     run: Run,
     steps: int,
@@ -115,7 +130,7 @@ def _lessons(
         return {}
     places = [i for i, d in enumerate(datasets) if can_teach(d) and d.schema.name not in skipped]
     tasks, rows = batch_shape(len(datasets), recipe)
-    drawn = steps * rows * np.minimum(tasks * chances(datasets, recipe), 1)
+    drawn = steps * rows * np.minimum(tasks * chances(sizes, recipe), 1)
     lessons, deadline = {}, run.deadline(_TEACHING_TIME * time_share)
     with progress_bar("fitting teachers", run.progress and len(places) > 1) as report:
         for done, place in enumerate(sorted(places, key=lambda i: len(datasets[i].train))):

@@ -1,6 +1,6 @@
 """Add 15 small UCI tables to a TOM model of the other 62, against training all 77 jointly.
 
-The joint scores are those that `python -m benchmarks.uci` last recorded.
+The joint scores are those that `python -m benchmarks.accuracy.uci` last recorded.
 """
 
 import json
@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 import tomrt as runtime
+from benchmarks.accuracy.tables import DATA_HELP, task_files
 from benchmarks.common import RESULTS, parser, save, tomrt
-from benchmarks.uci import DATA_HELP, task_files
 from tomrt.display import text_table
 
 FLAGS = ("--split-column", "split", "--classification")
@@ -49,11 +49,11 @@ def main() -> None:
             )
         scores = tomrt("evaluate", grown, *(files[t] for t in left_out), *FLAGS[:2], "--json")
     added = json.loads(scores)["tasks"]
-    together = json.loads((RESULTS / "uci77.json").read_text())["accuracy"]
+    together = json.loads((RESULTS / "uci77.json").read_text())["tables"]
     results = {
         t: {
             "added": 100 * added[t]["accuracy"],
-            "joint": 100 * together[t],
+            "joint": 100 * together[t]["accuracy"],
             "seconds": seconds[t],
         }
         for t in left_out

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.manifold import TSNE
 
+from benchmarks.accuracy.tables import DATA_HELP, task_files
 from benchmarks.common import save
 from benchmarks.papers import harness, methods
-from benchmarks.uci import DATA_HELP, task_files
 from tomrt.charts import chart
 from tomrt.display import text_table
 from tomrt.schema import scale_cells

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from tomrt.backends.interface import Backend
+from tomrt.backends.interface import Backend, Options
 from tomrt.bench.contest import Contender, Entry
 from tomrt.bench.workloads import Workload
 from tomrt.model import Model
@@ -17,7 +17,9 @@ def contender(
     tables: bool,
     convert: Callable[[Floats], Any] | None = None,
 ) -> Contender:
-    task = Model(workload.contents, backend)[workload.schema.name]
+    task = Model(workload.contents, backend, (backend.name, Options.checked()))[
+        workload.schema.name
+    ]
     call = task.predict_proba if workload.is_classifier else task.predict
 
     def answers(rows: Any) -> Any:

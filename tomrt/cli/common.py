@@ -3,12 +3,15 @@
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tomrt.display import printable
 from tomrt.errors import TomrtError, listed
+
+if TYPE_CHECKING:
+    from tomrt.files.source import Dialect
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `tomrt train`.")]
 TaskName = Annotated[str | None, typer.Option("--task", help="Needed if there are several.")]
@@ -20,9 +23,34 @@ Precision = Annotated[str, typer.Option(help="float32, or float16 on a GPU.")]
 Decimal = Annotated[
     str | None, typer.Option(metavar=".|,", help="The decimal mark, where a file leaves it open.")
 ]
+Na = Annotated[
+    list[str] | None, typer.Option("--na", metavar="WORD", help="It also means a missing cell.")
+]
+Header = Annotated[
+    bool | None, typer.Option(help="--no-header names the columns column1, column2 and so on.")
+]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".parquet", ".gz")
+_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".data",
+    ".parquet",
+    ".gz",
+    ".xlsx",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+)
+FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx."
+
+
+def dialect(decimal: Decimal, na: Na, header: Header, sheet: Sheet) -> "Dialect":
+    from tomrt.files.source import Dialect  # It imports pyarrow, which takes a while.
+
+    return Dialect(decimal, tuple(na or ()), header, sheet)
 
 
 def note(text: str) -> None:

@@ -1,49 +1,72 @@
 """`tomrt predict` and `tomrt evaluate`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tomrt.cli.common import (
+    FORMATS,
     AsJson,
     BackendName,
     Decimal,
+    Header,
     ModelPath,
+    Na,
     Precision,
+    Sheet,
     Source,
     TaskName,
     Threads,
+    dialect,
     parse_source,
     pick_task,
 )
-from tomrt.display import number, text_table
+from tomrt.display import number, progress_bar, text_table
 from tomrt.errors import TomrtError, about
 from tomrt.files.paths import check_output
 from tomrt.model import load
 
+_PROGRESS_FROM_BYTES = 16 << 20
+
 
 def predict(
     model: ModelPath,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV or Parquet.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=FORMATS)],
     task: TaskName = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add a column per class.")] = False,
     fill: Annotated[
         bool, typer.Option("--fill", help="Write the rows with missing cells completed.")
     ] = False,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="Copy these through, such as an ID.")
+    ] = None,
+    skip_empty_rows: Annotated[
+        bool, typer.Option("--skip-empty-rows", help="Write nothing for a row of empty cells.")
+    ] = False,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="CSV or .parquet. [default: standard output]"),
+        typer.Option(
+            "--output", "-o", help="Its name gives its format. [default: standard output]"
+        ),
     ] = None,
     decimal: Decimal = None,
+    na: Na = None,
+    header: Header = None,
+    sheet: Sheet = None,
     backend: BackendName = "auto",
     threads: Threads = None,
     precision: Precision = "float32",
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="A Dask cluster, for a folder of Parquet files."),
+    ] = None,
 ) -> None:
-    """Write one row of predictions for each row of a file."""
-    from tomrt.files.scoring import filled_columns, predicted_columns, read_for
-    from tomrt.files.writing import write_columns
+    """Write one row of predictions for each row of a file, or of a folder of Parquet files."""
+    from tomrt.files.folders import predict_folder
+    from tomrt.files.scoring import Wanted, predict_file
 
     loaded = load(model, backend, threads, precision=precision)
     chosen = loaded[pick_task(list(loaded), task, Source(None, file, ""))]
@@ -51,16 +74,21 @@ def predict(
         raise TomrtError("--fill writes cells, not probabilities. Leave out --proba.")
     if proba and chosen.classes is None:
         raise TomrtError(f"task {chosen.name!r} predicts a number, not a class. Leave out --proba.")
-    if output is not None:
-        check_output(output, [model, file])
-    table, as_written = read_for(chosen, file, decimal)
-    with about(file):
-        columns = (
-            filled_columns(chosen, table, as_written)
-            if fill
-            else predicted_columns(chosen, table, proba)
-        )
-    write_columns(columns, output)
+    wanted, read_as = (
+        Wanted(proba, fill, keep or (), skip_empty_rows),
+        dialect(decimal, na, header, sheet),
+    )
+    # A bar would break into the rows on a terminal, and a small file is done at once.
+    slow = file.is_dir() or (file.is_file() and file.stat().st_size > _PROGRESS_FROM_BYTES)
+    shown = slow and (output is not None or not sys.stdout.isatty())
+    with progress_bar("predicting", shown) as report:
+        if scheduler is not None or file.is_dir():
+            tally = predict_folder(chosen, file, output, wanted, read_as, scheduler, report)
+        else:
+            if output is not None:
+                check_output(output, [model, file])
+            tally = predict_file(chosen, file, output, wanted, read_as, report)
+    tally.warn()
 
 
 def evaluate(
@@ -74,6 +102,9 @@ def evaluate(
     ] = None,
     as_json: AsJson = False,
     decimal: Decimal = None,
+    na: Na = None,
+    header: Header = None,
+    sheet: Sheet = None,
     backend: BackendName = "auto",
     threads: Threads = None,
     precision: Precision = "float32",
@@ -90,7 +121,7 @@ def evaluate(
             raise TomrtError(
                 f"two files are for task {chosen.name!r}. Evaluate them one at a time."
             )
-        table, _ = read_for(chosen, source.path, decimal)
+        table = read_for(chosen, source.path, dialect(decimal, na, header, sheet))
         with about(source.path):
             results[chosen.name] = scores.evaluate(chosen, table, split_column)
     if as_json:

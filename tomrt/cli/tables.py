@@ -1,7 +1,8 @@
 """From FILE:TARGET arguments and the flags about columns to training's tables."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,8 +13,10 @@ from tomrt.errors import TomrtError, about, listed
 from tomrt.names import positions
 
 if TYPE_CHECKING:
+    from tomrt.files.source import Dialect
     from tomrt.training import Table
 
+_POSITION = re.compile(r"(column)?[0-9]+|last|-1")
 _EVERY_TARGET = "*"
 _KIND_FLAGS = ("--classification", "--regression")
 
@@ -44,19 +47,38 @@ class ColumnFlags:
     drop: Names
     context: Names
     split_column: str | None
-    decimal: str | None
 
 
-def load_tables(sources: Sequence[Source], flags: ColumnFlags) -> list["Table"]:
+def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect") -> list["Table"]:
     """Files and flags are checked before PyTorch is imported, so that a slip is told at once."""
-    from tomrt.files.number_formats import plain_numbers
-    from tomrt.files.reading import read_table
+    from tomrt.files.cleaning import Cleaner
+    from tomrt.files.reading import open_table
+    from tomrt.files.stored import StoredTable
 
     frames, targets = [], []
+    labels = [*(flags.classification or ()), *(flags.categorical or ()), *(flags.drop or ())]
     for source in sources:
-        frames.append(read_table(source.path, [source.targets, *source.targets.split(",")]))
-        with about(source.path):
-            targets.append(_targets(source, frames[-1].column_names))
+        # A file whose target has a name has a header, so that both kinds can be trained together.
+        by_place = all(_POSITION.fullmatch(part) for part in source.targets.split(","))
+        own = (
+            dialect
+            if by_place or not source.targets
+            else replace(dialect, header=dialect.header or None)
+        )
+        with (
+            open_table(source.path, [source.targets, *source.targets.split(",")], own) as file,
+            about(source.path),
+        ):
+            targets.append(_targets(source, file.header, own.header is False))
+            known = _spellings("", [source.task], [file.header])
+            as_written = {
+                name
+                for part in _parts(labels, known)
+                for _, name in known.get(loose_name(part), ())
+            }
+            places = [place for place, name in enumerate(file.header) if name not in as_written]
+            clean = Cleaner(places, own, file.typed)
+            frames.append(StoredTable(map(clean, file.parts(range(len(file.header))))))
     tasks, headers = [s.task for s in sources], [frame.column_names for frame in frames]
     classes = _assign("--classification", flags.classification, tasks, targets)
     numbers = _assign("--regression", flags.regression, tasks, targets)
@@ -70,11 +92,7 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags) -> list["Table"]:
 
     sessions.runtime()  # Export needs it, so find out before training.
     tables = []
-    for i, source in enumerate(sources):
-        as_written = {*classes[i], *categorical[i], *drop[i]}
-        places = [place for place, name in enumerate(headers[i]) if name not in as_written]
-        with about(source.path):
-            frame = plain_numbers(frames[i], places, flags.decimal)
+    for i, frame in enumerate(frames):
         tables.append(
             Table(
                 tasks[i],
@@ -92,32 +110,47 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags) -> list["Table"]:
     return tables
 
 
-def _targets(source: Source, header: list[str]) -> list[str]:
+def _targets(source: Source, header: list[str], unnamed: bool) -> list[str]:
     if not source.targets.strip():
         raise TomrtError(f"name its target, as in FILE:TARGET. The columns are {listed(header)}.")
     names = [source.targets] if source.targets in header else source.targets.split(",")
+    if unnamed:
+        names = [
+            header[-1] if n in ("last", "-1") else f"column{n}" if n.isdigit() else n for n in names
+        ]
     return [header[place] for place in positions(names, header)]
+
+
+def _spellings(
+    flag: str, tasks: list[str], columns: Sequence[list[str]]
+) -> dict[str, list[tuple[int, str]]]:
+    """Each way to name columns under a flag, and the tasks and columns that it means."""
+    known: dict[str, list[tuple[int, str]]] = {}
+    for index, (task, names) in enumerate(zip(tasks, columns, strict=True)):
+        for name in names:
+            for spelling in {name, f"{task}:{name}", *([task] if flag in _KIND_FLAGS else [])}:
+                known.setdefault(loose_name(spelling), []).append((index, name))
+    return known
+
+
+def _parts(values: list[str], known: Container[str]) -> list[str]:
+    return [p for v in values for p in ([v] if loose_name(v) in known else v.split(","))]
 
 
 def _assign(
     flag: str, values: list[str] | None, tasks: list[str], columns: Sequence[list[str]]
 ) -> list[list[str]]:
     """The columns of each task that a flag's values name."""
-    known: dict[str, list[tuple[int, str]]] = {}
-    for index, (task, names) in enumerate(zip(tasks, columns, strict=True)):
-        for name in names:
-            for spelling in {name, f"{task}:{name}", *([task] if flag in _KIND_FLAGS else [])}:
-                known.setdefault(loose_name(spelling), []).append((index, name))
+    known = _spellings(flag, tasks, columns)
     found: list[list[str]] = [[] for _ in tasks]
-    for value in values or []:
-        for part in [value] if loose_name(value) in known else value.split(","):
-            if part == _EVERY_TARGET and flag in _KIND_FLAGS:
-                continue
-            if loose_name(part) not in known:
-                choices = listed(dict.fromkeys(name for names in columns for name in names))
-                raise TomrtError(f"{flag} names {part!r}, which is not one of {choices}.")
-            for index, name in known[loose_name(part)]:
-                found[index].append(name)
+    for part in _parts(values or [], known):
+        if part == _EVERY_TARGET and flag in _KIND_FLAGS:
+            continue
+        if loose_name(part) not in known:
+            choices = listed(dict.fromkeys(name for names in columns for name in names))
+            raise TomrtError(f"{flag} names {part!r}, which is not one of {choices}.")
+        for index, name in known[loose_name(part)]:
+            found[index].append(name)
     return found
 
 

@@ -9,7 +9,7 @@ import typer
 
 from tomrt import modelfile
 from tomrt.cli import tables as flags
-from tomrt.cli.common import Decimal, ModelPath, parse_source
+from tomrt.cli.common import FORMATS, Decimal, Header, ModelPath, Na, Sheet, dialect, parse_source
 from tomrt.files.paths import check_output
 
 if TYPE_CHECKING:
@@ -25,9 +25,7 @@ Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default a GPU 
 
 
 def train(
-    tables: Annotated[
-        list[str], typer.Argument(metavar=f"{_SPEC}...", help="CSV, TSV or Parquet.")
-    ],
+    tables: Annotated[list[str], typer.Argument(metavar=f"{_SPEC}...", help=FORMATS)],
     output: Output = Path("model.onnx"),
     classification: flags.Classification = None,
     regression: flags.Regression = None,
@@ -36,6 +34,9 @@ def train(
     drop: flags.Drop = None,
     split_column: flags.SplitColumn = None,
     decimal: Decimal = None,
+    na: Na = None,
+    header: Header = None,
+    sheet: Sheet = None,
     time_limit: TimeLimit = None,
     steps: Steps = None,
     seed: Seed = 0,
@@ -81,9 +82,9 @@ def train(
     check_output(output, [*(source.path for source in sources), *filter(None, [embeddings])])
     known = read_embeddings(embeddings, decimal) if embeddings else None
     stated = flags.ColumnFlags(
-        classification, regression, categorical, numeric, drop, context, split_column, decimal
+        classification, regression, categorical, numeric, drop, context, split_column
     )
-    loaded = flags.load_tables(sources, stated)
+    loaded = flags.load_tables(sources, stated, dialect(decimal, na, header, sheet))
 
     from tomrt.training import fit
 
@@ -114,7 +115,7 @@ def train(
 
 def add(
     model: ModelPath,
-    table: Annotated[str, typer.Argument(metavar=_SPEC, help="CSV, TSV or Parquet.")],
+    table: Annotated[str, typer.Argument(metavar=_SPEC, help=FORMATS)],
     output: Output,
     classification: flags.Classification = None,
     regression: flags.Regression = None,
@@ -124,6 +125,9 @@ def add(
     context: flags.Context = None,
     split_column: flags.SplitColumn = None,
     decimal: Decimal = None,
+    na: Na = None,
+    header: Header = None,
+    sheet: Sheet = None,
     min_skill: Annotated[
         float | None, typer.Option(help="csMTL: the share of a constant guess's error to remove.")
     ] = None,
@@ -137,9 +141,9 @@ def add(
     modelfile.read(model)
     check_output(output, [source.path])
     stated = flags.ColumnFlags(
-        classification, regression, categorical, numeric, drop, context, split_column, decimal
+        classification, regression, categorical, numeric, drop, context, split_column
     )
-    (loaded,) = flags.load_tables([source], stated)
+    (loaded,) = flags.load_tables([source], stated, dialect(decimal, na, header, sheet))
 
     from tomrt import training
 

@@ -1,23 +1,26 @@
 """Read known embeddings: a column `variable` of names, and a column for each dimension."""
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.columns import to_array, to_numbers
 from tomrt.errors import TomrtError, about, listed
-from tomrt.files.number_formats import plain_numbers
+from tomrt.files.cleaning import Cleaner
 from tomrt.files.paths import PathLike
-from tomrt.files.reading import read_table
+from tomrt.files.reading import open_table
+from tomrt.files.source import Dialect
 from tomrt.names import positions
 
 
 def read_embeddings(path: PathLike, decimal: str | None) -> dict[str, NDArray[np.float64]]:
-    table = read_table(path, ["variable"])
-    with about(path):
-        header = table.column_names
+    dialect = Dialect(decimal)
+    with open_table(path, ["variable"], dialect) as source, about(path):
+        header = source.header
         (key,) = positions(["variable"], header)
         places = [place for place, name in enumerate(header) if place != key and name]
-        table = plain_numbers(table, places, decimal)
+        clean = Cleaner(places, dialect, source.typed)
+        table = pa.concat_tables(map(clean, source.parts(range(len(header)))))
         rows = [
             (row, name)
             for row, cell in enumerate(table.column(key).to_pylist())

@@ -1,88 +1,137 @@
-"""From a file to a task's input, and from its answers to the columns of a file."""
+"""Predict a file of any size, a part at a time."""
 
 import warnings
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from tomrt.cells import loose_name
-from tomrt.errors import about
-from tomrt.files.number_formats import plain_numbers
+from tomrt.columns import is_text
+from tomrt.errors import TomrtError, about, listed
+from tomrt.files.cleaning import Cleaner
 from tomrt.files.paths import PathLike
-from tomrt.files.reading import read_table
+from tomrt.files.reading import open_table
+from tomrt.files.source import Dialect, Source, numbered
+from tomrt.files.writing import write_table
+from tomrt.frames import filled_table, joined, predicted_table
 from tomrt.names import is_among, positions
-from tomrt.schema import Category, Number, spans
+from tomrt.rows import Tally
+from tomrt.schema import Number
 from tomrt.task import Task
 
 
-def read_for(task: Task, path: PathLike, decimal: str | None) -> tuple[pa.Table, pa.Table]:
-    """The table with plain numbers, and as it was written."""
-    fields = task._schema.columns + task._schema.targets
-    table = read_table(path, [field.name for field in fields])
-    numbers = {loose_name(field.name) for field in fields if isinstance(field, Number)}
-    places = [i for i, name in enumerate(table.column_names) if loose_name(name) in numbers]
-    _warn_of_empty_rows(table, path)
-    with about(path):
-        return plain_numbers(table, places, decimal), table
+@dataclass(frozen=True)
+class Wanted:
+    proba: bool = False
+    fill: bool = False
+    keep: Sequence[str] = ()
+    skip_empty_rows: bool = False
 
 
-def _warn_of_empty_rows(table: pa.Table, path: PathLike) -> None:
-    """They may be spacers or rows of unknowns, and dropping them would shift the rest."""
-    rows = np.arange(table.num_rows)
-    for column in table.columns:
-        if not len(rows) or not pa.types.is_string(column.type):
-            return
-        rows = rows[
-            pc.equal(pc.utf8_trim_whitespace(column.take(rows)), "").fill_null(True).to_numpy()
-        ]
-    if len(rows):
+def predict_file(
+    task: Task,
+    path: PathLike,
+    output: Path | None,
+    wanted: Wanted,
+    dialect: Dialect,
+    report: Callable[[float, str], None] = lambda done, text: None,
+) -> Tally:
+    """Memory stays flat, and rows keep their order."""
+    tally, empty = Tally(), Counter[str]()
+
+    def answered(source: Source) -> Iterator[pa.Table]:
+        with about(path):
+            keep = [part for name in wanted.keep for part in _names(name, source.header)]
+            kept = positions(keep, source.header)
+            everything = range(len(source.header))
+            places = everything if wanted.fill else _places(task, source, kept)
+            for table, as_written in _cleaned(task, source, places, dialect):
+                filled = _filled_rows(as_written)
+                if not filled.all():
+                    empty.setdefault("first", tally.rows + int(filled.argmin()) + 1)
+                    empty["rows"] += int((~filled).sum())
+                if wanted.fill:
+                    found = filled_table(task, table, as_written, tally)
+                else:
+                    copied = as_written.select([places.index(place) for place in kept])
+                    found = joined(copied, predicted_table(task, table, wanted.proba, tally))
+                yield found.filter(filled) if wanted.skip_empty_rows else found
+                report(source.done(), f"{tally.rows:,} rows")
+
+    with _open_for(task, path, dialect) as source, closing(answered(source)) as parts:
+        write_table(parts, output)
+    if empty and not wanted.skip_empty_rows:
         warnings.warn(
-            f"{path} has {len(rows):,} empty rows, first row {rows[0] + 1}. Each counts as a row "
-            "with nothing observed; remove them if they are only spacers.",
+            f"{path} has {empty['rows']:,} empty rows, first row {empty['first']}. Each got a "
+            "prediction from nothing observed. If they are only spacers, pass --skip-empty-rows.",
             stacklevel=2,
         )
+    return tally
 
 
-def predicted_columns(task: Task, table: pa.Table, proba: bool) -> list[tuple[str, NDArray[Any]]]:
-    """A column per target and, with `proba`, one named TARGET_CLASS per class."""
-    targets = task._schema.targets
-
-    def finish(answers: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        decided = task._decide(answers)
-        columns = decided if isinstance(decided, dict) else {targets[0].name: decided}
-        for target, span in zip(targets, spans(targets), strict=True):
-            if proba and isinstance(target, Category):
-                for label, values in zip(target.labels, answers[:, span].T, strict=True):
-                    name = f"{target.name}_{label}"
-                    while name in columns:
-                        name += "_"
-                    columns[name] = values
-        return columns
-
-    return list(task._in_chunks(table, finish).items())
+def read_for(task: Task, path: PathLike, dialect: Dialect) -> pa.Table:
+    """The whole file, with plain numbers."""
+    with _open_for(task, path, dialect) as source, about(path):
+        parts = _cleaned(task, source, range(len(source.header)), dialect)
+        return pa.concat_tables([table for table, _ in parts])
 
 
-def filled_columns(
-    task: Task, table: pa.Table, as_written: pa.Table
-) -> list[tuple[str, NDArray[Any]]]:
-    """The file's own columns, then any target that it lacks. Only missing cells change."""
-    filled, missing = task._filled(table)
-    names = table.column_names
-    columns = [
-        (name, np.array(c.to_pylist(), dtype=object))
-        for name, c in zip(names, as_written.columns, strict=True)
-    ]
-    for (name, values), gaps in zip(filled.items(), missing.T, strict=True):
-        if not is_among(name, names):
-            columns.append((name, values))
-            continue
-        (place,) = positions([name], names)
-        kind = as_written.column(place).type
-        if pa.types.is_integer(kind) and values.dtype.kind == "f":
-            values = values.round().astype(np.int64)
-        found = values[gaps].tolist()
-        columns[place][1][gaps] = [str(v) for v in found] if pa.types.is_string(kind) else found
-    return columns
+@contextmanager
+def _open_for(task: Task, path: PathLike, dialect: Dialect) -> Iterator[Source]:
+    with open_table(path, [*task.columns, *task.targets], dialect) as source:
+        unnamed = source.header == numbered(len(source.header)) and dialect.header is False
+        if unnamed and not set(task.columns) <= set(source.header):
+            if len(source.header) != len(task.columns):
+                raise TomrtError(
+                    f"{path}: with no header, it needs just these {len(task.columns)} columns, in "
+                    f"order: {listed(task.columns)}. Or add a header."
+                )
+            source = replace(source, header=task.columns)
+        yield source
+
+
+def _names(typed: str, header: Sequence[str]) -> list[str]:
+    return [typed] if is_among(typed, header) else typed.split(",")
+
+
+def _places(task: Task, source: Source, kept: Sequence[int]) -> Sequence[int]:
+    """Only the columns that are needed. Text is read whole, to tell which rows are empty."""
+    needed = task._reader.present(source.header)
+    if not source.typed or not needed:
+        return range(len(source.header))
+    return sorted({*needed, *kept})
+
+
+def _cleaned(
+    task: Task, source: Source, places: Sequence[int], dialect: Dialect
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """Each part with plain numbers, and as it was written. The next is read meanwhile."""
+    fields = task._schema.columns + task._schema.targets
+    numbers = {loose_name(field.name) for field in fields if isinstance(field, Number)}
+    names = [source.header[place] for place in places]
+    candidates = [place for place, name in enumerate(names) if loose_name(name) in numbers]
+    clean = Cleaner(candidates, dialect, source.typed)
+    tables = (part.rename_columns(names) for part in source.parts(places))
+    parts = ((clean(table), table) for table in tables)
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = reader.submit(next, parts, None)
+            yield part
+
+
+def _filled_rows(table: pa.Table) -> np.ndarray:
+    """False for a row of text with nothing in it, which may be only a spacer."""
+    filled = np.zeros(table.num_rows, dtype=bool)
+    for column in table.columns:
+        if filled.all() or not is_text(column):
+            return np.ones_like(filled)
+        filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+    return filled

@@ -1,0 +1,37 @@
+"""Predict on a Dask DataFrame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from tomrt.extras import require
+from tomrt.frames import joined, predicted_table
+from tomrt.names import positions
+from tomrt.task import Task
+
+__all__ = ["predict"]
+
+
+def predict(task: Task, frame: Any, *, proba: bool = False, keep: Sequence[str] = ()) -> Any:
+    """A lazy DataFrame with the same index and partitions, and the columns of `tomrt predict`.
+
+    The task is sent once, and compiles once in each worker.
+    """
+    dask = require("dask", "dask")
+    header = list(frame.columns)
+    kept = [header[p] for p in positions([keep] if isinstance(keep, str) else keep, header)]
+    needed = dict.fromkeys([*kept, *(header[place] for place in task._reader.present(header))])
+    frame = frame[list(needed)]
+    meta = _partition(frame._meta, task, proba, kept)
+    sent = dask.delayed(task, traverse=False)
+    return frame.map_partitions(_partition, sent, proba, kept, meta=meta)
+
+
+def _partition(frame: Any, task: Task, proba: bool, kept: list[str]) -> Any:
+    placeholders = pa.table({str(name): pa.nulls(len(frame)) for name in kept})
+    table = joined(placeholders, predicted_table(task, frame, proba))
+    found = table.to_pandas().set_index(frame.index)
+    for name, source in zip(table.column_names, kept, strict=False):
+        found[name] = frame[source]
+    return found
