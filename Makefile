@@ -5,12 +5,15 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 	$(shell find tomrt kernels training export -type f -not -name '*.pyc')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint sanitize neon-check gpu-check
+.PHONY: demo test test-all lint sanitize neon-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
 
 test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
+
+test-all: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # mypy cannot follow an editable install's mapping of folders, so it reads a copy laid out as a wheel.
@@ -26,7 +29,7 @@ $(VENV)/.train: $(SOURCES) | $(VENV)
 	touch $@
 
 $(VENV)/.dev: $(SOURCES) | $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e '.[train,bench,dev]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[train,serve,dask,bench,dev]'
 	touch $@ $(VENV)/.train
 
 $(VENV):
@@ -39,7 +42,8 @@ sanitize: $(VENV)/.dev
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONPATH="$(abspath build/sanitize):$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
-		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append tests/test_native.py tests/test_rows.py
+		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
+		tests/test_native.py tests/test_rows.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.
 neon-check:

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,28 @@ def tomrt(*arguments: object) -> str:
     if finished.returncode:
         sys.exit(finished.returncode)
     return finished.stdout
+
+
+def memory(process: int, kind: str) -> int:
+    """In bytes, on Linux: "VmRSS" now, or "VmHWM" at its peak. 0 once the process has ended."""
+    found = re.search(rf"{kind}:\s+([0-9]+)", Path(f"/proc/{process}/status").read_text())
+    return 1024 * int(found[1]) if found else 0
+
+
+def watch(*arguments: object) -> tuple[float, int]:
+    """Run the command, and return its seconds and its peak memory."""
+    command, started, peak = (
+        [sys.executable, "-m", "tomrt", *map(str, arguments)],
+        time.perf_counter(),
+        0,
+    )
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            peak = memory(process.pid, "VmHWM") or peak
+            time.sleep(0.05)
+    if process.returncode:
+        sys.exit(process.returncode)
+    return time.perf_counter() - started, peak
 
 
 def save(path: Path, results: dict[str, Any]) -> None:

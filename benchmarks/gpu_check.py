@@ -11,6 +11,7 @@ from tomrt.bench.run import run
 from tomrt.bench.synthetic import random_model
 
 TESTS = ["tests/test_film_sum.py", "tests/test_gpu_backends.py", "tests/test_backends.py"]
+TESTS += ["tests/test_long_runs.py::test_a_model_trained_on_a_gpu_runs_on_a_cpu"]
 TEST_SECONDS, TOTAL_SECONDS = 220, 420
 # Variables, outputs and depth. The targets' shape is first, in case time runs out.
 SHAPES = [(30, 2, 3), (256, 10, 3), (30, 2, 10), (4, 2, 3)]

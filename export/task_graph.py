@@ -10,14 +10,17 @@ from tomrt.graphs import folded
 from tomrt.graphs.builder import Graph, ints
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
-from tomrt.schema import Category, Field, Schema
+from tomrt.schema import Category, Field, Schema, probability_names, source_of
 
 
 def task_graph(network: Network, schema: Schema) -> bytes:
-    taken = {field.name for field in schema.columns + schema.targets}
-    g = Graph(reserved=taken)
+    probabilities = probability_names(schema)
+    g = Graph(reserved={*map(source_of, schema.columns + schema.targets), *probabilities.values()})
+    sources = {source_of(column): column for column in schema.columns}
+    inputs = {name: _input(g, name, column) for name, column in sources.items()}
     task = fold(network, schema)
-    cells = g("Concat", *(g("Unsqueeze", _cells(g, c), ints(0)) for c in schema.columns), axis=0)
+    columns = (_in_cycle(g, inputs[source_of(column)], column) for column in schema.columns)
+    cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in columns), axis=0)
     answers = folded.target_answers(g, task, *folded.film_sum(g, task, cells))
     for target, answer in zip(schema.targets, answers, strict=True):
         if not isinstance(target, Category):
@@ -32,21 +35,24 @@ def task_graph(network: Network, schema: Schema) -> bytes:
         )
         best = g("Gather", labels, g("ArgMax", answer, axis=1, keepdims=0))
         g.output(target.name, best, labels.dtype, ["rows"])
-        name = f"{target.name}_probabilities"
-        while name in taken:
-            name += "_"
-        taken.add(name)
-        g.output(name, answer, np.float64, ["rows", target.size])
+        g.output(probabilities[target.name], answer, np.float64, ["rows", target.size])
     properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(asdict(schema))}
     return g.model("task", properties)
 
 
-def _cells(g: Graph, column: Field) -> str:
+def _in_cycle(g: Graph, days: str, column: Field) -> str:
+    if isinstance(column, Category) or not column.period:
+        return days
+    days, period = g("Floor", days) if column.period > 1 else days, np.float64(column.period)
+    return g("Sub", days, g("Mul", g("Floor", g("Div", days, period)), period))
+
+
+def _input(g: Graph, name: str, column: Field) -> str:
     if not isinstance(column, Category):
-        return g.input(column.name, np.float64, ["rows"])
+        return g.input(name, np.float64, ["rows"])
     codes = g(
         "LabelEncoder",
-        g.input(column.name, object, ["rows"]),
+        g.input(name, object, ["rows"]),
         domain="ai.onnx.ml",
         keys_strings=[str(label) for label in column.labels],
         values_floats=[float(code) for code in range(column.size)],

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.compiler import fold
+from tomrt.dates import in_cycle
 from tomrt.errors import TomrtError, unknown_task
 from tomrt.export.model_graph import inputs_for, model_graph
 from tomrt.export.task_graph import task_graph
@@ -19,11 +21,13 @@ from tomrt.probes import TOLERANCES, difference, probe_cells
 from tomrt.schema import (
     Category,
     Field,
+    Number,
     Schema,
     answers_from,
     number_from,
     scale_cells,
     scaling,
+    source_of,
     spans,
     variable_values,
 )
@@ -69,7 +73,11 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     data = task_graph(network, schema)
     folded = fold(network, schema)
     cells = probe_cells(folded, 8 * _PROBE_ROWS)
-    feed = {c.name: _as_input(c, values) for c, values in zip(schema.columns, cells.T, strict=True)}
+    feed: dict[str, NDArray[Any]] = {}
+    for column, values in zip(schema.columns, cells.T, strict=True):
+        given = feed.setdefault(source_of(column), _as_input(column, values))
+        if isinstance(column, Number):
+            values[:] = in_cycle(given, column.period)
     outputs = iter(sessions.start(data, threads=1).run(None, feed))
     found = []
     for target in schema.targets:
@@ -88,7 +96,7 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
 
 def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:
     if not isinstance(column, Category):
-        return np.ascontiguousarray(cells)
+        return cells.copy()
     return np.array(
         ["" if np.isnan(c) else str(column.labels[int(c)]) for c in cells], dtype=object
     )

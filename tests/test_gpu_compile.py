@@ -1,5 +1,6 @@
 """Every configuration that we ship compiles for A100 and H100, with no GPU at hand."""
 
+import itertools
 import json
 
 import pytest
@@ -11,9 +12,14 @@ from tomrt.kernels.gpu.config import PRECISIONS, WIDTHS
 SHARED_BYTES = 99 * 1024
 
 
-@pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("width", WIDTHS)
-@pytest.mark.parametrize("capability", [80, 90])
+# All of them take minutes, so the default width and precision on the H100 stand for the rest.
+CASES = [
+    pytest.param(*case, marks=() if case == (90, 128, "float32") else pytest.mark.slow)
+    for case in itertools.product([80, 90], WIDTHS, PRECISIONS)
+]
+
+
+@pytest.mark.parametrize(("capability", "width", "precision"), CASES)
 def test_compiles_within_the_chips_means(capability, width, precision):
     code = "import sys; from tests.ahead_of_time import report; report(*sys.argv[1:])"
     output = samples.python(

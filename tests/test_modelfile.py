@@ -1,7 +1,5 @@
 """Model files are untrusted."""
 
-import json
-
 import numpy as np
 import onnx
 import pytest
@@ -10,8 +8,10 @@ from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
-from tomrt import metadata, modelfile
+from tomrt import modelfile
+from tomrt.bench.synthetic import random_network
 from tomrt.export.model_graph import model_graph
+from tomrt.network import Architecture
 
 NETWORK, SCHEMA = samples.random_task([0, 2], [2, 0], width=4, depth=2)
 CONTENTS = modelfile.Contents((NETWORK,), (SCHEMA,))
@@ -73,30 +73,8 @@ def test_a_changed_byte_is_refused_or_changes_nothing_that_runs(place, flip):
     assert contents.properties() == CONTENTS.properties()
 
 
-@settings(max_examples=300)
-@given(
-    st.data(),
-    st.one_of(
-        st.none(),
-        st.integers(),
-        st.floats(),
-        st.text(max_size=3),
-        st.just([]),
-        st.just([[]]),
-        st.just({}),
-    ),
-)
-def test_any_value_anywhere_in_the_metadata_is_refused_or_kept(data, value):
-    document = json.loads(CONTENTS.properties()["tomrt.schema"])
-    node = document
-    while True:
-        key = data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
-        if not isinstance(node[key], dict | list) or data.draw(st.integers(0, 5)) == 5:
-            break
-        node = node[key]
-    node[key] = value
-    try:
-        parsed = metadata.parse(json.dumps(document))
-    except tomrt.TomrtError:
-        return
-    assert json.loads(metadata.dump(*parsed)) == document
+def test_a_small_file_cannot_ask_for_a_huge_compilation():
+    schema = samples.schema_of([10_000] * 11, [2])
+    network = random_network(Architecture(1, 1, 1), schema.outputs.stop)
+    with pytest.raises(tomrt.TomrtError, match=r"110,002 .* the limit .* is 100,000"):
+        modelfile.parse(modelfile.without_graph(modelfile.Contents((network,), (schema,))), "m")

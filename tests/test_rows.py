@@ -15,7 +15,7 @@ import tomrt
 from tests import samples
 from tomrt.cells import UNSEEN, LabelCodes, to_number
 from tomrt.columns import try_numbers
-from tomrt.rows import RowReader
+from tomrt.rows import RowReader, Tally
 
 pl = pytest.importorskip("polars")
 BIRD = {"wing": 25.0, "island": "South", "mass": 4000, "ringed": True}
@@ -189,7 +189,7 @@ def test_the_record_reader_matches_its_twin_or_declines(record):
     if cells is None:
         assert isinstance(record["c0"], str) or np.isinf(record["c0"])
     else:
-        np.testing.assert_array_equal(cells, [reader._record(record, 0, {})])
+        np.testing.assert_array_equal(cells, [reader._record(record, 0, Tally())])
 
 
 def test_memory_beyond_the_output_is_flat(model, monkeypatch):

@@ -2,6 +2,7 @@
 
 import math
 import re
+import reprlib
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
@@ -48,7 +49,7 @@ def to_number(cell: object) -> float | None:
 
 
 def not_a_number(cell: object, column: str, row: int) -> TomrtError:
-    shown = repr(cell.item() if isinstance(cell, np.generic) else cell)[:60]
+    shown = reprlib.repr(cell.item() if isinstance(cell, np.generic) else cell)[:60]
     return TomrtError(
         f"column {column!r}, row {row + 1}: {shown} is not a finite number. "
         "Correct the cell or leave it empty."

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tomrt.cells import MISSING_NUMBER_WORDS, LabelCodes, is_missing, not_a_number, to_number
 from tomrt.containers import is_column, library_of
+from tomrt.dates import not_a_date, to_day
 from tomrt.errors import TomrtError
 from tomrt.files.stored import StoredTable
 
@@ -74,6 +75,10 @@ def is_text(array: pa.Array) -> bool:
     return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
 
 
+def is_date(array: pa.Array) -> bool:
+    return bool(pa.types.is_timestamp(array.type) or pa.types.is_date(array.type))
+
+
 def text_bytes(array: pa.Array) -> bytes:
     """All of a text array's cells end to end, for a search that is faster than one by cell."""
     _, offsets, data = array.buffers()
@@ -124,6 +129,25 @@ def to_numbers(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp
         first = int(bad.argmax())
         raise not_a_number(array[first].as_py(), name, int(rows[first]))
     return numbers
+
+
+def to_days(
+    array: pa.Array, order: str, name: str, rows: Sequence[int] | NDArray[np.intp]
+) -> NDArray[np.float64]:
+    """Days since 1970, with NaN for missing cells. A cell that is no date is refused."""
+    if is_text(array):
+        with suppress(pa.ArrowInvalid):
+            array = array.cast(pa.timestamp("us"))
+    if is_date(array):
+        microseconds = array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
+        return try_numbers(microseconds) / 86_400e6
+    cells, index = distinct(array)
+    days: NDArray[np.float64]
+    days = np.array([np.inf if (day := to_day(c, order)) is None else day for c in cells])[index]
+    if (bad := np.isinf(days)).any():
+        first = int(bad.argmax())
+        raise not_a_date(array[first].as_py(), name, int(rows[first]))
+    return days
 
 
 @lru_cache(maxsize=4_096)

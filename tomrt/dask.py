@@ -21,7 +21,7 @@ def predict(task: Task, frame: Any, *, proba: bool = False, keep: Sequence[str] 
     dask = require("dask", "dask")
     header = list(frame.columns)
     kept = [header[p] for p in positions([keep] if isinstance(keep, str) else keep, header)]
-    needed = dict.fromkeys([*kept, *(header[place] for place in task._reader.present(header))])
+    needed = dict.fromkeys([*kept, *(header[place] for place in positions(task.columns, header))])
     frame = frame[list(needed)]
     meta = _partition(frame._meta, task, proba, kept)
     sent = dask.delayed(task, traverse=False)

@@ -11,13 +11,22 @@ import pyarrow as pa
 
 from tomrt import Task, load, scores
 from tomrt.display import number, text_table
+from tomrt.errors import TomrtError, listed
 from tomrt.export import to_onnx
 from tomrt.extras import require
-from tomrt.files.paths import check_output
+from tomrt.files.paths import check_output, os_errors
+from tomrt.files.writing import write_table
 from tomrt.training import Table, fit
 
 _TRAINING_SECONDS = 30
 _BATCH = 1_024
+_TARGETS = {
+    "iris": "species",
+    "wine": "cultivar",
+    "breast_cancer": "diagnosis",
+    "digits": "digit",
+    "diabetes": "progression",
+}
 
 
 def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
@@ -43,19 +52,32 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
     print(text_table(["task", "metric", "test", "µs for one row", "µs per row in a batch"], rows))
 
 
-def bundled_tables() -> list[Table]:
-    require("sklearn", "train")
-    from sklearn import datasets
+def write_tables(folder: Path) -> None:
+    """As CSV files, to try the other commands on."""
+    with os_errors(folder, "make the folder"):
+        folder.mkdir(parents=True, exist_ok=True)
+    files = {folder / f"{table.name}.csv": table.frame for table in bundled_tables()}
+    if taken := [str(path) for path in files if path.exists()]:
+        raise TomrtError(f"{listed(taken)} would be overwritten. Choose another folder.")
+    for path, frame in files.items():
+        write_table(iter([frame.drop_columns("split")]), path)
+    print(f"Wrote {listed(map(str, files))}.")
 
-    rng = np.random.default_rng(0)
+
+def bundled_tables() -> list[Table]:
+    datasets, rng = require("sklearn.datasets", "train"), np.random.default_rng(0)
     tables = []
-    for name in ("iris", "wine", "breast_cancer", "digits", "diabetes"):
+    for name, target in _TARGETS.items():
         bunch = getattr(datasets, f"load_{name}")()
         truth = bunch.target_names[bunch.target] if "target_names" in bunch else bunch.target
         split = rng.permutation(np.resize(["train"] * 3 + ["test"], len(truth)))
-        columns = dict(zip(map(str, bunch.feature_names), bunch.data.T, strict=True))
-        frame = pa.table({**columns, "target": truth, "split": split})
-        tables.append(Table(name, frame, "target", split_column="split"))
+        names = [
+            str(column).removesuffix(" (cm)").replace(" ", "_") for column in bunch.feature_names
+        ]
+        frame = pa.table(
+            {**dict(zip(names, bunch.data.T, strict=True)), target: truth, "split": split}
+        )
+        tables.append(Table(name, frame, target, split_column="split"))
     return tables
 
 

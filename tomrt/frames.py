@@ -9,10 +9,19 @@ import pyarrow.compute as pc
 
 from tomrt.columns import is_text, to_array
 from tomrt.filling import fill
-from tomrt.names import is_among, positions
+from tomrt.names import among, is_among, positions
 from tomrt.rows import Tally
 from tomrt.schema import Category, number_from, spans
 from tomrt.task import Task
+
+
+def completed(task: Task, table: pa.Table) -> pa.Table:
+    """With each of the task's columns that it lacks as missing cells, at its end."""
+    present = set(among(task.columns, table.column_names))
+    for name in task.columns if present else ():
+        if name not in present:
+            table = table.append_column(name, pa.nulls(table.num_rows))
+    return table
 
 
 def predicted_table(task: Task, rows: Any, proba: bool, tally: Tally | None = None) -> pa.Table:
@@ -50,7 +59,7 @@ def _table(columns: Iterable[tuple[str, Any]]) -> pa.Table:
 def filled_table(task: Task, table: pa.Table, as_written: pa.Table, tally: Tally) -> pa.Table:
     """The table's own columns, then any target that it lacks. Only missing cells change."""
     filled, missing = fill(task._autoencoder, len(task.columns), table, tally)
-    names = table.column_names
+    names = as_written.column_names
     for (name, values), gaps in zip(filled.items(), missing.T, strict=True):
         if not is_among(name, names):
             as_written = as_written.append_column(name, to_array(values))

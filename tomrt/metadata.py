@@ -2,14 +2,16 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, TypeVar
 
+from tomrt.dates import ORDERS
 from tomrt.errors import TomrtError
-from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS, MAX_TASKS
+from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS, MAX_METADATA_BYTES, MAX_TASKS
 from tomrt.network import Architecture
-from tomrt.schema import Category, Field, Number, Schema
+from tomrt.schema import Category, Field, Number, Schema, source_of
 
 T = TypeVar("T")
 
@@ -23,6 +25,8 @@ def dump(architectures: Sequence[Architecture], tasks: Sequence[Schema]) -> str:
 
 def parse(text: str) -> tuple[list[Architecture], list[Schema]]:
     """Trusts nothing. Raises TomrtError with the first thing that is wrong."""
+    if len(text) > MAX_METADATA_BYTES:
+        raise TomrtError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
@@ -55,6 +59,12 @@ def _task(entry: object, networks: int) -> Schema:
     _check(0 <= task.network < networks, "network")
     _check(task.first_variable >= 0, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
+    dates = {field.source for field in task.columns if isinstance(field, Number)} - {""}
+    others = [field for field in task.columns if not (isinstance(field, Number) and field.source)]
+    _check(not dates & {field.name for field in (*others, *task.targets)}, "source")
+    _check(
+        not (dates and task.fills) and all(source_of(t) == t.name for t in task.targets), "source"
+    )
     return task
 
 
@@ -64,21 +74,37 @@ def _field(entry: Any, most_labels: int) -> Field:
         labels = _entries(entry, "labels", most_labels)
         kind = type(labels[0])
         alike = kind in (str, int, float, bool) and all(type(label) is kind for label in labels)
-        _check(alike and _distinct(labels), "labels")
+        _check(alike and _distinct(labels) and all(map(_is_sound, labels)), "labels")
         return Category(name, tuple(labels))
     centre, scale, low, high = (
         _get(entry, key, float) for key in ("centre", "scale", "low", "high")
     )
     _check(math.isfinite(centre) and 1e-300 < scale < math.inf, "scale")
     _check(-_MAX_SCALED <= low <= high <= _MAX_SCALED, "low")
-    return Number(name, centre, scale, low, high, _get(entry, "squashed", bool))
+    source, order = (_get(entry, key, str) for key in ("source", "order"))
+    period = _get(entry, "period", float)
+    _check(
+        order in ("", *ORDERS) and (period == 0 or (bool(source) and 1 <= period < 1e6)), "period"
+    )
+    return Number(
+        name, centre, scale, low, high, _get(entry, "squashed", bool), source, order, period
+    )
 
 
 def _get(entry: object, key: str, kind: type[T]) -> T:
     value = entry.get(key) if isinstance(entry, dict) else None
-    if type(value) is not kind:
+    if type(value) is not kind or not _is_sound(value):
         raise TomrtError(f"its metadata has no proper {key!r}")
     return value
+
+
+def _is_sound(value: object) -> bool:
+    """JSON can spell what NumPy, Arrow and UTF-8 cannot hold."""
+    if isinstance(value, str):
+        return value.isascii() or not re.search("[\ud800-\udfff]", value)
+    if isinstance(value, float):
+        return math.isfinite(value)
+    return not isinstance(value, int) or -(2**63) <= value < 2**63
 
 
 def _entries(entry: object, key: str, most: int) -> list[Any]:

@@ -70,9 +70,11 @@ def without_graph(contents: Contents) -> bytes:
 
 def read(path: str | os.PathLike[str]) -> Contents:
     with os_errors(path, "read"), Path(path).open("rb") as file:
-        if os.fstat(file.fileno()).st_size > MAX_MODEL_BYTES:
-            raise TomrtError(f"{path} is over the limit of 1 GiB. Split its tasks across models.")
-        data = file.read()
+        # A pipe has no size, and may never end.
+        size = os.fstat(file.fileno()).st_size
+        data = file.read(size or MAX_MODEL_BYTES + 1) if size <= MAX_MODEL_BYTES else b""
+    if max(size, len(data)) > MAX_MODEL_BYTES:
+        raise TomrtError(f"{path} is over the limit of 1 GiB. Split its tasks across models.")
     return parse(data, str(path))
 
 
@@ -110,6 +112,7 @@ def _contents(proto: ModelProto, properties: Mapping[str, str]) -> Contents:
         raise TomrtError("it keeps weights in another file")
     members: list[list[Schema]] = [[] for _ in architectures]
     for task in tasks:
+        architectures[task.network].check_room(task)
         members[task.network].append(task)
     networks = []
     for index, architecture in enumerate(architectures):

@@ -7,7 +7,11 @@ from tomrt.cells import loose_name
 from tomrt.errors import TomrtError, listed
 
 
-def positions(wanted: Sequence[str], present: Sequence[object]) -> list[int]:
+def positions(
+    wanted: Sequence[str],
+    present: Sequence[object],
+    cure: str = "Check the spelling, or add the column",
+) -> list[int]:
     """Match each name as written, or else without regard to case and stray spaces."""
     exact, loose = defaultdict(list), defaultdict(list)
     taken = set(wanted)
@@ -18,8 +22,7 @@ def positions(wanted: Sequence[str], present: Sequence[object]) -> list[int]:
     matches = [exact.get(name) or loose.get(loose_name(name), []) for name in wanted]
     if absent := [name for name, found in zip(wanted, matches, strict=True) if not found]:
         raise TomrtError(
-            f"no column {listed(absent)}. The columns are {listed(present) or 'none'}. "
-            "Check the spelling, or add the column."
+            f"no column {listed(absent)}. The columns are {listed(present) or 'none'}. {cure}."
         )
     if doubled := [name for name, found in zip(wanted, matches, strict=True) if len(found) > 1]:
         raise TomrtError(f"more than one column is named {listed(doubled)}. Rename or remove one.")
@@ -28,3 +31,9 @@ def positions(wanted: Sequence[str], present: Sequence[object]) -> list[int]:
 
 def is_among(name: str, present: Sequence[object]) -> bool:
     return loose_name(name) in map(loose_name, present)
+
+
+def among(names: Sequence[str], present: Sequence[object]) -> list[str]:
+    """Those of the names that a table has."""
+    found = set(map(loose_name, present))
+    return [name for name in names if loose_name(name) in found]

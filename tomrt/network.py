@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.errors import TomrtError
-from tomrt.limits import MAX_DEPTH, MAX_EMBEDDING_SIZE, MAX_WIDTH
+from tomrt.limits import MAX_DEPTH, MAX_EMBEDDING_SIZE, MAX_FOLDED_TERMS, MAX_VARIABLES, MAX_WIDTH
 from tomrt.schema import Schema, starts
 
 KINDS = ("tom", "csmtl")
@@ -37,6 +37,14 @@ class Architecture:
             value = getattr(self, name)
             if not isinstance(value, int) or not 1 <= value <= most:
                 raise TomrtError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
+
+    def check_room(self, task: Schema) -> None:
+        count = len(task.inputs) + len(task.outputs)
+        if count > (most := min(MAX_VARIABLES, MAX_FOLDED_TERMS // (self.width * self.depth))):
+            raise TomrtError(
+                f"task {task.name!r} has {count:,} numbers, categories and classes, and the limit "
+                f"at this width and depth is {most:,}. Leave some columns out."
+            )
 
     def blocks(self, part: str) -> list[str]:
         """The names of the residual blocks of "encoder", "core" or "decoder"."""

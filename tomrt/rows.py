@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tomrt._records import RecordReader
 from tomrt.cells import UNSEEN, LabelCodes, not_a_number, to_number
 from tomrt.containers import is_column, library_of
 from tomrt.errors import TomrtError, UnseenCategoryWarning, listed
-from tomrt.names import positions
+from tomrt.names import among, positions
 from tomrt.schema import Category, Floats, Schema
 
 # Up to here, going cell by cell beats going column by column.
@@ -31,11 +32,37 @@ class Tally:
     rows: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
 
+    def warning(self) -> str | None:
+        where = ", ".join(f"{cells:,} in {name!r}" for name, cells in (+self.unseen).items())
+        return f"categories not seen in training were taken as missing: {where}" if where else None
+
     def warn(self) -> None:
-        if self.unseen.total():
-            where = ", ".join(f"{cells:,} in {name!r}" for name, cells in (+self.unseen).items())
-            message = f"categories not seen in training were taken as missing: {where}"
+        if message := self.warning():
             warnings.warn(message, UnseenCategoryWarning, stacklevel=5)
+
+
+def with_absent(names: Sequence[str], rows: Any) -> Any:
+    """The rows, with each of these columns that they lack added as missing cells."""
+    if library_of(rows) == "pandas" and rows.ndim == 1:
+        rows = dict(rows.items())
+    if isinstance(rows, list | tuple):
+        return [with_absent(names, row) if isinstance(row, Mapping) else row for row in rows]
+    if isinstance(rows, Mapping):
+        header, values = list(rows), list(rows.values())
+        column_at = values.__getitem__
+    elif hasattr(rows, "columns") or getattr(getattr(rows, "dtype", None), "names", None):
+        from tomrt.columns import named_columns  # pyarrow takes a while to import.
+
+        header, column_at = named_columns(rows)  # type: ignore[assignment]
+    else:
+        return rows
+    present = among(names, header)
+    if header and not present:
+        positions(names, header)  # With none of our columns, it is surely the wrong table.
+    given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
+    first = next(iter(given.values()), None)
+    nothing = np.full(len(first), np.nan) if first is not None and is_column(first) else None
+    return {name: given.get(name, nothing) for name in names}
 
 
 class RowReader:
@@ -47,7 +74,8 @@ class RowReader:
         ]
         self.all_numbers = not any(self._codes)
         self._one_row = (1, len(self.names)) if self.all_numbers else None
-        self._records = RecordReader(self.names, tuple(c.exact if c else None for c in self._codes))
+        exact = tuple(codes.exact if codes else None for codes in self._codes)
+        self._read_records: Callable[[Any], Floats | None] = RecordReader(self.names, exact).read
         self._chunk_rows = max(256, _CELLS_PER_CHUNK // (len(self.names) + len(schema.outputs)))
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
 
@@ -64,9 +92,9 @@ class RowReader:
             if self.all_numbers and rows.dtype in _FLOATS:
                 return rows if len(rows) <= self._chunk_rows else None
             few = len(rows) <= _FEW_ROWS and rows.dtype.kind in "Oiufb"
-            return self._records.read(rows.tolist()) if few else None
+            return self._read_records(rows.tolist()) if few else None
         if kind is dict or (kind is list and len(rows) <= self._chunk_rows):
-            return self._records.read(rows)
+            return self._read_records(rows)
         if kind.__name__ == "DataFrame" and len(rows) <= _FEW_ROWS:
             return self._small_frame(rows)
         return None
@@ -81,7 +109,7 @@ class RowReader:
             return None
         if (order := self._order(header)) is not None:
             rows = [[row[position] for position in order] for row in rows]
-        return self._records.read(rows)
+        return self._read_records(rows)
 
     def _order(self, header: list[Any]) -> list[int] | None:
         """Where our columns stand in a header, or None if it is ours. Callers repeat theirs."""
@@ -90,10 +118,6 @@ class RowReader:
             order = positions(self.names, header)
             self._known_header = (header, order)
         return order
-
-    def present(self, header: Sequence[object]) -> list[int]:
-        """Where our columns stand in a header."""
-        return positions(self.names, header)
 
     def in_chunks(
         self, rows: Any, tally: Tally | None = None
@@ -136,7 +160,7 @@ class RowReader:
 
     def _from_records(self, records: Sequence[Any], tally: Tally) -> tuple[int, Slicer]:
         def slicer(start: int, stop: int) -> Floats:
-            cells = self._records.read(list(records[start:stop]))
+            cells = self._read_records(list(records[start:stop]))
             if cells is None:
                 cells = np.array(
                     [self._record(records[i], tally.rows + i, tally) for i in range(start, stop)]
@@ -158,14 +182,26 @@ class RowReader:
             raise self._wrong_width(f"row {row + 1} has {len(record) if is_column(record) else 1}")
         cells = []
         for cell, name, codes in zip(record, self.names, self._codes, strict=True):
-            value = codes.code(cell) if codes else to_number(cell)
-            if value is None:
-                raise not_a_number(cell, name, row)
-            if codes and value == UNSEEN:
-                tally.unseen[name] += 1
-                value = np.nan
-            cells.append(value)
+            if not codes:
+                cells.append(self._number(cell, name, row))
+                continue
+            if isinstance(cell, list | dict):
+                raise TomrtError(
+                    f"column {name!r}, row {row + 1}: it holds several values. Give one."
+                )
+            tally.unseen[name] += (code := codes.code(cell)) == UNSEEN
+            cells.append(np.nan if code == UNSEEN else code)
         return cells
+
+    def _number(self, cell: object, name: str, row: int) -> float:
+        if (number := to_number(cell)) is None:
+            raise not_a_number(cell, name, row)
+        return number
+
+    def _numbers(self, column: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
+        from tomrt.columns import to_array, to_numbers
+
+        return to_numbers(to_array(column), name, rows)
 
     def _from_array(self, array: Any, tally: Tally) -> tuple[int, Slicer]:
         array = array if np.ma.isMaskedArray(array) else np.asarray(array)
@@ -193,7 +229,7 @@ class RowReader:
         return len(columns[0]), self._by_column(columns, tally)
 
     def _by_column(self, columns: list[Any], tally: Tally) -> Slicer:
-        from tomrt.columns import to_array, to_codes, to_numbers
+        from tomrt.columns import to_array, to_codes
 
         def slicer(start: int, stop: int) -> Floats:
             cells = np.empty((len(columns), stop - start))
@@ -207,8 +243,8 @@ class RowReader:
                     tally.unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
                     out[strange] = np.nan
                 else:
-                    out[:] = to_numbers(
-                        to_array(column), name, range(tally.rows + start, tally.rows + stop)
+                    out[:] = self._numbers(
+                        column, name, range(tally.rows + start, tally.rows + stop)
                     )
             return cells.T
 

@@ -22,6 +22,10 @@ class Number:
     high: float
     # Learned with binary cross-entropy: the output's sigmoid places it between low and high.
     squashed: bool = False
+    # For a part of a date: its column, "dmy" or "mdy" if that is known, and its cycle in days.
+    source: str = ""
+    order: str = ""
+    period: float = 0.0
 
     @property
     def size(self) -> int:
@@ -90,6 +94,28 @@ def autoencoding(task: Schema) -> Autoencoding:
     fields = task.columns + task.targets
     observed = fields if task.fills else task.columns
     return Autoencoding(task.name, observed, fields, task.network, task.first_variable)
+
+
+def source_of(field: Field) -> str:
+    """The user's column that it is read from."""
+    return field.source if isinstance(field, Number) and field.source else field.name
+
+
+def has_dates(task: Schema) -> bool:
+    return any(isinstance(column, Number) and column.source for column in task.columns)
+
+
+def probability_names(task: Schema) -> dict[str, str]:
+    """For each class target, the tensor of its probabilities, named apart from every column."""
+    taken, names = {source_of(field) for field in task.columns + task.targets}, {}
+    for target in task.targets:
+        if isinstance(target, Category):
+            name = f"{target.name}_probabilities"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            names[target.name] = name
+    return names
 
 
 def variable_names(fields: tuple[Field, ...]) -> list[str]:

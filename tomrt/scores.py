@@ -40,7 +40,9 @@ def evaluate(task: Task, table: Any, split_column: str | None = None) -> dict[st
     rows = np.arange(table.num_rows)
     if split_column is not None:
         split = to_array(table.column(positions([split_column], names)[0]))
-        rows = np.flatnonzero(read_split(split, split_column) == TEST)
+        rows = np.flatnonzero(
+            read_split(split, split_column, to_array(table.column(places[0]))) == TEST
+        )
     try:
         found = task.predict(table.take(rows))
     except TomrtError:

@@ -5,14 +5,16 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.cells import LabelCodes
-from tomrt.columns import to_codes
+from tomrt.columns import to_codes, try_numbers
 from tomrt.errors import TomrtError
 
 TRAIN, VAL, TEST = range(3)
 
 
-def read_split(array: pa.Array, name: str) -> NDArray[np.int8]:
+def read_split(array: pa.Array, name: str, target: pa.Array) -> NDArray[np.int8]:
     codes = to_codes(array, LabelCodes(("train", "val", "test")))
+    if np.isnan(codes).any():  # An empty row has no target either, and is skipped for that.
+        codes = np.where(np.isnan(codes) & np.isnan(try_numbers(target)), TRAIN, codes)
     if not (known := codes >= 0).all():
         row = int(known.argmin())
         raise TomrtError(

@@ -10,9 +10,20 @@ from numpy.typing import NDArray
 from tomrt.backends.interface import Runner
 from tomrt.cells import not_a_number
 from tomrt.containers import is_on_gpu
+from tomrt.dated_rows import DatedRowReader
 from tomrt.errors import TomrtError
-from tomrt.rows import RowReader, Tally
-from tomrt.schema import Category, Field, Floats, Label, Schema, autoencoding, number_from, spans
+from tomrt.rows import RowReader, Tally, with_absent
+from tomrt.schema import (
+    Category,
+    Field,
+    Floats,
+    Label,
+    Schema,
+    autoencoding,
+    has_dates,
+    number_from,
+    spans,
+)
 
 Finish = Callable[[Any], Any]
 
@@ -21,14 +32,16 @@ class Task:
     """Rows are a NumPy array in the order of `columns`, a pandas, Polars or Arrow table, or dicts.
 
     With one target an answer is an array with one entry per row. With several, it is a dict of
-    such arrays by target name.
+    such arrays by target name. An absent column is an error, unless `allow_missing` takes it as
+    unobserved.
     """
 
     def __init__(self, schema: Schema, compile_task: Callable[["Task"], Runner]) -> None:
         self._schema = schema
         self._compile = compile_task
         self._runner: Runner | None = None
-        self._reader = RowReader(schema)
+        self._reader = (DatedRowReader if has_dates(schema) else RowReader)(schema)
+        self._outputs = len(schema.outputs)
         parts = list(zip(schema.targets, spans(schema.targets), strict=True))
         classes = [(target, span) for target, span in parts if isinstance(target, Category)]
         self._classifies = bool(classes)
@@ -59,19 +72,23 @@ class Task:
         found = {t.name: list(t.labels) for t in self._schema.targets if isinstance(t, Category)}
         return found.get(self.targets[0]) if len(self.targets) == 1 else found or None
 
-    def predict(self, rows: Any) -> Any:
+    def predict(self, rows: Any, *, allow_missing: bool = False) -> Any:
         """Each row's most likely label, or its number."""
+        if allow_missing:
+            rows = with_absent(self.columns, rows)
         cells = self._reader.at_once(rows)
         if cells is None:
             return self._in_chunks(rows, self._decide)
         return self._decide(self._answers(cells, 0))
 
-    def predict_proba(self, rows: Any) -> Any:
+    def predict_proba(self, rows: Any, *, allow_missing: bool = False) -> Any:
         """Each row's probability of each class, as [rows, classes]."""
         if not self._classifies:
             raise TomrtError(
                 f"task {self.name!r} predicts a number, so it has no probabilities. Use predict."
             )
+        if allow_missing:
+            rows = with_absent(self.columns, rows)
         cells = self._reader.at_once(rows)
         if cells is None:
             return self._in_chunks(rows, self._probabilities)
@@ -135,7 +152,7 @@ class Task:
             )
         if not self._reader.all_numbers:
             raise TomrtError(
-                f"task {self.name!r} has categories, which a tensor cannot hold. Pass a table."
+                f"task {self.name!r} has categories or dates, which a tensor cannot hold. Pass a table."
             )
         return run(rows)
 

@@ -63,9 +63,10 @@ def _add_to_tom(contents: Contents, table: Table, run: Run) -> TrainedModel:
     )
     loss = "binary-cross-entropy" if squashed else _EMBEDDINGS_ONLY.loss
     recipe = replace(_EMBEDDINGS_ONLY, autoencode=first.fills, subsets=first.fills, loss=loss)
+    shared = contents.networks[0]
+    recipe = replace(recipe, architecture=shared.architecture)
     dataset = for_recipe(prepare(table, 0, run.rng), recipe)
 
-    shared = contents.networks[0]
     old = shared.weights["embeddings"]
     fresh = _starting_embeddings(
         contents, len(dataset.schema.inputs), len(dataset.schema.outputs), run.rng

@@ -8,13 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.cells import LabelCodes
-from tomrt.columns import named_columns, to_array, to_codes, to_numbers
+from tomrt.columns import named_columns, to_array, to_codes, to_days, to_numbers
+from tomrt.dates import check_order, in_cycle
 from tomrt.errors import TomrtError, listed
 from tomrt.limits import MAX_COLUMNS
 from tomrt.names import positions
-from tomrt.schema import Category, Field, Number, Schema, scale_cells, scaling
+from tomrt.schema import Category, Field, Number, Schema, scale_cells, scaling, source_of
 from tomrt.splits import TEST, TRAIN, VAL, read_split
 from tomrt.training import fields, oddities
+from tomrt.training.date_fields import date_fields
 from tomrt.training.fields import Column
 from tomrt.training.table import Table, as_names
 
@@ -70,6 +72,7 @@ def prepare(
     `keep_idle` keeps constant columns and row numbers.
     """
     notes: list[str] = []
+    check_order(table.dates)
     inputs, targets, split = _columns(table, notes)
     if like is None:
         kinds = _stated_kinds(table, [target.name for target in targets])
@@ -125,7 +128,9 @@ def _columns(table: Table, notes: list[str]) -> tuple[_Inputs, list[Column], NDA
     split = np.full(len(column_at(targets[0])), TRAIN, dtype=np.int8)
     if table.split_column is not None:
         (position,) = positions([table.split_column], names)
-        split = read_split(to_array(column_at(position)), names[position])
+        split = read_split(
+            to_array(column_at(position)), names[position], to_array(column_at(targets[0]))
+        )
         reserved.add(position)
     rows = np.flatnonzero(split != TEST)
     if not len(rows):
@@ -138,9 +143,16 @@ def _columns(table: Table, notes: list[str]) -> tuple[_Inputs, list[Column], NDA
             inputs.append(position)
     positions([names[position] for position in inputs], names)  # Refuses doubled names.
 
+    exact = positions(as_names(table.exact_labels), names)
+
     def read(position: int) -> Column:
         array = to_array(column_at(position))
-        return Column(names[position], array if len(rows) == len(array) else array.take(rows), rows)
+        return Column(
+            names[position],
+            array if len(rows) == len(array) else array.take(rows),
+            rows,
+            position in exact,
+        )
 
     lazy = _Inputs([names[position] for position in inputs], lambda place: read(inputs[place]))
     return lazy, [read(position) for position in targets], split[rows]
@@ -206,6 +218,10 @@ def _described(
             labels = place in categorical or (
                 place in context and place not in numeric and fields.is_identifier(column)
             )
+            if not labels and (parts := date_fields(column, rows, table.dates)):
+                own_notes.append(f"took {column.name!r} as a date (--categorical changes that)")
+                yield from ((column, part) for part in parts)
+                continue
             if not labels and (found := fields.numbers_in(column, "--categorical")) is not None:
                 column = replace(column, array=to_array(found))
             wanted = keep_idle or place in numeric or place in context
@@ -222,7 +238,9 @@ def _described(
 
     columns, cells = _encoded(kept(), inputs, rows)
     contexts = (
-        sum(inputs.names.index(column.name) in context for column in columns) if context else 0
+        sum(inputs.names.index(source_of(column)) in context for column in columns)
+        if context
+        else 0
     )
     if len(columns) == contexts and not keep_idle:
         return _described(table, inputs, rows, True, notes)
@@ -238,6 +256,8 @@ def _encoded(
     cells = np.empty((len(rows), len(inputs.names)), dtype=np.float32)
     columns: list[Field] = []
     for column, field in kept:
+        if len(columns) == cells.shape[1]:  # A date takes several.
+            cells = np.pad(cells, [(0, 0), (0, 8)])
         cells[:, len(columns)] = scale_cells((field,), _encode(column, field)[:, None])[rows, 0]
         columns.append(field)
     return tuple(columns), cells[:, : len(columns)]
@@ -246,7 +266,7 @@ def _encoded(
 def _inputs_like(
     inputs: _Inputs, rows: NDArray[np.intp], like: Schema
 ) -> Iterator[tuple[Column, Field]]:
-    places = positions([field.name for field in like.columns], inputs.names)
+    places = positions([source_of(field) for field in like.columns], inputs.names)
     for place, field in zip(places, like.columns, strict=True):
         column = inputs.read(place)
         if isinstance(field, Category) and field in like.context_columns:
@@ -275,6 +295,8 @@ def _targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
 
 
 def _encode(column: Column, field: Field) -> NDArray[np.float64]:
+    if isinstance(field, Number) and field.source:
+        return in_cycle(to_days(column.array, field.order, column.name, column.rows), field.period)
     if isinstance(field, Number):
         return to_numbers(column.array, column.name, column.rows)
     codes = to_codes(column.array, LabelCodes(field.labels))

@@ -68,7 +68,9 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         while any(column.startswith(name) for column in columns):
             name += "_"
         named = {f"{name}{i or ''}": values for i, values in enumerate(targets)}
-        kinds: dict[str, Any] = {"classification" if is_class else "regression": True}
+        kinds: dict[str, Any] = (
+            {"classification": True, "exact_labels": name} if is_class else {"regression": True}
+        )
         settings = self.get_params()
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tomrt.cells import MISSING_WORDS, LabelCodes, is_missing, loose_label, not_a_number
+from tomrt.cells import MISSING_WORDS, LabelCodes, is_missing, loose_label, loose_name, not_a_number
 from tomrt.columns import distinct, is_numeric, try_numbers
 from tomrt.errors import TomrtError, listed
 from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES
@@ -21,6 +21,7 @@ from tomrt.training.oddities import is_row_id, ordinary_range
 CLIP = 4.0
 FEW_VALUES = 20
 _RARE_ROWS = 5
+_CODE_LENGTH = 2
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Column:
     name: str
     array: pa.Array
     rows: NDArray[np.intp]
+    exact_labels: bool = False
 
 
 def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
@@ -83,13 +85,39 @@ def count_labels(array: pa.Array) -> Counter[Label]:
     counts: Counter[Any] = Counter()
     for cell, count in zip(cells, np.bincount(index, minlength=len(cells)).tolist(), strict=True):
         if count and not is_missing(cell):
-            plain = isinstance(cell, bool | int) or (isinstance(cell, float) and np.isfinite(cell))
+            plain = isinstance(cell, int | float) and -(2**63) <= cell < 2**63
             counts[cell if plain else unicodedata.normalize("NFC", str(cell).strip())] += count
     real = Counter({k: n for k, n in counts.items() if str(k).lower() not in MISSING_WORDS})
     # Among two-letter codes, NA is Namibia or North America.
     if "NA" in counts and real and all(re.fullmatch("[A-Z]{2}", str(label)) for label in real):
         real["NA"] = counts["NA"]
     return real
+
+
+def merged_spellings(column: Column, counts: Counter[Label], notes: list[str]) -> Counter[Label]:
+    """Labels that differ only in case or spacing become the commonest of them.
+
+    Short codes such as Aa and aa may be different things. They stay apart if both are common,
+    unless the column's longer labels show that it was typed loosely.
+    """
+    groups: dict[str, list[Label]] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], str(label))):
+        groups.setdefault(loose_name(label), []).append(label)
+    groups = {
+        key: group for key, group in groups.items() if len(group) > 1 and not column.exact_labels
+    }
+    loosely_typed = any(len(key) > _CODE_LENGTH for key in groups)
+    merged, changed = counts.copy(), []
+    for first, *others in groups.values():
+        if loosely_typed or 5 * counts[others[0]] <= counts[first]:
+            merged[first] += sum(merged.pop(other) for other in others)
+            changed += others
+    if changed:
+        notes.append(
+            f"{column.name!r}: took {listed(changed, 6)} as other spellings of its labels "
+            "(--exact-labels keeps them apart)"
+        )
+    return merged
 
 
 def typed(labels: list[Label]) -> list[Label]:
@@ -103,7 +131,7 @@ def typed(labels: list[Label]) -> list[Label]:
         decimals = all(re.fullmatch(r"-?[0-9]+\.[0-9]+", text) for text in texts)
         if decimals and all(repr(float(text)) == text != "-0.0" for text in texts):
             return [float(text) for text in texts]
-    return labels
+    return labels if len(set(map(type, labels))) == 1 else [str(label) for label in labels]
 
 
 def category_field(name: str, labels: list[Label], notes: list[str]) -> Category:
@@ -139,7 +167,7 @@ def is_identifier(column: Column) -> bool:
 
 
 def class_field(column: Column, notes: list[str]) -> Category:
-    counts = count_labels(column.array)
+    counts = merged_spellings(column, count_labels(column.array), notes)
     labels = list(counts)
     if len(labels) < 2:
         raise TomrtError(
@@ -171,12 +199,14 @@ def input_field(
     if numbers is not None and not np.isnan(seen := numbers[train]).all():
         if not wanted and seen.min() == seen.max():
             notes.append(constant)
-        elif not wanted and is_row_id(name, numbers, column.rows):
+        elif not wanted and is_row_id(
+            name, numbers[in_order := np.sort(train)], column.rows[in_order]
+        ):
             notes.append(f"left out {name!r}: it numbers the rows, like an ID (--numeric keeps it)")
         else:
             return number_field(name, seen)
         return None
-    counts = count_labels(column.array.take(train))
+    counts = merged_spellings(column, count_labels(column.array.take(train)), notes)
     if not wanted and len(counts) == 1 and counts.total() == len(train):
         notes.append(constant)
         return None

@@ -13,7 +13,7 @@ from tomrt.errors import TomrtError, about, listed
 from tomrt.files.paths import PathLike
 from tomrt.limits import MAX_CLASSES, MAX_TASKS
 from tomrt.network import KINDS
-from tomrt.schema import Field, Number, Schema, starts, variable_names
+from tomrt.schema import Field, Number, Schema, has_dates, starts, variable_names
 from tomrt.training import known_embeddings, recipe, reference, stages
 from tomrt.training.checkpoint import Checkpoint
 from tomrt.training.csmtl import CsMTL
@@ -170,10 +170,16 @@ def _prepare_apart(tables: Sequence[Table], rng: np.random.Generator) -> list[Da
 def for_recipe(dataset: Dataset, chosen: Recipe) -> Dataset:
     """Note in the schema what the runtime must know about how the task is trained."""
     schema = dataset.schema
+    chosen.architecture.check_room(schema)
     if chosen.autoencode and (wide := [c.name for c in schema.columns if c.size > MAX_CLASSES]):
         raise TomrtError(
             f"{schema.name}: {listed(wide)} has over {MAX_CLASSES:,} categories to predict. "
             "Name it in --drop, or leave out --autoencode."
+        )
+
+    if chosen.autoencode and has_dates(schema):
+        raise TomrtError(
+            f"{schema.name}: a date cannot be filled. Name it in --drop, or leave out --autoencode."
         )
 
     def marked(fields: tuple[Field, ...]) -> tuple[Field, ...]:

@@ -41,8 +41,12 @@ def is_row_id(name: str, numbers: NDArray[np.float64], rows: NDArray[np.intp]) -
         return False
     if _ID_NAME.search(name):
         return len(np.unique(numbers)) == len(numbers)
-    counts = numbers[0] - rows[0] in (0, 1) and bool(np.ptp(numbers - rows) == 0)
-    return counts and not _TIME_NAME.search(name)
+    # Test rows are not among these, and the file may have empty rows that it did not count.
+    steps = np.diff(numbers)
+    counts = 0 <= numbers[0] <= rows[0] + 1 and bool(
+        ((steps >= 1) & (steps <= np.diff(rows))).all()
+    )
+    return bool(counts) and not _TIME_NAME.search(name)
 
 
 def leaks(schema: Schema, cells: NDArray[np.float32], truth: NDArray[np.float32]) -> list[str]:

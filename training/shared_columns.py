@@ -82,4 +82,4 @@ def _merged(group: list[tuple[Field, int]], clip: float) -> Field:
     scale = float(np.sqrt(np.average(variances, weights=weights))) or 1.0
     ends = [(centres - centre + lows * scales).min(), (centres - centre + highs * scales).max()]
     low, high = np.clip(np.array(ends) / scale, -clip, clip).astype(np.float32).tolist()
-    return Number(numbers[0].name, centre, scale, low, high)
+    return replace(numbers[0], centre=centre, scale=scale, low=low, high=high)

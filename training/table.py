@@ -16,7 +16,8 @@ class Table:
     `classification` and `regression` name targets to take as classes or as numbers, or are True
     for all of them. `categorical` and `numeric` name inputs to take as categories or numbers.
     `split_column` holds train, val or test for each row; test rows are never read. `context` names
-    csMTL's context columns: identifiers, such as a store, or real values.
+    csMTL's context columns: identifiers, such as a store, or real values. `exact_labels` names
+    columns whose labels stay apart if they differ only in case. `dates` is "dmy" or "mdy".
     """
 
     name: str
@@ -30,6 +31,8 @@ class Table:
     split_column: str | None = None
     numeric: Names = ()
     context: Names = ()
+    exact_labels: Names = ()
+    dates: str | None = None
 
 
 def as_names(names: Names | bool) -> list[str]:

@@ -17,9 +17,8 @@ def contender(
     tables: bool,
     convert: Callable[[Floats], Any] | None = None,
 ) -> Contender:
-    task = Model(workload.contents, backend, (backend.name, Options.checked()))[
-        workload.schema.name
-    ]
+    model = Model(workload.contents, backend, (backend.name, Options.checked()))
+    task = model[workload.schema.name]
     call = task.predict_proba if workload.is_classifier else task.predict
 
     def answers(rows: Any) -> Any:

@@ -80,7 +80,10 @@ class Workload:
 
 
 def of_model(contents: Contents) -> Iterator[Workload]:
-    return (Workload(contents.network_of(schema), schema) for schema in contents.tasks)
+    """The parts of a date are timed as the numbers that they become."""
+    for schema in contents.tasks:
+        plain = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
+        yield Workload(contents.network_of(schema), replace(schema, columns=tuple(plain)))
 
 
 def of_grid(full: bool) -> Iterator[Workload]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tomrt.cli import bench, demo, export, inspect, predict, train
+from tomrt.cli import bench, demo, export, inspect, predict, serve, train
 from tomrt.cli.common import note
 from tomrt.cli.tables import fill_bare_flags
 from tomrt.errors import TomrtError
@@ -28,6 +28,7 @@ for command in (
     train.add,
     predict.predict,
     predict.evaluate,
+    serve.serve,
     export.export,
     inspect.inspect,
     bench.bench,

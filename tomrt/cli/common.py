@@ -30,6 +30,12 @@ Header = Annotated[
     bool | None, typer.Option(help="--no-header names the columns column1, column2 and so on.")
 ]
 Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file.")]
+Dates = Annotated[
+    str | None, typer.Option(metavar="dmy|mdy", help="The order in a date such as 03/05/2024.")
+]
+AllowMissing = Annotated[
+    bool, typer.Option("--allow-missing", help="Take an absent column as unobserved.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _SUFFIXES = (
@@ -47,10 +53,10 @@ _SUFFIXES = (
 FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx."
 
 
-def dialect(decimal: Decimal, na: Na, header: Header, sheet: Sheet) -> "Dialect":
+def dialect(decimal: Decimal, na: Na, header: Header, sheet: Sheet, dates: Dates) -> "Dialect":
     from tomrt.files.source import Dialect  # It imports pyarrow, which takes a while.
 
-    return Dialect(decimal, tuple(na or ()), header, sheet)
+    return Dialect(decimal, tuple(na or ()), header, sheet, dates)
 
 
 def note(text: str) -> None:

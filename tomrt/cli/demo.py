@@ -10,8 +10,14 @@ def demo(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Keep the model here.")
     ] = None,
+    tables: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Only write the tables here, as CSV.")
+    ] = None,
 ) -> None:
     """Train on scikit-learn's bundled tables, export, then score and time the predictions."""
-    from tomrt.demo import run
+    from tomrt.demo import run, write_tables
 
-    run(output)
+    if tables is None:
+        run(output)
+    else:
+        write_tables(tables)

@@ -67,4 +67,6 @@ def inspect(
 def _describe(field: Field, noun: str) -> str:
     if isinstance(field, Category):
         return f"{field.size} {noun}: {listed(field.labels, 6)}"
+    if field.source:
+        return f"a cycle of the date {field.source!r}" if field.period else "dates"
     return f"numbers, mean {field.centre:.6g}"

@@ -9,8 +9,10 @@ import typer
 
 from tomrt.cli.common import (
     FORMATS,
+    AllowMissing,
     AsJson,
     BackendName,
+    Dates,
     Decimal,
     Header,
     ModelPath,
@@ -56,6 +58,8 @@ def predict(
     na: Na = None,
     header: Header = None,
     sheet: Sheet = None,
+    dates: Dates = None,
+    allow_missing: AllowMissing = False,
     backend: BackendName = "auto",
     threads: Threads = None,
     precision: Precision = "float32",
@@ -75,8 +79,8 @@ def predict(
     if proba and chosen.classes is None:
         raise TomrtError(f"task {chosen.name!r} predicts a number, not a class. Leave out --proba.")
     wanted, read_as = (
-        Wanted(proba, fill, keep or (), skip_empty_rows),
-        dialect(decimal, na, header, sheet),
+        Wanted(proba, fill, keep or (), skip_empty_rows, allow_missing),
+        dialect(decimal, na, header, sheet, dates),
     )
     # A bar would break into the rows on a terminal, and a small file is done at once.
     slow = file.is_dir() or (file.is_file() and file.stat().st_size > _PROGRESS_FROM_BYTES)
@@ -105,6 +109,8 @@ def evaluate(
     na: Na = None,
     header: Header = None,
     sheet: Sheet = None,
+    dates: Dates = None,
+    allow_missing: AllowMissing = False,
     backend: BackendName = "auto",
     threads: Threads = None,
     precision: Precision = "float32",
@@ -121,7 +127,9 @@ def evaluate(
             raise TomrtError(
                 f"two files are for task {chosen.name!r}. Evaluate them one at a time."
             )
-        table = read_for(chosen, source.path, dialect(decimal, na, header, sheet))
+        table = read_for(
+            chosen, source.path, dialect(decimal, na, header, sheet, dates), allow_missing
+        )
         with about(source.path):
             results[chosen.name] = scores.evaluate(chosen, table, split_column)
     if as_json:

@@ -33,6 +33,7 @@ Categorical = Annotated[Names, _names("COLUMNS", "Take these inputs as categorie
 Numeric = Annotated[Names, _names("COLUMNS", "Take these inputs as numbers.")]
 Drop = Annotated[Names, _names("COLUMNS", "Leave these columns out.")]
 Context = Annotated[Names, _names("COLUMNS", "csMTL's context: identifiers or real values.")]
+ExactLabels = Annotated[Names, _names("COLUMNS", "Keep labels apart that differ only in case.")]
 SplitColumn = Annotated[
     str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
 ]
@@ -46,6 +47,7 @@ class ColumnFlags:
     numeric: Names
     drop: Names
     context: Names
+    exact_labels: Names
     split_column: str | None
 
 
@@ -82,9 +84,9 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
     tasks, headers = [s.task for s in sources], [frame.column_names for frame in frames]
     classes = _assign("--classification", flags.classification, tasks, targets)
     numbers = _assign("--regression", flags.regression, tasks, targets)
-    categorical, numeric, drop, context = (
-        _assign(f"--{name}", getattr(flags, name), tasks, headers)
-        for name in ("categorical", "numeric", "drop", "context")
+    categorical, numeric, drop, context, exact = (
+        _assign(f"--{name.replace('_', '-')}", getattr(flags, name), tasks, headers)
+        for name in ("categorical", "numeric", "drop", "context", "exact_labels")
     )
 
     from tomrt.backends import sessions
@@ -104,6 +106,8 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
                 numeric=[name for name in numeric[i] if name not in targets[i]],
                 drop=drop[i],
                 context=context[i],
+                exact_labels=exact[i],
+                dates=dialect.dates,
                 split_column=flags.split_column,
             )
         )

@@ -9,7 +9,17 @@ import typer
 
 from tomrt import modelfile
 from tomrt.cli import tables as flags
-from tomrt.cli.common import FORMATS, Decimal, Header, ModelPath, Na, Sheet, dialect, parse_source
+from tomrt.cli.common import (
+    FORMATS,
+    Dates,
+    Decimal,
+    Header,
+    ModelPath,
+    Na,
+    Sheet,
+    dialect,
+    parse_source,
+)
 from tomrt.files.paths import check_output
 
 if TYPE_CHECKING:
@@ -37,6 +47,8 @@ def train(
     na: Na = None,
     header: Header = None,
     sheet: Sheet = None,
+    dates: Dates = None,
+    exact_labels: flags.ExactLabels = None,
     time_limit: TimeLimit = None,
     steps: Steps = None,
     seed: Seed = 0,
@@ -82,9 +94,9 @@ def train(
     check_output(output, [*(source.path for source in sources), *filter(None, [embeddings])])
     known = read_embeddings(embeddings, decimal) if embeddings else None
     stated = flags.ColumnFlags(
-        classification, regression, categorical, numeric, drop, context, split_column
+        classification, regression, categorical, numeric, drop, context, exact_labels, split_column
     )
-    loaded = flags.load_tables(sources, stated, dialect(decimal, na, header, sheet))
+    loaded = flags.load_tables(sources, stated, dialect(decimal, na, header, sheet, dates))
 
     from tomrt.training import fit
 
@@ -128,6 +140,8 @@ def add(
     na: Na = None,
     header: Header = None,
     sheet: Sheet = None,
+    dates: Dates = None,
+    exact_labels: flags.ExactLabels = None,
     min_skill: Annotated[
         float | None, typer.Option(help="csMTL: the share of a constant guess's error to remove.")
     ] = None,
@@ -141,9 +155,9 @@ def add(
     modelfile.read(model)
     check_output(output, [source.path])
     stated = flags.ColumnFlags(
-        classification, regression, categorical, numeric, drop, context, split_column
+        classification, regression, categorical, numeric, drop, context, exact_labels, split_column
     )
-    (loaded,) = flags.load_tables([source], stated, dialect(decimal, na, header, sheet))
+    (loaded,) = flags.load_tables([source], stated, dialect(decimal, na, header, sheet, dates))
 
     from tomrt import training
 

@@ -16,14 +16,15 @@ from tomrt.cells import loose_name
 from tomrt.columns import is_text
 from tomrt.errors import TomrtError, about, listed
 from tomrt.files.cleaning import Cleaner
+from tomrt.files.date_orders import DateOrders
 from tomrt.files.paths import PathLike
 from tomrt.files.reading import open_table
 from tomrt.files.source import Dialect, Source, numbered
 from tomrt.files.writing import write_table
-from tomrt.frames import filled_table, joined, predicted_table
-from tomrt.names import is_among, positions
+from tomrt.frames import completed, filled_table, joined, predicted_table
+from tomrt.names import among, is_among, positions
 from tomrt.rows import Tally
-from tomrt.schema import Number
+from tomrt.schema import Number, source_of
 from tomrt.task import Task
 
 
@@ -33,6 +34,7 @@ class Wanted:
     fill: bool = False
     keep: Sequence[str] = ()
     skip_empty_rows: bool = False
+    allow_missing: bool = False
 
 
 def predict_file(
@@ -51,12 +53,16 @@ def predict_file(
             keep = [part for name in wanted.keep for part in _names(name, source.header)]
             kept = positions(keep, source.header)
             everything = range(len(source.header))
-            places = everything if wanted.fill else _places(task, source, kept)
+            places = (
+                everything if wanted.fill else _places(task, source, kept, wanted.allow_missing)
+            )
             for table, as_written in _cleaned(task, source, places, dialect):
                 filled = _filled_rows(as_written)
                 if not filled.all():
                     empty.setdefault("first", tally.rows + int(filled.argmin()) + 1)
                     empty["rows"] += int((~filled).sum())
+                if wanted.allow_missing:
+                    table = completed(task, table)
                 if wanted.fill:
                     found = filled_table(task, table, as_written, tally)
                 else:
@@ -76,11 +82,12 @@ def predict_file(
     return tally
 
 
-def read_for(task: Task, path: PathLike, dialect: Dialect) -> pa.Table:
+def read_for(task: Task, path: PathLike, dialect: Dialect, allow_missing: bool) -> pa.Table:
     """The whole file, with plain numbers."""
     with _open_for(task, path, dialect) as source, about(path):
         parts = _cleaned(task, source, range(len(source.header)), dialect)
-        return pa.concat_tables([table for table, _ in parts])
+        whole = pa.concat_tables([table for table, _ in parts])
+        return completed(task, whole) if allow_missing else whole
 
 
 @contextmanager
@@ -101,12 +108,14 @@ def _names(typed: str, header: Sequence[str]) -> list[str]:
     return [typed] if is_among(typed, header) else typed.split(",")
 
 
-def _places(task: Task, source: Source, kept: Sequence[int]) -> Sequence[int]:
+def _places(task: Task, source: Source, kept: Sequence[int], allow_missing: bool) -> Sequence[int]:
     """Only the columns that are needed. Text is read whole, to tell which rows are empty."""
-    needed = task._reader.present(source.header)
-    if not source.typed or not needed:
-        return range(len(source.header))
-    return sorted({*needed, *kept})
+    present = among(task.columns, source.header)
+    if len(present) < len(task.columns) and not (present and allow_missing):
+        cure = "or pass --allow-missing" if present else "or pass --no-header if the file has none"
+        positions(task.columns, source.header, f"Check the spelling, add the column, {cure}")
+    needed = positions(present, source.header)
+    return sorted({*needed, *kept}) if source.typed else range(len(source.header))
 
 
 def _cleaned(
@@ -114,12 +123,17 @@ def _cleaned(
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
     """Each part with plain numbers, and as it was written. The next is read meanwhile."""
     fields = task._schema.columns + task._schema.targets
-    numbers = {loose_name(field.name) for field in fields if isinstance(field, Number)}
+    numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
     names = [source.header[place] for place in places]
-    candidates = [place for place, name in enumerate(names) if loose_name(name) in numbers]
-    clean = Cleaner(candidates, dialect, source.typed)
+    found = {
+        place: numbers[key] for place, key in enumerate(map(loose_name, names)) if key in numbers
+    }
+    clean = Cleaner(
+        [place for place, field in found.items() if not field.source], dialect, source.typed
+    )
+    settle = DateOrders([place for place, field in found.items() if field.source], dialect.dates)
     tables = (part.rename_columns(names) for part in source.parts(places))
-    parts = ((clean(table), table) for table in tables)
+    parts = ((settle(clean(table)), table) for table in tables)
     with ThreadPoolExecutor(1) as reader:
         coming = reader.submit(next, parts, None)
         while (part := coming.result()) is not None:

@@ -18,6 +18,8 @@ class Dialect:
     # None takes the first row as names, unless it looks like data.
     header: bool | None = None
     sheet: str | None = None
+    # "dmy" or "mdy", for dates such as 03/05/2024.
+    dates: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,65 @@
+"""Rows per second of the default training step, against the paper's plain loop, in one run."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from benchmarks.accuracy.tables import DATA_HELP
+from benchmarks.common import parser, save
+from benchmarks.papers.uci import load
+from tomrt.display import text_table
+from tomrt.network import Architecture
+from tomrt.training.loop import optimise
+from tomrt.training.objective import Objective
+from tomrt.training.recipe import DEFAULT, PAPER
+from tomrt.training.run import start
+from tomrt.training.schedule import Descent
+from tomrt.training.tom import TOM
+
+# Each recipe, and its steps in a round.
+LOOPS = {
+    "default": (DEFAULT, 60),
+    "the paper's loop, at our depth and size": (
+        replace(PAPER, architecture=Architecture(scaled_sum=False)),
+        1,
+    ),
+    "the paper's loop, at its depth of 10": (PAPER, 1),
+}
+ROUNDS = 3
+
+
+def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> float:
+    with start(seed, None, None, "cpu", False) as run:
+        model = TOM(recipe.architecture, datasets[-1].schema.outputs.stop, recipe.embedding_spread)
+        goal, rows = Objective(model, datasets, recipe, run.rng), []
+        for sampler in goal._samplers:
+
+            def counted(size: int, draw: object = sampler.draw) -> object:
+                rows.append(len(drawn := draw(size)))
+                return drawn
+
+            sampler.draw = counted
+        started = time.perf_counter()
+        optimise(model, goal, recipe, Descent(steps, None))
+        return sum(rows) / (time.perf_counter() - started)
+
+
+def main() -> None:
+    args = parser(__doc__, DATA_HELP).parse_args()
+    datasets = [task.data for task in load(args.data)]
+    rounds = [
+        [rows_per_second(datasets, *loop, seed) for loop in LOOPS.values()]
+        for seed in range(ROUNDS)
+    ]
+    speeds = dict(zip(LOOPS, np.median(rounds, axis=0).tolist(), strict=True))
+    rows = [
+        [name, f"{speed:,.0f}", f"{speeds['default'] / speed:.1f}"]
+        for name, speed in speeds.items()
+    ]
+    print(text_table(["loop", "rows a second", "the default's lead"], rows))
+    save(args.results / "training_speed.json", {"rows_per_second": speeds})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""`tomrt serve` under wrk, which must be installed."""

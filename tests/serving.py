@@ -1,0 +1,63 @@
+"""Run `tomrt serve` on loopback, and talk to it."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    log: Path
+    port: int
+
+    def ask(self, path, body=None, headers=None, method=None):
+        """The status, and the JSON or text."""
+        data = body if body is None or not isinstance(body, dict | list) else json.dumps(body)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+        connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
+        with connection.getresponse() as response:
+            text = response.read().decode()
+        connection.close()
+        return response.status, json.loads(text) if text[:1] == "{" else text
+
+    def begin(self, path, length):
+        """A socket on which a request's head has been sent."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        connection.sendall(
+            f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {length}\r\n\r\n".encode()
+        )
+        return connection
+
+
+@contextmanager
+def serving(model, log, *flags, limits=None, **environment):
+    code = f"from tomrt.server import limits; vars(limits).update({limits or {}}); "
+    code += "from tomrt.cli import main; main()"
+    command = [sys.executable, "-c", code, "serve", model, "--port", "0", *flags]
+    with log.open("w") as errors:
+        process = subprocess.Popen(command, stderr=errors, env=os.environ | environment)
+    try:
+        address = r"http://127\.0\.0\.1:([0-9]+)"
+        wait_for(lambda: re.search(address, log.read_text()) or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        yield Server(process, log, int(re.search(address, log.read_text())[1]))
+    finally:
+        process.terminate()
+        process.wait(60)

@@ -1,0 +1,161 @@
+"""Hostile model files and kernel arguments. `make sanitize` runs these under the sanitizers."""
+
+import hashlib
+import json
+from dataclasses import fields, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import samples
+from tomrt import TomrtError, modelfile
+from tomrt.backends.interface import Options
+from tomrt.compiler import fold
+from tomrt.frames import predicted_table
+from tomrt.kernels import _native
+from tomrt.kernels.folded import Blocks
+from tomrt.model import open_model
+from tomrt.onnx_messages import ModelProto
+from tomrt.probes import probe_cells
+
+FILE = (Path(__file__).parent / "format1" / "model.onnx").read_bytes()
+EXTREMES = [0.0, -1.0, 1e-45, 1e-30, 1e19, -1e30, 3e38, np.nan, np.inf]
+VALUES = st.sampled_from(
+    [
+        None,
+        True,
+        False,
+        "",
+        "x",
+        "day",
+        "csmtl",
+        "\ud800",
+        [],
+        {},
+        [[]],
+        [1, "a"],
+        [2**70, 1],
+        [np.nan, 1.0],
+    ]
+) | st.sampled_from([-1, 0, 1, 2, 33, 2**31, 2**70, 1e-299, 1e308, -1e6, 1e6, 7.0, *EXTREMES])
+
+
+def is_refused_or_answers(data):
+    try:
+        contents = modelfile.parse(data, "m.onnx")
+        for task in open_model(contents, "native", Options(1)).values():
+            assert len(predicted_table(task, [dict.fromkeys(task.columns)], True)) == 1
+            folded = fold(contents.network_of(task._schema), task._schema)
+            with np.errstate(all="ignore"):
+                cells = np.nan_to_num(probe_cells(folded, 9), nan=np.nan)
+            assert np.isfinite(task._answers(cells, 0)).all()
+    except TomrtError as error:
+        assert "\n" not in str(error)
+
+
+def signed(proto, schema):
+    """With a checksum that fits, as someone who edits a file on purpose would give it."""
+    digest = hashlib.sha256(schema.encode())
+    for tensor in sorted(proto.graph.initializer, key=lambda tensor: tensor.name):
+        if not tensor.name.startswith("_"):
+            digest.update(tensor.raw_data)
+    new = {modelfile.SCHEMA_KEY: schema, modelfile.CHECKSUM_KEY: digest.hexdigest()}
+    for entry in proto.metadata_props:
+        entry.value = new.get(entry.key, entry.value)
+    return proto.SerializeToString()
+
+
+def opened():
+    proto = ModelProto.FromString(FILE)
+    return proto, next(e.value for e in proto.metadata_props if e.key == modelfile.SCHEMA_KEY)
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+def test_the_fuzzer_gets_past_the_checksum():
+    assert len(modelfile.parse(signed(*opened()), "m.onnx").tasks) == 2
+
+
+@settings(max_examples=500)
+@given(st.lists(st.tuples(st.integers(0, 10_000), VALUES), min_size=1, max_size=2))
+def test_edited_metadata(edits):
+    proto, schema = opened()
+    document = json.loads(schema)
+    everywhere = list(places(document))
+    for place, value in edits:
+        node, key = everywhere[place % len(everywhere)]
+        node[key] = value
+    is_refused_or_answers(signed(proto, json.dumps(document)))
+
+
+@settings(max_examples=200)
+@given(
+    st.lists(st.tuples(st.integers(0, 999), st.sampled_from(EXTREMES), st.booleans()), max_size=4)
+)
+def test_extreme_weights(edits):
+    proto, schema = opened()
+    weights = [tensor for tensor in proto.graph.initializer if not tensor.name.startswith("_")]
+    for place, value, whole in edits:
+        tensor = weights[place % len(weights)]
+        values = np.frombuffer(tensor.raw_data, "<f4").copy()
+        values[slice(None) if whole else place % len(values)] = value
+        tensor.raw_data = values.tobytes()
+    is_refused_or_answers(signed(proto, schema))
+
+
+@settings(max_examples=300)
+@given(st.integers(0, len(FILE) - 1), st.binary(max_size=4), st.integers(0, 4))
+def test_damaged_bytes(place, inserted, removed):
+    is_refused_or_answers(FILE[:place] + inserted + FILE[place + removed :])
+
+
+TASK = fold(*samples.random_task([0, 3, 0], [2, 0], width=9))
+ARRAYS = [(None, f.name) for f in fields(TASK) if isinstance(getattr(TASK, f.name), np.ndarray)]
+ARRAYS += [(part, f.name) for part in ("encoder", "core", "decoder") for f in fields(Blocks)]
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(ARRAYS),
+    st.sampled_from(["cut", "empty", "flatten", "double", "one", "all"]),
+    st.sampled_from([*EXTREMES, 2**31 - 1]),
+    st.lists(st.floats() | st.sampled_from([0, 2, 3, -1]), min_size=3, max_size=3),
+    st.sampled_from(_native.instruction_sets()),
+)
+def test_the_kernels_entry_points(where, change, value, row, instruction_set):
+    part, name = where
+    owner = getattr(TASK, part) if part else TASK
+    array = getattr(owner, name).copy()
+    with np.errstate(all="ignore"):
+        if change in ("one", "all"):
+            array.flat[slice(None) if change == "all" else -1] = np.array(value).astype(array.dtype)
+    shapes = {
+        "cut": array[..., :-1],
+        "empty": array[:0],
+        "flatten": array.ravel(),
+        "double": np.concatenate([array] * 2),
+    }
+    changed = replace(owner, **{name: shapes.get(change, array)})
+    task = replace(TASK, **{part: changed}) if part else changed
+    try:
+        _native.tabulate(task, 1 << 20)
+        engine = _native.Engine(task, 1 << 20, 2, instruction_set)
+        assert engine.answers(np.tile(np.array(row, float), (70, 1))).shape == (70, 3)
+    except (ValueError, FloatingPointError) as error:
+        assert str(error).startswith(("the kernel refuses", "a cell is infinite"))
+
+
+@pytest.mark.parametrize(
+    "cells", [np.zeros(3), np.zeros((1, 4)), np.zeros((1, 3), int), np.zeros((1, 3), ">f8")]
+)
+def test_cells_of_another_shape_or_type(cells):
+    with pytest.raises(ValueError, match="the kernel refuses"):
+        _native.Engine(TASK, 1 << 20, 1, _native.instruction_sets()[0]).answers(cells)

@@ -1,0 +1,29 @@
+"""`tomrt serve`."""
+
+from typing import Annotated
+
+import typer
+
+from tomrt.cli.common import BackendName, ModelPath, Precision, Threads
+from tomrt.extras import require
+
+
+def serve(
+    model: ModelPath,
+    host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 takes any free one.")] = 8000,
+    workers: Annotated[int, typer.Option(help="Processes. Give each a core.")] = 1,
+    backend: BackendName = "auto",
+    threads: Threads = None,
+    precision: Precision = "float32",
+) -> None:
+    """Answer predictions over HTTP. Replace the file to swap the model.
+
+    If TOMRT_TOKEN is set, requests must carry it as a bearer token.
+    """
+    for module in ("aiohttp", "orjson", "prometheus_client", "uvloop"):
+        require(module, "serve")
+    from tomrt.server import launch
+    from tomrt.server.watched_model import WatchedModel
+
+    launch.serve(WatchedModel(model, backend, threads, precision), host, port, workers)

@@ -1,0 +1,18 @@
+"""What one worker takes on. docs/serving.md lists these for users."""
+
+BODY_BYTES = 16 << 20
+ROWS = 100_000
+ANSWERS = 2_000_000
+CONNECTIONS = 2_048
+LARGE_REQUESTS = 8
+
+# Past either of these a request is large, and goes to another process.
+SMALL_BYTES = 32 << 10
+SMALL_ANSWERS = 4_096
+SMALL_ROWS = 256
+
+# To send a request or take an answer, a client has this long, and more for each byte.
+TRANSFER_SECONDS = 10.0
+SECONDS_PER_BYTE = 2e-6
+IDLE_SECONDS = 75.0
+DRAIN_SECONDS = 30.0

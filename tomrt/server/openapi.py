@@ -1,0 +1,88 @@
+"""The OpenAPI description, with a route for each task and its own columns."""
+
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+from tomrt.model import Model
+from tomrt.schema import Category, Field, Schema, source_of
+from tomrt.server import limits
+
+Document = dict[str, Any]
+
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
+_OBJECT = {"type": "object"}
+_ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_MODEL = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
+
+
+def describe(model: Model, needs_token: bool) -> Document:
+    paths = {f"/predict/{quote(name)}": _predict(model[name]._schema) for name in model}
+    infer = _operation("Predict, by the Open Inference Protocol", _OBJECT, _OBJECT)
+    paths |= {
+        "/v2": {"get": _operation("The server's name and extensions", _OBJECT)},
+        "/v2/health/live": {"get": _operation("Is it up?", _OBJECT) | {"security": []}},
+        "/v2/health/ready": {"get": _operation("Can it predict?", _OBJECT) | {"security": []}},
+        "/v2/models/{model}": {"parameters": _MODEL, "get": _operation("Its tensors", _OBJECT)},
+        "/v2/models/{model}/ready": {
+            "parameters": _MODEL,
+            "get": _operation("Is it here?", _OBJECT),
+        },
+        "/v2/models/{model}/infer": {"parameters": _MODEL, "post": infer},
+        "/metrics": {"get": {"responses": {"200": {"description": "Prometheus metrics"}}}},
+    }
+    info = {"title": "tomrt", "version": version("tomrt")}
+    document: Document = {"openapi": "3.1.0", "info": info, "paths": paths}
+    if needs_token:
+        document["components"] = {
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}
+        }
+        document["security"] = [{"token": []}]
+    return document
+
+
+def _operation(summary: str, answer: Document, question: Document | None = None) -> Document:
+    def body(schema: Document) -> Document:
+        return {"content": {"application/json": {"schema": schema}}}
+
+    responses = {
+        "200": {"description": "Done", **body(answer)},
+        "default": {"description": "Refused, with the cause and the cure", **body(_ERROR)},
+    }
+    found: Document = {"summary": summary, "responses": responses}
+    return found | {"requestBody": {"required": True, **body(question)}} if question else found
+
+
+def _predict(task: Schema) -> Document:
+    cells = {source_of(column): _cell(column) for column in task.columns}
+    row = _record({name: cell | {"type": [cell["type"], "null"]} for name, cell in cells.items()})
+    rows = _list(row) | {"maxItems": limits.ROWS}
+    question = _record({"rows": rows, "allow_missing": {"type": "boolean"}}) | {
+        "required": ["rows"]
+    }
+
+    def per_target(schemas: Document) -> Document:
+        return _record(schemas) if len(task.targets) > 1 else next(iter(schemas.values()))
+
+    answer = {"predictions": _list(per_target({t.name: _cell(t) for t in task.targets}))}
+    if classes := [target for target in task.targets if isinstance(target, Category)]:
+        answer["probabilities"] = _list(
+            per_target({t.name: _list({"type": "number"}) for t in classes})
+        )
+        answer["classes"] = per_target({target.name: _list(_cell(target)) for target in classes})
+    whole = _record(answer | {"warnings": _list({"type": "string"})}) | {"required": list(answer)}
+    return {"post": _operation("Predict", whole, question)}
+
+
+def _cell(field: Field) -> Document:
+    if isinstance(field, Category):
+        return {"type": _JSON_TYPES[type(field.labels[0])], "examples": field.labels[:10]}
+    return {"type": "string", "format": "date"} if field.source else {"type": "number"}
+
+
+def _list(items: Document) -> Document:
+    return {"type": "array", "items": items}
+
+
+def _record(properties: Document) -> Document:
+    return {"type": "object", "properties": properties, "required": list(properties)}

@@ -1,0 +1,169 @@
+"""From an HTTP request to its response."""
+
+import asyncio
+import hmac
+import logging
+import traceback
+from collections.abc import Callable
+from time import perf_counter
+from typing import cast
+from urllib.parse import unquote
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tomrt.errors import TomrtError, listed
+from tomrt.model import Model
+from tomrt.server import limits, metrics, open_inference, openapi, plain
+from tomrt.server.batching import Batcher
+from tomrt.server.connections import IDLE, SENDING, WORKING, Connection
+from tomrt.server.large_requests import LargeRequests, Parser
+from tomrt.server.messages import JSON, RefusedError, Reply, TooLargeForNowError, encode, refusal
+from tomrt.server.open_inference import HEADER_LENGTH
+from tomrt.task import Task
+
+_PROBES = {"/v2/health/live": {"live": True}, "/v2/health/ready": {"ready": True}}
+
+log = logging.getLogger("tomrt")
+
+
+class Routes:
+    def __init__(self, model: Model, token: str | None, counts: metrics.Metrics) -> None:
+        self._token = None if token is None else token.encode(errors="surrogateescape")
+        self._counts, self._batcher = counts, Batcher()
+        self.large = LargeRequests()
+        self.draining = False
+        self.serve(model)
+
+    def serve(self, model: Model) -> None:
+        """A request that has begun keeps the task that it began with."""
+        self._model = model
+        # The C++ kernel answers a row sooner than a batch could be gathered and split again.
+        self._batched = model.backend != "native"
+        self._posts: dict[str, tuple[Parser, str]] = {}
+        self._gets: dict[str, Callable[[], object]] = {
+            **{path: answer.copy for path, answer in _PROBES.items()},
+            "/v2": open_inference.server_metadata,
+            "/openapi.json": lambda: openapi.describe(model, self._token is not None),
+        }
+        for name in model:
+            self._add_task(model, name)
+
+    def _add_task(self, model: Model, name: str) -> None:
+        self._posts[f"/predict/{name}"] = plain.parse, name
+        for path in (f"/v2/models/{name}", f"/v2/models/{name}/versions/{open_inference.VERSION}"):
+            self._posts[f"{path}/infer"] = open_inference.parse, name
+            self._gets[path] = lambda: open_inference.model_metadata(model[name])
+            self._gets[f"{path}/ready"] = {"name": name, "ready": True}.copy
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        started, connection = perf_counter(), cast(Connection, request.protocol)
+        path, name, response = request.raw_path, "", None
+        if "%" in path or "?" in path or path[-1:] == "/":
+            path = unquote(path.partition("?")[0].removesuffix("/"))
+        try:
+            if self._token is not None and path not in _PROBES:
+                self._authorise(request, self._token)
+            if request.method != "POST" or path not in self._posts:
+                reply = self._other(request.method, path)
+            else:
+                parse, name = self._posts[path]
+                task = self._model[name]
+                body = await _read(request, b"", limits.SMALL_BYTES)
+                try:
+                    reply = await self._small(request, parse, task, body)
+                except TooLargeForNowError:
+                    reply, response = await self._large(request, parse, task, body)
+        except (RefusedError, TomrtError) as error:
+            reply = refusal(error)
+        except Exception as error:
+            # The message may quote a row, so only the kind and the place are logged.
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            log.error("%s in %s, line %s", type(error).__name__, place.name, place.lineno)
+            reply = refusal(RefusedError(500, "the server failed. Its log says where."))
+        self._counts.count(name, reply.status, reply.rows, perf_counter() - started)
+        connection.enter(IDLE)
+        return self._response(reply) if response is None else response
+
+    async def _small(
+        self, request: web.BaseRequest, parse: Parser, task: Task, body: bytes
+    ) -> Reply:
+        if len(body) > limits.SMALL_BYTES or not request.content.at_eof():
+            raise TooLargeForNowError
+        cells, finish = parse(task, body, request.headers.get(HEADER_LENGTH), True)
+        if task._runner is None:
+            cast(Connection, request.protocol).enter(WORKING)
+            await asyncio.to_thread(task._compiled)
+        if self._batched:
+            return finish(await self._batcher.answers(task, cells))
+        return finish(task._answers(cells, 0))
+
+    async def _large(
+        self, request: web.BaseRequest, parse: Parser, task: Task, body: bytes
+    ) -> tuple[Reply, web.Response]:
+        connection = cast(Connection, request.protocol)
+        too_long = RefusedError(
+            413, f"the body is over {limits.BODY_BYTES >> 20} MiB. Send fewer rows."
+        )
+        if (request.content_length or 0) > limits.BODY_BYTES:
+            raise too_long
+        with self.large.place():
+            body = await _read(request, body, limits.BODY_BYTES)
+            if len(body) > limits.BODY_BYTES:
+                raise too_long
+            connection.enter(WORKING)
+            reply = await self.large.reply(parse, task, body, request.headers.get(HEADER_LENGTH))
+            connection.enter(SENDING, len(reply.body))
+            response = self._response(reply)
+            try:
+                await response.prepare(request)
+                await response.write_eof()
+            except ConnectionError:
+                response.force_close()
+            return reply, response
+
+    def _response(self, reply: Reply) -> web.Response:
+        response = web.Response(body=reply.body, status=reply.status, headers=reply.headers)
+        if self.draining:
+            response.force_close()
+        return response
+
+    def _other(self, method: str, path: str) -> Reply:
+        readable = path in self._gets or path == "/metrics"
+        if readable and method in ("GET", "HEAD"):
+            if path == "/metrics":
+                return Reply(200, self._counts.text(), {"Content-Type": metrics.CONTENT_TYPE})
+            return Reply(200, encode(self._gets[path]()))
+        if readable or path in self._posts:
+            allowed = "GET, HEAD" if readable else "POST"
+            reply = refusal(RefusedError(405, f"this route takes {allowed}."))
+            return reply._replace(headers=JSON | {"Allow": allowed})
+        tasks = listed(self._model)
+        raise RefusedError(404, f"no such route or task. The tasks are {tasks}; see /openapi.json.")
+
+    @staticmethod
+    def _authorise(request: web.BaseRequest, token: bytes) -> None:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        right = hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token)
+        if scheme.lower() != "bearer" or not right:
+            raise RefusedError(401, "send the header `Authorization: Bearer TOKEN`.")
+
+
+async def _read(request: web.BaseRequest, start: bytes, most: int) -> bytes:
+    """More of the body: all of it, or until it is over `most`. None if it says that it will be."""
+    content = request.content
+    try:
+        if content.is_eof():
+            return start + content.read_nowait()
+        if (request.content_length or 0) > most:
+            return start
+        if not start and request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            request.writer.output_size = 0
+        parts, size = [start], len(start)
+        while size <= most and (part := await content.readany()):
+            parts.append(part)
+            size += len(part)
+    except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+        raise TomrtError("the body is cut short or wrongly encoded. Send it again.") from None
+    return b"".join(parts)
