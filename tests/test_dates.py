@@ -39,7 +39,7 @@ def sales(count=400):
         np.random.default_rng(0).integers(900, size=count), "D"
     )
     return pd.DataFrame(
-        {"day": days, "sold": 10.0 * (days.weekday >= 5) + (days - days.min()).days / 200}
+        {"day": days, "sold": 10.0 * (days.day_of_week >= 5) + (days - days.min()).days / 200}
     )
 
 

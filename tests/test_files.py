@@ -114,6 +114,11 @@ def test_a_first_row_of_data_is_not_taken_for_names(tmp_path, data):
     assert read(tmp_path, data, header=False)["column4"].to_pylist() == ["+", "-"]
 
 
+def test_a_row_of_totals_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="looks like a total"):
+        read(tmp_path, CLEAN + "Total,,1.5\n")
+
+
 def test_numbers_can_be_names(tmp_path):
     assert read(tmp_path, "0,1,2\n5,7,1\n", ["2"]).column_names == ["0", "1", "2"]
     assert read(tmp_path, "7,1.5,size\n5,7,1\n").column_names == ["7", "1.5", "size"]

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import samples
-from tomrt import TomrtError, modelfile
+from tomrt import TomrtError, backends, modelfile
 from tomrt.backends.interface import Options
 from tomrt.compiler import fold
 from tomrt.frames import predicted_table
@@ -56,12 +56,16 @@ def is_refused_or_answers(data):
         assert "\n" not in str(error)
 
 
+def weights_of(proto):
+    tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+    return [tensors[name] for name in sorted(tensors) if "." in name or name == "embeddings"]
+
+
 def signed(proto, schema):
     """With a checksum that fits, as someone who edits a file on purpose would give it."""
     digest = hashlib.sha256(schema.encode())
-    for tensor in sorted(proto.graph.initializer, key=lambda tensor: tensor.name):
-        if not tensor.name.startswith("_"):
-            digest.update(tensor.raw_data)
+    for tensor in weights_of(proto):
+        digest.update(tensor.raw_data)
     new = {modelfile.SCHEMA_KEY: schema, modelfile.CHECKSUM_KEY: digest.hexdigest()}
     for entry in proto.metadata_props:
         entry.value = new.get(entry.key, entry.value)
@@ -102,13 +106,27 @@ def test_edited_metadata(edits):
 )
 def test_extreme_weights(edits):
     proto, schema = opened()
-    weights = [tensor for tensor in proto.graph.initializer if not tensor.name.startswith("_")]
+    weights = weights_of(proto)
     for place, value, whole in edits:
         tensor = weights[place % len(weights)]
         values = np.frombuffer(tensor.raw_data, "<f4").copy()
         values[slice(None) if whole else place % len(values)] = value
         tensor.raw_data = values.tobytes()
     is_refused_or_answers(signed(proto, schema))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_finite_weights_that_overflow_give_no_answer(backend):
+    network, schema = samples.random_task([0], [2], width=4)
+    huge = {
+        name: 1e25 * w
+        for name, w in network.weights.items()
+        if name.startswith("core.blocks") and "linear" in name
+    }
+    contents = modelfile.Contents((replace(network, weights=network.weights | huge),), (schema,))
+    with pytest.raises(TomrtError, match=r"overflow|too large"):
+        open_model(contents, backend, Options(1))["task"].predict([[7.0]])
 
 
 @settings(max_examples=300)
@@ -149,8 +167,8 @@ def test_the_kernels_entry_points(where, change, value, row, instruction_set):
         _native.tabulate(task, 1 << 20)
         engine = _native.Engine(task, 1 << 20, 2, instruction_set)
         assert engine.answers(np.tile(np.array(row, float), (70, 1))).shape == (70, 3)
-    except (ValueError, FloatingPointError) as error:
-        assert str(error).startswith(("the kernel refuses", "a cell is infinite"))
+    except (ValueError, ArithmeticError) as error:
+        assert str(error).startswith(("the kernel refuses", "a cell is", "an answer is"))
 
 
 @pytest.mark.parametrize(

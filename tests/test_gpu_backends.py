@@ -81,7 +81,7 @@ def test_tensors_go_in_and_come_out_on_the_device(model_path, backend, device, m
     np.testing.assert_allclose(found["length"].cpu(), expected["length"], atol=1e-3)
     with pytest.raises(tomrt.TomrtError, match=r"must be \[rows, 9\]"):
         model["parts"].predict(OnlyDLPack(rows[:, :3].to(device)))
-    with pytest.raises(tomrt.TomrtError, match="has categories"):
+    with pytest.raises(tomrt.TomrtError, match="has labels"):
         model["birds"].predict(OnlyDLPack(rows[:, :4].to(device)))
     with pytest.raises(tomrt.TomrtError, match="rows are on a GPU"):
         tomrt.load(model_path, "native")["parts"].predict(OnlyDLPack(rows))

@@ -146,7 +146,7 @@ assert not client.is_model_ready("fish")
 assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
 described = client.get_model_metadata("birds")
 assert [i["datatype"] for i in described["inputs"]] == ["FP64", "BYTES", "FP64", "BYTES"]
-assert described["outputs"][1] == {"name": "species_probabilities", "datatype": "FP64", "shape": [-1, 3]}
+assert [o["shape"] for o in described["outputs"]] == [[-1], [-1, 3]]
 
 def tensor(name, values, binary):
     found = triton.InferInput(name, list(values.shape), np_to_triton_dtype(values.dtype))

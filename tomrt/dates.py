@@ -1,4 +1,4 @@
-"""Dates in their usual spellings, as days since 1970, and the numbers that a network sees of them."""
+"""Dates in their usual spellings, as days since 1970, and the cycles that a network sees."""
 
 import datetime
 import math

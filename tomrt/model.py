@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from tomrt import backends, modelfile
-from tomrt.backends.interface import Backend, Options, Runner
+from tomrt.backends.interface import Backend, Options, Runner, refusing_overflow
 from tomrt.compiler import fold
 from tomrt.errors import listed, unknown_task
 from tomrt.limits import MODEL_MEMORY_BYTES
@@ -59,6 +59,8 @@ class Model(Mapping[str, Task]):
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
         schema = task._schema
         runner = self._backend.compile(fold(self._contents.network_of(schema), schema))
+        if self.backend != "native":
+            runner = refusing_overflow(runner)
         sizes = self._sizes.copy()
         total = sum(sizes.values()) + runner.nbytes
         for oldest, size in sizes.items():

@@ -124,6 +124,8 @@ class Task:
         except FloatingPointError:
             row, column = np.argwhere(np.isinf(cells))[0]
             raise not_a_number(cells[row, column], self.columns[column], first_row + row) from None
+        except OverflowError:
+            raise TomrtError("the model's weights overflow float32. Train it again.") from None
 
     def _in_chunks(self, rows: Any, finish: Finish, tally: Tally | None = None) -> Any:
         """Memory beyond the input and the output stays flat in the number of rows."""
@@ -152,7 +154,7 @@ class Task:
             )
         if not self._reader.all_numbers:
             raise TomrtError(
-                f"task {self.name!r} has categories or dates, which a tensor cannot hold. Pass a table."
+                f"task {self.name!r} has labels or dates, which no tensor holds. Pass a table."
             )
         return run(rows)
 

@@ -48,7 +48,7 @@ def make_lessons(dataset: Dataset, count: int, rng: np.random.Generator) -> Less
     real, truth = dataset.train.cells[order], dataset.train.targets[order]
     origins, distance = np.arange(count) % len(real), rng.random((count, 1), dtype=np.float32)
     cells = _disturbed(schema.columns, real, origins, distance, rng)
-    gapped = np.isnan(real).any(axis=0)
+    gapped = np.isnan(real).sum(axis=0) > 0
     features, made_up = (_features(schema.columns, rows, gapped) for rows in (real, cells))
     answers = []
     for target, column in zip(schema.targets, truth.T, strict=True):

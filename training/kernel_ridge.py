@@ -28,7 +28,7 @@ class KernelRidge:
     def predict(self, rows: Tensor) -> Tensor:
         parts = [
             _distances(part, self.rows, self.norm).mul_(-self.sharpness).exp_() @ self.weights
-            for part in rows.split(_ROWS_AT_ONCE)
+            for part in torch.split(rows, _ROWS_AT_ONCE)
         ]
         return _answers(torch.cat(parts) + self.mean, self.confidence)
 

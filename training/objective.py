@@ -128,7 +128,7 @@ class Objective:
 def chances(sizes: Sequence[int], recipe: Recipe) -> np.ndarray:
     """How likely each table is to be drawn."""
     weights: np.ndarray = np.array(sizes) ** float(recipe.size_power)
-    return weights / float(weights.sum())
+    return np.asarray(weights / weights.sum())
 
 
 def batch_shape(tables: int, recipe: Recipe, processes: int = 1) -> tuple[int, int]:

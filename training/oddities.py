@@ -28,7 +28,7 @@ def ordinary_range(numbers: NDArray[np.float64]) -> tuple[float, float]:
 
     def end(outwards: NDArray[np.float64]) -> float:
         distances = np.maximum(np.abs(outwards - middle), spread)
-        gaps = np.flatnonzero(distances[1:] > _GAP * distances[:-1]) if spread > 0 else []
+        gaps = np.flatnonzero((distances[1:] > _GAP * distances[:-1]) & (spread > 0))
         return float(outwards[gaps[0] if len(gaps) else -1])
 
     with np.errstate(over="ignore"):
@@ -76,6 +76,6 @@ def _follows(column: Field, target: Field, y: NDArray[np.float32]) -> bool:
     counts = np.bincount(y.astype(np.intp))
     by_chance = len(y) - float(np.square(counts).sum()) / len(y)
     # Even a perfect column changes class between its values.
-    borders = max(np.count_nonzero(counts), column.size) - 1
+    borders = max(int(np.count_nonzero(counts)), column.size) - 1
     changes = np.count_nonzero(np.diff(y))
     return bool(by_chance >= 5 * borders + 10 and changes - borders <= _LEAK_ERROR * by_chance)

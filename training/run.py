@@ -139,7 +139,7 @@ class Run:
         if interrupted and not steps:
             raise KeyboardInterrupt
         schemas = {schema.name: schema for schema in contents.tasks}
-        scores = []
+        scores: list[TargetScore] = []
         for dataset in datasets:
             schema = schemas[dataset.schema.name]
             scores += self.scores.get(schema.name) or validation_scores(

@@ -42,7 +42,7 @@ def forward(
         rectified = (through * gamma) @ block.linear.weight
 
     if len(blocks) <= 1:
-        readouts = torch.cat([linear, rectified], dim=1).split(counts)
+        readouts = torch.split(torch.cat([linear, rectified], dim=1), counts)
         states = torch.cat([h, active(h)], dim=1).chunk(len(batches))
         return [
             torch.addmm(b.T, state, readout.T)

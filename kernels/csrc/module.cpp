@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 
@@ -119,6 +120,8 @@ py::array answers(const Engine& engine, const py::array& array) {
     py::set_error(PyExc_FloatingPointError, "a cell is infinite");
     throw py::error_already_set();
   }
+  if (!std::all_of(data, data + out.size(), [](double answer) { return std::isfinite(answer); }))
+    throw std::overflow_error("an answer is not finite");
   return std::move(out);
 }
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tomrt.schema import Floats
 @dataclass(frozen=True, slots=True)
 class Runner:
     # [rows, columns] of float32 or float64 to [rows, outputs] of probabilities and numbers.
-    # An infinite cell raises FloatingPointError.
+    # An infinite cell raises FloatingPointError, and on `native` such an answer OverflowError.
     answers: Callable[[Floats], NDArray[np.float64]]
     nbytes: int
     # The same from a device's memory to its memory.
@@ -53,3 +53,13 @@ class Options:
 def refuse_infinity(cells: Floats) -> None:
     if np.isinf(cells).any():
         raise FloatingPointError("a cell is infinite")
+
+
+def refusing_overflow(runner: Runner) -> Runner:
+    def answers(cells: Floats) -> NDArray[np.float64]:
+        found = runner.answers(cells)
+        if not np.isfinite(found).all():
+            raise OverflowError("an answer is not finite")
+        return found
+
+    return replace(runner, answers=answers)

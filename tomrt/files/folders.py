@@ -1,7 +1,7 @@
 """Predict a folder of Parquet files, here or on a Dask cluster: an output file for each input."""
 
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -75,7 +75,7 @@ def _publish(draft: Path, files: Sequence[Path], output: Path) -> None:
     draft.replace(output)
 
 
-def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Iterator[Tally]:
+def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[Tally]:
     distributed = require("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

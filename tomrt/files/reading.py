@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import re
 import shutil
 import tempfile
+import warnings
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -14,6 +16,7 @@ from typing import IO, cast
 import pyarrow as pa
 import pyarrow.parquet
 
+from tomrt.columns import is_text
 from tomrt.errors import TomrtError, about, first_line
 from tomrt.files.decoding import utf8_blocks
 from tomrt.files.delimited import open_delimited
@@ -22,6 +25,7 @@ from tomrt.files.paths import PathLike, os_errors
 from tomrt.files.source import Dialect, Source
 
 _PARQUET_CELLS = 1 << 20
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
 
 
 @contextmanager
@@ -40,10 +44,26 @@ def open_table(path: PathLike, expected: Collection[str], dialect: Dialect) -> I
             with _read_errors():
                 found = source.parts(places)
                 nothing = [pa.array([], pa.string())] * len(places)
-                yield next(found, pa.table(nothing, names=[source.header[p] for p in places]))
-                yield from found
+                yield (
+                    part := next(found, pa.table(nothing, names=[source.header[p] for p in places]))
+                )
+                for part in found:
+                    yield part
+            if _ends_in_a_total(part):
+                message = (
+                    f"{path}: its last row looks like a total, and was read as data. Remove it."
+                )
+                warnings.warn(message, stacklevel=2)
 
         yield replace(source, parts=parts)
+
+
+def _ends_in_a_total(table: pa.Table) -> bool:
+    for column in filter(is_text, table.columns[:2] if table.num_rows > 1 else ()):
+        last = column[-1].as_py() or ""
+        if _TOTAL.fullmatch(last.strip()) and column.index(last).as_py() == len(column) - 1:
+            return True
+    return False
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -48,7 +48,7 @@ def predict_file(
     """Memory stays flat, and rows keep their order."""
     tally, empty = Tally(), Counter[str]()
 
-    def answered(source: Source) -> Iterator[pa.Table]:
+    def answered(source: Source) -> Generator[pa.Table]:
         with about(path):
             keep = [part for name in wanted.keep for part in _names(name, source.header)]
             kept = positions(keep, source.header)
@@ -142,10 +142,10 @@ def _cleaned(
 
 
 def _filled_rows(table: pa.Table) -> np.ndarray:
-    """False for a row of text with nothing in it, which may be only a spacer."""
+    """False for a row of text with nothing in it but dashes, which may be only a spacer."""
     filled = np.zeros(table.num_rows, dtype=bool)
     for column in table.columns:
         if filled.all() or not is_text(column):
             return np.ones_like(filled)
-        filled |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+        filled |= pc.not_equal(pc.utf8_trim(column, " \t-"), "").fill_null(False).to_numpy()
     return filled

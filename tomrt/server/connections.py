@@ -5,6 +5,7 @@ import logging
 import math
 from http import HTTPStatus
 from time import monotonic
+from typing import Any
 
 from aiohttp import web
 
@@ -15,6 +16,7 @@ IDLE, RECEIVING, WORKING, SENDING = range(4)
 
 # aiohttp would log the bytes of a malformed request, and they may be someone's row.
 _UNLOGGED = logging.Logger("unlogged", logging.CRITICAL + 1)
+_SETTINGS: dict[str, Any] = {"logger": _UNLOGGED, "access_log": None, "keepalive_timeout": 3_600}
 
 
 class Connection(web.RequestHandler):
@@ -22,9 +24,7 @@ class Connection(web.RequestHandler):
 
     def __init__(self, server: web.Server, everyone: set["Connection"]) -> None:
         loop = asyncio.get_running_loop()
-        super().__init__(
-            server, loop=loop, logger=_UNLOGGED, access_log=None, keepalive_timeout=3_600
-        )
+        super().__init__(server, loop=loop, **_SETTINGS)
         self._everyone = everyone
         self.enter(IDLE)
 

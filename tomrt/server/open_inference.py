@@ -102,7 +102,7 @@ def _reply(
     asked = request.get("outputs") or [{"name": name} for name in outputs]
     in_binary = tensors.parameters(request).get("binary_data_output", False)
     described, blobs = [], []
-    for entry in asked if type(asked) is list else [None]:
+    for entry in asked if type(asked) is list else [{}]:
         name = entry.get("name") if type(entry) is dict else None
         if type(name) is not str or name not in outputs:
             offered = listed(_outputs(task, answers[:0]))

@@ -27,10 +27,13 @@ def shape_of(tensor: Any) -> tuple[int, int]:
     name, shape, datatype = tensor["name"], tensor.get("shape"), tensor.get("datatype")
     if type(datatype) is not str or datatype not in _TYPES:
         raise TomrtError(f"input {name!r} has no known datatype. Choose from {listed(_TYPES, 13)}.")
-    sizes = type(shape) is list and all(type(size) is int and size >= 0 for size in shape)
-    if not sizes or not 1 <= len(shape) <= 2:
+    if type(shape) is not list or len(shape) not in (1, 2) or not all(map(_is_size, shape)):
         raise TomrtError(f"input {name!r} needs the shape [rows] or [rows, columns].")
     return shape[0], shape[1] if len(shape) == 2 else 1
+
+
+def _is_size(size: object) -> bool:
+    return type(size) is int and 0 <= size < 2**64
 
 
 def parameters(owner: dict[str, Any]) -> dict[str, Any]:
