@@ -7,6 +7,7 @@ import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -227,15 +228,19 @@ def test_requests_that_come_together_share_a_batch_and_fail_alone(model):
             batches.append(len(cells))
             return model["meters"]._answers(cells, first)
 
+    def question(load):
+        return np.array([[1e9, float(load)]]), lambda answers: answers.item()
+
     async def ask(*loads):
         batcher, task = Batcher(), Counted()
-        futures = [batcher.answers(task, np.array([[1e9, load]])) for load in loads]
+        futures = [batcher.reply(task, partial(question, load)) for load in loads]
         return await asyncio.gather(*futures, return_exceptions=True)
 
     first, second = asyncio.run(ask(0, 1))
     assert batches == [2] and second > first
-    found = asyncio.run(ask(0, np.inf, 1))
-    assert (found[0], found[2]) == (first, second) and "'load', row 1" in str(found[1])
+    found = asyncio.run(ask(0, "word", np.inf, 1))
+    assert (found[0], found[3]) == (first, second)
+    assert "word" in str(found[1]) and "'load', row 1" in str(found[2])
 
 
 def test_slow_and_surplus_clients_are_turned_away_and_hold_up_nobody(model_path, tmp_path):

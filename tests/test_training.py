@@ -170,6 +170,7 @@ def test_every_class_keeps_a_training_row():
             {},
             "'x', row 31: 'oops'.*--categorical",
         ),
+        ({"x": [0, 1] * 9 + ["oops"], "y": [0, 1] * 9 + [0]}, {}, "'x', row 19: 'oops'"),
         ({"x": [1, np.inf], "y": [0, 1]}, {}, "'x', row 2: inf"),
         ({"x": [1, 2], "y": ["a", "b"]}, {"regression": True}, "'y', row 1: 'a'"),
         ({"x": [1, 2], "y": [0, 1]}, {"regression": "y", "classification": "y"}, "Choose one"),

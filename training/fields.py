@@ -42,7 +42,9 @@ def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
     bad, good = np.isinf(numbers), np.isfinite(numbers)
     if not bad.any():
         return numbers
-    mostly_numbers = good.sum() >= 9 * bad.sum() and len(np.unique(numbers[good])) > 10
+    # Among a few values, a common word such as 5+ is a label, and a rare one is a slip.
+    rare = bad.sum() <= max(1, good.sum() / 100)
+    mostly_numbers = good.sum() >= 9 * bad.sum() and (rare or len(np.unique(numbers[good])) > 10)
     if is_numeric(column.array) or mostly_numbers:
         first = int(bad.argmax())
         error = not_a_number(column.array[first].as_py(), column.name, int(column.rows[first]))
@@ -135,8 +137,9 @@ def typed(labels: list[Label]) -> list[Label]:
 
 
 def category_field(name: str, labels: list[Label], notes: list[str]) -> Category:
-    alike = Counter(loose_label(label) for label in labels)
-    if twins := sorted(str(label) for label in labels if alike[loose_label(label)] > 1):
+    looks = {x: loose_label(unicodedata.normalize("NFKC", str(x)).rstrip(".")) for x in labels}
+    alike = Counter(looks.values())
+    if twins := sorted(str(label) for label in labels if alike[looks[label]] > 1):
         notes.append(f"{name!r} has labels that look alike and stay apart: {listed(twins, 6)}")
     return Category(name, tuple(sorted(typed(labels))))
 

@@ -1,45 +1,54 @@
-"""Run the small requests that arrived together as one batch."""
+"""Answer the small requests that arrived together as one batch."""
 
 import asyncio
-from itertools import accumulate, pairwise
+from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tomrt.schema import Floats
+from tomrt.server.messages import Question, Reply
 from tomrt.task import Task
-
-Answers = NDArray[np.float64]
 
 
 class Batcher:
-    """There is no timer: a batch holds what one turn of the event loop brought, be it one row."""
+    """There is no timer: a batch holds what one turn of the event loop brought.
+
+    All are parsed, then run, then encoded. That keeps each step's code in the cache, which saves
+    more than the shared call to the kernel does.
+    """
 
     def __init__(self) -> None:
-        self._waiting: dict[Task, list[tuple[Floats, asyncio.Future[Answers]]]] = {}
+        self._waiting: dict[Task, list[tuple[Callable[[], Question], asyncio.Future[Reply]]]] = {}
 
-    def answers(self, task: Task, cells: Floats) -> asyncio.Future[Answers]:
+    def reply(self, task: Task, parse: Callable[[], Question]) -> asyncio.Future[Reply]:
         loop = asyncio.get_running_loop()
         if task not in self._waiting:
             self._waiting[task] = []
             loop.call_soon(self._run, task)
         future = loop.create_future()
-        self._waiting[task].append((cells, future))
+        self._waiting[task].append((parse, future))
         return future
 
     def _run(self, task: Task) -> None:
-        waiting = [
-            (cells, future) for cells, future in self._waiting.pop(task) if not future.done()
-        ]
-        try:
-            together = task._answers(np.concatenate([cells for cells, _ in waiting]), 0)
-        except Exception:
-            for cells, future in waiting:  # One by one, so that only the culprit fails.
-                try:
-                    future.set_result(task._answers(cells, 0))
-                except Exception as error:
-                    future.set_exception(error)
-            return
-        edges = pairwise(accumulate((len(cells) for cells, _ in waiting), initial=0))
-        for (_, future), (start, stop) in zip(waiting, edges, strict=True):
-            future.set_result(together[start:stop])
+        asked = []
+        for parse, future in self._waiting.pop(task):
+            try:
+                asked.append((*parse(), future))
+            except Exception as error:
+                _settle(future, future.set_exception, error)
+        together, start = None, 0
+        with suppress(Exception):  # Then each runs alone below, so that only the culprit fails.
+            together = task._answers(np.concatenate([cells for cells, _, _ in asked]), 0)
+        for cells, finish, future in asked:
+            rows = slice(start, start := start + len(cells))
+            try:
+                reply = finish(task._answers(cells, 0) if together is None else together[rows])
+            except Exception as error:
+                _settle(future, future.set_exception, error)
+            else:
+                _settle(future, future.set_result, reply)
+
+
+def _settle(future: asyncio.Future[Reply], how: Callable[..., None], value: object) -> None:
+    if not future.cancelled():
+        how(value)

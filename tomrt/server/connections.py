@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-import math
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from time import monotonic
 from typing import Any
@@ -19,41 +19,47 @@ _UNLOGGED = logging.Logger("unlogged", logging.CRITICAL + 1)
 _SETTINGS: dict[str, Any] = {"logger": _UNLOGGED, "access_log": None, "keepalive_timeout": 3_600}
 
 
+@dataclass
+class Clients:
+    open: set["Connection"] = field(default_factory=set)
+    # Those with a request that has begun to arrive, and that no handler has taken up yet.
+    arriving: set["Connection"] = field(default_factory=set)
+
+
 class Connection(web.RequestHandler):
     """One timestamp and a sweep each second cost a request far less than a timer would."""
 
-    def __init__(self, server: web.Server, everyone: set["Connection"]) -> None:
-        loop = asyncio.get_running_loop()
-        super().__init__(server, loop=loop, **_SETTINGS)
-        self._everyone = everyone
+    def __init__(self, server: web.Server, clients: Clients) -> None:
+        super().__init__(server, loop=asyncio.get_running_loop(), **_SETTINGS)
+        self._clients = clients
         self.enter(IDLE)
 
     def enter(self, phase: int, size: int = 0) -> None:
-        self.phase = phase
-        if phase == WORKING:
-            self.deadline = math.inf
-        else:
-            allowed = limits.IDLE_SECONDS if phase == IDLE else limits.TRANSFER_SECONDS
-            self.deadline = monotonic() + allowed + size * limits.SECONDS_PER_BYTE
+        self.phase, self.since, self._bytes = phase, monotonic(), size
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._everyone.add(self)
-        if len(self._everyone) > limits.CONNECTIONS:
+        self._clients.open.add(self)
+        if len(self._clients.open) > limits.CONNECTIONS:
             self._dismiss(RefusedError(503, "too many connections are open. Try again shortly."))
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self._everyone.discard(self)
+        self._clients.open.discard(self)
+        self._clients.arriving.discard(self)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if self.phase == IDLE:
-            self.enter(RECEIVING)
-        self.deadline += len(data) * limits.SECONDS_PER_BYTE
-        super().data_received(data)
+            self.phase, self.since = RECEIVING, monotonic()
+            self._clients.arriving.add(self)
+        self._bytes += len(data)
+        web.RequestHandler.data_received(self, data)
 
     def end_if_late(self, now: float) -> None:
-        if now > self.deadline and self.transport is not None:
+        self._clients.arriving.discard(self)  # A slow client is no company for a batch.
+        allowed = limits.IDLE_SECONDS if self.phase == IDLE else limits.TRANSFER_SECONDS
+        late = now - self.since > allowed + self._bytes * limits.SECONDS_PER_BYTE
+        if late and self.phase != WORKING and self.transport is not None:
             if self.phase == RECEIVING:
                 self._dismiss(RefusedError(408, "the request came too slowly. Send it at once."))
             else:

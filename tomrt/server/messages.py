@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import orjson
@@ -17,10 +18,11 @@ from tomrt.task import Task
 JSON = {"Content-Type": "application/json"}
 
 
-class Reply(NamedTuple):
+@dataclass(slots=True)
+class Reply:
     status: int
     body: bytes
-    headers: dict[str, str] = JSON
+    headers: dict[str, str]
     rows: int = 0
 
 

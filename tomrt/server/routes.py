@@ -5,6 +5,7 @@ import hmac
 import logging
 import traceback
 from collections.abc import Callable
+from functools import partial
 from time import perf_counter
 from typing import cast
 from urllib.parse import unquote
@@ -16,7 +17,7 @@ from tomrt.errors import TomrtError, listed
 from tomrt.model import Model
 from tomrt.server import limits, metrics, open_inference, openapi, plain
 from tomrt.server.batching import Batcher
-from tomrt.server.connections import IDLE, SENDING, WORKING, Connection
+from tomrt.server.connections import IDLE, SENDING, WORKING, Clients, Connection
 from tomrt.server.large_requests import LargeRequests, Parser
 from tomrt.server.messages import JSON, RefusedError, Reply, TooLargeForNowError, encode, refusal
 from tomrt.server.open_inference import HEADER_LENGTH
@@ -28,9 +29,12 @@ log = logging.getLogger("tomrt")
 
 
 class Routes:
-    def __init__(self, model: Model, token: str | None, counts: metrics.Metrics) -> None:
+    def __init__(
+        self, model: Model, token: str | None, counts: metrics.Metrics, clients: Clients
+    ) -> None:
         self._token = None if token is None else token.encode(errors="surrogateescape")
         self._counts, self._batcher = counts, Batcher()
+        self._arriving = clients.arriving
         self.large = LargeRequests()
         self.draining = False
         self.serve(model)
@@ -38,8 +42,6 @@ class Routes:
     def serve(self, model: Model) -> None:
         """A request that has begun keeps the task that it began with."""
         self._model = model
-        # The C++ kernel answers a row sooner than a batch could be gathered and split again.
-        self._batched = model.backend != "native"
         self._posts: dict[str, tuple[Parser, str]] = {}
         self._gets: dict[str, Callable[[], object]] = {
             **{path: answer.copy for path, answer in _PROBES.items()},
@@ -57,8 +59,9 @@ class Routes:
             self._gets[f"{path}/ready"] = {"name": name, "ready": True}.copy
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        started, connection = perf_counter(), cast(Connection, request.protocol)
-        path, name, response = request.raw_path, "", None
+        connection: Connection = request.protocol  # type: ignore[assignment]
+        self._arriving.discard(connection)
+        started, path, name, response = perf_counter(), request.raw_path, "", None
         if "%" in path or "?" in path or path[-1:] == "/":
             path = unquote(path.partition("?")[0].removesuffix("/"))
         try:
@@ -68,10 +71,24 @@ class Routes:
                 reply = self._other(request.method, path)
             else:
                 parse, name = self._posts[path]
-                task = self._model[name]
-                body = await _read(request, b"", limits.SMALL_BYTES)
+                task, content = self._model[name], request.content
+                header_length = None if parse is plain.parse else request.headers.get(HEADER_LENGTH)
+                if content.is_eof():
+                    body = content.read_nowait()
+                else:
+                    body = await _read(request, b"", limits.SMALL_BYTES)
                 try:
-                    reply = await self._small(request, parse, task, body)
+                    if len(body) > limits.SMALL_BYTES or not content.at_eof():
+                        raise TooLargeForNowError
+                    if task._runner is None:
+                        connection.enter(WORKING)
+                        await asyncio.to_thread(task._compiled)
+                    if self._arriving:
+                        question = partial(parse, task, body, header_length, True)
+                        reply = await self._batcher.reply(task, question)
+                    else:
+                        cells, finish = parse(task, body, header_length, True)
+                        reply = finish(task._answers(cells, 0))
                 except TooLargeForNowError:
                     reply, response = await self._large(request, parse, task, body)
         except (RefusedError, TomrtError) as error:
@@ -84,19 +101,6 @@ class Routes:
         self._counts.count(name, reply.status, reply.rows, perf_counter() - started)
         connection.enter(IDLE)
         return self._response(reply) if response is None else response
-
-    async def _small(
-        self, request: web.BaseRequest, parse: Parser, task: Task, body: bytes
-    ) -> Reply:
-        if len(body) > limits.SMALL_BYTES or not request.content.at_eof():
-            raise TooLargeForNowError
-        cells, finish = parse(task, body, request.headers.get(HEADER_LENGTH), True)
-        if task._runner is None:
-            cast(Connection, request.protocol).enter(WORKING)
-            await asyncio.to_thread(task._compiled)
-        if self._batched:
-            return finish(await self._batcher.answers(task, cells))
-        return finish(task._answers(cells, 0))
 
     async def _large(
         self, request: web.BaseRequest, parse: Parser, task: Task, body: bytes
@@ -133,11 +137,11 @@ class Routes:
         if readable and method in ("GET", "HEAD"):
             if path == "/metrics":
                 return Reply(200, self._counts.text(), {"Content-Type": metrics.CONTENT_TYPE})
-            return Reply(200, encode(self._gets[path]()))
+            return Reply(200, encode(self._gets[path]()), JSON)
         if readable or path in self._posts:
             allowed = "GET, HEAD" if readable else "POST"
             reply = refusal(RefusedError(405, f"this route takes {allowed}."))
-            return reply._replace(headers=JSON | {"Allow": allowed})
+            return Reply(405, reply.body, JSON | {"Allow": allowed})
         tasks = listed(self._model)
         raise RefusedError(404, f"no such route or task. The tasks are {tasks}; see /openapi.json.")
 
@@ -150,14 +154,16 @@ class Routes:
 
 
 async def _read(request: web.BaseRequest, start: bytes, most: int) -> bytes:
-    """More of the body: all of it, or until it is over `most`. None if it says that it will be."""
+    """Read on to the body's end, or until it is, or says that it will be, over `most` bytes."""
     content = request.content
     try:
-        if content.is_eof():
-            return start + content.read_nowait()
         if (request.content_length or 0) > most:
             return start
-        if not start and request.headers.get("Expect", "").lower() == "100-continue":
+        if (
+            not start
+            and not content.is_eof()
+            and request.headers.get("Expect", "").lower() == "100-continue"
+        ):
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
         parts, size = [start], len(start)

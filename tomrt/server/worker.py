@@ -12,7 +12,7 @@ import uvloop
 from aiohttp import web
 
 from tomrt.server import limits
-from tomrt.server.connections import IDLE, Connection
+from tomrt.server.connections import IDLE, Clients, Connection
 from tomrt.server.large_requests import when_orphaned
 from tomrt.server.metrics import Metrics
 from tomrt.server.routes import Routes
@@ -46,7 +46,8 @@ async def _serve(
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
     when_orphaned(lambda: loop.call_soon_threadsafe(stop.set))
-    routes, connections = Routes(watched.model, token, counts), set[Connection]()
+    clients = Clients()
+    routes = Routes(watched.model, token, counts, clients)
 
     def on_change(taken: bool) -> None:
         counts.swaps["taken" if taken else "refused"] += 1
@@ -56,13 +57,13 @@ async def _serve(
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             now = monotonic()
-            for connection in list(connections):
+            for connection in list(clients.open):
                 connection.end_if_late(now)
             counts.share()
 
     server = web.Server(routes.handle)
     door = await loop.create_server(
-        lambda: Connection(server, connections), sock=listener, backlog=BACKLOG
+        lambda: Connection(server, clients), sock=listener, backlog=BACKLOG
     )
     chores = [asyncio.create_task(chore) for chore in (sweep(), watched.follow(on_change))]
     await stop.wait()
@@ -70,7 +71,7 @@ async def _serve(
     door.close()
     routes.draining, deadline = True, monotonic() + limits.DRAIN_SECONDS
     await asyncio.sleep(_GRACE_SECONDS)
-    while monotonic() < deadline and any(c.phase != IDLE for c in connections):
+    while monotonic() < deadline and any(c.phase != IDLE for c in clients.open):
         await asyncio.sleep(0.02)
     server.pre_shutdown()
     await server.shutdown(1)
