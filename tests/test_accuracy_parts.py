@@ -86,6 +86,11 @@ def test_a_long_tail_is_not_taken_for_strays(values):
     assert ordinary_range(values) == (values.min(), values.max())
 
 
+def test_a_rare_group_of_large_targets_is_not_clipped():
+    claims = np.where(np.arange(500) % 25, 1, 1_000) * RNG(0).uniform(1, 2, 500)
+    assert ordinary_range(claims, is_target=True)[1] == claims.max() > ordinary_range(claims)[1]
+
+
 def test_the_summary_names_what_was_dropped_and_what_gives_the_target_away():
     frame = samples.birds().sort_values("species", ignore_index=True)
     frame.loc[0, "species"] = "dodo"

@@ -135,7 +135,7 @@ def test_columns_are_numbers_categories_or_left_out_with_a_note():
     frame = pd.DataFrame(
         {
             "Unnamed: 0": range(40),
-            "power": ["?", *map(str, range(39))],
+            "power": ["?", *map(str, range(90, 51, -1))],
             "doors": ["2", "4", "5+", "4"] * 10,
             "zip": [10, 20] * 20,
             "name": [f"car {i}" for i in range(40)],

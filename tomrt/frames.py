@@ -60,9 +60,12 @@ def filled_table(task: Task, table: pa.Table, as_written: pa.Table, tally: Tally
     """The table's own columns, then any target that it lacks. Only missing cells change."""
     filled, missing = fill(task._autoencoder, len(task.columns), table, tally)
     names = as_written.column_names
-    for (name, values), gaps in zip(filled.items(), missing.T, strict=True):
+    for field, gaps in zip(task._autoencoder._schema.columns, missing.T, strict=True):
+        name, values = field.name, filled[field.name]
         if not is_among(name, names):
-            as_written = as_written.append_column(name, to_array(values))
+            added = to_array(values)
+            added = added.dictionary_encode() if isinstance(field, Category) else added
+            as_written = as_written.append_column(name, added)
             continue
         (place,) = positions([name], names)
         column = to_array(as_written.column(place))

@@ -17,7 +17,9 @@ from tomrt.training.run import Run, start
 from tomrt.training.table import Table, as_names
 from tomrt.training.trained import TrainedModel
 
-_EMBEDDINGS_ONLY = replace(DEFAULT, embedding_boost=15, most_rows_per_task=256, lessons=8_000)
+_EMBEDDINGS_ONLY = replace(
+    DEFAULT, embedding_boost=60, most_rows_per_task=128, lessons=5_000, effort=0.4
+)
 
 
 def add(

@@ -12,10 +12,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.cells import MISSING_WORDS, LabelCodes, is_missing, loose_label, loose_name, not_a_number
-from tomrt.columns import distinct, is_numeric, try_numbers
+from tomrt.columns import distinct, is_numeric, to_codes, to_days, to_numbers, try_numbers
+from tomrt.dates import in_cycle
 from tomrt.errors import TomrtError, listed
 from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES
-from tomrt.schema import Category, Label, Number
+from tomrt.schema import Category, Field, Label, Number
 from tomrt.training.oddities import is_row_id, ordinary_range
 
 CLIP = 4.0
@@ -67,10 +68,11 @@ def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
     return any(re.fullmatch(r"0[0-9]+", str(cell)) for cell in distinct(column.array)[0])
 
 
-def number_field(name: str, numbers: NDArray[np.float64], clip: float = CLIP) -> Number:
+def number_field(name: str, numbers: NDArray[np.float64], is_target: bool = False) -> Number:
+    clip = np.inf if is_target else CLIP
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
-        seen = seen.clip(*ordinary_range(seen))
+        seen = seen.clip(*ordinary_range(seen, is_target))
         centre, spread = float(seen.mean()), float(seen.std())
     if not np.isfinite(spread):
         raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
@@ -222,3 +224,12 @@ def input_field(
     if len(counts) > MAX_CATEGORIES:
         notes.append(f"{name!r} keeps its {MAX_CATEGORIES:,} most frequent categories")
     return category_field(name, [label for label, _ in counts.most_common(MAX_CATEGORIES)], notes)
+
+
+def encode(column: Column, field: Field) -> NDArray[np.float64]:
+    if isinstance(field, Number) and field.source:
+        return in_cycle(to_days(column.array, field.order, column.name, column.rows), field.period)
+    if isinstance(field, Number):
+        return to_numbers(column.array, column.name, column.rows)
+    codes = to_codes(column.array, LabelCodes(field.labels))
+    return np.where(codes >= 0, codes, np.nan)

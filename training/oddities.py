@@ -9,7 +9,7 @@ from tomrt.schema import Category, Field, Schema
 
 # A value is stray if it is this many times further out than the one before it.
 _GAP = 10
-_MOST_STRAY_SHARE = 0.05
+_MOST_STRAY_SHARE, _MOST_STRAY_TARGETS = 0.05, 0.01
 _LEAST_ROWS = 20
 _JUDGED_ROWS = 5_000
 _LEAK_ERROR = 0.01
@@ -17,10 +17,11 @@ _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uid|no|nr)\.?$|^id[\W_])|[a-z
 _TIME_NAME = re.compile(r"(?i)time|date|day|week|month|year|hour|step|period|age|^[tx]$")
 
 
-def ordinary_range(numbers: NDArray[np.float64]) -> tuple[float, float]:
+def ordinary_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple[float, float]:
     """The least and greatest values short of any strays, such as a typo or a code like 999999.
 
-    A long tail has no wide gap in it, and so stays whole.
+    A long tail has no wide gap in it, and so stays whole. In a target, more than a few far
+    values are a group of their own, such as large claims, and stay too.
     """
     values = np.sort(numbers)
     tail, middle = int(_MOST_STRAY_SHARE * len(values)), values[len(values) // 2]
@@ -29,6 +30,8 @@ def ordinary_range(numbers: NDArray[np.float64]) -> tuple[float, float]:
     def end(outwards: NDArray[np.float64]) -> float:
         distances = np.maximum(np.abs(outwards - middle), spread)
         gaps = np.flatnonzero((distances[1:] > _GAP * distances[:-1]) & (spread > 0))
+        if is_target:
+            gaps = gaps[tail - gaps <= max(1, _MOST_STRAY_TARGETS * len(values))]
         return float(outwards[gaps[0] if len(gaps) else -1])
 
     with np.errstate(over="ignore"):

@@ -110,11 +110,12 @@ PAPER = Recipe(
 
 PRESETS = {"default": DEFAULT, "paper": PAPER}
 
+ROWS_POWER = 0.42
 _MOST_STEPS = 50_000
 
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:
     """A larger table gets more steps, with diminishing returns. Tables in one step share it."""
     together = min(len(train_rows), recipe.tasks_per_step) ** 0.9
-    steps = 35 * recipe.effort * sum(rows**0.42 for rows in train_rows) / together
+    steps = 35 * recipe.effort * sum(rows**ROWS_POWER for rows in train_rows) / together
     return min(_MOST_STEPS, max(200, round(steps)))

@@ -14,7 +14,7 @@ from tomrt.training.copies import with_copies
 from tomrt.training.dataset import Dataset
 from tomrt.training.distillation import Lessons, can_teach, make_lessons
 from tomrt.training.objective import Objective, batch_shape, chances
-from tomrt.training.recipe import Recipe, planned_steps
+from tomrt.training.recipe import ROWS_POWER, Recipe, planned_steps
 from tomrt.training.run import Run
 from tomrt.training.schedule import Descent, Level
 from tomrt.training.summary import validation_scores
@@ -41,14 +41,8 @@ def train(
 ) -> Contents:
     if not recipe.staged:
         goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
-        run.train(
-            "training",
-            model,
-            goal,
-            recipe,
-            run.cosine(planned_steps(recipe, [len(d.train) for d in datasets])),
-            fixed,
-        )
+        schedule = run.cosine(planned_steps(recipe, [len(dataset.train) for dataset in datasets]))
+        run.train("training", model, goal, recipe, schedule, fixed)
         return Contents((reference.to_network(model),), tuple(d.schema for d in datasets))
 
     by_size = sorted(datasets, key=lambda dataset: -len(dataset.train))[:_MOST_COPIES]
@@ -58,18 +52,14 @@ def train(
     # A step of several tables takes about as long as two steps of one.
     joint = 2 * planned_steps(recipe, _sizes(datasets, unfinished))
     share = joint / (joint + sum(planned_steps(alone, [len(d.train)]) for d in large))
+    if len(datasets) == 1 and recipe.lessons and can_teach(datasets[0]):
+        # The teacher does the generalising, and imitating it takes no longer for more rows.
+        recipe = replace(recipe, effort=min(1, LARGE_ROWS / len(datasets[0].train)) ** ROWS_POWER)
     learn("training", model, datasets, recipe, run, fixed, share, unfinished)
 
     def fine_tune(copy: reference.Model, own: Dataset, known: Tensor | None, time: float) -> None:
-        learn(
-            f"fine-tuning {own.schema.network} of {len(large)}",
-            copy,
-            [own],
-            alone,
-            run,
-            known,
-            time,
-        )
+        title = f"fine-tuning {own.schema.network} of {len(large)}"
+        learn(title, copy, [own], alone, run, known, time)
 
     return with_copies(model, datasets, large, fine_tune, run, fixed)
 

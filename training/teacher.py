@@ -16,6 +16,7 @@ Singles = NDArray[np.float32]
 Predictor = Callable[[Singles], Singles]
 
 _TREES = 64
+_THREADED_ROWS = 1_000
 _KERNEL_ROWS = 4_000
 # The Laplace kernel is no matrix product, so it is left out above this many cells.
 _LAPLACE_CELLS = 160_000
@@ -65,9 +66,11 @@ def _forest(
     kind = ensemble.ExtraTreesClassifier if is_class else ensemble.ExtraTreesRegressor
     forest = kind(_TREES, bootstrap=True, oob_score=True, random_state=seed)
     forest.set_params(max_features=0.5 if is_class else 1.0)
+    forest.set_params(n_jobs=torch.get_num_threads() if len(x) > _THREADED_ROWS else 1)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # About tiny tables, which the blend copes with.
         forest.fit(x, y.argmax(axis=1) if is_class else y[:, 0])
+    forest.set_params(n_jobs=1)  # Threads would add up the trees in any order.
 
     def as_outputs(found: Any) -> Singles:
         outputs = np.zeros((len(found), y.shape[1]), dtype=np.float32)

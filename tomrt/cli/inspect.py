@@ -42,12 +42,14 @@ def inspect(
             return
         if plot is not None:
             embeddings.draw_embeddings(contents, plot)
-        for network in contents.networks:
-            shape, size = network.architecture, sum(w.size for w in network.weights.values())
-            print(
-                f"{_KINDS[shape.kind]} of width {shape.width}, depth {shape.depth} and embedding "
-                f"size {shape.embedding_size}: {size:,} parameters"
-            )
+        network, *copies = contents.networks
+        shape, size = network.architecture, sum(w.size for w in network.weights.values())
+        print(
+            f"{_KINDS[shape.kind]} of width {shape.width}, depth {shape.depth} and embedding "
+            f"size {shape.embedding_size}: {size:,} parameters"
+        )
+        if copies:
+            print(f"Own copies for: {listed(t.name for t in contents.tasks if t.network)}")
         rows = [
             [schema.name, role, field.name, _describe(field, noun)]
             for schema in contents.tasks

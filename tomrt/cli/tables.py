@@ -1,5 +1,7 @@
 """From FILE:TARGET arguments and the flags about columns to training's tables."""
 
+import atexit
+import gc
 import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
@@ -89,6 +91,10 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
         for name in ("categorical", "numeric", "drop", "context", "exact_labels")
     )
 
+    # Importing PyTorch and scikit-learn makes a million objects and no garbage. Looking through
+    # them again and again, and once more at exit, would take two seconds.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     from tomrt.backends import sessions
     from tomrt.training import Table
 

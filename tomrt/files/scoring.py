@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -26,6 +27,8 @@ from tomrt.names import among, is_among, positions
 from tomrt.rows import Tally
 from tomrt.schema import Number, source_of
 from tomrt.task import Task
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def predict_file(
                 yield found.filter(filled) if wanted.skip_empty_rows else found
                 report(source.done(), f"{tally.rows:,} rows")
 
-    with _open_for(task, path, dialect) as source, closing(answered(source)) as parts:
+    with _open_for(task, path, dialect) as source, closing(_ahead(answered(source))) as parts:
         write_table(parts, output)
     if empty and not wanted.skip_empty_rows:
         warnings.warn(
@@ -120,8 +123,8 @@ def _places(task: Task, source: Source, kept: Sequence[int], allow_missing: bool
 
 def _cleaned(
     task: Task, source: Source, places: Sequence[int], dialect: Dialect
-) -> Iterator[tuple[pa.Table, pa.Table]]:
-    """Each part with plain numbers, and as it was written. The next is read meanwhile."""
+) -> Generator[tuple[pa.Table, pa.Table]]:
+    """Each part with plain numbers, and as it was written."""
     fields = task._schema.columns + task._schema.targets
     numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
     names = [source.header[place] for place in places]
@@ -133,11 +136,15 @@ def _cleaned(
     )
     settle = DateOrders([place for place, field in found.items() if field.source], dialect.dates)
     tables = (part.rename_columns(names) for part in source.parts(places))
-    parts = ((settle(clean(table)), table) for table in tables)
-    with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, parts, None)
+    return _ahead((settle(clean(table)), table) for table in tables)
+
+
+def _ahead(parts: Generator[T]) -> Generator[T]:
+    """Makes each next part in a thread, so that reading, predicting and writing overlap."""
+    with closing(parts), ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, parts, None)
         while (part := coming.result()) is not None:
-            coming = reader.submit(next, parts, None)
+            coming = thread.submit(next, parts, None)
             yield part
 
 

@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
-from typing import cast
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -105,7 +104,7 @@ class Routes:
     async def _large(
         self, request: web.BaseRequest, parse: Parser, task: Task, body: bytes
     ) -> tuple[Reply, web.Response]:
-        connection = cast(Connection, request.protocol)
+        connection: Connection = request.protocol  # type: ignore[assignment]
         too_long = RefusedError(
             413, f"the body is over {limits.BODY_BYTES >> 20} MiB. Send fewer rows."
         )
@@ -159,11 +158,8 @@ async def _read(request: web.BaseRequest, start: bytes, most: int) -> bytes:
     try:
         if (request.content_length or 0) > most:
             return start
-        if (
-            not start
-            and not content.is_eof()
-            and request.headers.get("Expect", "").lower() == "100-continue"
-        ):
+        waits = request.headers.get("Expect", "").lower() == "100-continue"
+        if waits and not start and not content.is_eof():
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
             request.writer.output_size = 0
         parts, size = [start], len(start)
