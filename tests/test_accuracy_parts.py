@@ -63,6 +63,15 @@ def test_a_large_table_gets_its_own_network_and_starves_no_small_one(monkeypatch
     assert (model["small"].predict(fresh) == fresh.passed).mean() > 0.85
 
 
+def test_a_large_noisy_table_is_not_learned_by_heart(monkeypatch):
+    monkeypatch.setattr(stages, "can_teach", lambda dataset: False)
+    x = RNG(0).normal(size=(6_000, 6))
+    frame = pd.DataFrame(x, columns=list("abcdef")).assign(y=x[:, 0] + RNG(1).normal(size=6_000))
+    model = fit([Table("t", frame[:3_000], "y")], steps=300, **SMALL)
+    assert model.summary.steps < 200
+    assert (model["t"].predict(frame[3_000:]) - frame.y[3_000:]).std() < 1.04
+
+
 def test_a_category_of_ten_thousand_values_is_learned():
     shops = RNG(0).permutation(np.arange(40_000) % 10_000)
     frame = {"shop": [f"s{shop}" for shop in shops], "y": shops % 2}

@@ -165,6 +165,9 @@ def test_a_file_with_no_header_needs_the_flag_and_then_trains_and_predicts(cli):
     assert "--no-header" in cli("predict", "model.onnx", "t.csv")[2]
     found = pd.read_csv(io.StringIO(cli("predict", "model.onnx", "t.csv", "--no-header")[1]))
     assert (list(found), len(found)) == (["column5"], 60)
+    Path("t.csv").write_text("-999,West,3000,True\n,West,3000,True\n")
+    _, first, second = cli("predict", "model.onnx", "t.csv", "--no-header", "--proba")[1].split()
+    assert first == second
 
 
 def test_inspect_alone_says_why_a_backend_does_not_work(cli, monkeypatch):

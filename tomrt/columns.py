@@ -1,6 +1,6 @@
 """Whole columns at a time, through Arrow: the vectorised form of `tomrt.cells`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -129,6 +129,24 @@ def to_numbers(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp
         first = int(bad.argmax())
         raise not_a_number(array[first].as_py(), name, int(rows[first]))
     return numbers
+
+
+def without(words: Collection[str], array: pa.Array) -> pa.Array:
+    """With the cells that are one of these words or numbers made missing."""
+    if pa.types.is_dictionary(array.type):
+        return without(words, array.dictionary_decode()).dictionary_encode()
+    if is_text(array):
+        lowered = pc.utf8_lower(pc.utf8_trim_whitespace(array))
+        missing = pc.is_in(lowered, pa.array([word.strip().lower() for word in words]))
+        # So that -999 also matches -999.0.
+        whole = pc.replace_substring_regex(lowered, r"[.,]0{1,2}$", "")
+        missing = pc.or_(missing, pc.is_in(whole, pa.array([word.strip() for word in words])))
+    elif is_numeric(array):
+        numbers = [n for word in words if (n := to_number(word)) is not None]
+        missing = pa.array(np.isin(array.cast(pa.float64(), safe=False), numbers))
+    else:
+        return array
+    return pc.if_else(missing, None, array)
 
 
 def to_days(

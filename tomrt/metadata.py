@@ -54,7 +54,9 @@ def _task(entry: object, networks: int) -> Schema:
         _get(entry, "first_variable", int),
         _get(entry, "context", int),
         _get(entry, "fills", bool),
+        tuple(_get(entry, "na", list)),
     )
+    _check(all(type(word) is str and _is_sound(word) for word in task.na), "na")
     _check(0 <= task.context < len(task.columns), "context")
     _check(0 <= task.network < networks, "network")
     _check(task.first_variable >= 0, "first_variable")

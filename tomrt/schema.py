@@ -63,6 +63,8 @@ class Schema:
     context: int = 0
     # Whether it was trained to predict any of its fields from any others.
     fills: bool = False
+    # The words that its training file used for a missing cell, which later files may use too.
+    na: tuple[str, ...] = ()
 
     @property
     def primary(self) -> tuple[Field, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.columns import named_columns, to_array
+from tomrt.columns import named_columns, to_array, without
 from tomrt.dates import check_order
 from tomrt.errors import TomrtError
 from tomrt.limits import MAX_COLUMNS
@@ -88,7 +88,14 @@ def prepare(
         columns, cells, context = described(table, inputs, rows, keep_idle, notes)
     else:
         columns, cells, context = encoded_like(inputs, rows, like)
-    schema = Schema(table.name, columns, outputs, first_variable=first_variable, context=context)
+    schema = Schema(
+        table.name,
+        columns,
+        outputs,
+        first_variable=first_variable,
+        context=context,
+        na=tuple(as_names(table.na)),
+    )
     whole = Rows(cells, truth)
     notes += oddities.leaks(schema, cells, truth)
     parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
@@ -128,6 +135,7 @@ def _columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDAr
     def read(position: int) -> Column:
         array = to_array(column_at(position))
         array = array if len(rows) == len(array) else array.take(rows)
+        array = without(as_names(table.na), array) if as_names(table.na) else array
         return Column(names[position], array, rows, position in exact)
 
     lazy = Inputs([names[position] for position in inputs], lambda place: read(inputs[place]))

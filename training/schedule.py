@@ -34,7 +34,7 @@ class Cosine:
     decays its learning rate to the end, which scores better than stopping halfway.
     """
 
-    saved: tuple[str, ...] = ("step", "progress", "cut_short", "best")
+    saved: tuple[str, ...] = ("step", "progress", "cut_short", "best", "errors")
     validations = 12
 
     def __init__(self, steps: int, deadline: float | None, clock: Clock = time.monotonic) -> None:
@@ -42,6 +42,7 @@ class Cosine:
         self.progress = 0.0
         self.cut_short = False
         self.best = math.inf
+        self.errors: list[float] = []
         self._planned, self._deadline, self._clock = steps, deadline, clock
         self._started = self._last = clock()
         self._timed_steps = 0
@@ -54,6 +55,7 @@ class Cosine:
 
     def is_best(self, error: float) -> bool:
         self.best = min(self.best, error)
+        self.errors.append(error)
         return error <= self.best
 
     def advance(self) -> bool:
@@ -91,6 +93,11 @@ class Level(Cosine):
     def _height(self) -> float:
         return 1.0
 
+    def levelled_off(self) -> bool:
+        """Whether the second half of the stage gained under 5% on the validation rows."""
+        halfway = min(self.errors[: self.validations // 2], default=0)
+        return len(self.errors) == self.validations and 0 < 0.95 * halfway < self.best
+
 
 class Descent(Cosine):
     """A straight line to zero, for a stage that has no rows left to validate on."""
@@ -104,7 +111,7 @@ class Descent(Cosine):
 class Plateau:
     """The paper's: halve the rate after `patience` epochs with no gain, `halvings` times."""
 
-    saved: tuple[str, ...] = (*Cosine.saved, "errors", "waited", "halved")
+    saved: tuple[str, ...] = (*Cosine.saved, "waited", "halved")
 
     def __init__(
         self,

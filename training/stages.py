@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -25,11 +26,14 @@ _MOST_COPIES = 200
 # Beside other tables, one that will get a copy counts as this many rows: it needs only a start.
 _STARTING_ROWS = 100
 _FIRST_STAGE = 0.5
+_GENTLY = 0.15
 # Fewer steps than this could not learn from a teacher, and it would take longer than they do.
 _LEAST_TAUGHT_STEPS = 50
 # Under a time limit, the share of a stage that its teachers may take.
 _TEACHING_TIME = 0.4
 _ALL_LESSON_CELLS = 1 << 26
+
+S = TypeVar("S", Level, Descent)
 
 
 def train(
@@ -79,13 +83,16 @@ def learn(
     steps = run.steps or planned_steps(recipe, sizes)
     first = max(1, round(_FIRST_STAGE * steps))
 
-    def stage(name: str, tables: Sequence[Dataset], count: int, share: float, last: bool) -> None:
-        lessons = _lessons(tables, sizes, recipe, run, count, share, unfinished)
-        goal = Objective(model, tables, recipe, run.rng, lessons, run.processes, sizes)
-        schedule = (Descent if last else Level)(count, run.deadline(share), run.processes.clock)
-        run.train(name, model, goal, recipe, schedule, fixed)
+    def stage(
+        name: str, tables: Sequence[Dataset], how: Recipe, kind: type[S], count: int, share: float
+    ) -> S:
+        lessons = _lessons(tables, sizes, how, run, count, share, unfinished)
+        goal = Objective(model, tables, how, run.rng, lessons, run.processes, sizes)
+        schedule = kind(count, run.deadline(share), run.processes.clock)
+        run.train(name, model, goal, how, schedule, fixed)
+        return schedule
 
-    stage(title, datasets, first, _FIRST_STAGE * time_share, last=False)
+    watched = stage(title, datasets, recipe, Level, first, _FIRST_STAGE * time_share)
     if first == steps or run.interrupted():
         return
     network = reference.to_network(model)
@@ -93,8 +100,14 @@ def learn(
         if dataset.schema.name not in unfinished:
             run.scores[dataset.schema.name] = validation_scores(network, dataset.schema, dataset)
     whole = [d if d.schema.name in unfinished else d.with_all_rows() for d in datasets]
+    second = steps - first
+    if len(whole) == 1 and not can_teach(whole[0]) and watched.levelled_off():
+        # With no teacher and no validation rows, a full stage would only learn the noise.
+        second = max(1, round(_GENTLY * second))
+        rates = _GENTLY * recipe.learning_rate, _GENTLY * recipe.matrix_rate
+        recipe = replace(recipe, learning_rate=rates[0], matrix_rate=rates[1])
     rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
-    stage(f"{title}, on all rows", whole, steps - first, rest, last=True)
+    stage(f"{title}, on all rows", whole, recipe, Descent, second, rest)
 
 
 def _sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:

@@ -18,6 +18,7 @@ class Table:
     `split_column` holds train, val or test for each row; test rows are never read. `context` names
     csMTL's context columns: identifiers, such as a store, or real values. `exact_labels` names
     columns whose labels stay apart if they differ only in case. `dates` is "dmy" or "mdy".
+    `na` are more words or numbers that mean a missing cell, here and in files that are predicted.
     """
 
     name: str
@@ -33,6 +34,7 @@ class Table:
     context: Names = ()
     exact_labels: Names = ()
     dates: str | None = None
+    na: Names = ()
 
 
 def as_names(names: Names | bool) -> list[str]:

@@ -114,6 +114,7 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
                 context=context[i],
                 exact_labels=exact[i],
                 dates=dialect.dates,
+                na=dialect.na,
                 split_column=flags.split_column,
             )
         )
@@ -124,11 +125,12 @@ def _targets(source: Source, header: list[str], unnamed: bool) -> list[str]:
     if not source.targets.strip():
         raise TomrtError(f"name its target, as in FILE:TARGET. The columns are {listed(header)}.")
     names = [source.targets] if source.targets in header else source.targets.split(",")
+    cure = "Check the spelling. If the file has no header, pass --no-header and FILE:last"
     if unnamed:
         names = [
             header[-1] if n in ("last", "-1") else f"column{n}" if n.isdigit() else n for n in names
         ]
-    return [header[place] for place in positions(names, header)]
+    return [header[place] for place in positions(names, header, cure)]
 
 
 def _spellings(

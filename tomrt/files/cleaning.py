@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tomrt.cells import MISSING_NUMBER_WORDS, NUMBER_PATTERN, to_number
-from tomrt.columns import is_numeric, is_text, text_bytes, to_array
+from tomrt.cells import MISSING_NUMBER_WORDS, NUMBER_PATTERN
+from tomrt.columns import is_text, text_bytes, to_array, without
 from tomrt.errors import TomrtError
 from tomrt.files.source import Dialect
 
@@ -50,7 +49,7 @@ class Cleaner:
     def __call__(self, table: pa.Table) -> pa.Table:
         columns = table.columns
         if self._dialect.na:
-            columns = [_without(self._dialect.na, to_array(column)) for column in columns]
+            columns = [without(self._dialect.na, to_array(column)) for column in columns]
         doubtful = {}
         for place in self._candidates:
             if is_text(columns[place]) and (cells := self._to_judge(place, columns[place])):
@@ -115,23 +114,6 @@ def _rewritten(column: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     )
     misfit = pc.replace_substring_regex(text, "$", f" (among decimals with {mark})")
     return pc.if_else(fits, plain, pc.if_else(other, misfit, text))
-
-
-def _without(words: Collection[str], array: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        return _without(words, array.dictionary_decode()).dictionary_encode()
-    if is_text(array):
-        lowered = pc.utf8_lower(pc.utf8_trim_whitespace(array))
-        missing = pc.is_in(lowered, pa.array([word.strip().lower() for word in words]))
-        # So that -999 also matches -999.0.
-        whole = pc.replace_substring_regex(lowered, r"[.,]0{1,2}$", "")
-        missing = pc.or_(missing, pc.is_in(whole, pa.array([word.strip() for word in words])))
-    elif is_numeric(array):
-        numbers = [n for word in words if (n := to_number(word)) is not None]
-        missing = pa.array(np.isin(array.cast(pa.float64(), safe=False), numbers))
-    else:
-        return array
-    return pc.if_else(missing, None, array)
 
 
 def _distinct_cells(column: pa.ChunkedArray) -> pa.Array:

@@ -43,7 +43,7 @@ def check_header(records: Sequence[Record], expected: Collection[str], dialect: 
     evenly = len(numbers) > 2 and len(steps) == 1 and min(steps) > 0
     named = [cell for cell in first if named_among([cell], expected)]
     below = {cell for record in records[1:] for cell in record}
-    vouched = any(cell not in below and to_number(cell) is None for cell in named)
+    vouched = len(named) > 1 or any(cell not in below and to_number(cell) is None for cell in named)
     if dialect.header is None and len(numbers) > 1 and not evenly and not vouched:
         raise TomrtError(
             f"its first row looks like data: {listed(first, 5)}. Pass --no-header, which names "

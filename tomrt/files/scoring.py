@@ -131,6 +131,7 @@ def _cleaned(
     found = {
         place: numbers[key] for place, key in enumerate(map(loose_name, names)) if key in numbers
     }
+    dialect = replace(dialect, na=(*dialect.na, *task._schema.na))
     clean = Cleaner(
         [place for place, field in found.items() if not field.source], dialect, source.typed
     )
