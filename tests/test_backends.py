@@ -17,11 +17,11 @@ from tomrt.kernels import plain
 sizes = st.sampled_from([0, 0, 0, 1, 2, 5])
 
 
-@pytest.mark.parametrize("variables", [1, 3, 30, 1024])
+@pytest.mark.parametrize("variables", [1, 3, 30, 300, pytest.param(1024, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("backend", backends.NAMES)
 def test_trained_weights_agree_with_pytorch(trained, backend, variables):
     # The interpreter takes seconds for each tile of so many variables.
-    slow = backend.startswith("triton") and variables == 1024 and not has_gpu()
+    slow = backend.startswith("triton") and variables > 30 and not has_gpu()
     rows = [0, 2] if slow else [0, 1, 2, 257]
     network, schema = samples.widened(trained, variables)
     assert gap_to_pytorch(network, schema, lambda task: runner(backend, task), rows) < 1e-4

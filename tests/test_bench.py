@@ -63,6 +63,7 @@ def test_peak_memory_sees_a_buffer_that_is_freed_again():
     assert 70e6 < timing.peak_host_bytes(lambda: np.ones(10_000_000).sum()) < 100e6
 
 
+@pytest.mark.slow
 def test_the_command_times_a_models_own_task_beside_every_peer(cli):
     network, schema = samples.random_task([0, 2], [2, 0], width=8, depth=1)
     write_model(modelfile.Contents((network,), (schema,)), "m.onnx")

@@ -34,15 +34,15 @@ def main() -> None:
             pyarrow.csv.write_csv(table(*shape, seed=1), Path(folder, f"{name}.csv"))
         for run, names in runs.items():
             specs, path = [f"{folder}/{name}.csv:y" for name in names], Path(folder, "m.onnx")
-            seconds, peak = watch("train", *specs, "-o", path)
+            _, peak = watch("train", *specs, "-o", path)
             scores = {}
             for name, task in runtime.load(path).items():
                 test = table(shapes[name][0], 20_000, shapes[name][2], seed=2)
                 right = np.mean(task.predict(test) == test["y"].to_numpy())
                 scores.setdefault("small" if name in small else "large", []).append(100 * right)
             means = {kind: np.mean(values) for kind, values in scores.items()}
-            found[run] = {**means, "seconds": seconds, "peak MB": peak / 1e6}
-    keys = ["large", "small", "seconds", "peak MB"]
+            found[run] = {**means, "peak MB": peak / 1e6}
+    keys = ["large", "small", "peak MB"]
     rows = [
         [run, *(f"{r[key]:.1f}" if key in r else "" for key in keys)] for run, r in found.items()
     ]

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import re
+import sys
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any
@@ -91,10 +92,7 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
         for name in ("categorical", "numeric", "drop", "context", "exact_labels")
     )
 
-    # Importing PyTorch and scikit-learn makes a million objects and no garbage. Looking through
-    # them again and again, and once more at exit, would take two seconds.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    _spare_the_collector()
     from tomrt.backends import sessions
     from tomrt.training import Table
 
@@ -119,6 +117,13 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
             )
         )
     return tables
+
+
+def _spare_the_collector() -> None:
+    """PyTorch and scikit-learn import a million objects. Looking through them takes seconds."""
+    gc.set_threshold(100_000)
+    # Triton reports its objects as leaks if they are not collected at exit.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def _targets(source: Source, header: list[str], unnamed: bool) -> list[str]:
