@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tomrt.cells import to_number
 from tomrt.columns import distinct, is_date, is_text, to_days
 from tomrt.dates import CYCLES, in_cycle, order_of, readings
+from tomrt.errors import TomrtError
 from tomrt.schema import Number
 from tomrt.training.fields import Column, number_field
 
@@ -23,7 +24,10 @@ def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None
         if not texts or sum(bool(readings(text)) for text in texts) < 0.8 * len(texts):
             return []
         order = order or order_of(texts)
-    days = to_days(column.array, order, column.name, column.rows)[rows]
+    try:
+        days = to_days(column.array, order, column.name, column.rows)[rows]
+    except TomrtError as error:
+        raise TomrtError(f"{error} If the column holds labels, name it in --categorical.") from None
     seen = days[~np.isnan(days)]
     if not len(seen) or not np.ptp(seen):
         return []

@@ -176,7 +176,6 @@ def for_recipe(dataset: Dataset, chosen: Recipe) -> Dataset:
             f"{schema.name}: {listed(wide)} has over {MAX_CLASSES:,} categories to predict. "
             "Name it in --drop, or leave out --autoencode."
         )
-
     if chosen.autoencode and has_dates(schema):
         raise TomrtError(
             f"{schema.name}: a date cannot be filled. Name it in --drop, or leave out --autoencode."

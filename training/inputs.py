@@ -52,27 +52,24 @@ def described(
             wanted = keep_idle or place in numeric or place in context
             field = fields.input_field(column, rows, labels, wanted, own_notes)
             if field and place in context:
-                taken = (
-                    f"{field.size} identifiers (--numeric"
-                    if labels
-                    else "a real value (--categorical"
-                )
-                own_notes.append(f"took context {column.name!r} as {taken} changes that)")
+                own_notes.append(_context_note(field, labels))
             if field:
                 yield column, field
 
     columns, cells = _encoded(kept(), inputs, rows)
-    contexts = (
-        sum(inputs.names.index(source_of(column)) in context for column in columns)
-        if context
-        else 0
-    )
+    context_names = {inputs.names[place] for place in context}
+    contexts = sum(source_of(column) in context_names for column in columns)
     if len(columns) == contexts and not keep_idle:
         return described(table, inputs, rows, True, notes)
     notes += own_notes
     if len(columns) == contexts:
         raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
     return columns, cells, contexts
+
+
+def _context_note(field: Field, labels: bool) -> str:
+    taken = f"{field.size} identifiers (--numeric" if labels else "a real value (--categorical"
+    return f"took context {field.name!r} as {taken} changes that)"
 
 
 def _encoded(
