@@ -1,4 +1,4 @@
-"""tomrt against LightGBM's defaults on ten real tables: one thread, with each model's accuracy."""
+"""tomrt's speed against LightGBM's defaults on ten real tables, on one thread."""
 
 import statistics
 import tempfile

@@ -22,7 +22,9 @@ def table(rule: int, rows: int, columns: int, seed: int) -> pa.Table:
 
 
 def main() -> None:
-    args = parser(__doc__).parse_args()
+    options = parser(__doc__)
+    options.add_argument("--steps", type=int, default=400, help="the same for every run")
+    args = options.parse_args()
     shapes = {"large": (0, ROWS, COLUMNS), "base": (0, 10_000, COLUMNS)}
     shapes |= {f"small{rule}": (rule, 50, 5) for rule in range(1, SMALL_TABLES + 1)}
     small = list(shapes)[2:]
@@ -34,7 +36,7 @@ def main() -> None:
             pyarrow.csv.write_csv(table(*shape, seed=1), Path(folder, f"{name}.csv"))
         for run, names in runs.items():
             specs, path = [f"{folder}/{name}.csv:y" for name in names], Path(folder, "m.onnx")
-            _, peak = watch("train", *specs, "-o", path)
+            _, peak = watch("train", *specs, "--steps", args.steps, "-o", path)
             scores = {}
             for name, task in runtime.load(path).items():
                 test = table(shapes[name][0], 20_000, shapes[name][2], seed=2)
@@ -49,7 +51,7 @@ def main() -> None:
     print(text_table(["", *keys], rows))
     extra = found["together"]["peak MB"] - found["the same with 10,000 rows"]["peak MB"]
     print(f"Memory above the base, over the data as float32: {extra / (4e-6 * ROWS * COLUMNS):.2f}")
-    save(args.results / "lopsided.json", {"runs": found})
+    save(args.results / "lopsided.json", {"steps": args.steps, "runs": found})
 
 
 if __name__ == "__main__":
