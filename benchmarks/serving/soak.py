@@ -76,7 +76,9 @@ response = function(status, headers, body) if not right[body] then wrong = wrong
                 with atomic_write(path) as file:
                     file.write(data)
     found = load.result() | {"new files": len(megabytes)}
-    found["MB in each fifth"] = [round(part.max(), 1) for part in np.array_split(megabytes, 5)]
+    found["MB in each fifth"] = [
+        round(max(part.tolist()), 1) for part in np.array_split(megabytes, 5)
+    ]
     print(*(f"{key}: {value}" for key, value in found.items()), sep="\n")
     save(args.results / "soak.json", {"seconds": args.seconds, **found})
     sys.exit(bool(found["wrong"] or found["dropped"]))
