@@ -31,9 +31,9 @@ class DatedRowReader(RowReader):
         self, rows: Any, tally: Tally | None = None
     ) -> tuple[int, Iterator[tuple[int, Floats]]]:
         count, chunks = super().in_chunks(rows, tally)
-        return count, ((start, self.derived(cells)) for start, cells in chunks)
+        return count, ((start, self._derived(cells)) for start, cells in chunks)
 
-    def derived(self, cells: Floats) -> NDArray[np.float64]:
+    def _derived(self, cells: Floats) -> NDArray[np.float64]:
         """From a column for each source, with dates as days, to one for each field."""
         days = cells.reshape(-1, len(self.names)).astype(np.float64, copy=False)
         pairs = zip(self._places, self._periods, strict=True)

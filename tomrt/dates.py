@@ -89,6 +89,10 @@ def _time_of(match: re.Match[str]) -> datetime.timedelta:
     return datetime.timedelta(hours=hour, minutes=minute, seconds=second)
 
 
+def to_iso(day: float) -> str:
+    return (_EPOCH + datetime.timedelta(day)).isoformat()
+
+
 def order_of(cells: Iterable[object]) -> str:
     """The order that most of the telling cells show, or "" if none tells."""
     telling = [next(iter(days)) for days in map(readings, map(str, cells)) if len(days) == 1]

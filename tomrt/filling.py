@@ -10,7 +10,7 @@ from tomrt.cells import LabelCodes
 from tomrt.columns import named_columns, to_array, to_codes
 from tomrt.containers import is_column
 from tomrt.errors import TomrtError
-from tomrt.names import is_among, positions
+from tomrt.names import among, positions
 from tomrt.rows import Tally
 from tomrt.schema import Category
 
@@ -52,6 +52,6 @@ def _by_name(names: list[str], required: int, rows: Any) -> dict[str, Any]:
     if isinstance(rows, Mapping) and not any(map(is_column, rows.values())):
         rows = [rows]
     header, column_at = named_columns(rows)
-    present = names[:required] + [name for name in names[required:] if is_among(name, header)]
+    present = names[:required] + among(names[required:], header)
     given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
     return {name: given.get(name, [None] * len(given[names[0]])) for name in names}

@@ -30,7 +30,7 @@ def positions(
 
 
 def is_among(name: str, present: Sequence[object]) -> bool:
-    return loose_name(name) in map(loose_name, present)
+    return bool(among([name], present))
 
 
 def among(names: Sequence[str], present: Sequence[object]) -> list[str]:

@@ -1,12 +1,11 @@
 """Rewrite dates such as 03/05/2024 as 2024-05-03, where a file or its user settles the order."""
 
-import datetime
 from collections.abc import Collection
 
 import pyarrow as pa
 
 from tomrt.columns import distinct, is_text, to_array
-from tomrt.dates import check_order, order_of, readings
+from tomrt.dates import check_order, order_of, readings, to_iso
 
 _JUDGED_CELLS = 20_000
 
@@ -38,4 +37,4 @@ def _as_iso(cell: str, order: str) -> str:
     days = readings(cell)
     if order not in days:
         return f"{cell} (among dates in {order} order)" if days else cell
-    return (datetime.datetime(1970, 1, 1) + datetime.timedelta(days[order])).isoformat()
+    return to_iso(days[order])

@@ -11,7 +11,7 @@ import pyarrow.csv
 
 from tomrt.errors import TomrtError
 from tomrt.files.headers import SAMPLE_RECORDS, best_first_row, check_header
-from tomrt.files.source import Dialect, Source, numbered, text_table
+from tomrt.files.source import Dialect, Source, from_rows, numbered
 from tomrt.limits import MAX_ROW_BYTES
 
 _DELIMITERS = ",;\t|"
@@ -31,7 +31,7 @@ def open_delimited(
         for block in itertools.chain([first[start:]], whole):
             table = _read_quickly(block, delimiter, header, places)
             if table is None:
-                table = text_table(_read_uneven(block, delimiter, header, row), header, places)
+                table = from_rows(_read_uneven(block, delimiter, header, row), header, places)
             row += table.num_rows
             yield table
 

@@ -1,6 +1,5 @@
 """JSON Lines: an object per line. Cells come back as text, as a CSV file's do."""
 
-import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -8,10 +7,8 @@ from typing import Any
 import pyarrow as pa
 
 from tomrt.errors import TomrtError, first_line
-from tomrt.files.source import Source, text_table
+from tomrt.files.source import Source, in_parts
 from tomrt.limits import MAX_FILE_COLUMNS, MAX_ROW_BYTES
-
-_CELLS_AT_ONCE = 1 << 19
 
 
 def open_json_lines(blocks: Callable[[], Iterator[bytes]], done: Callable[[], float]) -> Source:
@@ -26,8 +23,7 @@ def open_json_lines(blocks: Callable[[], Iterator[bytes]], done: Callable[[], fl
     def parts(places: Sequence[int]) -> Iterator[pa.Table]:
         trimmed = ({key.strip(): cell for key, cell in r.items()} for r in _objects(blocks()))
         rows = ([_as_text(record.get(name)) for name in header] for record in trimmed)
-        while part := list(itertools.islice(rows, max(1, _CELLS_AT_ONCE // len(header)))):
-            yield text_table(part, header, places)
+        return in_parts(rows, header, places)
 
     return Source(header, parts, done, typed=True)
 

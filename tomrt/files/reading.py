@@ -22,7 +22,7 @@ from tomrt.files.decoding import utf8_blocks
 from tomrt.files.delimited import open_delimited
 from tomrt.files.json_lines import open_json_lines
 from tomrt.files.paths import PathLike, os_errors
-from tomrt.files.source import Dialect, Source
+from tomrt.files.source import Dialect, Source, from_rows
 
 _PARQUET_CELLS = 1 << 20
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean):?")
@@ -43,10 +43,8 @@ def open_table(path: PathLike, expected: Collection[str], dialect: Dialect) -> I
         def parts(places: Sequence[int]) -> Iterator[pa.Table]:
             with _read_errors():
                 found = source.parts(places)
-                nothing = [pa.array([], pa.string())] * len(places)
-                yield (
-                    part := next(found, pa.table(nothing, names=[source.header[p] for p in places]))
-                )
+                part = next(found, from_rows([], source.header, places))
+                yield part
                 for part in found:
                     yield part
             if _ends_in_a_total(part):

@@ -1,5 +1,6 @@
 """What every reader of a format gives, and what the user may say about a file."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,8 @@ import pyarrow as pa
 from tomrt.cells import loose_name
 from tomrt.errors import TomrtError
 from tomrt.limits import MAX_FILE_COLUMNS
+
+PART_CELLS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,18 @@ def numbered(width: int) -> list[str]:
     return [f"column{place + 1}" for place in range(width)]
 
 
-def text_table(
+def from_rows(
     rows: Sequence[Sequence[str]], header: Sequence[str], places: Sequence[int]
 ) -> pa.Table:
     columns = [pa.array([row[place] or None for row in rows], pa.string()) for place in places]
     return pa.table(columns, names=[header[place] for place in places])
+
+
+def in_parts(
+    rows: Iterator[Sequence[str]], header: Sequence[str], places: Sequence[int]
+) -> Iterator[pa.Table]:
+    while part := list(itertools.islice(rows, max(1, PART_CELLS // len(header)))):
+        yield from_rows(part, header, places)
 
 
 def named_among(record: Sequence[str], expected: Collection[str]) -> int:

@@ -13,10 +13,8 @@ import pyarrow as pa
 from tomrt.cells import loose_name
 from tomrt.errors import TomrtError, first_line, listed
 from tomrt.files.headers import SAMPLE_RECORDS, best_first_row, check_header
-from tomrt.files.source import Dialect, Source, numbered, text_table
+from tomrt.files.source import PART_CELLS, Dialect, Source, in_parts, numbered
 from tomrt.limits import MAX_WORKBOOK_BYTES
-
-_CELLS_AT_ONCE = 1 << 19
 
 
 def open_workbook(file: IO[bytes], expected: Collection[str], dialect: Dialect) -> Source:
@@ -33,12 +31,11 @@ def open_workbook(file: IO[bytes], expected: Collection[str], dialect: Dialect) 
     def parts(places: Sequence[int]) -> Iterator[pa.Table]:
         nonlocal read
         rows = (row + [""] * (width - len(row)) for row in _rows(sheet))
-        rows = (row for row in itertools.islice(rows, start, None))
-        while part := list(itertools.islice(rows, max(1, _CELLS_AT_ONCE // width))):
-            read += len(part)
-            yield text_table(part, header, places)
+        for part in in_parts(itertools.islice(rows, start, None), header, places):
+            read += part.num_rows
+            yield part
 
-    return Source(header, parts, lambda: read / (read + _CELLS_AT_ONCE / width), typed=True)
+    return Source(header, parts, lambda: read / (read + PART_CELLS / width), typed=True)
 
 
 def _sheets(file: IO[bytes]) -> list[Any]:

@@ -50,8 +50,12 @@ class WatchedModel:
                 log.info(printable(f"{self.path} changed, and the new model is serving"))
             except (TomrtError, MemoryError) as error:
                 log.error(printable(f"the old model is still serving: {error or 'out of memory'}"))
-        _compiled(self.model, ())
         return taken
+
+    def start(self) -> None:
+        """A worker may start long after the model was loaded, so look at the file again."""
+        if not self.refresh():
+            _compiled(self.model, ())
 
     async def follow(self, on_change: Callable[[bool], None]) -> None:
         last = self._seen

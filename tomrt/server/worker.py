@@ -35,7 +35,7 @@ def run(
     """`folder` is where workers share their metrics."""
     start_log()
     gc.freeze()  # So that the collection after a swap has little to look through.
-    watched.refresh()
+    watched.start()
     uvloop.run(_serve(listener, watched, token, Metrics(folder)))
 
 
