@@ -1,16 +1,23 @@
 """The whole model as one graph, for any number of rows and variables. It mirrors `training`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.graphs.builder import Graph, ints
+from tomrt.kernels.folded import KNOTS, LEAST_GAP
+from tomrt.metadata import NETWORK_STRIDE
 from tomrt.modelfile import Contents, prefix
-from tomrt.network import Architecture
+from tomrt.network import EVEN_KNOTS, Architecture
 from tomrt.schema import Schema, starts
 
 _OUTPUT_SHAPE = ("rows", "outputs")
+
+
+class _Variables(NamedTuple):
+    inputs: str
+    outputs: str
 
 
 def model_graph(contents: Contents) -> bytes:
@@ -22,11 +29,12 @@ def model_graph(contents: Contents) -> bytes:
         g.constant(weight, name)
     # An initializer that is also an input is a default, which a caller may override.
     for index, network in enumerate(contents.networks):
-        shape = (f"{prefix(index)}variables", network.architecture.embedding_size)
-        g.input(f"{prefix(index)}embeddings", np.float32, shape)
+        for name, weight in network.variables.items():
+            g.input(prefix(index) + name, np.float32, (f"{prefix(index)}{name}", weight.shape[1]))
+    variables, chosen = _Variables("input_variables", "output_variables"), ""
     if len(contents.networks) > 1:
-        g.input(g.constant(np.int64(0), "network"), np.int64, [])
-    outputs = _choose(g, contents, range(len(contents.networks)))
+        variables, chosen = _within_their_network(g, variables)
+    outputs = _choose(g, contents, range(len(contents.networks)), variables, chosen)
     g.output("outputs", outputs, np.float32, _OUTPUT_SHAPE)
     return g.model("tomrt", contents.properties())
 
@@ -42,27 +50,62 @@ def inputs_for(
             np.pad(values, [(0, 0), (0, 1)], constant_values=1),
             np.arange(len(outputs)),
         )
-    feed: dict[str, NDArray[Any]] = {
+    first = task.network * NETWORK_STRIDE
+    return {
         "values": values,
-        "input_variables": inputs,
-        "output_variables": outputs,
+        "input_variables": first + inputs,
+        "output_variables": first + outputs,
     }
-    return feed | {"network": np.array(task.network)} if len(contents.networks) > 1 else feed
 
 
-def _choose(g: Graph, contents: Contents, networks: range) -> str:
-    """Runs the one that the `network` input names. Halving keeps the nesting shallow."""
+def _within_their_network(g: Graph, given: _Variables) -> tuple[_Variables, str]:
+    """The variables' rows in their network, and its number.
+
+    The variables say which it is, because onnxruntime-web cannot set an optional input.
+    """
+    stride = np.int64(NETWORK_STRIDE)
+    g.input(g.constant(np.int64(0), "network"), np.int64, [])
+    networks = [g("Div", variables, stride) for variables in given]
+    rows = (g("Sub", v, g("Mul", n, stride)) for v, n in zip(given, networks, strict=True))
+    named = g("Concat", *networks, g("Unsqueeze", "network", ints(0)), axis=0)
+    return _Variables(*rows), g("ReduceMax", named, keepdims=0)
+
+
+def _choose(
+    g: Graph, contents: Contents, networks: range, variables: _Variables, chosen: str
+) -> str:
+    """Runs the chosen one of these networks. Halving keeps the nesting shallow."""
     if len(networks) == 1:
-        return _network(g, contents.networks[networks[0]].architecture, prefix(networks[0]))
+        architecture = contents.networks[networks[0]].architecture
+        return _network(g, architecture, prefix(networks[0]), variables)
     half = len(networks) // 2
     branches = {}
     for side, part in (("then_branch", networks[:half]), ("else_branch", networks[half:])):
         inner = g.branch()
-        branches[side] = inner.as_branch(_choose(inner, contents, part), np.float32, _OUTPUT_SHAPE)
-    return g("If", g("Less", "network", np.int64(networks[half])), **branches)
+        outputs = _choose(inner, contents, part, variables, chosen)
+        branches[side] = inner.as_branch(outputs, np.float32, _OUTPUT_SHAPE)
+    return g("If", g("Less", chosen, np.int64(networks[half])), **branches)
 
 
-def _network(g: Graph, architecture: Architecture, scope: str) -> str:
+def _knots(g: Graph, scope: str, inputs: str) -> str:
+    """[inputs, KNOTS]. A caller's embeddings may have more rows than there are knots for."""
+    stored = f"{scope}knots"
+    row = g("Min", inputs, g("Shape", stored, end=1))
+    return g("Gather", g("Concat", stored, EVEN_KNOTS[None], axis=0), row)
+
+
+def _hats(g: Graph, x: str, knots: str) -> str:
+    """From [rows, inputs, 1] to each knot's weight, [rows, inputs, KNOTS]."""
+    left, right = (g("Slice", knots, ints(i), ints(KNOTS - 1 + i), ints(1)) for i in (0, 1))
+    gaps = g("Max", g("Sub", right, left), np.float32(LEAST_GAP))
+    zero, one = np.float32(0), np.float32(1)
+    ramps = g("Clip", g("Div", g("Sub", x, left), gaps), zero, one)
+    return g(
+        "Sub", g("Pad", ramps, ints(1, 0), one, ints(2)), g("Pad", ramps, ints(0, 1), zero, ints(2))
+    )
+
+
+def _network(g: Graph, architecture: Architecture, scope: str, variables: _Variables) -> str:
     def linear(layer: str, h: str) -> str:
         product = g("MatMul", h, g("Transpose", f"{scope}{layer}.weight"))
         return g("Add", product, f"{scope}{layer}.bias")
@@ -81,17 +124,27 @@ def _network(g: Graph, architecture: Architecture, scope: str) -> str:
     if architecture.kind == "csmtl":
         weights = g("Concat", g("Transpose", f"{scope}input.weight"), f"{scope}embeddings", axis=0)
         x = g("Where", g("IsNaN", "values"), np.float32(0), "values")
-        h = g("Add", g("MatMul", x, g("Gather", weights, "input_variables")), f"{scope}input.bias")
+        h = g("Add", g("MatMul", x, g("Gather", weights, variables.inputs)), f"{scope}input.bias")
         y = linear("output", g("Relu", blocks("core", h, None)))
-        return g("Gather", y, "output_variables", axis=1)
+        return g("Gather", y, variables.outputs, axis=1)
 
-    z_in = g("Gather", f"{scope}embeddings", "input_variables")
-    z_out = g("Gather", f"{scope}embeddings", "output_variables")
+    z_in = g("Gather", f"{scope}embeddings", variables.inputs)
+    z_out = g("Gather", f"{scope}embeddings", variables.outputs)
     values = g("Unsqueeze", "values", ints(2))
     missing = g("IsNaN", values)
     observed = g.cast(g("Not", missing), np.float32)
-    h = film("encoder", linear("encoder.input", g("Where", missing, np.float32(0), values)), z_in)
-    h = g("ReduceSum", g("Mul", observed, blocks("encoder", h, z_in)), ints(1))
+    x = g("Where", missing, np.float32(0), values)
+
+    def encoder(x: str, z: str) -> str:
+        return blocks("encoder", film("encoder", linear("encoder.input", x), z), z)
+
+    if architecture.fixed_knots:
+        knots = _knots(g, scope, variables.inputs)
+        at_knots = encoder(g("Unsqueeze", knots, ints(2)), g("Unsqueeze", z_in, ints(1)))
+        weights = g("Flatten", g("Mul", observed, _hats(g, x, knots)), axis=1)
+        h = g("Unsqueeze", g("MatMul", weights, g("Flatten", at_knots, axis=2)), ints(1))
+    else:
+        h = g("ReduceSum", g("Mul", observed, encoder(x, z_in)), ints(1))
     if architecture.scaled_sum:
         h = g("Div", h, g("Sqrt", g("Max", g("ReduceSum", observed, ints(1)), np.float32(1))))
     h = blocks("decoder", blocks("core", h, None), z_out)

@@ -1,13 +1,13 @@
 """One task as a folded graph, with its preprocessing and labels inside."""
 
 import json
-from dataclasses import asdict
 
 import numpy as np
 
 from tomrt.compiler import fold
 from tomrt.graphs import folded
 from tomrt.graphs.builder import Graph, ints
+from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
 from tomrt.schema import Category, Field, Schema, probability_names, source_of
@@ -36,7 +36,7 @@ def task_graph(network: Network, schema: Schema) -> bytes:
         best = g("Gather", labels, g("ArgMax", answer, axis=1, keepdims=0))
         g.output(target.name, best, labels.dtype, ["rows"])
         g.output(probabilities[target.name], answer, np.float64, ["rows", target.size])
-    properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(asdict(schema))}
+    properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(task_entry(schema))}
     return g.model("task", properties)
 
 

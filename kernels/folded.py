@@ -7,6 +7,16 @@ from numpy.typing import NDArray
 
 Weights = NDArray[np.float32]
 
+KNOTS = 16
+# Knots closer than this count as this far apart, which keeps a ramp's slope within float32.
+LEAST_GAP = 1e-20
+
+
+def inverse_gaps(knots: Weights) -> Weights:
+    """1 over the distance from each knot to the next, and 0 where no other follows."""
+    gaps = np.diff(knots, append=knots[..., -1:])
+    return np.asarray((gaps > 0) / np.maximum(gaps, np.float32(LEAST_GAP)), dtype=np.float32)
+
 
 @dataclass(frozen=True)
 class Blocks:
@@ -28,6 +38,9 @@ class Folded:
     slope: Weights  # [numbers, width]
     intercept: Weights  # [numbers, width]
     encoder: Blocks
+    # The encoder is run at these scaled values alone, and interpolated between them. Each row
+    # rises, and then may repeat its last. None runs the encoder on the cell itself.
+    knots: Weights | None  # [numbers, KNOTS]
     # A category's encoding is a constant.
     categories: Weights  # [all columns' categories, width]
     scaled_sum: bool
@@ -51,6 +64,13 @@ class Folded:
     @property
     def outputs(self) -> int:
         return len(self.bias)
+
+    @property
+    def multiply_adds(self) -> int:
+        """Of one row, with the encoder read from tables. A zero that a kernel skips counts."""
+        decoder = len(self.decoder.weight)
+        matmuls = len(self.core.weight) + min(decoder, 1) + self.outputs * max(decoder - 1, 0)
+        return self.width * (matmuls * self.width + 2 * (len(self.column_sizes) + self.outputs))
 
     @property
     def column_starts(self) -> NDArray[np.int64]:

@@ -16,8 +16,16 @@ def residual(h: Doubles, blocks: Blocks, variable: int | slice) -> Doubles:
     return h
 
 
-def encode(task: Folded, number: int, x: Doubles) -> Doubles:
+def true_encoding(task: Folded, number: int, x: Doubles) -> Doubles:
     return residual(x[:, None] * task.slope[number] + task.intercept[number], task.encoder, number)
+
+
+def encode(task: Folded, number: int, x: Doubles) -> Doubles:
+    if task.knots is None:
+        return true_encoding(task, number, x)
+    knots = task.knots[number].astype(np.float64)
+    weights = np.column_stack([np.interp(x, knots, one_hot) for one_hot in np.eye(len(knots))])
+    return weights @ true_encoding(task, number, knots)
 
 
 def film_sum(task: Folded, cells: NDArray[Any]) -> Doubles:

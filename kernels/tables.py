@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from . import plain
 from ._native import tabulate
 from .folded import Folded, Weights
 
@@ -26,7 +27,7 @@ def stack_tables(task: Folded, budget: int) -> Tables | None:
 
     A cell x lies in the segment that starts at the last knot below x, or in the first segment.
     """
-    tables = tabulate(task, budget)
+    tables = tabulate(task, budget) if task.knots is None else _at_fixed_knots(task, task.knots)
     if not tables:
         return None
     sizes = np.array([len(knots) for knots, _ in tables], dtype=np.int64)
@@ -37,3 +38,13 @@ def stack_tables(task: Folded, budget: int) -> Tables | None:
     return Tables(
         padded, np.concatenate([values for _, values in tables]), np.cumsum(sizes) - sizes
     )
+
+
+def _at_fixed_knots(task: Folded, knots: Weights) -> list[tuple[Weights, Weights]]:
+    """As `tabulate` gives them: at least two knots, which rise and cover the column's range."""
+    tables = []
+    for number, ends in enumerate(task.column_scaling[2:, task.column_sizes == 0].T):
+        x = np.unique(np.append(knots[number], ends.astype(np.float32)))
+        x = x if len(x) > 1 else np.append(x, x + 1)
+        tables.append((x, plain.encode(task, number, x.astype(np.float64)).astype(np.float32)))
+    return tables

@@ -13,9 +13,10 @@ from tomrt import backends
 from tomrt.backends.interface import Options
 from tomrt.bench.synthetic import random_network
 from tomrt.compiler import fold
-from tomrt.network import Architecture
+from tomrt.modelfile import Contents
+from tomrt.network import EVEN_KNOTS, Architecture
 from tomrt.probes import difference, probe_cells
-from tomrt.schema import Category, Number, Schema
+from tomrt.schema import Category, Number, Schema, are_numbers
 from tomrt.training import Table, reference
 
 ROOT = Path(__file__).parents[1]
@@ -79,7 +80,20 @@ def schema_of(column_sizes, target_sizes):
 
 def random_task(column_sizes, target_sizes=(3,), **shape):
     schema = schema_of(column_sizes, target_sizes)
-    return random_network(Architecture(embedding_size=8, **shape), schema.outputs.stop), schema
+    network = random_network(Architecture(embedding_size=8, **shape), schema.outputs.stop)
+    if network.architecture.fixed_knots:
+        # Some columns have few values, and so repeat their last knot.
+        for variable, knots in enumerate(network.weights["knots"]):
+            count = [16, 9, 16, 2, 15, 1][variable % 6]
+            knots[:] = knots[np.minimum(np.arange(16) + 8 - count // 2, 7 + count - count // 2)]
+        network.weights["knots"][: len(schema.inputs)][~are_numbers(schema.columns)] = EVEN_KNOTS
+    return network, schema
+
+
+def several_networks():
+    made = [random_task([0, 2], width=8 + i, depth=1 + i, fixed_knots=i != 1) for i in range(3)]
+    tasks = tuple(replace(schema, name=str(i), network=i) for i, (_, schema) in enumerate(made))
+    return Contents(tuple(network for network, _ in made), tasks)
 
 
 def widened(trained, variables):
@@ -91,8 +105,9 @@ def widened(trained, variables):
     numbers = rng.choice(known[list(trained._contents.tasks[2].inputs)], variables)
     classes = known[list(trained._contents.tasks[0].outputs)]
     embeddings = np.concatenate([numbers + rng.normal(0, 0.02, numbers.shape), classes])
-    weights = {**network.weights, "embeddings": embeddings.astype(np.float32)}
-    return replace(network, weights=weights), schema
+    rows = [*rng.choice(trained._contents.tasks[2].inputs, variables), 0, 0, 0]
+    knots = network.weights["knots"][rows]
+    return network.with_variables(embeddings=embeddings, knots=knots), schema
 
 
 def runner(backend, task, threads=1, precision="float32"):

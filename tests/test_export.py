@@ -10,8 +10,13 @@ import tomrt
 from tests import samples
 from tomrt import modelfile
 from tomrt.export import task_to_onnx, to_onnx, writing
+from tomrt.export.model_graph import model_graph
+from tomrt.export.task_graph import task_graph
 from tomrt.graphs.builder import ints
+from tomrt.network import EVEN_KNOTS
 from tomrt.training import reference
+
+INPUTS = ("values", "input_variables", "output_variables")
 
 
 def test_the_file_is_standard_onnx_with_its_schema(model_path):
@@ -19,7 +24,7 @@ def test_the_file_is_standard_onnx_with_its_schema(model_path):
     onnx.checker.check_model(proto, full_check=True)
     assert {node.domain for node in proto.graph.node} == {""}
     properties = {entry.key: entry.value for entry in proto.metadata_props}
-    assert properties["tomrt.format_version"] == "1"
+    assert properties["tomrt.format_version"] == "2"
     assert json.loads(properties["tomrt.schema"])["tasks"][0]["targets"][0]["labels"][0] == "auk"
 
 
@@ -30,7 +35,7 @@ def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained,
         "values": values,
         "input_variables": ints(*schema.inputs),
         "output_variables": ints(*schema.outputs),
-        "embeddings": network.weights["embeddings"],
+        **network.variables,
     }
     session = onnxruntime.InferenceSession(model_path)
     expected = reference.outputs(reference.from_network(network), schema, values)
@@ -38,10 +43,48 @@ def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained,
     assert session.run(None, {**feed, "values": values[:0]})[0].shape == (0, 3)
 
 
+def test_a_caller_may_add_embeddings_without_knots(trained, model_path):
+    network, schema = samples.widened(trained, 5)
+    own = trained._contents.networks[0].weights["embeddings"]
+    values = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
+    feed = {
+        "values": values,
+        "input_variables": len(own) + ints(*schema.inputs),
+        "output_variables": len(own) + ints(*schema.outputs),
+        "embeddings": np.vstack([own, network.weights["embeddings"]]),
+    }
+    even = network.with_variables(**{**network.variables, "knots": np.tile(EVEN_KNOTS, (8, 1))})
+    expected = reference.outputs(reference.from_network(even), schema, values)
+    found = onnxruntime.InferenceSession(model_path).run(None, feed)[0]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_the_variables_or_else_the_network_input_choose_among_networks():
+    contents = samples.several_networks()
+    session = onnxruntime.InferenceSession(model_graph(contents))
+    assert [given.name for given in session.get_inputs()] == [*INPUTS]
+    entries = json.loads(contents.properties()["tomrt.schema"])["tasks"]
+    values = np.array([[0.5, 1, np.nan]], dtype=np.float32)
+    for network, task, entry in zip(contents.networks, contents.tasks, entries, strict=True):
+        expected = reference.outputs(reference.from_network(network), task, np.array([[0.5, 0]]))
+        for first, chosen in (
+            (entry["first_variable"], {}),
+            (entry["first_variable"], {"network": np.array(entry["network"])}),
+            (0, {"network": np.array(entry["network"])}),
+        ):
+            given = (values, first + ints(0, 1, 2), first + ints(3, 4, 5))
+            found = session.run(None, dict(zip(INPUTS, given, strict=True)) | chosen)[0]
+            np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_task_of_30_columns_exports_small(trained):
+    assert len(task_graph(*samples.widened(trained, 30))) < 700_000
+
+
 def test_a_file_holds_several_networks(tmp_path):
-    made = [samples.random_task([0, 2], width=8 + i, depth=1 + i) for i in range(3)]
-    tasks = tuple(replace(schema, name=str(i), network=i) for i, (_, schema) in enumerate(made))
-    writing.write_model(modelfile.Contents(tuple(n for n, _ in made), tasks), tmp_path / "m.onnx")
+    contents = samples.several_networks()
+    made = zip(contents.networks, contents.tasks, strict=True)
+    writing.write_model(contents, tmp_path / "m.onnx")
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     for (network, schema), task in zip(made, tomrt.load(tmp_path / "m.onnx").values(), strict=True):
         expected = reference.predictor(network, schema)(np.array([[6.0, 1]]))

@@ -18,10 +18,12 @@ from tomrt.frames import predicted_table
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Blocks
 from tomrt.model import open_model
+from tomrt.network import PER_VARIABLE
 from tomrt.onnx_messages import ModelProto
 from tomrt.probes import probe_cells
 
-FILE = (Path(__file__).parent / "format1" / "model.onnx").read_bytes()
+FILES = [(Path(__file__).parent / f"format{n}" / "model.onnx").read_bytes() for n in (1, 2)]
+each_format = pytest.mark.parametrize("file", FILES, ids=["format1", "format2"])
 EXTREMES = [0.0, -1.0, 1e-45, 1e-30, 1e19, -1e30, 3e38, np.nan, np.inf]
 VALUES = st.sampled_from(
     [
@@ -58,7 +60,7 @@ def is_refused_or_answers(data):
 
 def weights_of(proto):
     tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
-    return [tensors[name] for name in sorted(tensors) if "." in name or name == "embeddings"]
+    return [tensors[name] for name in sorted(tensors) if "." in name or name in PER_VARIABLE]
 
 
 def signed(proto, schema):
@@ -72,8 +74,8 @@ def signed(proto, schema):
     return proto.SerializeToString()
 
 
-def opened():
-    proto = ModelProto.FromString(FILE)
+def opened(file):
+    proto = ModelProto.FromString(file)
     return proto, next(e.value for e in proto.metadata_props if e.key == modelfile.SCHEMA_KEY)
 
 
@@ -84,14 +86,16 @@ def places(node):
             yield from places(node[key])
 
 
-def test_the_fuzzer_gets_past_the_checksum():
-    assert len(modelfile.parse(signed(*opened()), "m.onnx").tasks) == 2
+@each_format
+def test_the_fuzzer_gets_past_the_checksum(file):
+    assert len(modelfile.parse(signed(*opened(file)), "m.onnx").tasks) == 2
 
 
-@settings(max_examples=500)
+@each_format
+@settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(0, 10_000), VALUES), min_size=1, max_size=2))
-def test_edited_metadata(edits):
-    proto, schema = opened()
+def test_edited_metadata(file, edits):
+    proto, schema = opened(file)
     document = json.loads(schema)
     everywhere = list(places(document))
     for place, value in edits:
@@ -100,12 +104,13 @@ def test_edited_metadata(edits):
     is_refused_or_answers(signed(proto, json.dumps(document)))
 
 
+@each_format
 @settings(max_examples=200)
 @given(
     st.lists(st.tuples(st.integers(0, 999), st.sampled_from(EXTREMES), st.booleans()), max_size=4)
 )
-def test_extreme_weights(edits):
-    proto, schema = opened()
+def test_extreme_weights(file, edits):
+    proto, schema = opened(file)
     weights = weights_of(proto)
     for place, value, whole in edits:
         tensor = weights[place % len(weights)]
@@ -117,8 +122,10 @@ def test_extreme_weights(edits):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("backend", backends.NAMES)
-def test_finite_weights_that_overflow_give_no_answer(backend):
-    network, schema = samples.random_task([0], [2], width=4)
+@pytest.mark.parametrize("default", [False, True])
+def test_finite_weights_that_overflow_give_no_answer(backend, default):
+    shape = {"width": 4, "fixed_knots": default, "shared_decoder": default}
+    network, schema = samples.random_task([0], [2], **shape)
     huge = {
         name: 1e25 * w
         for name, w in network.weights.items()
@@ -129,13 +136,15 @@ def test_finite_weights_that_overflow_give_no_answer(backend):
         open_model(contents, backend, Options(1))["task"].predict([[7.0]])
 
 
-@settings(max_examples=300)
-@given(st.integers(0, len(FILE) - 1), st.binary(max_size=4), st.integers(0, 4))
-def test_damaged_bytes(place, inserted, removed):
-    is_refused_or_answers(FILE[:place] + inserted + FILE[place + removed :])
+@each_format
+@settings(max_examples=200)
+@given(st.floats(0, 1), st.binary(max_size=4), st.integers(0, 4))
+def test_damaged_bytes(file, share, inserted, removed):
+    place = int(share * len(file))
+    is_refused_or_answers(file[:place] + inserted + file[place + removed :])
 
 
-TASK = fold(*samples.random_task([0, 3, 0], [2, 0], width=9))
+TASK = fold(*samples.random_task([0, 3, 0], [2, 0], width=9, fixed_knots=True))
 ARRAYS = [(None, f.name) for f in fields(TASK) if isinstance(getattr(TASK, f.name), np.ndarray)]
 ARRAYS += [(part, f.name) for part in ("encoder", "core", "decoder") for f in fields(Blocks)]
 
@@ -147,8 +156,9 @@ ARRAYS += [(part, f.name) for part in ("encoder", "core", "decoder") for f in fi
     st.sampled_from([*EXTREMES, 2**31 - 1]),
     st.lists(st.floats() | st.sampled_from([0, 2, 3, -1]), min_size=3, max_size=3),
     st.sampled_from(_native.instruction_sets()),
+    st.booleans(),
 )
-def test_the_kernels_entry_points(where, change, value, row, instruction_set):
+def test_the_kernels_entry_points(where, change, value, row, instruction_set, fixed_knots):
     part, name = where
     owner = getattr(TASK, part) if part else TASK
     array = getattr(owner, name).copy()
@@ -163,10 +173,12 @@ def test_the_kernels_entry_points(where, change, value, row, instruction_set):
     }
     changed = replace(owner, **{name: shapes.get(change, array)})
     task = replace(TASK, **{part: changed}) if part else changed
+    task = task if fixed_knots else replace(task, knots=None)
     try:
         _native.tabulate(task, 1 << 20)
         engine = _native.Engine(task, 1 << 20, 2, instruction_set)
         assert engine.answers(np.tile(np.array(row, float), (70, 1))).shape == (70, 3)
+        assert engine.answers(np.array([row], float)).shape == (1, 3)
     except (ValueError, ArithmeticError) as error:
         assert str(error).startswith(("the kernel refuses", "a cell is", "an answer is"))
 

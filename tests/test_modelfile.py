@@ -1,5 +1,8 @@
 """Model files are untrusted."""
 
+import json
+from dataclasses import fields
+
 import numpy as np
 import onnx
 import pytest
@@ -8,12 +11,12 @@ from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
-from tomrt import modelfile
+from tomrt import metadata, modelfile
 from tomrt.bench.synthetic import random_network
 from tomrt.export.model_graph import model_graph
 from tomrt.network import Architecture
 
-NETWORK, SCHEMA = samples.random_task([0, 2], [2, 0], width=4, depth=2)
+NETWORK, SCHEMA = samples.random_task([0, 2], [2, 0], width=4, depth=2, fixed_knots=True)
 CONTENTS = modelfile.Contents((NETWORK,), (SCHEMA,))
 GOOD = model_graph(CONTENTS)
 
@@ -31,7 +34,7 @@ def fill_first_weight(proto, value):
     ("edit", "message"),
     [
         (lambda p: p.ClearField("metadata_props"), "not a tomrt model"),
-        (lambda p: set_property(p, "tomrt.format_version", "2"), "version '2'.*Upgrade tomrt"),
+        (lambda p: set_property(p, "tomrt.format_version", "3"), "version '3'.*Upgrade tomrt"),
         (lambda p: set_property(p, "tomrt.schema", "[" * 100_000), "not JSON"),
         (lambda p: fill_first_weight(p, np.nan), "NaN or infinity"),
         (lambda p: fill_first_weight(p, 1), "changed after it was written"),
@@ -46,6 +49,41 @@ def test_an_edited_file_is_refused(tmp_path, edit, message):
     (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
     with pytest.raises(tomrt.TomrtError, match=rf"m\.onnx .*{message}"):
         tomrt.load(tmp_path / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    "place",
+    [
+        lambda document: document,
+        lambda document: document["networks"][0],
+        lambda document: document["tasks"][0],
+        lambda document: document["tasks"][0]["columns"][0],
+        lambda document: document["tasks"][0]["targets"][0],
+    ],
+)
+def test_a_file_that_needs_something_unknown_is_refused(place):
+    document = json.loads(CONTENTS.properties()["tomrt.schema"])
+    place(document)["telepathy"] = 1
+    proto = onnx.load_from_string(GOOD)
+    set_property(proto, "tomrt.schema", json.dumps(document))
+    with pytest.raises(tomrt.TomrtError, match=r"m needs 'telepathy'.*Upgrade tomrt"):
+        modelfile.parse(proto.SerializeToString(), "m")
+
+
+def test_the_writer_leaves_out_no_field():
+    task = metadata.task_entry(SCHEMA)
+    network = json.loads(CONTENTS.properties()["tomrt.schema"])["networks"][0]
+    entries = (network, task, *task["columns"])
+    for entry, source in zip(entries, (NETWORK.architecture, SCHEMA, *SCHEMA.columns), strict=True):
+        assert set(entry) == {field.name for field in fields(source)}
+
+
+@pytest.mark.parametrize("factor", [-1, 1e7])
+def test_knots_out_of_order_or_range_are_refused(factor):
+    variables = {**NETWORK.variables, "knots": factor * NETWORK.weights["knots"]}
+    contents = modelfile.Contents((NETWORK.with_variables(**variables),), (SCHEMA,))
+    with pytest.raises(tomrt.TomrtError, match="knots are out of range or out of order"):
+        modelfile.parse(modelfile.without_graph(contents), "m")
 
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):

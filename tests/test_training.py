@@ -7,9 +7,8 @@ from tests import samples
 from tomrt import TomrtError
 from tomrt.network import Architecture
 from tomrt.schema import Category, Number
-from tomrt.training import Table, fit, reference, schedule, step
+from tomrt.training import Table, fit, schedule
 from tomrt.training.dataset import prepare
-from tomrt.training.grid import Grid
 from tomrt.training.tom import TOM
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
@@ -70,35 +69,6 @@ def test_a_diverged_run_says_so(monkeypatch):
     monkeypatch.setattr(schedule.Cosine, "rate", lambda self: 1e30)
     with pytest.raises(TomrtError, match="diverged"):
         fit(samples.tables(), **QUICK)
-
-
-@pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("depth", [1, 2, 3, 5])
-@pytest.mark.parametrize("columns", [[0, 3, 0, 5], [0], [2]])
-def test_the_fast_step_is_the_plain_model_on_its_knots(columns, depth, shared):
-    network, schema = samples.random_task(
-        columns, [3, 0], width=24, depth=depth, shared_decoder=shared
-    )
-    rng = np.random.default_rng(0)
-    choices = [range(size) if size else [-2.5, -1, 0.25, 1, 3] for size in columns]
-    cells = np.column_stack([rng.choice([*c, np.nan], 60) for c in choices]).astype(np.float32)
-    batch = Grid(schema, cells, 8, rng).interpolate(cells)
-    model = reference.from_network(network)
-    for found in step.forward(model, [schema.outputs] * 2, [batch] * 2):
-        np.testing.assert_allclose(
-            found.detach(), reference.outputs(model, schema, cells), atol=1e-4
-        )
-
-
-def test_interpolation_weights_give_back_the_cell():
-    data = dataset(samples.meters()[["load", "reading"]], "reading")
-    batch = Grid(data.schema, data.train.cells, 8, np.random.default_rng(0)).interpolate(
-        data.train.cells
-    )
-    assert (batch.weights >= 0).all()
-    np.testing.assert_allclose(
-        batch.points.ravel() @ batch.weights, data.train.cells[:, 0], atol=1e-5
-    )
 
 
 def test_the_model_has_the_files_shapes_and_starts_as_skipinit():

@@ -10,99 +10,119 @@ from tomrt.errors import TomrtError
 from tomrt.kernels import plain
 from tomrt.kernels.folded import Blocks, Folded
 from tomrt.network import Network
-from tomrt.schema import Category, Field, Number, Schema, output_scaling, scaling
+from tomrt.schema import Category, Field, Schema, are_numbers, output_scaling, scaling
 
 Arrays = dict[str, NDArray[Any] | Blocks]
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 def fold(network: Network, schema: Schema) -> Folded:
-    is_number = np.repeat(
-        [isinstance(column, Number) for column in schema.columns],
-        [column.size for column in schema.columns],
-    )
-    own = _fold_tom if network.architecture.kind == "tom" else _fold_csmtl
-    arrays = own(network, schema, is_number)
-    return Folded(
-        column_sizes=_sizes(schema.columns),
-        column_scaling=scaling(schema.columns),
-        scaled_sum=network.architecture.scaled_sum,
-        core=_blocks(network, network.architecture.blocks("core"), None),
-        target_sizes=_sizes(schema.targets),
-        target_scaling=output_scaling(schema.targets),
-        **{name: a if isinstance(a, Blocks) else _single(a) for name, a in arrays.items()},  # type: ignore[arg-type]
-    )
+    return Compiler(network).fold(schema)
 
 
-def _fold_tom(network: Network, schema: Schema, is_number: NDArray[np.bool_]) -> Arrays:
-    weights = network.weights
-    z_in = weights["embeddings"][schema.inputs.start : schema.inputs.stop].astype(np.float64)
-    z_out = weights["embeddings"][schema.outputs.start : schema.outputs.stop].astype(np.float64)
+class Compiler:
+    """Folds the tasks of one network. They get the very same arrays for its matrices and core,
+    which is how a backend knows to keep one copy."""
 
-    encoder = network.architecture.blocks("encoder")
-    gamma, beta = _film(network, "encoder", z_in)
-    slope = gamma * weights["encoder.input.weight"].T
-    intercept = gamma * weights["encoder.input.bias"] + beta
-    at_one = (slope + intercept)[~is_number]
+    def __init__(self, network: Network) -> None:
+        self._shape, self._weights = network.architecture, network.weights
+        self._encoder, decoder = self._shape.blocks("encoder"), self._shape.blocks("decoder")
+        self._decoder, self._last = decoder[:-1], decoder[-1:]
+        core = self._shape.blocks("core")
+        self._matrices = {
+            tuple(names): self._stacked(names)
+            for names in (self._encoder, core, self._decoder, self._last)
+        }
+        self._core = self._blocks(core, None)
 
-    # The last block and the output layer collapse into two dot products.
-    decoder = network.architecture.blocks("decoder")
-    gamma, beta = _film(network, "decoder", z_out)
-    linear = gamma * weights["decoder.output.weight"]
-    bias = beta @ weights["decoder.output.weight"][0] + weights["decoder.output.bias"]
-    last = _blocks(network, decoder[-1:], z_out)
-    return {
-        "slope": slope[is_number],
-        "intercept": intercept[is_number],
-        "encoder": _blocks(network, encoder, z_in[is_number]),
-        "categories": plain.residual(
-            at_one, _blocks(network, encoder, z_in[~is_number]), slice(None)
-        ),
-        "offset": np.zeros(network.architecture.width),
-        "decoder": _blocks(network, decoder[:-1], z_out),
-        "linear": linear,
-        "rectified": ((linear * last.gain) @ last.weight.mT).sum(axis=0),
-        "bias": bias + (linear * last.shift).sum(axis=(0, 2)),
-    }
+    def fold(self, schema: Schema) -> Folded:
+        is_number = are_numbers(schema.columns)
+        own = self._fold_tom if self._shape.kind == "tom" else self._fold_csmtl
+        arrays = own(schema, is_number)
+        inputs = slice(schema.inputs.start, schema.inputs.stop)
+        return Folded(
+            column_sizes=_sizes(schema.columns),
+            column_scaling=scaling(schema.columns),
+            knots=self._weights["knots"][inputs][is_number] if self._shape.fixed_knots else None,
+            scaled_sum=self._shape.scaled_sum,
+            core=self._core,
+            target_sizes=_sizes(schema.targets),
+            target_scaling=output_scaling(schema.targets),
+            **{name: a if isinstance(a, Blocks) else _single(a) for name, a in arrays.items()},  # type: ignore[arg-type]
+        )
 
+    def _fold_tom(self, schema: Schema, is_number: NDArray[np.bool_]) -> Arrays:
+        weights = self._weights
+        z_in, z_out = (
+            weights["embeddings"][rows.start : rows.stop].astype(np.float64)
+            for rows in (schema.inputs, schema.outputs)
+        )
+        gamma, beta = self._film("encoder", z_in)
+        slope = gamma * weights["encoder.input.weight"].T
+        intercept = gamma * weights["encoder.input.bias"] + beta
+        categories = (slope + intercept)[~is_number]
+        if len(categories):
+            blocks = self._blocks(self._encoder, z_in[~is_number])
+            categories = plain.residual(categories, blocks, slice(None))
 
-def _fold_csmtl(network: Network, schema: Schema, is_number: NDArray[np.bool_]) -> Arrays:
-    """Its first layer is a sum of linear encoders, and the task's own weights are an offset."""
-    weights = network.weights
-    vectors = np.concatenate([weights["input.weight"].T, weights["embeddings"]])[: len(is_number)]
-    return {
-        "slope": vectors[is_number],
-        "intercept": np.zeros_like(vectors[is_number]),
-        "encoder": _blocks(network, [], vectors[is_number]),
-        "categories": vectors[~is_number],
-        "offset": weights["input.bias"].astype(np.float64)
-        + weights["embeddings"][schema.first_variable],
-        "decoder": _blocks(network, [], weights["output.weight"]),
-        "linear": np.zeros_like(weights["output.weight"]),
-        "rectified": weights["output.weight"],
-        "bias": weights["output.bias"],
-    }
+        # The last block and the output layer collapse into two dot products.
+        gamma, beta = self._film("decoder", z_out)
+        linear = gamma * weights["decoder.output.weight"]
+        bias = beta @ weights["decoder.output.weight"][0] + weights["decoder.output.bias"]
+        last = self._blocks(self._last, z_out)
+        return {
+            "slope": slope[is_number],
+            "intercept": intercept[is_number],
+            "encoder": self._blocks(self._encoder, z_in[is_number]),
+            "categories": categories,
+            "offset": np.zeros(self._shape.width),
+            "decoder": self._blocks(self._decoder, z_out),
+            "linear": linear,
+            "rectified": ((linear * last.gain) @ last.weight.mT).sum(axis=0),
+            "bias": bias + (linear * last.shift).sum(axis=(0, 2)),
+        }
 
+    def _fold_csmtl(self, schema: Schema, is_number: NDArray[np.bool_]) -> Arrays:
+        """Its first layer is a sum of linear encoders, and the task's own weights are an offset."""
+        weights = self._weights
+        primary = weights["input.weight"].T
+        vectors = np.concatenate([primary, weights["embeddings"][: len(is_number) - len(primary)]])
+        return {
+            "slope": vectors[is_number],
+            "intercept": np.zeros_like(vectors[is_number]),
+            "encoder": self._blocks([], vectors[is_number]),
+            "categories": vectors[~is_number],
+            "offset": weights["input.bias"].astype(np.float64)
+            + weights["embeddings"][schema.first_variable],
+            "decoder": self._blocks([], weights["output.weight"]),
+            "linear": np.zeros_like(weights["output.weight"]),
+            "rectified": weights["output.weight"],
+            "bias": weights["output.bias"],
+        }
 
-def _film(network: Network, layer: str, z: NDArray[Any]) -> list[NDArray[Any]]:
-    terms = z @ network.weights[f"{layer}.film.weight"].T + network.weights[f"{layer}.film.bias"]
-    return np.split(terms, 2, axis=1)
+    def _film(self, layer: str, z: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+        terms = z @ self._weights[f"{layer}.film.weight"].T + self._weights[f"{layer}.film.bias"]
+        return terms[:, : self._shape.width], terms[:, self._shape.width :]
 
+    def _stacked(self, names: Sequence[str]) -> NDArray[np.float32]:
+        matrices = np.empty((len(names), self._shape.width, self._shape.width), dtype=np.float32)
+        for matrix, name in zip(matrices, names, strict=True):
+            matrix[:] = self._weights[f"{name}.linear.weight"].T
+        return matrices
 
-def _blocks(network: Network, names: Sequence[str], z: NDArray[Any] | None) -> Blocks:
-    weights, width = network.weights, network.architecture.width
-    matrices = np.empty((len(names), width, width), dtype=np.float32)
-    gain, shift = np.empty((2, len(names), 1 if z is None else len(z), width))
-    for index, name in enumerate(names):
-        gamma, beta = (1.0, 0.0) if z is None else _film(network, name, z)
-        alpha = float(weights[f"{name}.alpha"])
-        matrices[index] = weights[f"{name}.linear.weight"].T
-        gain[index] = alpha * gamma
-        shift[index] = alpha * (gamma * weights[f"{name}.linear.bias"] + beta)
-    return Blocks(matrices, _single(gain), _single(shift))
+    def _blocks(self, names: Sequence[str], z: NDArray[Any] | None) -> Blocks:
+        terms = np.empty((2, len(names), 1 if z is None else len(z), self._shape.width))
+        for index, name in enumerate(names):
+            gamma, beta = (1.0, 0.0) if z is None else self._film(name, z)
+            alpha = float(self._weights[f"{name}.alpha"])
+            terms[0, index] = alpha * gamma
+            terms[1, index] = alpha * (gamma * self._weights[f"{name}.linear.bias"] + beta)
+        return Blocks(self._matrices[tuple(names)], *_single(terms))
 
 
 def _single(array: NDArray[Any]) -> NDArray[np.float32]:
-    if not (np.abs(array) <= np.finfo(np.float32).max).all():
+    if array.size and not np.abs(array).max() <= _LARGEST:
         raise TomrtError("the model's weights overflow float32. Train it again.")
     return array.astype(np.float32)
 

@@ -19,5 +19,5 @@ MAX_WORKBOOK_BYTES = 2 << 30
 
 # Past this, a task's other columns run the encoder itself: as exact, but slower.
 TASK_TABLE_BYTES = 256 << 20
-# Past this, a model forgets the tasks that it compiled first, until their next use.
-MODEL_MEMORY_BYTES = 1 << 30
+# Past this, a model forgets some of its compiled tasks, until their next use.
+MODEL_MEMORY_BYTES = 2 << 30

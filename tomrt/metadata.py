@@ -3,27 +3,80 @@
 import json
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import Any, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tomrt.dates import ORDERS
 from tomrt.errors import TomrtError
 from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS, MAX_METADATA_BYTES, MAX_TASKS
-from tomrt.network import Architecture
+from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
 
-T = TypeVar("T")
+MAX_SCALED = 1e6
+# Network K's variables are numbered from K times this, so that they tell the graph which to run.
+NETWORK_STRIDE = 1_000_000_000
 
-_MAX_SCALED = 1e6
+# Each object's keys and their types. A reader refuses any other key, so one that is added later
+# must be written only where it is needed: the rest of the files then still open in this release.
+_DOCUMENT = {"networks": list, "tasks": list}
+_NETWORK_1 = {
+    "width": int,
+    "depth": int,
+    "embedding_size": int,
+    "scaled_sum": bool,
+    "kind": str,
+    "shared_decoder": bool,
+}
+_NETWORK = {**_NETWORK_1, "fixed_knots": bool}
+_TASK = {
+    "name": str,
+    "columns": list,
+    "targets": list,
+    "network": int,
+    "first_variable": int,
+    "context": int,
+    "fills": bool,
+    "na": list,
+}
+_CATEGORY = {"name": str, "labels": list}
+_NUMBER = {
+    "name": str,
+    "centre": float,
+    "scale": float,
+    "low": float,
+    "high": float,
+    "squashed": bool,
+    "source": str,
+    "order": str,
+    "period": float,
+}
+
+
+class UnknownFeatureError(TomrtError):
+    """The file is for a later release."""
 
 
 def dump(architectures: Sequence[Architecture], tasks: Sequence[Schema]) -> str:
-    networks = [asdict(architecture) for architecture in architectures]
-    return json.dumps({"networks": networks, "tasks": [asdict(task) for task in tasks]})
+    networks = [_entry(architecture, _NETWORK) for architecture in architectures]
+    return json.dumps({"networks": networks, "tasks": [task_entry(task) for task in tasks]})
 
 
-def parse(text: str) -> tuple[list[Architecture], list[Schema]]:
+def task_entry(task: Schema) -> dict[str, Any]:
+    def entries(fields: tuple[Field, ...]) -> list[dict[str, Any]]:
+        return [_entry(f, _NUMBER if isinstance(f, Number) else _CATEGORY) for f in fields]
+
+    return _entry(task, _TASK) | {
+        "columns": entries(task.columns),
+        "targets": entries(task.targets),
+        "first_variable": task.network * NETWORK_STRIDE + task.first_variable,
+    }
+
+
+def _entry(source: object, keys: Mapping[str, type]) -> dict[str, Any]:
+    return {key: getattr(source, key) for key in keys}
+
+
+def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema]]:
     """Trusts nothing. Raises TomrtError with the first thing that is wrong."""
     if len(text) > MAX_METADATA_BYTES:
         raise TomrtError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
@@ -31,35 +84,39 @@ def parse(text: str) -> tuple[list[Architecture], list[Schema]]:
         document = json.loads(text)
     except (ValueError, RecursionError):
         raise TomrtError("its metadata is not JSON") from None
-    architectures = [_architecture(entry) for entry in _entries(document, "networks", MAX_TASKS)]
-    tasks = [_task(entry, len(architectures)) for entry in _entries(document, "tasks", MAX_TASKS)]
+    document = _checked(document, _DOCUMENT)
+    networks = [_architecture(e, version) for e in _entries(document, "networks", MAX_TASKS)]
+    tasks = [_task(e, len(networks), version) for e in _entries(document, "tasks", MAX_TASKS)]
     _check(_distinct([task.name for task in tasks]), "tasks")
-    return architectures, tasks
+    return networks, tasks
 
 
-def _architecture(entry: object) -> Architecture:
-    width, depth, size = (_get(entry, key, int) for key in ("width", "depth", "embedding_size"))
-    scaled, shared = (_get(entry, key, bool) for key in ("scaled_sum", "shared_decoder"))
-    found = Architecture(width, depth, size, scaled, _get(entry, "kind", str), shared)
-    _check(found.kind == "tom" or found == Architecture.csmtl(width, depth), "embedding_size")
+def _architecture(entry: object, version: int) -> Architecture:
+    given = _checked(entry, _NETWORK_1 if version == 1 else _NETWORK)
+    if given["kind"] not in KINDS:
+        raise UnknownFeatureError(f"the model {given['kind'][:40]!r}")
+    found = Architecture(**given)
+    plain = found.kind == "tom" or found == Architecture.csmtl(found.width, found.depth)
+    _check(plain, "embedding_size")
     return found
 
 
-def _task(entry: object, networks: int) -> Schema:
+def _task(entry: object, networks: int, version: int) -> Schema:
+    given = _checked(entry, _TASK)
     task = Schema(
-        _get(entry, "name", str),
-        tuple(_field(e, MAX_CATEGORIES) for e in _entries(entry, "columns", MAX_COLUMNS)),
-        tuple(_field(e, MAX_CLASSES) for e in _entries(entry, "targets", MAX_COLUMNS)),
-        _get(entry, "network", int),
-        _get(entry, "first_variable", int),
-        _get(entry, "context", int),
-        _get(entry, "fills", bool),
-        tuple(_get(entry, "na", list)),
+        given["name"],
+        tuple(_field(e, MAX_CATEGORIES) for e in _entries(given, "columns", MAX_COLUMNS)),
+        tuple(_field(e, MAX_CLASSES) for e in _entries(given, "targets", MAX_COLUMNS)),
+        given["network"],
+        given["first_variable"] - (0 if version == 1 else given["network"] * NETWORK_STRIDE),
+        given["context"],
+        given["fills"],
+        tuple(given["na"]),
     )
     _check(all(type(word) is str and _is_sound(word) for word in task.na), "na")
     _check(0 <= task.context < len(task.columns), "context")
     _check(0 <= task.network < networks, "network")
-    _check(task.first_variable >= 0, "first_variable")
+    _check(0 <= task.first_variable < NETWORK_STRIDE, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
     dates = {field.source for field in task.columns if isinstance(field, Number)} - {""}
     others = [field for field in task.columns if not (isinstance(field, Number) and field.source)]
@@ -70,34 +127,29 @@ def _task(entry: object, networks: int) -> Schema:
     return task
 
 
-def _field(entry: Any, most_labels: int) -> Field:
-    name = _get(entry, "name", str)
-    if "labels" in entry:
-        labels = _entries(entry, "labels", most_labels)
+def _field(entry: object, most_labels: int) -> Field:
+    if isinstance(entry, dict) and "labels" in entry:
+        labels = _entries(_checked(entry, _CATEGORY), "labels", most_labels)
         kind = type(labels[0])
         alike = kind in (str, int, float, bool) and all(type(label) is kind for label in labels)
         _check(alike and _distinct(labels) and all(map(_is_sound, labels)), "labels")
-        return Category(name, tuple(labels))
-    centre, scale, low, high = (
-        _get(entry, key, float) for key in ("centre", "scale", "low", "high")
-    )
-    _check(math.isfinite(centre) and 1e-300 < scale < math.inf, "scale")
-    _check(-_MAX_SCALED <= low <= high <= _MAX_SCALED, "low")
-    source, order = (_get(entry, key, str) for key in ("source", "order"))
-    period = _get(entry, "period", float)
-    _check(
-        order in ("", *ORDERS) and (period == 0 or (bool(source) and 1 <= period < 1e6)), "period"
-    )
-    return Number(
-        name, centre, scale, low, high, _get(entry, "squashed", bool), source, order, period
-    )
+        return Category(entry["name"], tuple(labels))
+    found = Number(**_checked(entry, _NUMBER))
+    _check(found.scale > 1e-300, "scale")
+    _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
+    _check(found.order in ("", *ORDERS), "order")
+    _check(found.period == 0 or (bool(found.source) and 1 <= found.period < 1e6), "period")
+    return found
 
 
-def _get(entry: object, key: str, kind: type[T]) -> T:
-    value = entry.get(key) if isinstance(entry, dict) else None
-    if type(value) is not kind or not _is_sound(value):
-        raise TomrtError(f"its metadata has no proper {key!r}")
-    return value
+def _checked(entry: object, keys: Mapping[str, type]) -> dict[str, Any]:
+    """An object with these keys, of these types, and no others."""
+    given = entry if isinstance(entry, dict) else {}
+    if unknown := given.keys() - keys.keys():
+        raise UnknownFeatureError(repr(min(unknown)[:40]))
+    for key, kind in keys.items():
+        _check(type(given.get(key)) is kind and _is_sound(given[key]), key)
+    return given
 
 
 def _is_sound(value: object) -> bool:
@@ -109,8 +161,8 @@ def _is_sound(value: object) -> bool:
     return not isinstance(value, int) or -(2**63) <= value < 2**63
 
 
-def _entries(entry: object, key: str, most: int) -> list[Any]:
-    found = _get(entry, key, list)
+def _entries(entry: Mapping[str, Any], key: str, most: int) -> list[Any]:
+    found: list[Any] = entry[key]
     if not 1 <= len(found) <= most:
         raise TomrtError(f"its metadata has {len(found):,} {key}, outside 1 to {most:,}")
     return found

@@ -19,7 +19,7 @@ from tomrt.network import Architecture, Network
 from tomrt.onnx_messages import ModelProto, TensorProto
 from tomrt.schema import Schema, starts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 VERSION_KEY = "tomrt.format_version"
 SCHEMA_KEY = "tomrt.schema"
 CHECKSUM_KEY = "tomrt.sha256"
@@ -93,20 +93,25 @@ def parse(data: bytes, source: str) -> Contents:
     version = properties.get(VERSION_KEY)
     if version is None:
         raise TomrtError(f"{source} is damaged or is not a tomrt model. {cure}")
-    if version != str(FORMAT_VERSION):
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
         raise TomrtError(
-            f"{source} has format version {version[:20]!r}, and this tomrt reads version "
+            f"{source} has format version {version[:20]!r}, and this tomrt reads up to version "
             f"{FORMAT_VERSION}. Upgrade tomrt."
         )
     try:
-        return _contents(proto, properties)
+        return _contents(proto, properties, int(version))
+    except metadata.UnknownFeatureError as error:
+        raise TomrtError(
+            f"{source} needs {error}, which this tomrt does not know. Upgrade tomrt. If it is the "
+            "latest, the file is damaged: copy it again."
+        ) from None
     except TomrtError as error:
         raise TomrtError(f"{source} is damaged: {str(error).rstrip('.')}. {cure}") from None
 
 
-def _contents(proto: ModelProto, properties: Mapping[str, str]) -> Contents:
+def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) -> Contents:
     schema = properties.get(SCHEMA_KEY, "")
-    architectures, tasks = metadata.parse(schema)
+    architectures, tasks = metadata.parse(schema, version)
     tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
     if any(tensor.data_location != TensorProto.DEFAULT for tensor in tensors.values()):
         raise TomrtError("it keeps weights in another file")
@@ -124,11 +129,18 @@ def _contents(proto: ModelProto, properties: Mapping[str, str]) -> Contents:
             raise TomrtError("its csMTL tasks do not share their columns")
         shapes = architecture.shapes(variables, next(iter(members[index]), None))
         weights = {name: _weight(tensors, prefix(index) + name, shapes[name]) for name in shapes}
+        if architecture.fixed_knots:
+            _check_knots(weights["knots"])
         networks.append(Network(architecture, weights))
     contents = Contents(tuple(networks), tuple(tasks))
     if properties.get(CHECKSUM_KEY) != _checksum(schema, contents.initializers()):
         raise TomrtError("its weights or schema changed after it was written")
     return contents
+
+
+def _check_knots(knots: NDArray[np.float32]) -> None:
+    if np.abs(knots).max() > metadata.MAX_SCALED or (np.diff(knots) < 0).any():
+        raise TomrtError("its knots are out of range or out of order")
 
 
 def _embeddings_used(architecture: Architecture, task: Schema) -> int:

@@ -7,10 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.errors import TomrtError
+from tomrt.kernels.folded import KNOTS
 from tomrt.limits import MAX_DEPTH, MAX_EMBEDDING_SIZE, MAX_FOLDED_TERMS, MAX_VARIABLES, MAX_WIDTH
 from tomrt.schema import Schema, starts
 
 KINDS = ("tom", "csmtl")
+# The weights that have a row for each variable.
+PER_VARIABLE = ("embeddings", "knots")
+# For a variable with no column to choose them from. A label is observed as 1, which is among them.
+EVEN_KNOTS = np.linspace(-3.5, 4, KNOTS, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,8 @@ class Architecture:
     kind: str = "tom"
     # All but the decoder's last block join the core, and so run once per row, not once per output.
     shared_decoder: bool = False
+    # The encoder runs at each variable's row of the weight `knots`, and cells interpolate.
+    fixed_knots: bool = False
 
     @classmethod
     def csmtl(cls, width: int, depth: int) -> "Architecture":
@@ -32,6 +39,8 @@ class Architecture:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise TomrtError(f"the model is {' or '.join(KINDS)}, not {self.kind!r}.")
+        if self.fixed_knots and self.kind != "tom":
+            raise TomrtError("only TOM has fixed knots.")
         limits = {"width": MAX_WIDTH, "depth": MAX_DEPTH, "embedding_size": MAX_EMBEDDING_SIZE}
         for name, most in limits.items():
             value = getattr(self, name)
@@ -72,6 +81,8 @@ class Architecture:
                 "decoder.output": (1, width),
             }
         shapes: dict[str, tuple[int, ...]] = {"embeddings": (variables, self.embedding_size)}
+        if self.fixed_knots:
+            shapes["knots"] = (variables, KNOTS)
         for part in ("encoder", "core", "decoder"):
             for block in self.blocks(part):
                 shapes[f"{block}.alpha"] = ()
@@ -87,3 +98,12 @@ class Architecture:
 class Network:
     architecture: Architecture
     weights: Mapping[str, NDArray[np.float32]]
+
+    @property
+    def variables(self) -> dict[str, NDArray[np.float32]]:
+        return {name: self.weights[name] for name in PER_VARIABLE if name in self.weights}
+
+    def with_variables(self, **variables: NDArray[np.floating]) -> "Network":
+        """The same shared weights, under other `embeddings` and, if it has them, `knots`."""
+        own = {name: variables[name].astype(np.float32) for name in self.variables}
+        return Network(self.architecture, {**self.weights, **own})

@@ -137,6 +137,11 @@ def starts(fields: tuple[Field, ...]) -> list[int]:
     return found
 
 
+def are_numbers(fields: tuple[Field, ...]) -> NDArray[np.bool_]:
+    """For each variable, whether it is a number and not a label."""
+    return np.repeat([isinstance(f, Number) for f in fields], [f.size for f in fields])
+
+
 def spans(fields: tuple[Field, ...]) -> list[slice]:
     """Each field's variables."""
     edges = starts(fields)

@@ -12,13 +12,14 @@ from tomrt.modelfile import Contents
 from tomrt.training import lifelong, reference, stages
 from tomrt.training.dataset import prepare
 from tomrt.training.fitting import checked_tables, for_recipe
+from tomrt.training.knots import fixed_knots
 from tomrt.training.recipe import DEFAULT
 from tomrt.training.run import Run, start
 from tomrt.training.table import Table, as_names
 from tomrt.training.trained import TrainedModel
 
 _EMBEDDINGS_ONLY = replace(
-    DEFAULT, embedding_boost=60, most_rows_per_task=128, lessons=5_000, effort=0.4
+    DEFAULT, embedding_boost=60, most_rows_per_task=128, lessons=5_000, effort=0.4, sparsity=0
 )
 
 
@@ -69,18 +70,17 @@ def _add_to_tom(contents: Contents, table: Table, run: Run) -> TrainedModel:
     recipe = replace(recipe, architecture=shared.architecture)
     dataset = for_recipe(prepare(table, 0, run.rng), recipe)
 
-    old = shared.weights["embeddings"]
     fresh = _starting_embeddings(
         contents, len(dataset.schema.inputs), len(dataset.schema.outputs), run.rng
     )
-    model = reference.from_network(reference.with_embeddings(shared, fresh)).to(run.device)
+    alone = shared.with_variables(embeddings=fresh, knots=fixed_knots([dataset]))
+    model = reference.from_network(alone).to(run.device)
     model.requires_grad_(False).embeddings.requires_grad_(True)
     stages.learn("adding", model, [dataset], recipe, run)
 
-    grown = reference.with_embeddings(
-        shared, np.vstack([old, model.embeddings.detach().cpu().numpy()])
-    )
-    task = replace(dataset.schema, first_variable=len(old))
+    old, new = shared.variables, reference.to_network(model).variables
+    grown = shared.with_variables(**{name: np.vstack([old[name], new[name]]) for name in old})
+    task = replace(dataset.schema, first_variable=len(old["embeddings"]))
     return run.finish(Contents((grown, *contents.networks[1:]), (*contents.tasks, task)), [dataset])
 
 

@@ -3,7 +3,8 @@
 import json
 import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from tomrt.errors import TomrtError, first_line
 from tomrt.files.paths import PathLike, atomic_write, check_output, os_errors
 from tomrt.training.schedule import Schedule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _HEADER = "header.json"
 _DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError)
 
@@ -29,13 +30,18 @@ class Checkpoint:
         with os_errors(folder, "make the folder"):
             self._folder.mkdir(parents=True, exist_ok=True)
         check_output(self._path(0))
+        # A run keeps the version that it began with.
+        self.version = FORMAT_VERSION
+        if self._path(0).exists():
+            with self._opened(0) as (_, header):
+                self.version = header["format_version"]
 
     def _path(self, stage: int) -> Path:
         return self._folder / f"stage{stage}.npz"
 
     def save(self, stage: int, tensors: Mapping[str, Tensor], schedule: Schedule) -> None:
         header = {
-            "format_version": FORMAT_VERSION,
+            "format_version": self.version,
             "fingerprint": self.fingerprint,
             "schedule": {name: getattr(schedule, name) for name in schedule.saved},
         }
@@ -59,32 +65,38 @@ class Checkpoint:
             setattr(schedule, name, state[name])
 
     def _read(self, stage: int, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        with self._opened(stage) as (archive, header):
+            if (header["format_version"], header["fingerprint"]) != (
+                self.version,
+                self.fingerprint,
+            ):
+                raise TomrtError(
+                    f"{self._folder} holds a run with other tables or settings. "
+                    "Repeat that command, or choose another folder for --checkpoint."
+                )
+            for name, tensor in tensors.items():
+                with archive.open(f"{name}.npy") as member:
+                    tensor.copy_(_tensor(member, tuple(tensor.shape)))
+            state = dict(header["schedule"])
+            if not (0 <= state["progress"] <= 1 and state["step"] >= 0):
+                raise ValueError("no proper progress")
+            return state
+
+    @contextmanager
+    def _opened(self, stage: int) -> Iterator[tuple[zipfile.ZipFile, Any]]:
+        """The archive and its header. Whatever is amiss in reading them is reported as damage."""
         path = self._path(stage)
         try:
             with os_errors(path, "read"), zipfile.ZipFile(path) as archive:
                 with archive.open(_HEADER) as member:
                     header = json.loads(member.read(1 << 16))
-                self._check(path, header)
-                for name, tensor in tensors.items():
-                    with archive.open(f"{name}.npy") as member:
-                        tensor.copy_(_tensor(member, tuple(tensor.shape)))
-                state = dict(header["schedule"])
-                if not (0 <= state["progress"] <= 1 and state["step"] >= 0):
-                    raise ValueError("no proper progress")
-                return state
+                if header["format_version"] not in range(1, FORMAT_VERSION + 1):
+                    raise TomrtError(f"{path} is from a newer tomrt. Upgrade tomrt.")
+                yield archive, header
         except TomrtError:
             raise
         except (*_DAMAGE, RuntimeError) as error:
             raise self._damaged(stage, first_line(error)) from None
-
-    def _check(self, path: Path, header: Any) -> None:
-        if header["format_version"] != FORMAT_VERSION:
-            raise TomrtError(f"{path} is from a newer tomrt. Upgrade tomrt.")
-        if header["fingerprint"] != self.fingerprint:
-            raise TomrtError(
-                f"{self._folder} holds a run with other tables or settings. "
-                "Repeat that command, or choose another folder for --checkpoint."
-            )
 
     def _damaged(self, stage: int, reason: str) -> TomrtError:
         return TomrtError(f"{self._path(stage)} is damaged ({reason}). Delete it and run again.")

@@ -28,7 +28,9 @@ def with_copies(
         if run.interrupted():
             break
         own = slice(dataset.schema.first_variable, dataset.schema.outputs.stop)
-        network = reference.with_embeddings(networks[0], networks[0].weights["embeddings"][own])
+        network = networks[0].with_variables(
+            **{k: v[own] for k, v in networks[0].variables.items()}
+        )
         copy = reference.from_network(network).to(run.device)
         schema = replace(dataset.schema, network=len(networks), first_variable=0)
         own_fixed = None if fixed is None else fixed[own]

@@ -7,17 +7,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from tomrt.errors import TomrtError, about, listed
 from tomrt.files.paths import PathLike
 from tomrt.limits import MAX_CLASSES, MAX_TASKS
 from tomrt.network import KINDS
-from tomrt.schema import Field, Number, Schema, has_dates, starts, variable_names
+from tomrt.schema import Field, Number, has_dates, starts, variable_names
 from tomrt.training import known_embeddings, recipe, reference, stages
 from tomrt.training.checkpoint import Checkpoint
 from tomrt.training.csmtl import CsMTL
 from tomrt.training.dataset import Dataset, prepare
+from tomrt.training.knots import fixed_knots
 from tomrt.training.losses import LOSSES
 from tomrt.training.paper import train_as_published
 from tomrt.training.recipe import Recipe
@@ -76,12 +78,15 @@ def fit(
 
     with start(seed, steps, time_limit, device, progress, alone=False) as run:
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
+        # With known embeddings, a caller may give the graph new positions, which have no knots.
+        if known or (run.checkpoint and run.checkpoint.version == 1):
+            chosen = recipe.with_true_encoder(chosen)
         prepared = (prepare_together if model == "csmtl" else _prepare_apart)(tables, run.rng)
         datasets = [for_recipe(dataset, chosen) for dataset in prepared]
         settings = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
         _identify(run, datasets, [*settings, autoencode, subsets, learn_embeddings], known)
         tasks = [dataset.schema for dataset in datasets]
-        network = _untrained(chosen, tasks).to(run.device)
+        network = _untrained(chosen, datasets).to(run.device)
         given = known_embeddings.place(known, tasks, network.embeddings) if known else None
         train = train_as_published if chosen.as_published else stages.train
         with run.stopping_on_ctrl_c():
@@ -89,11 +94,14 @@ def fit(
         return run.finish(contents, datasets)
 
 
-def _untrained(chosen: Recipe, tasks: Sequence[Schema]) -> reference.Model:
+def _untrained(chosen: Recipe, datasets: Sequence[Dataset]) -> reference.Model:
+    tasks = [dataset.schema for dataset in datasets]
     if chosen.architecture.kind == "csmtl":
         sizes = starts(tasks[0].primary)[-1], len(tasks[0].outputs)
         return CsMTL(chosen.architecture, tasks[-1].first_variable + 1, *sizes)
     network = TOM(chosen.architecture, tasks[-1].outputs.stop, chosen.embedding_spread)
+    if network.knots is not None:
+        network.knots = torch.from_numpy(fixed_knots(datasets))
     if not chosen.skip_init:
         network.open_blocks()
     return network

@@ -1,8 +1,7 @@
 """Rows as weights on a few points of the encoder.
 
-The encoder is a function of one number per variable. So a step runs it on a small grid, and each
-row interpolates: its cost does not grow with the batch. The grid changes from step to step, so
-that the true encoder, which is the one exported, is trained everywhere.
+The encoder is a function of one number per variable. So a step runs it at each column's knots, and
+a row is a weighted sum of two of them per column: the encoder's cost does not grow with the batch.
 """
 
 from dataclasses import dataclass
@@ -10,87 +9,62 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.kernels.folded import inverse_gaps
 from tomrt.schema import Number, Schema, starts
 
 Singles = NDArray[np.float32]
 
 # Points come in groups that share a variable, so that FiLM's terms are computed once per group.
 GROUP = 4
-_GRIDS = 16
-_SAMPLE_ROWS = 4_096
 
 
 @dataclass(frozen=True)
 class Batch:
     variables: NDArray[np.int64]  # [groups]
     points: Singles  # [groups, GROUP]
-    weights: Singles  # [groups * GROUP, rows]
+    # A row is the sum of the points at these places, times these weights. Both are [rows, terms].
+    places: NDArray[np.int64]
+    weights: Singles
 
 
 class Grid:
-    def __init__(
-        self, schema: Schema, cells: Singles, knots: int, rng: np.random.Generator
-    ) -> None:
-        """`knots` is a multiple of GROUP."""
+    def __init__(self, schema: Schema, knots: Singles, rng: np.random.Generator) -> None:
+        """`knots` is [grids, numbers, a multiple of GROUP]. Each batch is on one of the grids."""
         self._rng = rng
         self._is_number = np.array([isinstance(column, Number) for column in schema.columns])
         first = schema.first_variable + np.array(starts(schema.columns)[:-1])
         self._category_first = first[~self._is_number]
 
-        sample = cells[rng.choice(len(cells), min(len(cells), _SAMPLE_ROWS), replace=False)]
-        groups = [
-            _hats(_grids(values, column, knots, rng))
-            for values, column in zip(sample.T, schema.columns, strict=True)
-            if isinstance(column, Number)
-        ]
-        self._hats = np.concatenate([np.empty((_GRIDS, 3, 0, GROUP, 1), "f4"), *groups], axis=2)
-        self._columns = np.repeat(np.flatnonzero(self._is_number), [g.shape[2] for g in groups])
-        self._variables = first[self._columns]
+        # Groups that only repeat a column's last knot are left out.
+        counts = 1 + (knots < knots[..., -1:]).sum(axis=2).max(axis=0)
+        groups = -(-counts // GROUP)
+        used = np.arange(knots.shape[2]) < GROUP * groups[:, None]
+        self._inner = np.ascontiguousarray(knots[..., 1:-1].mT)
+        self._points, self._inverse_gaps = knots[:, used], inverse_gaps(knots)[:, used]
+        self._first_point = GROUP * (np.cumsum(groups) - groups)
+        self._last_segment = self._first_point + np.maximum(counts - 2, 0)
+        self._variables = np.repeat(first[self._is_number], groups)
 
     def interpolate(self, cells: Singles) -> Batch:
-        knots, rising, falling = self._hats[self._rng.integers(_GRIDS)]
-        offsets = knots - cells.T[self._columns, None]
-        gaps = np.maximum(offsets * rising, offsets * falling)
-        # fmax takes the NaN of a missing cell, or of a group's spare point, to 0.
-        weights = np.fmax(np.subtract(1, gaps, out=gaps), 0, out=gaps).reshape(-1, len(cells))
-        points = np.where(knots == knots, knots, 0)[:, :, 0]
-        if self._is_number.all():
-            return Batch(self._variables, points, weights)
+        grid = self._rng.integers(len(self._points))
+        inner, points = self._inner[grid], self._points[grid]
+        x = cells[:, self._is_number]
+        segment = np.zeros(x.shape, dtype=np.uint8)
+        for knot in inner:
+            segment += x > knot
+        place = np.minimum(self._first_point + segment, self._last_segment)
+        # fmax takes the NaN of a missing cell to 0.
+        share = np.minimum(np.fmax((x - points[place]) * self._inverse_gaps[grid, place], 0), 1)
 
         codes = cells[:, ~self._is_number]
-        rows, columns = np.nonzero(~np.isnan(codes))
-        categories, slots = np.unique(
-            self._category_first[columns] + codes[rows, columns].astype(np.int64),
-            return_inverse=True,
+        seen, slots = ~np.isnan(codes), np.zeros(codes.shape, dtype=np.int64)
+        categories, found = np.unique(
+            (self._category_first + codes)[seen].astype(np.int64), return_inverse=True
         )
-        observed = np.zeros((GROUP * len(categories), len(cells)), dtype=np.float32)
-        observed[GROUP * slots, rows] = 1
+        slots[seen] = len(points) + GROUP * found
         return Batch(
             np.concatenate([self._variables, categories]),
-            np.concatenate([points, np.ones((len(categories), GROUP), np.float32)]),
-            np.concatenate([weights, observed]),
+            np.concatenate([points, np.ones(GROUP * len(categories), "f4")]).reshape(-1, GROUP),
+            np.hstack([place, place + 1, slots]),
+            np.hstack([~np.isnan(x) - share, share, seen], dtype=np.float32),
         )
-
-
-def _hats(knots: Singles) -> Singles:
-    """[grids, 3, groups, GROUP, 1]: each knot, and its weight's slopes to the left and right."""
-    steepness = 1 / np.maximum(np.diff(knots), 1e-30)
-    hats = np.stack(
-        [knots, np.pad(steepness, [(0, 0), (1, 0)]), -np.pad(steepness, [(0, 0), (0, 1)])], axis=1
-    )
-    padded = np.pad(hats, [(0, 0), (0, 0), (0, -knots.shape[1] % GROUP)], constant_values=np.nan)
-    return padded.reshape(_GRIDS, 3, -1, GROUP, 1)
-
-
-def _grids(cells: Singles, column: Number, knots: int, rng: np.random.Generator) -> Singles:
-    """[grids, knots]: a column's own values if it has few, else jittered knots across its range."""
-    ends = np.array([column.low, column.high], dtype=np.float32)
-    values = np.unique(np.concatenate([cells[~np.isnan(cells)], ends]))
-    if len(values) <= knots:
-        return np.tile(values, (_GRIDS, 1))
-    inner = knots - 2
-    shares = (np.arange(inner) + rng.uniform(0.02, 0.98, (_GRIDS, 1))) / inner
-    shares = np.pad(shares, [(0, 0), (1, 1)], constant_values=(0, 1))
-    # Halfway between quantiles and even steps: dense where the rows are, with no long gaps.
-    ranks = (np.linspace(0, 1, len(values)) + (values - values[0]) / np.ptp(values)) / 2
-    return np.asarray(np.interp(shares, ranks, values), dtype=np.float32)

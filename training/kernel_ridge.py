@@ -59,8 +59,8 @@ def _search(x: Tensor, y: Tensor, norm: int, is_class: bool) -> tuple[float, flo
     usual = max(float(distances.mean()), 1e-9)
     found = []
     for sharpness in _SHARPNESS:
-        values, vectors = torch.linalg.eigh((distances * (-sharpness / usual)).exp().double())
-        inverses, vectors = 1 / (values.float() + torch.tensor(_RIDGES)[:, None]), vectors.float()
+        values, vectors = torch.linalg.eigh((distances * (-sharpness / usual)).exp())
+        inverses = 1 / (values.clamp(min=0) + torch.tensor(_RIDGES)[:, None])
         weights = vectors @ (inverses[:, :, None] * (vectors.T @ (y - y.mean(dim=0))))
         left_out = y - weights / (inverses @ vectors.square().T)[:, :, None]
         errors = torch.stack([_error(left_out, y, c) for c in _choices(is_class)]).amin(dim=0)

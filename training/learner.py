@@ -11,6 +11,7 @@ from tomrt.training.recipe import Recipe
 
 # The running mean covers about this share of the steps so far.
 _AVERAGED_SHARE = 0.05
+_NEWTON_SCHULZ_STEPS = 4
 
 
 class Learner:
@@ -98,7 +99,7 @@ class Learner:
         torch._foreach_lerp_(momenta, gradients, 0.1)
         update = torch.stack(gradients).lerp_(torch.stack(momenta), 0.9)
         update /= update.norm(dim=(1, 2), keepdim=True) + 1e-12
-        for _ in range(4):
+        for _ in range(_NEWTON_SCHULZ_STEPS):
             square = update @ update.mT
             polynomial = torch.baddbmm(square, square, square, beta=-4.775, alpha=2.0315)
             update = torch.baddbmm(update, polynomial, update, beta=3.4445)

@@ -88,7 +88,7 @@ def _with_room(contents: Contents, new: Schema) -> tuple[Contents, dict[str, Sch
         tasks[new.name] = new
     for row, name in enumerate(tasks, starts(new.context_columns)[-1]):
         tasks[name] = replace(tasks[name], columns=new.columns, first_variable=row)
-    networks = (reference.with_embeddings(network, np.vstack(parts)), *contents.networks[1:])
+    networks = (network.with_variables(embeddings=np.vstack(parts)), *contents.networks[1:])
     return Contents(networks, tuple(tasks.values())), tasks
 
 

@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tomrt.schema import are_numbers
 from tomrt.training import reference, step
 from tomrt.training.dataset import Dataset, Rows
 from tomrt.training.distillation import Lessons
 from tomrt.training.grid import Grid
+from tomrt.training.knots import moving_knots
 from tomrt.training.losses import Loss
 from tomrt.training.processes import Processes
 from tomrt.training.recipe import Recipe
@@ -47,9 +49,7 @@ class Objective:
             self._samplers[task] = LessonSampler(taught, _HIDDEN_IN_LESSONS, rng)
             self._losses[task] = losses[task].of_answers
         self._monitored = [self._monitor(view.validation) for view in views]
-        self._grids = [
-            Grid(v.schema, v.train.cells, recipe.knots, rng) for v in views if recipe.knots
-        ]
+        self._grids = [Grid(v.schema, self._knots(v), rng) for v in views if recipe.knots]
         self._chances = chances(sizes or [len(view.train) for view in views], recipe)
         processes = processes or Processes()
         self._tasks, self._rows = batch_shape(len(views), recipe, processes.count)
@@ -59,6 +59,12 @@ class Objective:
         for module in model.modules():
             if isinstance(module, nn.Dropout):
                 module.p = recipe.dropout
+
+    def _knots(self, dataset: Dataset) -> np.ndarray:
+        assert isinstance(self._model, TOM) and self._recipe.knots
+        if (knots := reference.knots_of(self._model, dataset.schema)) is None:
+            return moving_knots(dataset, self._recipe.knots, self._rng)
+        return knots.cpu().numpy()[None, are_numbers(dataset.schema.columns)]
 
     def _monitor(self, rows: Rows) -> Rows:
         """An even sample of a large table's rows, with the same subsets at every validation."""
@@ -89,9 +95,18 @@ class Objective:
     def _on_grids(self, drawn: Mapping[int, Rows]) -> Tensor:
         rates = np.array([self._recipe.dropout * self._samplers[task].noise for task in drawn])
         active = partial(self._dropped, rates) if rates.any() else torch.relu
-        outputs = self._forward({task: rows.cells for task, rows in drawn.items()}, active)
+        activities = []
+
+        def penalised(h: Tensor) -> Tensor:
+            activities.append((passed := active(h)).mean())
+            return passed
+
+        sparsity = self._recipe.sparsity
+        cells = {task: rows.cells for task, rows in drawn.items()}
+        outputs = self._forward(cells, penalised if sparsity else active)
         pairs = zip(drawn.items(), outputs, strict=True)
-        return torch.stack([self._losses[t](y, rows.targets) for (t, rows), y in pairs]).sum()
+        losses = [self._losses[task](y, rows.targets) for (task, rows), y in pairs]
+        return torch.stack(losses + [sparsity * len(drawn) * mean for mean in activities]).sum()
 
     def _forward(self, cells: Mapping[int, np.ndarray], active: step.Active) -> list[Tensor]:
         assert isinstance(self._model, TOM)

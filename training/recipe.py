@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tomrt.network import Architecture
 
@@ -18,7 +18,7 @@ class Recipe:
     size_power: float = 0.5
     rows_per_step: int = 512
     most_rows_per_task: int = 128
-    # None runs the true encoder on every cell.
+    # Without fixed knots, a step runs the encoder on this many that move, or if None on every cell.
     knots: int | None = 8
 
     loss: str = "cross-entropy"
@@ -33,6 +33,9 @@ class Recipe:
     # Above 0, the blocks' square matrices learn by Muon at this rate, in place of Adam.
     matrix_rate: float = 0
     gradient_clip: float = 1.0
+    # The weight of an L1 penalty on the ReLUs after the sum, since the CPU kernel skips zeros.
+    # A staged run has it only in the second stage: from the start, it slows wide tables' learning.
+    sparsity: float = 0
     # The paper's optimiser and schedule: Adam with L2 on summed gradients, halved on a plateau.
     as_published: bool = False
 
@@ -44,6 +47,8 @@ class Recipe:
     lessons: int = 0
     # Multiplies the planned steps.
     effort: float = 1
+    # A lone table with a teacher and fewer rows than this gets a briefer run.
+    brief_below: int = 0
 
     dropout: float = 0.25
     hidden_cells: float = 0.10
@@ -61,7 +66,7 @@ class Recipe:
 
 
 DEFAULT = Recipe(
-    Architecture(shared_decoder=True),
+    Architecture(shared_decoder=True, fixed_knots=True),
     skip_init=False,
     rows_per_step=1_024,
     most_rows_per_task=512,
@@ -73,6 +78,8 @@ DEFAULT = Recipe(
     staged=True,
     lessons=12_000,
     noise_fading=1.5,
+    sparsity=0.002,
+    brief_below=800,
 )
 
 CSMTL = Recipe(
@@ -112,6 +119,25 @@ PRESETS = {"default": DEFAULT, "paper": PAPER}
 
 ROWS_POWER = 0.42
 _MOST_STEPS = 50_000
+
+
+def with_true_encoder(recipe: Recipe) -> Recipe:
+    """Checkpoints of format 1 hold runs of this recipe, so it must stay as it is."""
+    shape = replace(recipe.architecture, fixed_knots=False)
+    return replace(recipe, architecture=shape, sparsity=0, brief_below=0)
+
+
+def for_lone_taught_table(recipe: Recipe, rows: int, most_rows: int) -> Recipe:
+    """The teacher does the generalising. Imitating it takes no longer past `most_rows`, and a
+    small table's is simple enough for fewer, bolder steps."""
+    if rows >= recipe.brief_below:
+        return replace(recipe, effort=min(1, most_rows / rows) ** ROWS_POWER)
+    return replace(
+        recipe,
+        effort=(rows / recipe.brief_below) ** 1.2,
+        matrix_rate=1.5 * recipe.matrix_rate,
+        most_rows_per_task=384,
+    )
 
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:

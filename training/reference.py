@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -30,21 +31,29 @@ def embeddings_of(model: Model, schema: Schema) -> tuple[Tensor, Tensor]:
     ]
 
 
+def knots_of(model: TOM, schema: Schema) -> Tensor | None:
+    return None if model.knots is None else model.knots[schema.inputs.start : schema.inputs.stop]
+
+
 def run(model: Model, schema: Schema, scaled: Floats) -> Tensor:
     values = torch.from_numpy(variable_values(schema.columns, scaled)).to(model.embeddings.device)
     first, second = embeddings_of(model, schema)
-    if isinstance(model, TOM):
-        # Most of a large category's variables are in none of these rows.
-        seen = ~values.isnan().all(dim=0)
-        values, first = values[:, seen], first[seen]
-    y: Tensor = model(values, first, second)
-    return y
+    if not isinstance(model, TOM):
+        return cast(Tensor, model(values, first, second))
+    # Most of a large category's variables are in none of these rows.
+    seen, knots = ~values.isnan().all(dim=0), knots_of(model, schema)
+    return cast(
+        Tensor, model(values[:, seen], first[seen], second, None if knots is None else knots[seen])
+    )
 
 
 @torch.no_grad()
 def outputs(model: Model, schema: Schema, scaled: Floats) -> NDArray[np.float32]:
     found = np.empty((len(scaled), len(schema.outputs)), dtype=np.float32)
     size = max(8, _CELLS_AT_ONCE // max(len(schema.columns), len(schema.outputs)))
+    if model.shape.fixed_knots:
+        # Each part pays for the encoder at every knot, and a cell holds no vector of its own.
+        size = max(8, 8 * _CELLS_AT_ONCE // max(len(schema.inputs), 8 * len(schema.outputs)))
     for start in range(0, len(scaled), size):
         found[start : start + size] = run(model, schema, scaled[start : start + size]).cpu().numpy()
     return found
@@ -66,10 +75,6 @@ def from_network(network: Network) -> Model:
             model = TOM(shape, len(weights["embeddings"]))
     model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return model.eval()
-
-
-def with_embeddings(network: Network, embeddings: NDArray[np.floating]) -> Network:
-    return Network(network.architecture, {**network.weights, "embeddings": embeddings.astype("f4")})
 
 
 def predictor(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:

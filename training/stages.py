@@ -15,7 +15,7 @@ from tomrt.training.copies import with_copies
 from tomrt.training.dataset import Dataset
 from tomrt.training.distillation import Lessons, can_teach, make_lessons
 from tomrt.training.objective import Objective, batch_shape, chances
-from tomrt.training.recipe import ROWS_POWER, Recipe, planned_steps
+from tomrt.training.recipe import Recipe, for_lone_taught_table, planned_steps
 from tomrt.training.run import Run
 from tomrt.training.schedule import Descent, Level
 from tomrt.training.summary import validation_scores
@@ -57,8 +57,7 @@ def train(
     joint = 2 * planned_steps(recipe, _sizes(datasets, unfinished))
     share = joint / (joint + sum(planned_steps(alone, [len(d.train)]) for d in large))
     if len(datasets) == 1 and recipe.lessons and can_teach(datasets[0]):
-        # The teacher does the generalising, and imitating it takes no longer for more rows.
-        recipe = replace(recipe, effort=min(1, LARGE_ROWS / len(datasets[0].train)) ** ROWS_POWER)
+        recipe = for_lone_taught_table(recipe, len(datasets[0].train), LARGE_ROWS)
     learn("training", model, datasets, recipe, run, fixed, share, unfinished)
 
     def fine_tune(copy: reference.Model, own: Dataset, known: Tensor | None, time: float) -> None:
@@ -92,7 +91,8 @@ def learn(
         run.train(name, model, goal, how, schedule, fixed)
         return schedule
 
-    watched = stage(title, datasets, recipe, Level, first, _FIRST_STAGE * time_share)
+    dense = replace(recipe, sparsity=0)
+    watched = stage(title, datasets, dense, Level, first, _FIRST_STAGE * time_share)
     if first == steps or run.interrupted():
         return
     network = reference.to_network(model)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tomrt.training.grid import Batch
 from tomrt.training.tom import TOM, CoreBlock, FiLMBlock
+from tomrt.training.weighted_sums import weighted_sums
 
 Active = Callable[[Tensor], Tensor]
 
@@ -87,11 +88,13 @@ def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
         gain, shift = (block.alpha * block.film(z)).chunk(2, dim=-1)
         h = (h + shift).addcmul_(gain, block.linear(h.relu()))
 
-    sums = []
-    tables = torch.split(h.flatten(0, 1), [batch.points.size for batch in batches])
-    for batch, table in zip(batches, tables, strict=True):
-        weights = batch.weights
-        if model.shape.scaled_sum:
-            weights = weights / np.sqrt(np.maximum(weights.sum(axis=0), 1))
-        sums.append(torch.from_numpy(weights).to(device).T @ table)
-    return torch.cat(sums)
+    places, weights, first = [], [], 0
+    for batch in batches:
+        counts = (
+            batch.weights.sum(axis=1, keepdims=True) if model.shape.scaled_sum else np.float32(1)
+        )
+        weights.append((batch.weights / np.sqrt(np.maximum(counts, 1))).ravel())
+        places.append(first + batch.places.ravel())
+        first += batch.points.size
+    terms = np.concatenate([np.full(len(b.places), b.places.shape[1]) for b in batches])
+    return weighted_sums(h.flatten(0, 1), np.concatenate(places), np.concatenate(weights), terms)

@@ -1,9 +1,13 @@
-"""The Traveling Observer Model (Meyerson and Miikkulainen, 2021), as the paper defines it."""
+"""The Traveling Observer Model (Meyerson and Miikkulainen, 2021).
+
+With `fixed_knots`, the paper's encoder is run at each variable's knots and interpolated.
+"""
 
 import torch
 from torch import Tensor, nn
 
-from tomrt.network import Architecture
+from tomrt.kernels.folded import LEAST_GAP
+from tomrt.network import EVEN_KNOTS, Architecture
 
 
 class FiLM(nn.Linear):
@@ -90,21 +94,39 @@ class Decoder(nn.Module):
         return y.squeeze(-1)
 
 
+def hats(x: Tensor, knots: Tensor) -> Tensor:
+    """Each knot's weight in an interpolation at x: [rows, inputs] to [rows, inputs, knots]."""
+    ramps = ((x.unsqueeze(-1) - knots[:, :-1]) / knots.diff().clamp(min=LEAST_GAP)).clamp(0, 1)
+    return nn.functional.pad(ramps, (1, 0), value=1) - nn.functional.pad(ramps, (0, 1))
+
+
 class TOM(nn.Module):
+    knots: Tensor | None
+
     def __init__(self, shape: Architecture, variables: int, spread: float = 0.1) -> None:
         super().__init__()
         self.shape = shape
         self.embeddings = nn.Parameter(spread * torch.randn(variables, shape.embedding_size))
+        knots = torch.tensor(EVEN_KNOTS).repeat(variables, 1) if shape.fixed_knots else None
+        self.register_buffer("knots", knots)
         self.encoder = Encoder(shape)
         self.core = Core(shape)
         self.decoder = Decoder(shape)
 
-    def forward(self, values: Tensor, z_in: Tensor, z_out: Tensor) -> Tensor:
+    def forward(
+        self, values: Tensor, z_in: Tensor, z_out: Tensor, knots: Tensor | None = None
+    ) -> Tensor:
         """[rows, inputs], with NaN for the unobserved, to [rows, outputs]."""
         missing = values.isnan()
-        observed = (~missing).to(values.dtype)
-        encoded = self.encoder(values.masked_fill(missing, 0), z_in)
-        h = (observed.unsqueeze(1) @ encoded).squeeze(1)
+        x, observed = values.masked_fill(missing, 0), (~missing).to(values.dtype)
+        if knots is None:
+            h = (observed.unsqueeze(1) @ self.encoder(x, z_in)).squeeze(1)
+        else:
+            weights = observed.unsqueeze(-1) * hats(x, knots)
+            h = weights.flatten(1) @ self.encoder(knots, z_in.unsqueeze(1)).flatten(0, 1)
+        return self.after_sum(h, observed, z_out)
+
+    def after_sum(self, h: Tensor, observed: Tensor, z_out: Tensor) -> Tensor:
         if self.shape.scaled_sum:
             h = h / observed.sum(dim=1, keepdim=True).clamp(min=1).sqrt()
         outputs: Tensor = self.decoder(self.core(h).unsqueeze(1), z_out)

@@ -65,7 +65,8 @@ class Universe:
             [np.interp(rows[:, observed], knots, unit) for unit in np.eye(GROUP)], axis=2
         )
         points = np.tile(_centred(knots), (len(observed), 1))
-        batch = Batch(observed, points, weights.reshape(_ROWS, -1).T.astype("f4"))
+        places = np.tile(np.arange(points.size), (_ROWS, 1))
+        batch = Batch(observed, points, places, weights.reshape(_ROWS, -1).astype("f4"))
         loss = self.loss(step.forward(self._model, [wanted], [batch])[0], rows[:, wanted])
         loss.backward()
         return loss.item()

@@ -4,6 +4,7 @@ import numpy as np
 
 from tomrt.graphs.builder import Graph, ints
 from tomrt.kernels.folded import Blocks, Folded
+from tomrt.kernels.ramps import MISSING, Ramps, number_ramps
 from tomrt.kernels.tables import Tables, stack_tables
 from tomrt.limits import TASK_TABLE_BYTES
 
@@ -49,8 +50,9 @@ def film_sum(g: Graph, task: Folded, cells: str) -> tuple[str, str]:
     parts, is_number = [], task.column_sizes == 0
     if is_number.any():
         numbers, weights = of(is_number)
-        tables = stack_tables(task, TASK_TABLE_BYTES)
-        if tables is None:
+        if task.knots is not None:
+            parts.append(_from_ramps(g, number_ramps(task), numbers, weights))
+        elif (tables := stack_tables(task, TASK_TABLE_BYTES)) is None:
             parts.append(_weighted_sum(g, weights, _direct(g, task, numbers)))
         else:
             parts.append(_from_tables(g, tables, numbers, weights))
@@ -70,6 +72,14 @@ def _weighted_sum(g: Graph, weights: str, vectors: str) -> str:
 def _direct(g: Graph, task: Folded, x: str) -> str:
     h = g("Add", g("Mul", g("Unsqueeze", g("Transpose", x), ints(2)), task.slope), task.intercept)
     return _residual(g, h, task.encoder)
+
+
+def _from_ramps(g: Graph, ramps: Ramps, x: str, seen: str) -> str:
+    x = g("Add", x, g("Mul", g("Sub", _ONE, seen), np.float32(MISSING)))
+    lines = g("Mul", g("Unsqueeze", g("Transpose", x), ints(2)), ramps.slopes)
+    heights = g("Clip", g("Add", lines, ramps.intercepts), np.float32(0), _ONE)
+    steps = ramps.steps.reshape(-1, ramps.steps.shape[-1]).astype(np.float32)
+    return g("MatMul", g("Flatten", heights, axis=1), steps)
 
 
 def _from_tables(g: Graph, tables: Tables, x: str, seen: str) -> str:

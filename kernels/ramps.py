@@ -1,0 +1,45 @@
+"""An encoder of fixed knots as a sum of ramps, which makes the sum over variables a matmul.
+
+Ramp k of a column is clip(slope * x + intercept, 0, 1). It rises from knot k - 1 to knot k, and
+weighs the step between their values. Ramp 0 is 1 for any observed cell, and weighs the first value.
+A cell that is MISSING lies below them all.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from . import plain
+from .folded import Blocks, Folded, Weights, inverse_gaps
+
+# Scaled cells and knots are within a million of zero.
+MISSING = -1e9
+_FIRST_INTERCEPT = 2e6
+
+
+@dataclass(frozen=True)
+class Ramps:
+    slopes: Weights  # [columns, KNOTS]
+    intercepts: Weights  # [columns, KNOTS]
+    steps: plain.Doubles  # [columns, KNOTS, width]
+
+
+def ramps_through(knots: Weights, values: plain.Doubles) -> Ramps:
+    slopes = np.roll(inverse_gaps(knots), 1, axis=1)
+    intercepts = -np.roll(knots, 1, axis=1) * slopes
+    slopes[:, 0], intercepts[:, 0] = 1, _FIRST_INTERCEPT
+    return Ramps(slopes, intercepts, np.diff(values, axis=1, prepend=0))
+
+
+def number_ramps(task: Folded) -> Ramps:
+    assert task.knots is not None
+    return ramps_through(task.knots, knot_values(task))
+
+
+def knot_values(task: Folded) -> plain.Doubles:
+    """The encoder at every numeric column's knots, as [numbers, KNOTS, width]."""
+    assert task.knots is not None
+    h = task.knots.astype(np.float64)[:, :, None] * task.slope[:, None] + task.intercept[:, None]
+    blocks = task.encoder
+    by_knot = Blocks(blocks.weight, blocks.gain[:, :, None], blocks.shift[:, :, None])
+    return plain.residual(h, by_knot, slice(None))

@@ -1,0 +1,63 @@
+"""Files of each released format must open in every later release. Never make these again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tomrt
+from tomrt import backends
+from tomrt.export import to_onnx
+from tomrt.training import Table, add, fit
+
+FOLDERS = [Path(__file__).parent / f"format{version}" for version in (1, 2)]
+each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def expected_in(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+def check_answers(model, folder, file):
+    expected = expected_in(folder)
+    for name, answers in expected[file].items():
+        found = model[name].predict(expected["rows"])
+        assert found["size"].tolist() == answers["size"]
+        np.testing.assert_allclose(found["price"], answers["price"], atol=1e-3)
+        np.testing.assert_allclose(
+            model[name].predict_proba(expected["rows"])["size"], answers["probabilities"], atol=1e-4
+        )
+
+
+@each_format
+@pytest.mark.parametrize("backend", backends.NAMES)
+@pytest.mark.parametrize("file", ["model.onnx", "csmtl.onnx"])
+def test_a_model_gives_the_answers_that_it_gave(folder, file, backend):
+    model = tomrt.load(folder / file, backend)
+    assert list(model) == list(expected_in(folder)[file])
+    check_answers(model, folder, file)
+
+
+@each_format
+def test_a_model_takes_a_new_task_and_keeps_its_answers(folder, tmp_path):
+    table = Table("east", expected_in(folder)["table"], ["size", "price"])
+    to_onnx(add(folder / "model.onnx", table, steps=4, progress=False), tmp_path / "m.onnx")
+    model = tomrt.load(tmp_path / "m.onnx")
+    assert list(model) == ["north", "south", "east"]
+    check_answers(model, folder, "model.onnx")
+
+
+@each_format
+def test_a_checkpoint_resumes(folder, tmp_path):
+    expected = expected_in(folder)
+    shutil.copytree(folder / "checkpoint", tmp_path / "saved")
+    table = Table("north", expected["table"], ["size", "price"])
+    for _ in range(2):  # The second time, from what this release saved there.
+        model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
+        assert "resumed from the checkpoint" in model.summary.notes
+        # It was saved one step from its end, where the learning rate is nearly zero.
+        np.testing.assert_allclose(
+            model["north"].predict(expected["rows"])["price"], expected["resumed"], atol=0.05
+        )
