@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -5,9 +6,17 @@ from numpy.typing import NDArray
 
 from .folded import Folded
 
+class PackedMatrices:
+    def __init__(self, weights: NDArray[np.float32]) -> None: ...
+
 class Engine:
     def __init__(
-        self, task: Folded, table_bytes: int, threads: int, instruction_set: str
+        self,
+        task: Folded,
+        table_bytes: int,
+        threads: int,
+        instruction_set: str,
+        pack: Callable[[NDArray[np.float32]], PackedMatrices] | None = None,
     ) -> None: ...
     @property
     def nbytes(self) -> int: ...

@@ -29,6 +29,15 @@ struct RandomTask {
               normal(4 * width, small), normal(4 * width, small), normal(4, 1), normal(width, 1)};
   }
 
+  // Column n has 16 - n of them, and then repeats its last.
+  void fix_knots() {
+    float* knots = normal(folded.encoder.variables * 16, 0.1);
+    for (int n = 0; n < folded.encoder.variables; ++n)
+      for (int k = 0; k < 16; ++k)
+        knots[16 * n + k] = k < 16 - n ? 0.4 * k - 3 + 0.1 * knots[16 * n + k] : knots[16 * n + k - 1];
+    folded.knots = knots;
+  }
+
   float* normal(int count, float spread) {
     std::normal_distribution<float> draw(0, spread);
     for (float& value : arrays.emplace_back(count)) value = draw(generator);
@@ -43,8 +52,9 @@ struct RandomTask {
   tomrt::Folded folded;
 };
 
-bool agrees(const std::string& instruction_set, int width, int columns, int depth, int rows) {
+bool agrees(const std::string& instruction_set, int width, int columns, int depth, int rows, bool fixed) {
   RandomTask task(width, columns, depth);
+  if (fixed) task.fix_knots();
   float* values = task.normal(rows * columns, 1.5);
   for (int i = 0; i < rows * columns; i += 7) values[i] = NAN;
   const auto cells = [&](int row) {
@@ -67,9 +77,11 @@ int main() {
   for (const std::string& instruction_set : tomrt::instruction_sets()) {
     int passed = 0, cases = 0;
     for (int width : {1, 40, 128})
-      for (int columns : {2, 13})
+      for (int columns : {2, 17})
         for (int depth : {1, 3, 5})
-          for (int rows : {1, 13, 101}) passed += agrees(instruction_set, width, columns, depth, rows), ++cases;
+          for (int rows : {1, 13, 131})
+            for (bool fixed : {false, true})
+              passed += agrees(instruction_set, width, columns, depth, rows, fixed), ++cases;
     std::printf("%s: %d of %d cases agree\n", instruction_set.c_str(), passed, cases);
     failures += cases - passed;
   }

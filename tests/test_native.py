@@ -1,9 +1,11 @@
 """The C++ kernel against its plain twin, on every instruction set that this machine has."""
 
+import gc
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,13 +15,26 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.samples import random_task
+from tomrt.backends.interface import Options
+from tomrt.bench import timing
+from tomrt.bench.synthetic import random_network
 from tomrt.compiler import fold
 from tomrt.kernels import _native, plain
+from tomrt.model import open_model
+from tomrt.modelfile import Contents
+from tomrt.network import Architecture
 from tomrt.probes import difference, probe_cells
 
 every_isa = pytest.mark.parametrize("isa", _native.instruction_sets())
 BEST = _native.instruction_sets()[0]
 PLENTY = 1 << 28
+
+
+def many_tasks(count, width=128):
+    schema = samples.schema_of([0], [2])
+    shape = Architecture(width, fixed_knots=True, shared_decoder=True)
+    tasks = tuple(replace(schema, name=str(i), first_variable=3 * i) for i in range(count))
+    return Contents((random_network(shape, 3 * count),), tasks)
 
 
 @every_isa
@@ -30,21 +45,23 @@ PLENTY = 1 << 28
     depth=st.integers(1, 6),
     rows=st.sampled_from([0, 1, 5, 13, 49, 130]),
     budget=st.sampled_from([0, 60_000, PLENTY]),
+    fixed_knots=st.booleans(),
 )
-def test_matches_its_twin(isa, columns, targets, width, depth, rows, budget):
-    task = fold(*random_task(columns, targets, width=width, depth=depth))
+def test_matches_its_twin(isa, columns, targets, rows, budget, **shape):
+    task = fold(*random_task(columns, targets, **shape))
     cells = probe_cells(task, rows)
     found = _native.Engine(task, budget, 2, isa).answers(cells)
     assert difference(task, found, plain.answers(task, cells)) < 2e-5
 
 
 @every_isa
-@pytest.mark.parametrize("depth", [3, 5])
-def test_a_row_gets_the_same_bits_alone_in_a_batch_and_on_any_threads(isa, depth):
-    task = fold(*random_task([0, 0, 3, 0, 0, 0], [3, 0], depth=depth))
+@pytest.mark.parametrize(("depth", "fixed_knots"), [(3, False), (5, False), (3, True)])
+def test_a_row_gets_the_same_bits_alone_in_a_batch_and_on_any_threads(isa, depth, fixed_knots):
+    columns = [0, 0, 3, 0, 0, 0] * (23 if fixed_knots else 1)
+    task = fold(*random_task(columns, [3, 0], depth=depth, fixed_knots=fixed_knots))
     cells = probe_cells(task, 2_500)
     engine = _native.Engine(task, 300_000, 1, isa)
-    assert 0 < engine.direct_columns < 5
+    assert engine.direct_columns in ([0] if fixed_knots else range(1, 5))
     batch = engine.answers(cells)
     alone = np.vstack([engine.answers(cells[i : i + 1]) for i in range(100)])
     np.testing.assert_array_equal(alone, batch[:100])
@@ -75,6 +92,7 @@ def test_tables_are_exact_between_their_knots(trained, source):
     task = fold(
         *(samples.widened(trained, 3) if source == "trained" else random_task([0], depth=10))
     )
+    task = replace(task, knots=None)
     for number, (knots, values) in enumerate(_native.tabulate(task, PLENTY)):
         assert len(knots) > 50 and (np.diff(knots) > 0).all()
         assert (knots[0], knots[-1]) == (-2.5, 3)
@@ -92,6 +110,40 @@ def test_cells_on_knots_and_in_constant_columns():
     cells = np.column_stack([x, x])
     found = _native.Engine(task, PLENTY, 1, BEST).answers(cells)
     assert difference(task, found, plain.answers(task, cells)) < 1e-5
+
+
+@every_isa
+def test_every_search_finds_the_segment_of_a_cell_on_a_fixed_knot(isa):
+    task = fold(*random_task([0] * 6, width=32, fixed_knots=True))
+    task = replace(task, column_scaling=np.repeat([[0.0], [1], [-9], [9]], 6, axis=1))
+    knots = task.knots.T
+    cells = np.vstack([knots, np.nextafter(knots, 9), np.nextafter(knots, -9), 4 * knots])
+    engine = _native.Engine(task, 0, 1, isa)
+    assert difference(task, engine.answers(cells), plain.answers(task, cells)) < 1e-5
+    alone = np.vstack([engine.answers(row[None]) for row in cells])
+    np.testing.assert_array_equal(alone, engine.answers(cells))
+
+
+def test_tasks_of_one_network_share_its_core():
+    model = open_model(many_tasks(300), "native", Options(1))
+    core = 4 * 128 * 128 * 4
+    peak = timing.peak_host_bytes(partial(list, map(tomrt.Task._compiled, model.values())))
+    assert peak < 300 * core / 2 and model["7"]._compiled().nbytes < core / 2
+    first, expected = model["0"]._compiled(), model["0"].predict_proba([7.0])
+    del model
+    gc.collect()
+    np.testing.assert_array_equal(first.answers(np.array([[7.0]])), expected)
+
+
+def test_going_round_more_tasks_than_fit_still_finds_most_of_them(monkeypatch):
+    model, compiled = open_model(many_tasks(50, width=8), "native", Options(1)), []
+    monkeypatch.setattr("tomrt.model.MODEL_MEMORY_BYTES", 45 * model["0"]._compiled().nbytes)
+    for _ in range(10):
+        for task in model.values():
+            compiled.append(task._runner is None)
+            task.predict([7.0])
+    assert sum(task._runner is not None for task in model.values()) == 45
+    assert 0 < np.mean(compiled[50:]) < 0.35
 
 
 def test_tables_stay_within_their_budget():

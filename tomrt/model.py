@@ -1,14 +1,16 @@
 """A loaded model: its tasks, each compiled on first use."""
 
 import os
+import random
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from tomrt import backends, modelfile
-from tomrt.backends.interface import Backend, Options, Runner, refusing_overflow
-from tomrt.compiler import fold
+from tomrt.backends.interface import Backend, Options, Runner
+from tomrt.compiler import Compiler
 from tomrt.errors import listed, unknown_task
 from tomrt.limits import MODEL_MEMORY_BYTES
 from tomrt.modelfile import Contents
@@ -26,11 +28,15 @@ class Model(Mapping[str, Task]):
         self._asked = asked
         self._schemas = {schema.name: schema for schema in contents.tasks}
         self._tasks: dict[str, Task] = {}
-        self._sizes: dict[Task, int] = {}
+        self._compilers: dict[int, Compiler] = {}
+        # The compiled tasks with their sizes, and the sum of those.
+        self._held: list[tuple[Task, int]] = []
+        self._bytes = 0
+        self._chance = random.Random(0)
 
     @property
     def backend(self) -> str:
-        """The name of the backend in use."""
+        """The name of the backend in use. Under "auto", it changes when the GPU is opened."""
         return self._backend.name
 
     def __getitem__(self, name: str) -> Task:
@@ -58,18 +64,17 @@ class Model(Mapping[str, Task]):
     def _compile(self, task: Task) -> Runner:
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
         schema = task._schema
-        runner = self._backend.compile(fold(self._contents.network_of(schema), schema))
-        if self.backend != "native":
-            runner = refusing_overflow(runner)
-        sizes = self._sizes.copy()
-        total = sum(sizes.values()) + runner.nbytes
-        for oldest, size in sizes.items():
-            if total <= MODEL_MEMORY_BYTES:
-                break
-            oldest._runner = None
-            self._sizes.pop(oldest, None)
-            total -= size
-        self._sizes[task] = runner.nbytes
+        if schema.network not in self._compilers:
+            self._compilers.setdefault(schema.network, Compiler(self._contents.network_of(schema)))
+        runner = self._backend.compile(self._compilers[schema.network].fold(schema))
+        self._bytes += runner.nbytes
+        # At random: callers that go round their tasks would always want the oldest next.
+        with suppress(IndexError, ValueError):  # The list is empty.
+            while self._bytes > MODEL_MEMORY_BYTES:
+                forgotten, size = self._held.pop(self._chance.randrange(len(self._held)))
+                forgotten._runner = None
+                self._bytes -= size
+        self._held.append((task, runner.nbytes))
         return runner
 
 
@@ -115,6 +120,4 @@ def load(
 
 
 def open_model(contents: Contents, backend: str, options: Options) -> Model:
-    first = contents.tasks[0]
-    opened = backends.choose(backend, options, lambda: fold(contents.network_of(first), first))
-    return Model(contents, opened, (backend, options))
+    return Model(contents, backends.choose(backend, options), (backend, options))

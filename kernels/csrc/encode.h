@@ -2,16 +2,17 @@
 #pragma once
 
 #include "blocks.h"
-#include "locate.h"
+#include "search.h"
 
 namespace tomrt {
 namespace {
 
 // Columns added to a row in one pass, and how many rows ahead their values are prefetched.
-constexpr int kGroup = 4, kRowsAhead = 2;
+constexpr int kGroup = 4, kRowsAhead = 2, kLineFloats = 16;
 
-// Adds kCount encodings in order. Cell c of them is at(c), and at(c) + `ahead` is wanted soon.
-template <int kCount, class At>
+// Adds kCount encodings in order. Cell c of them is at(c). If kFar, the tables are too large for
+// the cache, and at(c) + `ahead` is wanted soon.
+template <int kCount, bool kFar, class At>
 inline void add(At at, int ahead, int width, float* sum) {
   const float *values[kCount], *later[kCount];
   Vector left[kCount], right[kCount];
@@ -19,18 +20,33 @@ inline void add(At at, int ahead, int width, float* sum) {
     const auto [run, i] = at(c);
     values[c] = run->values[i];
     later[c] = run->values[i + ahead];
-    left[c] = splat(1 - run->share[i]);
     right[c] = splat(run->share[i]);
+    left[c] = splat(1) - right[c];
   }
-  for (std::ptrdiff_t i = 0; i < width; i += kLanes) {
-    Vector total = load(sum + i);
+  // A panel at a time, so that several chains of multiply-adds are under way.
+  for (std::ptrdiff_t i = 0; i < width; i += kPanel) {
+    Vector total[kPanelVectors];
+    for (int v = 0; v < kPanelVectors; ++v) total[v] = load(sum + i + v * kLanes);
     for (int c = 0; c < kCount; ++c) {
-      total = fma(left[c], load(values[c] + i), total);
-      total = fma(right[c], load(values[c] + width + i), total);
-      __builtin_prefetch(later[c] + 2 * i);
+      const float *first = values[c] + i, *second = first + width;
+      for (int v = 0; v < kPanelVectors; ++v) total[v] = fma(left[c], load(first + v * kLanes), total[v]);
+      for (int v = 0; v < kPanelVectors; ++v) total[v] = fma(right[c], load(second + v * kLanes), total[v]);
+      for (int line = 0; kFar && line < 2 * kPanel; line += kLineFloats)
+        __builtin_prefetch(later[c] + 2 * i + line);
     }
-    store(sum + i, total);
+    for (int v = 0; v < kPanelVectors; ++v) store(sum + i + v * kLanes, total[v]);
   }
+}
+
+// Runs the encoder itself. `scratch` is as for run_blocks.
+inline void true_encoding(const Plan& plan, int number, const float* x, int count, float* h,
+                          float* scratch) {
+  const int width = plan.width;
+  const float *slope = plan.slope + number * width, *intercept = plan.intercept + number * width;
+  for (int r = 0; r < count; ++r)
+    for (int i = 0; i < width; i += kLanes)
+      store(h + r * width + i, fma(splat(x[r]), load(slope + i), load(intercept + i)));
+  run_blocks(plan.encoder, number, h, count, width, scratch);
 }
 
 struct Place {
@@ -76,6 +92,14 @@ class Encoder {
     finite_ &= read<kStep>(from, stride, cells_.is_double, plan_.column + column, count, run);
   }
 
+  template <int kCount, class At>
+  void add_cells(At at, int ahead, float* sum) {
+    if (plan_.fixed_knots)
+      add<kCount, false>(at, 0, width_, sum);
+    else
+      add<kCount, true>(at, ahead, width_, sum);
+  }
+
   // A few columns at a time over all the rows, so that their tables stay in the cache.
   template <int kColumns>
   void add_columns(int first) {
@@ -84,12 +108,16 @@ class Encoder {
       Run runs[kColumns];
       for (int c = 0; c < kColumns; ++c) {
         read_run<0>(start, first + c, count, runs[c]);
-        locate<0>(plan_.column + first + c, count, width_, plan_.zeros, runs[c]);
+        const Column& column = plan_.column[first + c];
+        if (column.fixed)
+          search_column(column, count, width_, plan_.zeros, runs[c]);
+        else
+          locate<0>(&column, count, width_, plan_.zeros, runs[c]);
         for (int r = 0; r < count; ++r) counts_[start + r] += runs[c].seen[r];
       }
       for (int r = 0; r < count; ++r)
-        add<kColumns>([&](int c) { return Place{runs + c, r}; }, lesser(kRowsAhead, count - 1 - r),
-                      width_, sums_ + (start + r) * width_);
+        add_cells<kColumns>([&](int c) { return Place{runs + c, r}; }, lesser(kRowsAhead, count - 1 - r),
+                            sums_ + (start + r) * width_);
     }
   }
 
@@ -98,30 +126,26 @@ class Encoder {
       const int count = lesser(kRun, plan_.columns - first);
       Run run;
       read_run<1>(row, first, count, run);
-      locate<1>(plan_.column + first, count, width_, plan_.zeros, run);
+      (plan_.fixed_knots ? search_row : locate<1>)(plan_.column + first, count, width_, plan_.zeros, run);
       int seen = 0, done = 0;
       for (int c = 0; c < count; ++c) seen += run.seen[c] > 0;
       counts_[row] += seen;
       const auto at = [&](int c) { return Place{&run, done + c}; };
+      float* sum = sums_ + row * width_;
       for (; done + kGroup <= count; done += kGroup)
-        add<kGroup>(at, lesser(2 * kGroup, count - kGroup - done), width_, sums_ + row * width_);
-      for (; done < count; ++done) add<1>(at, 0, width_, sums_ + row * width_);
+        add_cells<kGroup>(at, lesser(2 * kGroup, count - kGroup - done), sum);
+      for (; done < count; ++done) add_cells<1>(at, 0, sum);
     }
   }
 
   // A column whose table did not fit the budget has added zeros so far. It runs the encoder itself.
   void add_direct(int index, float* scratch) {
-    const int number = plan_.column[index].number;
-    const float* slope = plan_.slope + number * width_;
-    const float* intercept = plan_.intercept + number * width_;
     for (int start = 0; start < rows_; start += kMatmulRows) {
       const int count = lesser(kMatmulRows, rows_ - start);
       Run run;
       read_run<0>(start, index, count, run);
-      for (int r = 0; r < count; ++r)
-        for (int i = 0; i < width_; i += kLanes)
-          store(scratch + r * width_ + i, fma(splat(run.x[r]), load(slope + i), load(intercept + i)));
-      run_blocks(plan_.encoder, number, scratch, count, width_, scratch + kMatmulRows * width_);
+      true_encoding(plan_, plan_.column[index].number, run.x, count, scratch,
+                    scratch + kMatmulRows * width_);
       for (int r = 0; r < count; ++r) {
         float* sum = sums_ + (start + r) * width_;
         for (int i = 0; run.seen[r] > 0 && i < width_; i += kLanes)

@@ -11,6 +11,7 @@ namespace tomrt {
 namespace {
 
 constexpr int kBucketsPerKnot = 8;
+constexpr float kLeastGap = 1e-20f;  // As in folded.py.
 // In multiply-adds, about 100 microseconds: waking a worker for less does not pay.
 constexpr double kCostPerThread = 4e6;
 
@@ -47,16 +48,13 @@ Engine::Engine(const Folded& task, std::size_t table_bytes, int threads,
   plan_.columns = task.columns;
   plan_.outputs = task.outputs;
   plan_.scaled_sum = task.scaled_sum;
+  plan_.fixed_knots = task.knots != nullptr;
   plan_.zeros = arena_.zeros<float>(2 * plan_.width);
   pack_columns(task, table_bytes);
-  if (direct_columns_) {
-    plan_.slope = arena_.vectors(task.slope, task.encoder.variables, width);
-    plan_.intercept = arena_.vectors(task.intercept, task.encoder.variables, width);
-    plan_.encoder = pack(task.encoder, width);
-  }
+  if (direct_columns_) pack_encoder(task, plan_, arena_);
   plan_.offset = arena_.vectors(task.offset, 1, width);
-  plan_.core = pack(task.core, width);
-  plan_.decoder = pack(task.decoder, width);
+  plan_.core = pack(task.core, width, arena_);
+  plan_.decoder = pack(task.decoder, width, arena_);
   plan_.linear = arena_.vectors(task.linear, task.outputs, width);
   plan_.rectified = arena_.vectors(task.rectified, task.outputs, width);
   plan_.bias = arena_.vectors(task.bias, 1, task.outputs);
@@ -68,13 +66,43 @@ Engine::Engine(const Folded& task, std::size_t table_bytes, int threads,
   row_cost_ = plan_.width * (matmuls * plan_.width + 6.0 * (task.columns + task.outputs));
 }
 
-Blocks Engine::pack(const FoldedBlocks& blocks, int width) {
-  Matrix* weights = arena_.zeros<Matrix>(blocks.count);
-  for (int i = 0; i < blocks.count; ++i)
-    weights[i] = arena_.matrix(blocks.weight + std::size_t{1} * i * width * width, width, width);
+Blocks Engine::pack(const FoldedBlocks& blocks, int width, Arena& arena) {
+  matrices_.push_back(blocks.packed ? blocks.packed
+                                    : std::make_shared<PackedMatrices>(blocks.weight, blocks.count, width));
   const std::size_t vectors = std::size_t{1} * blocks.count * blocks.variables;
-  return {blocks.count, blocks.variables, weights, arena_.vectors(blocks.gain, vectors, width),
-          arena_.vectors(blocks.shift, vectors, width)};
+  return {blocks.count, blocks.variables, matrices_.back()->data(),
+          arena.vectors(blocks.gain, vectors, width), arena.vectors(blocks.shift, vectors, width)};
+}
+
+void Engine::pack_encoder(const Folded& task, Plan& plan, Arena& arena) {
+  plan.slope = arena.vectors(task.slope, task.encoder.variables, task.width);
+  plan.intercept = arena.vectors(task.intercept, task.encoder.variables, task.width);
+  plan.encoder = pack(task.encoder, task.width, arena);
+}
+
+// The kernel runs the encoder at the knots, once. The tables lie end to end.
+void Engine::pack_knots(const Folded& task, Column* columns) {
+  Arena passing;
+  Plan encoder = plan_;
+  pack_encoder(task, encoder, passing);
+  const auto knots_of = [&](int number) { return task.knots + number * kKnots; };
+  const auto count_of = [](const float* x) -> int { return std::find(x, x + kKnots, x[kKnots - 1]) - x + 1; };
+  std::size_t vectors = 1;
+  for (int number = 0; number < task.encoder.variables; ++number) vectors += count_of(knots_of(number));
+  float* values = arena_.zeros<float>(vectors * plan_.width);
+  Knots* fixed = arena_.zeros<Knots>(task.encoder.variables);
+  for (Column* column = columns; column < columns + task.columns; ++column) {
+    if (column->kind != Column::kKnotted) continue;
+    const float* x = knots_of(column->number);
+    const int count = count_of(x);
+    std::fill_n(fixed->starts, kKnots, INFINITY);
+    std::copy_n(x, std::max(count - 1, 1), fixed->starts);
+    for (int k = 0; k + 1 < count; ++k) fixed->inverse_gaps[k] = 1 / std::max(x[k + 1] - x[k], kLeastGap);
+    kernel_.encode(encoder, column->number, x, count, values, scratch_for(kScratchRows * plan_.width));
+    column->fixed = fixed++;
+    column->values = values;
+    values += count * plan_.width;
+  }
 }
 
 void Engine::pack(const Table& table, int width, Column& column) {
@@ -96,7 +124,8 @@ void Engine::pack(const Table& table, int width, Column& column) {
 
 void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
   Column* columns = arena_.zeros<Column>(task.columns);
-  Tabulator tabulate(task, table_bytes);
+  std::optional<Tabulator> tabulate;
+  if (!task.knots) tabulate.emplace(task, table_bytes);
   const float* categories = task.categories;
   for (int i = 0, number = 0; i < task.columns; ++i) {
     Column& column = columns[i];
@@ -113,7 +142,9 @@ void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
     column.low = task.low(i);
     column.high = task.high(i);
     column.number = number++;
-    if (const auto table = tabulate(i, column.number)) {
+    if (task.knots) {
+      column.kind = Column::kKnotted;
+    } else if (const auto table = (*tabulate)(i, column.number)) {
       pack(*table, task.width, column);
     } else {
       column.kind = Column::kDirect;
@@ -122,6 +153,7 @@ void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
       ++direct_columns_;
     }
   }
+  if (task.knots) pack_knots(task, columns);
   plan_.column = columns;
 }
 
@@ -149,10 +181,11 @@ bool Engine::answers(const Cells& cells, std::ptrdiff_t rows, double* out) const
   if (rows == 0) return true;
   const auto affordable = static_cast<std::ptrdiff_t>(rows * row_cost_ / kCostPerThread);
   const int threads = std::clamp<std::ptrdiff_t>(std::min(affordable, rows), 1, threads_);
-  if (threads == 1 && rows <= kBlockRows) return answer_block(cells, 0, rows, out);
+  const std::ptrdiff_t most = plan_.fixed_knots ? kKnotBlockRows : kBlockRows;
+  if (threads == 1 && rows <= most) return answer_block(cells, 0, rows, out);
 
   // Blocks of equal size, and as many for each thread.
-  const std::ptrdiff_t blocks = ((rows - 1) / (kBlockRows * threads) + 1) * threads;
+  const std::ptrdiff_t blocks = ((rows - 1) / (most * threads) + 1) * threads;
   const std::ptrdiff_t size = (rows - 1) / blocks + 1;
   std::atomic<std::ptrdiff_t> next{0};
   std::atomic<bool> finite{true};

@@ -21,6 +21,7 @@ class Engine {
   int columns() const { return plan_.columns; }
   int outputs() const { return plan_.outputs; }
   int direct_columns() const { return direct_columns_; }
+  // Without the matrices, which other tasks share.
   std::size_t bytes() const { return arena_.bytes(); }
 
  private:
@@ -29,7 +30,9 @@ class Engine {
     double centre, scale;
   };
 
-  Blocks pack(const FoldedBlocks& blocks, int width);
+  Blocks pack(const FoldedBlocks& blocks, int width, Arena& arena);
+  void pack_encoder(const Folded& task, Plan& plan, Arena& arena);
+  void pack_knots(const Folded& task, Column* columns);
   void pack(const Table& table, int width, Column& column);
   void pack_columns(const Folded& task, std::size_t table_bytes);
   bool answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
@@ -38,6 +41,7 @@ class Engine {
   int threads_, direct_columns_ = 0;
   double row_cost_;
   Arena arena_;
+  std::vector<std::shared_ptr<const PackedMatrices>> matrices_;
   Plan plan_{};
   std::vector<Target> targets_;
 };

@@ -2,12 +2,17 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
+
+#include "packed.h"
 
 namespace tomrt {
 
 struct FoldedBlocks {
   int count, variables;
   const float *weight, *gain, *shift;
+  // The same weights, if they are packed already.
+  std::shared_ptr<const PackedMatrices> packed = nullptr;
 };
 
 struct Folded {
@@ -18,6 +23,7 @@ struct Folded {
   const float *slope, *intercept, *categories;
   FoldedBlocks encoder, core, decoder;
   const float *linear, *rectified, *bias, *offset;
+  const float* knots = nullptr;
 
   double centre(int column) const { return column_scaling[column]; }
   double scale(int column) const { return column_scaling[columns + column]; }

@@ -37,6 +37,6 @@ double burn(long rounds) {
 }  // namespace
 
 extern const Kernel TOMRT_KERNEL;
-const Kernel TOMRT_KERNEL = {forward, relu_matmul, burn};
+const Kernel TOMRT_KERNEL = {forward, true_encoding, relu_matmul, burn};
 
 }  // namespace tomrt

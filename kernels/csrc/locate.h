@@ -36,18 +36,20 @@ inline bool read(const char* from, std::ptrdiff_t stride, bool is_double,
                  const Column* __restrict columns, int count, Run& __restrict run) {
   double cells[kRun];
   (is_double ? gather<double> : gather<float>)(from, stride, count, cells);
-  int64_t infinite = 0;
+  for (int i = 0; i < count; ++i)
+    run.x[i] = static_cast<float>((cells[i] - columns[i * kStep].centre) * columns[i * kStep].inverse_scale);
+  int suspects = 0;
   for (int i = 0; i < count; ++i) {
-    const Column& column = columns[i * kStep];
-    const double low = column.low, high = column.high;
+    const float x = run.x[i], low = columns[i * kStep].low, high = columns[i * kStep].high;
     // Written so that NaN too ends up between low and high.
-    double scaled = (cells[i] - column.centre) * column.inverse_scale;
-    scaled = scaled > low ? scaled : low;
-    run.x[i] = static_cast<float>(scaled < high ? scaled : high);
-    run.seen[i] = static_cast<float>(cells[i] == cells[i] ? 1.0 : 0.0);
-    infinite += __builtin_fabs(cells[i]) == __builtin_inf();
+    run.x[i] = lesser(x > low ? x : low, high);
+    run.seen[i] = x == x ? 1.0f : 0.0f;
+    suspects += __builtin_fabsf(x) == __builtin_inff();
   }
-  return infinite == 0;
+  // A finite cell may have overflowed float32.
+  for (int i = 0; suspects && i < count; ++i)
+    if (__builtin_fabs(cells[i]) == __builtin_inf()) return false;
+  return true;
 }
 
 template <int kStep>

@@ -25,10 +25,17 @@ void require(bool holds, const char* what) {
   if (!holds) throw py::value_error(std::string("the kernel refuses ") + what);
 }
 
-// Reads a Python `Folded`, and keeps its arrays alive.
+std::shared_ptr<PackedMatrices> pack_matrices(const Array<float>& weights) {
+  require(weights.ndim() == 3 && weights.shape(0) <= kMaxCount && weights.shape(1) <= kMaxWidth &&
+              weights.shape(1) == weights.shape(2),
+          "the shape of these matrices");
+  return std::make_shared<PackedMatrices>(weights.data(), weights.shape(0), weights.shape(1));
+}
+
+// Reads a Python `Folded`, and keeps its arrays alive. `pack` is None, or gives shared matrices.
 class CheckedTask {
  public:
-  explicit CheckedTask(const py::object& task) {
+  explicit CheckedTask(const py::object& task, py::object pack = py::none()) : pack_(std::move(pack)) {
     Folded& t = folded;
     t.linear = take<float>(task, "linear", {kAny, kAny});
     t.outputs = held_.back().shape(0);
@@ -46,7 +53,7 @@ class CheckedTask {
       const int size = t.column_sizes[i];
       require(size >= 0, "a negative size");
       const bool ranged = -1e6 <= t.low(i) && t.low(i) <= t.high(i) && t.high(i) <= 1e6;
-      require(size || (ranged && std::isfinite(t.centre(i)) && t.scale(i) > 0), "this scaling");
+      require(size || (ranged && std::isfinite(t.centre(i)) && std::isnormal(t.scale(i)) && t.scale(i) > 0), "this scaling");
       numbers += size == 0;
       categories += size;
     }
@@ -66,6 +73,10 @@ class CheckedTask {
     t.decoder = take_blocks(task.attr("decoder"), outputs);
     t.rectified = take<float>(task, "rectified", {outputs, t.width});
     t.bias = take<float>(task, "bias", {outputs});
+    if (task.attr("knots").is_none()) return;
+    t.knots = take<float>(task, "knots", {numbers, kKnots});
+    for (py::ssize_t i = 0; i < numbers * kKnots; ++i)
+      require(std::abs(t.knots[i]) <= 1e6 && (i % kKnots == 0 || t.knots[i - 1] <= t.knots[i]), "these knots");
   }
 
   Folded folded{};
@@ -85,18 +96,24 @@ class CheckedTask {
   FoldedBlocks take_blocks(const py::object& blocks, py::ssize_t variables) {
     const float* weight = take<float>(blocks, "weight", {kAny, folded.width, folded.width});
     const int count = held_.back().shape(0);
-    return {count, static_cast<int>(variables), weight,
-            take<float>(blocks, "gain", {count, variables, folded.width}),
-            take<float>(blocks, "shift", {count, variables, folded.width})};
+    FoldedBlocks found{count, static_cast<int>(variables), weight,
+                       take<float>(blocks, "gain", {count, variables, folded.width}),
+                       take<float>(blocks, "shift", {count, variables, folded.width})};
+    if (pack_.is_none()) return found;
+    found.packed = pack_(blocks.attr("weight")).cast<std::shared_ptr<PackedMatrices>>();
+    require(found.packed && found.packed->count() == count && found.packed->width() == folded.width,
+            "these packed matrices");
+    return found;
   }
 
+  py::object pack_;
   std::vector<py::array> held_;
 };
 
 std::unique_ptr<Engine> compile(const py::object& task, std::size_t table_bytes, int threads,
-                                const std::string& instruction_set) {
+                                const std::string& instruction_set, const py::object& pack) {
   require(threads >= 1, "fewer than one thread");
-  const CheckedTask checked(task);
+  const CheckedTask checked(task, pack);
   const py::gil_scoped_release unlocked;
   return std::make_unique<Engine>(checked.folded, table_bytes, threads, instruction_set);
 }
@@ -173,14 +190,17 @@ Array<float> relu_matmul(const Array<float>& in, const Array<float>& weight,
 
 PYBIND11_MODULE(_native, module) {
   using namespace tomrt;
+  py::class_<PackedMatrices, std::shared_ptr<PackedMatrices>>(module, "PackedMatrices")
+      .def(py::init(&pack_matrices), "weights"_a);
   py::class_<Engine>(module, "Engine")
-      .def(py::init(&compile), "task"_a, "table_bytes"_a, "threads"_a, "instruction_set"_a)
+      .def(py::init(&compile), "task"_a, "table_bytes"_a, "threads"_a, "instruction_set"_a,
+           "pack"_a = py::none())
       .def_property_readonly("nbytes", &Engine::bytes)
       .def_property_readonly("direct_columns", &Engine::direct_columns)
       .def("answers", &answers);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
-             "Each numeric column's knots and values, or None if they pass the budget.");
+             "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");
   module.def("fma_peak", &fma_peak, "One core's floating-point operations per second.");
   module.def("relu_matmul", &relu_matmul, "rows"_a, "weight"_a, "instruction_set"_a, "repeats"_a = 1);
 }

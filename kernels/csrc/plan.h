@@ -8,14 +8,21 @@
 
 namespace tomrt {
 
-// Rows that share one visit to each table.
-constexpr int kBlockRows = 2048;
+// Rows that share one visit to each table. Fixed knots' tables are small, so there the rows' sums
+// are what must stay in the cache.
+constexpr int kBlockRows = 2048, kKnotBlockRows = 128;
+constexpr int kKnots = 16;
 
 // Block i does h += gain[i][v] * (relu(h) @ weights[i]) + shift[i][v], for variable v.
 struct Blocks {
   int count, variables;
   const Matrix* weights;
   const float *gain, *shift;
+};
+
+// A column's fixed knots. Past its last segment, each start is infinite.
+struct Knots {
+  float starts[kKnots], inverse_gaps[kKnots];
 };
 
 struct Column {
@@ -26,15 +33,16 @@ struct Column {
   // For each bucket, a segment at or before every x in it.
   const uint16_t* buckets;
   const float* knots;
+  const Knots* fixed;  // In place of the buckets and `knots`, or else null.
   // A table's values at its knots, or one vector per category. One more vector may be read.
   const float* values;
-  enum Kind { kTable, kCategory, kDirect } kind;
+  enum Kind { kKnotted, kTable, kCategory, kDirect } kind;
   int number;  // Its place among the numeric columns.
 };
 
 struct Plan {
   int width, columns, outputs;
-  bool scaled_sum, has_direct;
+  bool scaled_sum, has_direct, fixed_knots;
   const Column* column;
   const float* zeros;  // Two vectors, which stand in for a missing cell.
   const float *slope, *intercept, *offset;
@@ -55,6 +63,8 @@ constexpr int kScratchRows = 3 * kMatmulRows + kMatmulScratchRows;
 struct Kernel {
   // At most kBlockRows rows to their raw outputs. False if a cell is infinite.
   bool (*forward)(const Plan&, const Cells&, int rows, float* outputs, float* scratch);
+  // A numeric column's encoder at `count` scaled values, at most kMatmulRows.
+  void (*encode)(const Plan&, int number, const float* x, int count, float* h, float* scratch);
   void (*relu_matmul)(const float* in, int rows, const Matrix&, float* out, float* scratch);
   // Does independent multiply-adds in registers, and returns how many.
   double (*burn)(long rounds);

@@ -6,7 +6,10 @@ from tomrt.backends.interface import Backend, Options, Runner
 from tomrt.errors import TomrtError, listed
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Folded
+from tomrt.kernels.sharing import once_per_array
 from tomrt.limits import TASK_TABLE_BYTES
+
+_pack = once_per_array(_native.PackedMatrices)
 
 
 def instruction_set() -> str:
@@ -23,7 +26,7 @@ def open_backend(options: Options) -> Backend:
     chosen = instruction_set()
 
     def compile_task(task: Folded) -> Runner:
-        engine = _native.Engine(task, TASK_TABLE_BYTES, options.threads, chosen)
+        engine = _native.Engine(task, TASK_TABLE_BYTES, options.threads, chosen, _pack)
         return Runner(engine.answers, engine.nbytes)
 
     return Backend("native", f"{chosen}, threads: {options.threads}", compile_task)

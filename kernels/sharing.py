@@ -1,0 +1,22 @@
+"""Keep one packed copy of the weights that a network's tasks have in common."""
+
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from .folded import Weights
+
+T = TypeVar("T")
+
+
+def once_per_array(pack: Callable[[Weights], T]) -> Callable[[Weights], T]:
+    """Remembers each result for as long as that very array lives. It must not change."""
+    packed: dict[int, T] = {}
+
+    def shared(array: Weights) -> T:
+        if id(array) not in packed:
+            packed.setdefault(id(array), pack(array))
+            weakref.finalize(array, packed.pop, id(array), None)
+        return packed[id(array)]
+
+    return shared
