@@ -1,5 +1,7 @@
 """Every backend against PyTorch."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +14,9 @@ from tomrt import backends
 from tomrt.backends import sessions
 from tomrt.backends.cuda import has_gpu
 from tomrt.backends.interface import Runner
+from tomrt.compiler import fold
 from tomrt.kernels import plain
+from tomrt.probes import difference
 
 sizes = st.sampled_from([0, 0, 0, 1, 2, 5])
 
@@ -46,6 +50,8 @@ def test_tables_get_pytorchs_answers(trained, model_path, backend):
     width=st.sampled_from([1, 5, 32, 48, 100]),
     depth=st.integers(1, 5),
     scaled_sum=st.booleans(),
+    shared_decoder=st.booleans(),
+    fixed_knots=st.booleans(),
     rows=st.sampled_from([1, 7, 65]),
 )
 def test_awkward_shapes(backend, columns, targets, rows, **shape):
@@ -61,6 +67,24 @@ def test_onnxruntime_runs_the_encoder_itself_past_the_table_budget(monkeypatch):
     monkeypatch.setattr("tomrt.graphs.folded.TASK_TABLE_BYTES", 1_000)
     task = random_task([0, 3, 0], width=32)
     assert gap_to_pytorch(*task, lambda folded: runner("onnxruntime", folded), [9]) < 1e-4
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_cells_on_beside_and_beyond_fixed_knots(backend):
+    task = fold(*random_task([0] * 6, width=32, fixed_knots=True, shared_decoder=True))
+    task = replace(task, column_scaling=np.repeat([[0.0], [1], [-9], [9]], 6, axis=1))
+    knots, far = task.knots.T, np.outer([-1e300, -8, 8, 1e300], np.ones(6))
+    cells = np.vstack([knots, np.nextafter(knots, 9), np.nextafter(knots, -9), far])
+    assert difference(task, runner(backend, task).answers(cells), plain.answers(task, cells)) < 2e-5
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_steep_ramps_between_close_knots_lose_no_precision(backend):
+    task = fold(*random_task([0], width=32, fixed_knots=True, shared_decoder=True))
+    knots = np.array([[-1, 2.5, 2.5001, 2.5002, *[3] * 12]], dtype=np.float32)
+    task = replace(task, knots=knots, column_scaling=np.array([[0.0], [1], [-1], [3]]))
+    cells = np.linspace(2.4999, 2.5003, 41)[:, None]
+    assert difference(task, runner(backend, task).answers(cells), plain.answers(task, cells)) < 2e-5
 
 
 @pytest.mark.parametrize("backend", backends.NAMES)
@@ -103,6 +127,17 @@ def test_two_onnxruntimes_are_noticed(monkeypatch):
 def test_a_silent_fall_back_to_the_cpu_is_an_error(model_path):
     with pytest.raises(tomrt.TomrtError, match="CUDA provider did not start"):
         sessions.start(model_path.read_bytes(), 1, cuda={})
+
+
+@pytest.mark.skipif(sessions.has_cuda_provider(), reason="needs the CPU build of onnxruntime")
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_what_onnxruntime_prints_as_it_loads_stays_off_standard_output(
+    model_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(sessions.runtime(), "preload_dlls", lambda: print("Failed to load"))
+    with pytest.raises(tomrt.TomrtError):
+        sessions.start(model_path.read_bytes(), 1, cuda={})
+    assert tuple(capsys.readouterr()) == ("", "Failed to load\n")
 
 
 @pytest.mark.parametrize("backend", ["native", "onnxruntime"])

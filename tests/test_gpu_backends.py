@@ -1,23 +1,29 @@
 """The Triton backends, on a GPU if there is one and else in the interpreter."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
 from tests.samples import gap_to_pytorch, random_task, runner
-from tomrt import backends
 from tomrt.backends import bound_tail, gpu, transfers
 from tomrt.backends.interface import Options
 from tomrt.compiler import fold
 from tomrt.kernels import plain
-from tomrt.kernels.gpu import whole_network
+from tomrt.kernels.bounds import largest_state
+from tomrt.kernels.folded import Blocks
+from tomrt.kernels.gpu import config, launch
 from tomrt.kernels.gpu.config import config_for, prefers_tables
+from tomrt.kernels.gpu.ramp_packing import column_tables
 from tomrt.probes import TOLERANCES, difference, probe_cells
 
+DEFAULT_SHAPE = {"fixed_knots": True, "shared_decoder": True}
 both = pytest.mark.parametrize("backend", ["triton", "triton-full"])
 pytestmark = pytest.mark.filterwarnings("ignore:onnxruntime has no CUDA provider")
 
@@ -87,45 +93,66 @@ def test_tensors_go_in_and_come_out_on_the_device(model_path, backend, device, m
         tomrt.load(model_path, "native")["parts"].predict(OnlyDLPack(rows))
 
 
-@pytest.fixture
-def with_gpu(monkeypatch):
-    monkeypatch.setattr(backends, "has_gpu", lambda: True)
-
-
-@pytest.mark.usefixtures("with_gpu")
-def test_auto_takes_the_kernel_once_it_matches_onnxruntime(trained, model_path):
-    model = tomrt.load(model_path)
-    assert model.backend == "triton-full"
-    for rows in (samples.birds(1), samples.birds(40)):
-        expected = trained["birds"].predict_proba(rows)
-        np.testing.assert_allclose(model["birds"].predict_proba(rows), expected, atol=1e-4)
-
-
-def fails(*_):
-    raise RuntimeError("no kernel image")
-
-
-@pytest.mark.usefixtures("with_gpu")
+@pytest.mark.parametrize("precision", TOLERANCES)
 @pytest.mark.parametrize(
-    ("spoil", "message"),
+    ("columns", "targets", "width"),
     [
-        (lambda y: y + 1e-3, "differs"),
-        (lambda y: y * torch.nan, "differs"),
-        (fails, "no kernel image"),
+        ([0] * 30, [2], 128),
+        ([0, 3, 16, 17, 0, 200] * 9, [3, 0, 2, 0], 100),
+        ([40], [0], 32),
+        ([0, 1, 0], [16], 64),
+        ([0, 2], [17, 0, 70], 256),
     ],
 )
-def test_auto_warns_and_uses_onnxruntime_if_the_kernel_is_wrong(
-    trained, model_path, monkeypatch, spoil, message
-):
-    right = whole_network.whole_network
-    monkeypatch.setattr(whole_network, "whole_network", lambda *given: spoil(right(*given)))
-    with pytest.warns(UserWarning, match=message):
-        model = tomrt.load(model_path)
-    assert model.backend == "onnxruntime"
-    rows = samples.birds(40)
-    np.testing.assert_allclose(
-        model["birds"].predict_proba(rows), trained["birds"].predict_proba(rows), atol=1e-4
+def test_ramps_take_any_columns_and_targets(columns, targets, width, precision, device):
+    task = fold(*random_task(columns, targets, width=width, **DEFAULT_SHAPE))
+    cells = probe_cells(task, 140)
+    cells[1] = np.nan
+    chosen = config.ramp_config_for(width, precision, config.capability_of(device))
+    found = launch.on_ramps(task, chosen, device).run(torch.from_numpy(cells).to(device))
+    assert difference(task, found.cpu().numpy(), plain.answers(task, cells)) < TOLERANCES[precision]
+
+
+@given(st.integers(0, 1_000), st.booleans(), st.integers(1, 6))
+def test_no_row_passes_the_bound_on_the_state(seed, scaled_sum, depth):
+    shape = {"width": 8, "depth": depth, "scaled_sum": scaled_sum, **DEFAULT_SHAPE}
+    task = fold(*random_task([0, 3, 0, 0][seed % 4 :], **shape))
+    cells = probe_cells(task, 200, missing=seed / 1_000)
+    counts = np.maximum((~np.isnan(cells)).sum(axis=1, keepdims=True), 1)
+    states = [plain.film_sum(task, cells) / np.sqrt(counts if scaled_sum else 1)]
+    for block in zip(task.core.weight, task.core.gain, task.core.shift, strict=True):
+        states.append(plain.residual(states[-1], Blocks(*(part[None] for part in block)), 0))
+    assert np.abs(states).max() <= (1 + 1e-9) * largest_state(task, column_tables(task))
+
+
+def test_a_trained_task_runs_on_ramps_and_a_loose_bound_on_the_direct_kernel(trained, device):
+    chosen = config.ramp_config_for(128, "float32", config.capability_of(device))
+    assert launch.on_ramps(fold(*samples.widened(trained, 300)), chosen, device)
+    network, schema = random_task([0, 2], depth=30, **DEFAULT_SHAPE)
+    assert launch.on_ramps(fold(network, schema), chosen, device) is None
+    assert gap_to_pytorch(network, schema, partial(runner, "triton-full"), [9]) < 1e-4
+
+
+def test_the_sweeps_winners_are_used(monkeypatch):
+    default = config.ramp_config_for(100, "float16", 90)
+    monkeypatch.setitem(config.TUNED, config.tuned_key("ramps", default, 90), {"rows": 16})
+    assert config.ramp_config_for(100, "float16", 90) == replace(default, rows=16)
+    assert 16 not in (
+        config.ramp_config_for(100, p, c).rows for p, c in [("float32", 90), ("float16", 80)]
     )
+
+
+def test_columns_are_sent_as_they_lie(device):
+    strides = []
+
+    def run(cells):
+        strides.append(cells.stride())
+        return cells[:, :1].double()
+
+    cells = np.arange(12.0).reshape(4, 3)
+    for given_cells in (cells, np.asfortranarray(cells)):
+        assert transfers.HostPipeline(run, 1, device)(given_cells).tolist() == cells[:, :1].tolist()
+    assert strides == [(3, 1), (1, 4)]
 
 
 def test_what_the_kernels_cannot_run_is_refused():

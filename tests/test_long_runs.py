@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import tomrt
 from tests import samples
-from tomrt.training import Table, fit, run, stages
+from tomrt.training import Table, fit, processes, run, stages
 from tomrt.training.objective import Objective
 
 QUICK = {"steps": 20, "width": 16, "progress": False}
@@ -70,7 +71,7 @@ def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(tmp_path):
     path = tmp_path / "stage1.npz"
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    newer = json.dumps({**json.loads(members["header.json"]), "format_version": 2})
+    newer = json.dumps({**json.loads(members["header.json"]), "format_version": 3})
     np.save(tmp_path / "pickled.npy", np.array([print], dtype=object))
     for change, message in [
         ({"header.json": newer}, "newer tomrt"),
@@ -127,6 +128,14 @@ def test_two_processes_train_one_model(tmp_path, monkeypatch):
     assert (tmp_path / "0.onnx").read_bytes() == (tmp_path / "1.onnx").read_bytes()
     frame = samples.birds(seed=4).dropna()
     assert (tomrt.load(tmp_path / "0.onnx")["birds"].predict(frame) == frame.species).mean() > 0.85
+
+
+def test_more_processes_than_gpus_are_refused_before_they_meet(monkeypatch):
+    for name, value in {"WORLD_SIZE": "3", "LOCAL_WORLD_SIZE": "3", "LOCAL_RANK": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    with pytest.raises(tomrt.TomrtError, match=r"started 3 processes.*--nproc-per-node 2"):
+        processes.join(torch.device("cuda"))
 
 
 @pytest.mark.gpu

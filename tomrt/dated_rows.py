@@ -37,7 +37,7 @@ class DatedRowReader(RowReader):
         """From a column for each source, with dates as days, to one for each field."""
         days = cells.reshape(-1, len(self.names)).astype(np.float64, copy=False)
         pairs = zip(self._places, self._periods, strict=True)
-        return np.column_stack([in_cycle(days[:, place], period) for place, period in pairs])
+        return np.stack([in_cycle(days[:, place], period) for place, period in pairs]).T
 
     def _number(self, cell: object, name: str, row: int) -> float:
         if name not in self._orders:

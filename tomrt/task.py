@@ -132,6 +132,7 @@ class Task:
         if is_on_gpu(rows):
             return finish(self._on_device(rows))
         count, chunks = self._reader.in_chunks(rows, tally)
+        self._compiled().expect(count)
         whole: dict[str, NDArray[Any]] = {}
         for start, cells in chunks:
             found = finish(self._answers(cells, start + (tally.rows if tally else 0)))

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
+from tomrt.errors import TomrtError
+
 Compute = Callable[[], Tensor]
 
 
@@ -50,7 +52,13 @@ def join(device: torch.device) -> tuple[Processes, torch.device]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
         return Processes(), device
     if device.type == "cuda":
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        if (here := int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))) > gpus:
+            raise TomrtError(
+                f"torchrun started {here} processes here, and each needs a GPU of its own. "
+                f"Pass --nproc-per-node {gpus}, or train with --device cpu."
+            )
+        device = torch.device("cuda", rank)
         torch.cuda.set_device(device)
     if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")

@@ -5,18 +5,19 @@ import triton.language as tl
 
 
 @triton.jit
-def _add_product(
+def add_product(
     total: tl.tensor, a: tl.tensor, matrix: tl.tensor,
-    INPUTS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
+    INPUTS: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
 ) -> tl.tensor:
-    """total + a @ matrix, where the matrix is [PARTS, outputs, inputs] of float16."""
-    if INPUTS > CHUNK:
-        halves = tl.permute(tl.reshape(a, (a.shape[0], 2, INPUTS // 2)), (0, 2, 1))
-        first, second = tl.split(halves)
-        total = _add_product(total, first, matrix, INPUTS // 2, WIDTH, CHUNK, PARTS)
-        total = _add_product(total, second, matrix + INPUTS // 2, INPUTS // 2, WIDTH, CHUNK, PARTS)
+    """total + a @ matrix, where the matrix is [PARTS, outputs, INPUTS] of float16."""
+    COUNT: tl.constexpr = a.shape[1]
+    OUTPUTS: tl.constexpr = total.shape[1]
+    if COUNT > CHUNK:
+        first, second = tl.split(tl.permute(tl.reshape(a, (a.shape[0], 2, COUNT // 2)), (0, 2, 1)))
+        total = add_product(total, first, matrix, INPUTS, CHUNK, PARTS)
+        total = add_product(total, second, matrix + COUNT // 2, INPUTS, CHUNK, PARTS)
     else:
-        at = matrix + tl.arange(0, INPUTS)[:, None] + tl.arange(0, WIDTH)[None, :] * WIDTH
+        at = matrix + tl.arange(0, COUNT)[:, None] + tl.arange(0, OUTPUTS)[None, :] * INPUTS
         high = a.to(tl.float16)
         weight = tl.load(at)
         if PARTS == 2:
@@ -24,7 +25,7 @@ def _add_product(
             total = tl.dot((a - high.to(tl.float32)).to(tl.float16), weight, total)
         total = tl.dot(high, weight, total)
         if PARTS == 2:
-            total = tl.dot(high, tl.load(at + WIDTH * WIDTH), total)
+            total = tl.dot(high, tl.load(at + OUTPUTS * INPUTS), total)
     return total
 
 
@@ -37,7 +38,7 @@ def relu_matmul(
     scale = tl.maximum(tl.max(h, axis=1) * (1 / 1024), 1.0)[:, None]
     a = tl.maximum(h, 0.0) * (1 / scale)
     matrix = matrices + index * (PARTS * WIDTH * WIDTH)
-    return scale * _add_product(tl.zeros_like(h), a, matrix, WIDTH, WIDTH, CHUNK, PARTS)
+    return scale * add_product(tl.zeros_like(h), a, matrix, WIDTH, CHUNK, PARTS)
 
 
 @triton.jit
@@ -90,6 +91,22 @@ def _look_up(
 
 
 @triton.jit
+def add_categories(
+    total: tl.tensor, count: tl.tensor,
+    row_cells: tl.tensor, column_stride: tl.tensor, live: tl.tensor,
+    layout: tl.tensor, scaling: tl.tensor, vectors: tl.tensor,
+    first: tl.tensor, end: tl.tensor, stride: tl.tensor, WIDTH: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    for column in range(first, end, stride):
+        code, seen = _read(row_cells, column_stride, live, layout, scaling, column, True)
+        vector = tl.load(layout + 2 * column + 1) + code.to(tl.int64)
+        at = vectors + vector[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+        total += tl.load(at, mask=seen[:, None], other=0.0)
+        count += seen.to(tl.float32)
+    return total, count
+
+
+@triton.jit
 def encode(
     row_cells: tl.tensor, column_stride: tl.tensor, live: tl.tensor,
     layout: tl.tensor, scaling: tl.tensor, terms: tl.tensor, matrices: tl.tensor,
@@ -116,12 +133,10 @@ def encode(
         total += tl.where(seen[:, None], h, 0.0)
         count += seen.to(tl.float32)
     if SCALE:
-        for column in range(numbers + split, columns, splits):
-            code, seen = _read(row_cells, column_stride, live, layout, scaling, column, SCALE)
-            vector = tl.load(layout + 2 * column + 1) + code.to(tl.int64)
-            at = vectors + vector[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
-            total += tl.load(at, mask=seen[:, None], other=0.0)
-            count += seen.to(tl.float32)
+        total, count = add_categories(
+            total, count, row_cells, column_stride, live, layout, scaling, vectors,
+            numbers + split, columns, splits, WIDTH,
+        )
     return total, count
 
 

@@ -1,12 +1,18 @@
 """How the kernels are compiled and launched. Nothing that is compiled depends on the batch size."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
 import torch
 
 WIDTHS = (32, 64, 128, 256)
 PRECISIONS = ("float32", "float16")
+OUTPUT_TILE = 16
+# The tiles that won `make gpu-check`'s sweep, by `tuned_key`. Any other case takes a default.
+TUNED_FILE = Path(__file__).with_name("tuned.json")
+TUNED: dict[str, dict[str, int]] = json.loads(TUNED_FILE.read_text())
 
 # From this many tensor-core products per cell, reading a table should be the cheaper encoder.
 # That is arithmetic on an H100's data sheet; `tomrt bench` on a GPU times both.
@@ -23,6 +29,10 @@ class Config:
     warps: int
     # How many of a matrix's inputs are in shared memory at once.
     chunk: int
+    # For ramps: the columns of a group, and how many knots' and blocks' matrices load ahead.
+    columns: int = 32
+    stages: int = 1
+    core_stages: int = 1
 
     @property
     def parts(self) -> int:
@@ -32,6 +42,10 @@ class Config:
     def constants(self) -> dict[str, int]:
         return {"ROWS": self.rows, "WIDTH": self.width, "CHUNK": self.chunk, "PARTS": self.parts}
 
+    def ramp_constants(self) -> dict[str, int]:
+        own = {"COLUMNS": self.columns, "STAGES": self.stages, "CORE_STAGES": self.core_stages}
+        return self.constants() | own
+
     def options(self) -> dict[str, int]:
         return {"num_warps": self.warps, "num_stages": 1, "enable_fp_fusion": True}
 
@@ -40,17 +54,45 @@ class Config:
 _TILES = {32: (64, 4, 32), 64: (64, 8, 64), 128: (32, 8, 64), 256: (16, 8, 64)}
 # Hopper's wgmma needs 64 rows, and saves registers by reading its operands from shared memory.
 _HOPPER_TILE_128 = (64, 8, 128)
+# The same for ramps, with their columns, stages and core stages.
+_RAMP_TILES = {
+    32: (128, 4, 32, 32, 3, 2),
+    64: (128, 8, 64, 32, 3, 2),
+    128: (64, 8, 64, 32, 3, 1),
+    256: (32, 8, 64, 16, 3, 1),
+}
+_HOPPER_RAMP_TILES = {**_RAMP_TILES, 128: (128, 8, 128, 32, 3, 2), 256: (64, 8, 128, 32, 3, 1)}
 
 
 def config_for(width: int, precision: str, capability: int, decoder_blocks: int = 0) -> Config:
     """`decoder_blocks` is for a kernel that also runs them: past one, it holds another tile."""
+    padded = _padded(width, precision)
+    if decoder_blocks > 1:
+        return Config(padded, precision, *_TILES[padded])
+    tile = _HOPPER_TILE_128 if (padded, capability) == (128, 90) else _TILES[padded]
+    return _tuned("direct", Config(padded, precision, *tile), capability)
+
+
+def ramp_config_for(width: int, precision: str, capability: int) -> Config:
+    padded = _padded(width, precision)
+    tile = (_HOPPER_RAMP_TILES if capability == 90 else _RAMP_TILES)[padded]
+    return _tuned("ramps", Config(padded, precision, *tile), capability)
+
+
+def tuned_key(kernel: str, config: Config, capability: int) -> str:
+    return f"{kernel}, sm_{capability}, width {config.width}, {config.precision}"
+
+
+def _tuned(kernel: str, default: Config, capability: int) -> Config:
+    return replace(default, **TUNED.get(tuned_key(kernel, default, capability), {}))  # type: ignore[arg-type]
+
+
+def _padded(width: int, precision: str) -> int:
     if not 1 <= width <= WIDTHS[-1]:
         raise ValueError(f"the Triton kernels take widths up to {WIDTHS[-1]}, not {width}")
     if precision not in PRECISIONS:
         raise ValueError(f"the precision is {' or '.join(PRECISIONS)}, not {precision!r}")
-    padded = next(size for size in WIDTHS if size >= width)
-    wide_tile = padded == 128 and capability == 90 and decoder_blocks <= 1
-    return Config(padded, precision, *(_HOPPER_TILE_128 if wide_tile else _TILES[padded]))
+    return next(size for size in WIDTHS if size >= width)
 
 
 @cache

@@ -1,11 +1,10 @@
 """Open a backend by name. Each is imported only when asked for, to keep start-up short."""
 
-from collections.abc import Callable
+from dataclasses import replace
 
-from tomrt.backends.cuda import has_gpu
+from tomrt.backends import cuda
 from tomrt.backends.interface import Backend, Options
 from tomrt.errors import TomrtError, listed
-from tomrt.kernels.folded import Folded
 
 NAMES = ("native", "onnxruntime", "triton", "triton-full")
 
@@ -25,13 +24,14 @@ def open_named(name: str, options: Options) -> Backend:
     return gpu.open_backend(name, options)
 
 
-def choose(name: str, options: Options, first_task: Callable[[], Folded]) -> Backend:
+def choose(name: str, options: Options) -> Backend:
+    if cuda.is_withheld() and name in ("auto", "triton", "triton-full"):
+        name, options = "native", replace(options, precision="float32")
     if name == "auto":
-        if has_gpu():
+        if cuda.has_driver():
             from tomrt.backends import auto
 
-            if backend := auto.checked_gpu_backend(options, first_task()):
-                return backend
+            return auto.open_backend(options)
         name = "native"
     if name not in NAMES:
         raise TomrtError(f"there is no backend {name!r}. Choose from {listed(('auto', *NAMES))}.")

@@ -1,6 +1,7 @@
 """The fused kernel, then onnxruntime's core and decoder on the same memory and the same stream."""
 
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,6 @@ from torch import Tensor
 from tomrt.backends import sessions
 from tomrt.graphs.folded import tail_graph
 from tomrt.kernels.folded import Folded
-from tomrt.kernels.gpu.config import Config
-from tomrt.kernels.gpu.film_sum import partial_sums
-from tomrt.kernels.gpu.packing import Encoder
 
 # The tail holds a vector per row and output, so it gets a bounded number of floats at a time.
 FLOATS_AT_ONCE = 1 << 26
@@ -20,10 +18,15 @@ FLOATS_AT_ONCE = 1 << 26
 
 class BoundTail:
     def __init__(
-        self, task: Folded, encoder: Encoder, config: Config, device: torch.device, threads: int
+        self,
+        task: Folded,
+        partial_sums: Callable[[Tensor], tuple[Tensor, Tensor]],
+        padded_width: int,
+        device: torch.device,
+        threads: int,
     ) -> None:
-        self._encoder, self._config, self._outputs = encoder, config, task.outputs
-        self._rows = max(1, FLOATS_AT_ONCE // (config.width * task.outputs))
+        self._partial_sums, self._outputs = partial_sums, task.outputs
+        self._rows = max(1, FLOATS_AT_ONCE // (padded_width * task.outputs))
         self._api: Any = torch.get_device_module(device)
         self._stream = self._api.Stream()
         self._lock = threading.Lock()
@@ -36,7 +39,7 @@ class BoundTail:
                 "user_compute_stream": str(self._stream.cuda_stream),
             }
             self._run_options.add_run_config_entry("disable_synchronize_execution_providers", "1")
-        self._session = sessions.start(tail_graph(task, config.width), threads, cuda)
+        self._session = sessions.start(tail_graph(task, padded_width), threads, cuda)
 
     def __call__(self, cells: Tensor) -> Tensor:
         answers = torch.empty(
@@ -52,9 +55,7 @@ class BoundTail:
 
     def _run(self, cells: Tensor, answers: Tensor) -> None:
         place = (self._tail_device.type, self._tail_device.index or 0)
-        sums, counts = (
-            t.to(self._tail_device) for t in partial_sums(cells, self._encoder, self._config)
-        )
+        sums, counts = (t.to(self._tail_device) for t in self._partial_sums(cells))
         binding = self._session.io_binding()
         binding.bind_input("sums", *place, np.float32, tuple(sums.shape), sums.data_ptr())
         binding.bind_input("counts", *place, np.float32, tuple(counts.shape), counts.data_ptr())

@@ -3,9 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from tomrt.backends import sessions
 from tomrt.backends.cuda import has_gpu
@@ -16,13 +14,16 @@ from tomrt.kernels.folded import Folded
 from tomrt.kernels.tables import stack_tables
 from tomrt.limits import TASK_TABLE_BYTES
 
+if TYPE_CHECKING:
+    from tomrt.kernels.gpu.launch import Launch
+
 
 def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
 def open_backend(name: str, options: Options, tables: bool | None = None) -> Backend:
-    """`tables` overrides the choice of `triton-full`'s encoder, so that both can be measured."""
+    """`tables` forces the direct kernel on `triton-full`, and says how it gets the true encoder."""
     options.require_precision("float32", "float16")
     device, detail = find_device()
     if name == "triton" and not sessions.has_cuda_provider():
@@ -57,35 +58,20 @@ def _compile(task: Folded, name: str, options: Options, device: Any, tables: boo
     import torch
     from torch.utils.dlpack import from_dlpack
 
-    from tomrt.backends.bound_tail import BoundTail
     from tomrt.backends.transfers import HostPipeline
-    from tomrt.kernels.gpu import packing
-    from tomrt.kernels.gpu.config import capability_of, config_for, prefers_tables
-    from tomrt.kernels.gpu.whole_network import whole_network
 
-    decoder_blocks = len(task.decoder.weight) if name == "triton-full" else 0
-    try:
-        config = config_for(task.width, options.precision, capability_of(device), decoder_blocks)
-    except ValueError as error:
-        raise TomrtError(f"{error}. Use the native or onnxruntime backend.") from None
-    matrices = (task.encoder.weight, task.core.weight, task.decoder.weight)
-    if max(np.abs(weight).max(initial=0) for weight in matrices) > np.finfo(np.float16).max:
-        raise TomrtError("the weights are too large for tensor cores. Use the native backend.")
-    if tables is None:
-        tables = name == "triton-full" and prefers_tables(config, len(task.encoder.weight))
-    stacked = stack_tables(task, TASK_TABLE_BYTES) if tables else None
-    encoder = packing.pack_encoder(task, config, device, stacked)
-    tail = packing.pack_tail(task, config, device)
-    index = device.index if device.type == "cuda" else -1
-    run: Callable[[torch.Tensor], torch.Tensor]
+    index, columns = device.index if device.type == "cuda" else -1, len(task.column_sizes)
     with torch.cuda.device(index):
-        if name == "triton":
-            run = BoundTail(task, encoder, config, device, options.threads)
-        else:
-
-            def run(cells: torch.Tensor) -> torch.Tensor:
-                return whole_network(cells, encoder, tail, task.scaled_sum, config)
-
+        try:
+            if name == "triton":
+                launch = _with_onnx_tail(task, options, device)
+            else:
+                launch = _whole_network(task, options.precision, device, tables)
+        except TomrtError:
+            raise
+        except ValueError as error:
+            raise TomrtError(f"{error}. Use the native or onnxruntime backend.") from None
+        run: Callable[[torch.Tensor], torch.Tensor] = launch.run
         from_host = HostPipeline(run, task.outputs, device)
         # The weights were packed on the caller's stream, and other streams will read them.
         torch.get_device_module(device).synchronize()
@@ -93,12 +79,38 @@ def _compile(task: Folded, name: str, options: Options, device: Any, tables: boo
     def on_device(rows: Any) -> torch.Tensor:
         cells = rows.detach() if isinstance(rows, torch.Tensor) else from_dlpack(rows)
         cells = cells[None] if cells.ndim == 1 else cells
-        if cells.ndim != 2 or cells.shape[1] != encoder.columns or cells.device != device:
+        if cells.ndim != 2 or cells.shape[1] != columns or cells.device != device:
             raise TomrtError(
-                f"the rows must be [rows, {encoder.columns}] on {device}, "
+                f"the rows must be [rows, {columns}] on {device}, "
                 f"not {list(cells.shape)} on {cells.device}."
             )
         with torch.cuda.device(index):
             return run(cells if cells.dtype in (torch.float32, torch.float64) else cells.double())
 
-    return Runner(from_host, packing.nbytes(encoder) + packing.nbytes(tail), on_device)
+    return Runner(from_host, launch.nbytes, on_device)
+
+
+def _with_onnx_tail(task: Folded, options: Options, device: Any) -> "Launch[Any]":
+    from tomrt.backends.bound_tail import BoundTail
+    from tomrt.kernels.gpu import config, launch
+
+    choose = config.config_for if task.knots is None else config.ramp_config_for
+    chosen = choose(task.width, options.precision, config.capability_of(device))
+    sums = launch.sums(task, chosen, device)
+    tail = BoundTail(task, sums.run, chosen.width, device, options.threads)
+    return launch.Launch(tail, sums.nbytes + task.core.weight.nbytes + task.decoder.weight.nbytes)
+
+
+def _whole_network(task: Folded, precision: str, device: Any, tables: bool | None) -> "Launch[Any]":
+    from tomrt.kernels.gpu import config, launch
+
+    shape = (task.width, precision, config.capability_of(device))
+    may_use_ramps = task.knots is not None and tables is None
+    if may_use_ramps and (ramps := launch.on_ramps(task, config.ramp_config_for(*shape), device)):
+        return ramps
+    chosen = config.config_for(*shape, len(task.decoder.weight))
+    if tables is None:
+        tables = config.prefers_tables(chosen, len(task.encoder.weight))
+    wanted = tables or task.knots is not None
+    stacked = stack_tables(task, TASK_TABLE_BYTES) if wanted else None
+    return launch.direct(task, chosen, device, stacked)

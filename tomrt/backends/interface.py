@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,15 +17,18 @@ from tomrt.schema import Floats
 @dataclass(frozen=True, slots=True)
 class Runner:
     # [rows, columns] of float32 or float64 to [rows, outputs] of probabilities and numbers.
-    # An infinite cell raises FloatingPointError, and on `native` such an answer OverflowError.
+    # An infinite cell raises FloatingPointError, and such an answer OverflowError.
     answers: Callable[[Floats], NDArray[np.float64]]
     nbytes: int
     # The same from a device's memory to its memory.
     on_device: Callable[[Any], Any] | None = None
+    # Is told the rows of a whole call, before they come in chunks.
+    expect: Callable[[int], None] = lambda rows: None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backend:
+    # `auto` changes its name when it opens the GPU.
     name: str
     detail: str
     compile: Callable[[Folded], Runner]
@@ -55,11 +58,7 @@ def refuse_infinity(cells: Floats) -> None:
         raise FloatingPointError("a cell is infinite")
 
 
-def refusing_overflow(runner: Runner) -> Runner:
-    def answers(cells: Floats) -> NDArray[np.float64]:
-        found = runner.answers(cells)
-        if not np.isfinite(found).all():
-            raise OverflowError("an answer is not finite")
-        return found
-
-    return replace(runner, answers=answers)
+def refuse_overflow(answers: NDArray[np.float64]) -> NDArray[np.float64]:
+    if not np.isfinite(answers).all():
+        raise OverflowError("an answer is not finite")
+    return answers

@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.backends import sessions
-from tomrt.backends.cuda import has_gpu
-from tomrt.backends.interface import Backend, Options, Runner, refuse_infinity
+from tomrt.backends import cuda, sessions
+from tomrt.backends.interface import Backend, Options, Runner, refuse_infinity, refuse_overflow
 from tomrt.graphs.folded import whole_graph
 from tomrt.kernels.folded import Folded
 from tomrt.schema import Floats
@@ -17,7 +16,8 @@ _FLOATS_ON_GPU = 1 << 26
 
 def open_backend(options: Options, allow_gpu: bool = True) -> Backend:
     options.require_precision("float32")
-    on_gpu = sessions.has_cuda_provider() and allow_gpu and has_gpu()
+    allow_gpu = allow_gpu and not cuda.is_withheld()
+    on_gpu = allow_gpu and sessions.has_cuda_provider() and cuda.has_gpu()
 
     def compile_task(task: Folded) -> Runner:
         graph = whole_graph(task)
@@ -31,7 +31,7 @@ def open_backend(options: Options, allow_gpu: bool = True) -> Backend:
             for start in range(0, len(cells), size):
                 chunk = np.ascontiguousarray(cells[start : start + size], dtype=np.float64)
                 out[start : start + size] = session.get().run(None, {"cells": chunk})[0]
-            return out
+            return refuse_overflow(out)
 
         return Runner(answers, 2 * len(graph))
 

@@ -2,6 +2,8 @@
 
 import importlib.metadata
 import os
+import sys
+from contextlib import redirect_stdout
 from functools import cache, partial
 from typing import Any
 
@@ -39,10 +41,12 @@ def start(graph: bytes, threads: int, cuda: dict[str, str] | None = None) -> Any
     if cuda is None:
         return ort.InferenceSession(graph, settings, providers=[CPU])
     try:
-        ort.preload_dlls()
         # TF32 is the provider's default, and keeps only 10 bits of each factor.
         providers = [(CUDA, {"use_tf32": "0", **cuda}), CPU]
-        session = ort.InferenceSession(graph, settings, providers=providers)
+        # Both print what they fail to load, and standard output may be carrying predictions.
+        with redirect_stdout(sys.stderr):
+            ort.preload_dlls()
+            session = ort.InferenceSession(graph, settings, providers=providers)
         if CUDA not in session.get_providers():
             raise RuntimeError("it fell back to the CPU")
     except Exception as error:  # onnxruntime's errors share no base class.

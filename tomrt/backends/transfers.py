@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tomrt.backends.interface import refuse_infinity
+from tomrt.backends.interface import refuse_overflow
 from tomrt.schema import Floats
 
 CHUNK_CELLS = 1 << 19
@@ -26,12 +27,14 @@ class HostPipeline:
     def __call__(self, cells: Floats) -> NDArray[np.float64]:
         answers = np.empty((len(cells), self._outputs))
         size = max(1_024, CHUNK_CELLS // (cells.shape[1] + self._outputs))
-        pending: deque[tuple[NDArray[np.float64], Tensor, Any]] = deque()
+        pending: deque[tuple[NDArray[np.float64], Tensor, Tensor, Any]] = deque()
 
         def collect() -> None:
-            part, landed, done = pending.popleft()
+            part, landed, infinite, done = pending.popleft()
             done.synchronize()
-            part[:] = landed.numpy()
+            if infinite:
+                raise FloatingPointError("a cell is infinite")
+            part[:] = refuse_overflow(landed.numpy())
 
         for turn, start in enumerate(range(0, len(cells), size)):
             stream = self._streams[turn % 2]
@@ -44,16 +47,24 @@ class HostPipeline:
             collect()
         return answers
 
-    def _send(self, cells: Floats, stream: Any) -> tuple[Tensor, Any]:
+    def _send(self, cells: Floats, stream: Any) -> tuple[Tensor, Tensor, Any]:
+        """The answers, whether a cell is infinite, and the event after which both are there."""
         # PyTorch caches pinned memory, and reuses a buffer only after its copy has finished.
-        pinned = self._device.type == "cuda"
+        pinned = partial(torch.empty, pin_memory=self._device.type == "cuda")
         dtype = torch.float32 if cells.dtype == np.float32 else torch.float64
-        staged = torch.empty(cells.shape, dtype=dtype, pin_memory=pinned)
-        landed = torch.empty((len(cells), self._outputs), dtype=torch.float64, pin_memory=pinned)
+        # Tables are read column by column. The kernels take any strides, so the host need not
+        # transpose them, which would take longer than all the rest.
+        if abs(cells.strides[0]) < abs(cells.strides[1]):
+            staged = pinned(cells.shape[::-1], dtype=dtype).T
+        else:
+            staged = pinned(cells.shape, dtype=dtype)
+        landed = pinned((len(cells), self._outputs), dtype=torch.float64)
+        infinite = pinned((), dtype=torch.bool)
         np.copyto(staged.numpy(), cells)
-        refuse_infinity(staged.numpy())
         with self._api.stream(stream):
-            landed.copy_(self._run(staged.to(self._device, non_blocking=True)), non_blocking=True)
+            sent = staged.to(self._device, non_blocking=True)
+            landed.copy_(self._run(sent), non_blocking=True)
+            infinite.copy_(sent.isinf().any(), non_blocking=True)
             done = self._api.Event()
             done.record(stream)
-        return landed, done
+        return landed, infinite, done

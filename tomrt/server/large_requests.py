@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 
+from tomrt.backends import cuda
 from tomrt.errors import TomrtError
 from tomrt.server import limits
 from tomrt.server.messages import Question, RefusedError, Reply, refusal
@@ -37,7 +38,9 @@ class LargeRequests:
         self, parse: Parser, task: Task, body: bytes, header_length: str | None
     ) -> Reply:
         context = multiprocessing.get_context("spawn")
-        pool = self._pool = self._pool or ProcessPoolExecutor(1, context, _start)
+        pool = self._pool = self._pool or ProcessPoolExecutor(
+            1, context, _start, (cuda.is_withheld(),)
+        )
         try:
             return await asyncio.wrap_future(pool.submit(_reply, parse, task, body, header_length))
         except BrokenExecutor:
@@ -58,7 +61,9 @@ def when_orphaned(action: Callable[[], object]) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _start() -> None:
+def _start(has_the_gpu: bool) -> None:
+    if not has_the_gpu:
+        cuda.withhold()
     # A signal to the whole group must leave it running until its worker has drained.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,68 @@
+"""Choose the kernel for a task, and pack the task for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..folded import Folded
+from ..tables import Tables
+from . import packing
+from .config import Config
+from .film_sum import partial_sums
+from .ramp_network import ramp_network, ramp_sums
+from .ramp_packing import column_tables, pack_ramp_tail, pack_ramps
+from .whole_network import whole_network
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Launch(Generic[T]):
+    """A function of [rows, columns] of cells on the device, and the memory that it holds there."""
+
+    run: Callable[[Tensor], T]
+    nbytes: int
+
+
+def sums(task: Folded, config: Config, device: torch.device) -> Launch[tuple[Tensor, Tensor]]:
+    """FiLM and the sum over variables. `config` is for ramps if the task has fixed knots."""
+    if task.knots is not None:
+        ramps = pack_ramps(task, column_tables(task), config, device)
+        return Launch(partial(ramp_sums, encoder=ramps, config=config), packing.nbytes(ramps))
+    _check_range(task)
+    encoder = packing.pack_encoder(task, config, device, None)
+    return Launch(partial(partial_sums, encoder=encoder, config=config), packing.nbytes(encoder))
+
+
+def on_ramps(task: Folded, config: Config, device: torch.device) -> Launch[Tensor] | None:
+    """The whole network of a task with fixed knots, or None if it needs `direct`."""
+    tables = column_tables(task)
+    encoder = pack_ramps(task, tables, config, device)
+    if (tail := pack_ramp_tail(task, tables, encoder, config, device)) is None:
+        return None
+    run = partial(ramp_network, encoder=encoder, tail=tail, config=config)
+    return Launch(run, packing.nbytes(encoder) + packing.nbytes(tail))
+
+
+def direct(
+    task: Folded, config: Config, device: torch.device, tables: Tables | None
+) -> Launch[Tensor]:
+    """The whole network, scaled row by row. With no `tables` it runs the true encoder."""
+    _check_range(task)
+    encoder = packing.pack_encoder(task, config, device, tables)
+    tail = packing.pack_tail(task, config, device)
+    run = partial(
+        whole_network, encoder=encoder, tail=tail, scaled_sum=task.scaled_sum, config=config
+    )
+    return Launch(run, packing.nbytes(encoder) + packing.nbytes(tail))
+
+
+def _check_range(task: Folded) -> None:
+    matrices = (task.encoder.weight, task.core.weight, task.decoder.weight)
+    if max(np.abs(weight).max(initial=0) for weight in matrices) > np.finfo(np.float16).max:
+        raise ValueError("the weights are too large for tensor cores")
