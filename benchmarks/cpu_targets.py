@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +17,19 @@ from benchmarks.common import medians, parser, save
 from tomrt.backends import native, sessions
 from tomrt.backends.interface import Options
 from tomrt.bench import timing
-from tomrt.bench.peers import Peers
+from tomrt.bench.modules import PlainTask, RampTask
+from tomrt.bench.peers import Peers, in_chunks
 from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import Workload
 from tomrt.export.task_graph import task_graph
 from tomrt.export.writing import write_model
 from tomrt.kernels import _native
+from tomrt.kernels.plain import answers
 from tomrt.model import open_model
 from tomrt.modelfile import Contents
-from tomrt.network import Architecture
 from tomrt.schema import Category
+from tomrt.training import Table, fit
+from tomrt.training.recipe import DEFAULT
 
 WIDTHS = (4, 30, 256)
 RNG = np.random.default_rng(0)
@@ -65,15 +69,21 @@ def two_threads(contents: Contents, variables: int) -> float:
     return seconds[1] / seconds[2]
 
 
-def folded_graph(contents: Contents, variables: int) -> float:
-    """Both get all 1,024 rows in one call, as a user of onnxruntime would give them."""
+def folded_graph(kind: type, contents: Contents, variables: int) -> float:
+    """On 1,024 rows. The folded graph takes them at once, and the peer in its best chunks."""
     workload = Workload(contents.networks[0], contents.tasks[0])
     folded = sessions.start(task_graph(workload.network, workload.schema), 1)
-    plain = Peers(workload, 1).plain_export()
+    peer = Peers(workload, 1, kind)
+    size = peer.best_chunk(peer.plain_export, np.asarray, 1_024)
+    plain = in_chunks(peer.plain_export(), size, 1_024, np.concatenate)
     cells = RNG.standard_normal((1_024, variables))
     feed = {f"x{i}": column.copy() for i, column in enumerate(cells.T)}
     values = workload.peers_rows(cells)
-    np.testing.assert_allclose(folded.run(None, feed)[1], plain(values), atol=1e-4)
+    np.testing.assert_allclose(
+        folded.run(None, feed)[1], answers(workload.folded, cells), atol=1e-4
+    )
+    twin = replace(workload.folded, knots=None) if peer.as_published else workload.folded
+    np.testing.assert_allclose(plain(values), answers(twin, cells), atol=1e-4)
     seconds = medians(
         {"plain": (plain, [values]), "folded": (lambda f: folded.run(None, f), [feed])}
     )
@@ -105,7 +115,9 @@ def preprocessing() -> dict[str, float]:
     labels = tuple(f"label {i}" for i in range(10))
     columns = base.columns[:15] + tuple(Category(c.name, labels) for c in base.columns[15:])
     schema = replace(base, columns=columns)
-    task = native_task(Contents((random_network(Architecture(), schema.outputs.stop),), (schema,)))
+    task = native_task(
+        Contents((random_network(DEFAULT.architecture, schema.outputs.stop),), (schema,))
+    )
     found = {}
     for rows in (1_024, 65_536):
         frame = pd.DataFrame(
@@ -125,15 +137,65 @@ def preprocessing() -> dict[str, float]:
     return found
 
 
+def many_tasks(count: int, variables: int) -> Contents:
+    base = random_model(variables, 5, 3).tasks[0]
+    size = base.outputs.stop
+    tasks = tuple(replace(base, name=str(i), first_variable=size * i) for i in range(count))
+    return Contents((random_network(DEFAULT.architecture, size * count),), tasks)
+
+
+def wide_against_narrow() -> dict[str, float]:
+    calls = {
+        n: (native_task(random_model(n, 2, 3)).predict_proba, [RNG.standard_normal((1_024, n))])
+        for n in (4, 166)
+    }
+    seconds = medians(calls)
+    return {"random weights": seconds[166] / seconds[4]}
+
+
+def export_megabytes() -> dict[str, float]:
+    models = {n: random_model(n, 2, 3) for n in WIDTHS}
+    return {
+        f"{n} variables": len(task_graph(*m.networks, *m.tasks)) / 1e6 for n, m in models.items()
+    }
+
+
+def going_round() -> dict[str, float]:
+    """One row for each task in turn. A mean, so that a task that compiles again counts."""
+    found = {}
+    for variables in (4, 30):
+        model, row = (
+            open_model(many_tasks(5_000, variables), "native", Options(1)),
+            np.zeros(variables),
+        )
+        names = list(model)
+
+        def go_round(some: list[str], model: tomrt.Model = model, row: np.ndarray = row) -> None:
+            for name in some:
+                model[name].predict(row)
+
+        go_round(names)
+        seconds = medians({count: (go_round, [names[:count]]) for count in (500, 5_000)})
+        found |= {f"{n:,} tasks of {variables} variables": 1e6 * s / n for n, s in seconds.items()}
+    return found
+
+
+def fit_seconds() -> dict[str, float]:
+    """On every core, with scikit-learn imported already."""
+    found = {}
+    for variables in (8, 30):
+        frame = pd.DataFrame(RNG.standard_normal((500, variables))).add_prefix("x")
+        table = Table("t", frame.assign(y=frame.x0 * frame.x1 > frame.x2), "y")
+        runs = [timing.wall_clock(partial(fit, progress=False), [table]) for _ in range(3)]
+        found[f"{variables} variables"] = statistics.median(runs)
+    return found
+
+
 def start_up() -> dict[str, float]:
     """Seconds from starting Python to one answer, with 120 tasks of 30 variables."""
-    base = random_model(30, 5, 3).tasks[0]
-    tasks = tuple(replace(base, name=str(i), first_variable=35 * i) for i in range(120))
     code = "import sys, tomrt; tomrt.load(sys.argv[1])['60'].predict([0.0] * 30)"
     with tempfile.TemporaryDirectory() as folder:
-        write_model(
-            Contents((random_network(Architecture(), 35 * 120),), tasks), Path(folder, "m.onnx")
-        )
+        write_model(many_tasks(120, 30), Path(folder, "m.onnx"))
         command = [sys.executable, "-c", code, "m.onnx"]
         return medians(
             {"seconds": (lambda c: subprocess.run(c, cwd=folder, check=True), [command])}
@@ -141,11 +203,16 @@ def start_up() -> dict[str, float]:
 
 
 def compile_milliseconds() -> dict[str, float]:
+    """A model's first task also packs the network's matrices, which the later ones share."""
     found = {}
-    for depth, variables in [*((3, n) for n in WIDTHS), (10, 30)]:
-        contents = random_model(variables, 2, depth)
-        name = f"{variables} variables, depth {depth}"
-        found[name] = 1e3 * medians({0: (lambda c: native_task(c)._compiled(), [contents])}, 0.3)[0]
+    for variables in WIDTHS:
+        contents, rounds = many_tasks(4, variables), []
+        for _ in range(15):
+            tasks = open_model(contents, "native", Options(1)).values()
+            rounds.append([timing.wall_clock(tomrt.Task._compiled, task) for task in tasks])
+        first, *later = 1e3 * np.median(rounds, axis=0)
+        found[f"{variables} variables, the first task"] = first
+        found[f"{variables} variables, a later one"] = statistics.fmean(later)
     return found
 
 
@@ -167,7 +234,12 @@ def main() -> None:
     measures = {
         "matmul, share of the FMA peak": matmul_share_of_peak,
         "two threads against one": lambda: by_width(two_threads),
-        "folded graph against plain export": lambda: by_width(folded_graph),
+        "166 columns against 4, in a batch": wide_against_narrow,
+        "folded graph against fixed knots": lambda: by_width(partial(folded_graph, RampTask)),
+        "folded graph against as published": lambda: by_width(partial(folded_graph, PlainTask)),
+        "one-task export, MB": export_megabytes,
+        "going round the tasks, µs a call": going_round,
+        "fit on 500 rows, seconds": fit_seconds,
         "one row, against a NumPy row": one_row_forms,
         "preprocessing, against the network": preprocessing,
         "start-up": start_up,

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,17 @@ from tests import samples
 from tomrt import TomrtError, modelfile
 from tomrt.bench import contest, gpu, report, run, timing, workloads
 from tomrt.bench.contest import Arena, Contender, Entry, run_case
-from tomrt.bench.peers import Peers
+from tomrt.bench.peers import peers_of
 from tomrt.bench.plot import draw
 from tomrt.export.writing import write_model
 from tomrt.kernels import plain
 
 WORKLOAD = workloads.Workload(*samples.random_task([0, 0], width=8, depth=2))
+FIXED = {"width": 8, "fixed_knots": True, "shared_decoder": True}
+KNOTTED = workloads.Workload(*samples.random_task([0, 0], **FIXED))
+EAGER = [
+    f"eager PyTorch ({kind})" for kind in ("fixed knots", "fixed knots, sparse", "as published")
+]
 CPU = Arena("CPU", "float32", 1e9)
 
 
@@ -84,6 +90,26 @@ def test_the_command_times_a_models_own_task_beside_every_peer(cli):
     assert Path("chart.png").read_bytes().startswith(b"\x89PNG")
 
 
+@torch.no_grad()
+@pytest.mark.parametrize("columns", [[0, 3, 0], [2]])
+def test_each_kind_of_peer_is_checked_against_its_own_function_and_named(columns):
+    workload = workloads.Workload(*samples.random_task(columns, [2, 0], **FIXED))
+    field = [kind.on_cpu(no_compiler)[0] for kind in peers_of(workload, 1)]
+    times = iter([2.0, 4.0, 20.0] * timing.ROUNDS)
+    case = run_case(workload, 5, replace(CPU, clock=lambda *_: next(times)), field, 0)
+    found = [(r["name"], r["vs_best_peer"], r["vs_published"]) for r in case["results"]]
+    assert found == list(zip(EAGER, [1, 0.5, 0.1], [10, 5, 1], strict=True))
+    assert "as published run the" in report.as_text({**run.run([], []), "cases": [case]})
+
+
+def test_each_peer_gets_the_chunk_that_is_best_for_it(monkeypatch):
+    monkeypatch.setattr("tomrt.bench.peers.wall_clock", lambda call, rows: call(len(rows)))
+    peers = peers_of(KNOTTED, 1)[0]
+    for best in (64, 512):
+        cost = partial(lambda rows, best: rows * (1 + abs(rows - best)), best=best)
+        assert peers.best_chunk(lambda cost=cost: cost, np.asarray, 1_024) == best
+
+
 def test_a_spent_budget_says_what_was_left_out():
     results = run.run([WORKLOAD], [1], budget=0, places=["CPU"])
     assert (results["cases"], results["notes"]) == (
@@ -95,11 +121,11 @@ def test_a_spent_budget_says_what_was_left_out():
 @torch.no_grad()
 def test_the_gpu_arenas_agree_on_their_answers():
     seen = set()
-    for arena, contenders in gpu.arenas(WORKLOAD, Peers(WORKLOAD, 1), no_compiler):
-        case = run_case(WORKLOAD, 3, arena, contenders, 0)
+    for arena, contenders in gpu.arenas(KNOTTED, peers_of(KNOTTED, 1), no_compiler):
+        case = run_case(KNOTTED, 3, arena, contenders, 0)
         names = {result["name"] for result in case["results"]}
         assert names >= (
-            {"fused", "unfused"} if arena.sums_only else {"triton", "triton-full", "eager PyTorch"}
+            {"fused", "unfused"} if arena.sums_only else {"triton", "triton-full", *EAGER}
         )
         seen.add((arena.name, arena.precision))
     assert len(seen) == 6

@@ -15,6 +15,7 @@ from benchmarks.common import parser, save
 from benchmarks.serving.harness import TASK, running, train, wrk
 from benchmarks.serving.peers import PEERS
 from tomrt import modelfile
+from tomrt.bench.modules import RampTask
 from tomrt.bench.peers import Peers
 from tomrt.bench.workloads import of_model
 from tomrt.display import text_table
@@ -37,7 +38,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder, model = Path(name), Path(name, "m.onnx")
         rows = train(model)
-        (folder / "plain.onnx").write_bytes(Peers(next(of_model(modelfile.read(model))), 1).export)
+        workload = next(of_model(modelfile.read(model)))
+        (folder / "plain.onnx").write_bytes(Peers(workload, 1, RampTask).export)
         bodies = [json.dumps({"rows": [row]}) for row in rows]
         commands = {
             "tomrt": ("tomrt", "serve", model, "--port"),

@@ -1,7 +1,7 @@
 """One case: check that every contender gives the right answer, then time them in turns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tomrt.bench.timing import Call, Clock
 from tomrt.bench.workloads import Workload
 from tomrt.errors import TomrtError, first_line
 from tomrt.kernels import plain
+from tomrt.kernels.folded import Folded
 from tomrt.probes import TOLERANCES, difference, probe_cells
 from tomrt.schema import Floats
 
@@ -38,6 +39,8 @@ class Contender:
     flops_per_row: int
     prepare: Callable[[int], Entry]
     may_run_part: bool = False
+    # It runs the true encoder on every cell, even if the task has fixed knots.
+    as_published: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,10 @@ def run_case(
             entry = contender.prepare(timed)
             inputs = [entry.convert(cells[:timed]) for cells in pool]
             memory = arena.peak_bytes(lambda: entry.call(inputs[0]))  # noqa: B023
-            error = _error(workload, arena, entry.answers(inputs[0]), pool[0][:timed])
+            twin = (
+                replace(workload.folded, knots=None) if contender.as_published else workload.folded
+            )
+            error = _error(twin, arena, entry.answers(inputs[0]), pool[0][:timed])
         except Exception as failure:  # A peer's compiler may be missing, or a GPU out of memory.
             if not contender.is_peer and not isinstance(failure, TomrtError):
                 raise
@@ -94,6 +100,7 @@ def run_case(
             {
                 "name": name,
                 "peer": contender.is_peer,
+                "as_published": contender.as_published,
                 "p50_us": _rounded(1e6 * p50),
                 "p99_us": _rounded(1e6 * p99),
                 "rows_per_second": _rounded(rows / p50),
@@ -104,20 +111,21 @@ def run_case(
                 "rows_timed": timed,
             }
         )
-    best = min((result["p50_us"] for result in results if result["peer"]), default=None)
-    for result in results:
-        result["vs_best_peer"] = best and _rounded(best / result["p50_us"])
+    peers = [result for result in results if result["peer"]]
+    kinds = {"vs_best_peer": peers, "vs_published": [p for p in peers if p["as_published"]]}
+    for key, kind in kinds.items():
+        best = min((peer["p50_us"] for peer in kind), default=None)
+        for result in results:
+            result[key] = best and _rounded(best / result["p50_us"])
     where = {"rows": rows, "arena": arena.name, "precision": arena.precision}
     return {**workload.describe(), **where, "results": results, "skipped": skipped}
 
 
-def _error(workload: Workload, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
+def _error(twin: Folded, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
     picked = np.unique(np.linspace(0, len(cells) - 1, _CHECKED_ROWS).astype(np.intp))
     if not arena.sums_only:
-        return difference(
-            workload.folded, found[picked], plain.answers(workload.folded, cells[picked])
-        )
-    expected = plain.film_sum(workload.folded, cells[picked])
+        return difference(twin, found[picked], plain.answers(twin, cells[picked]))
+    expected = plain.film_sum(twin, cells[picked])
     return float(
         np.nan_to_num(np.abs(found[picked] - expected).max() / np.abs(expected).max(), nan=np.inf)
     )

@@ -1,8 +1,8 @@
 """The GPU's arenas: the public call on device tensors, the same host to host, and kernels alone."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ _PEER_VECTORS = 1 << 22
 
 
 def arenas(
-    workload: Workload, peers: Peers, may_compile: Callable[[], None]
+    workload: Workload, peers: Sequence[Peers], may_compile: Callable[[], None]
 ) -> Iterator[tuple[Arena, list[Contender]]]:
     device, _ = gpu.find_device()
     for precision in PRECISIONS:
@@ -60,7 +60,7 @@ class _Field:
     def __init__(
         self,
         workload: Workload,
-        peers: Peers,
+        peers: Sequence[Peers],
         may_compile: Callable[[], None],
         device: torch.device,
         precision: str,
@@ -68,7 +68,7 @@ class _Field:
         self._workload, self._peers, self._may_compile = workload, peers, may_compile
         self._device, self._precision = device, precision
         self._config = config_for(workload.folded.width, precision, capability_of(device))
-        self._module = type(peers.module)(workload).to(device)
+        self._modules = {kind: type(kind.module)(workload).to(device) for kind in peers}
         self._api: Any = torch.get_device_module(device)
         self._compiled = cache(self._compile)
 
@@ -90,13 +90,15 @@ class _Field:
 
     def backends(self, convert: Callable[[Floats], Any] | None) -> list[Contender]:
         options, workload = Options.checked(precision=self._precision), self._workload
-        tables = prefers_tables(self._config, len(workload.folded.encoder.weight))
-        other = f"triton-full, forced {'direct' if tables else 'tables'}"
+        knots = workload.has_fixed_knots
+        tables = knots or prefers_tables(self._config, len(workload.folded.encoder.weight))
+        forced = knots or not tables
+        other = f"triton-full, forced {'tables' if forced else 'direct'}"
         with quiet():
             entries = [
-                ("triton", gpu.open_backend("triton", options), False),
+                ("triton", gpu.open_backend("triton", options), knots),
                 ("triton-full", gpu.open_backend("triton-full", options), tables),
-                (other, gpu.open_backend("triton-full", options, not tables), not tables),
+                (other, gpu.open_backend("triton-full", options, forced), forced),
             ]
         if convert is None and self._precision == "float32" and sessions.has_cuda_provider():
             entries.append(("onnxruntime", onnx_runtime.open_backend(options), True))
@@ -109,20 +111,15 @@ class _Field:
 
         return run if self._precision == "float16" else function
 
-    def _chunk(self, rows: int) -> int:
-        schema = self._workload.schema
-        most = _PEER_VECTORS // max(len(schema.inputs), len(schema.outputs))
-        return min(rows, 1 << most.bit_length() >> 1)
-
-    def _compile(self, size: int, cuda_graphs: bool) -> Call:
+    def _compile(self, kind: Peers, size: int, cuda_graphs: bool) -> Call:
         self._may_compile()
         example = torch.zeros(size, len(self._workload.schema.inputs), device=self._device)
-        return compiled(self._at_precision(self._module), example, cuda_graphs)
+        return compiled(self._at_precision(self._modules[kind]), example, cuda_graphs)
 
-    def _plain_export(self, size: int) -> Call:
+    def _plain_export(self, kind: Peers, size: int) -> Call:
         if self._precision != "float32" or not sessions.has_cuda_provider():
             raise TomrtError("it needs onnxruntime-gpu, and the plain export is float32")
-        session = sessions.start(self._peers.export, 1, {"device_id": str(self._device.index)})
+        session = sessions.start(kind.export, 1, {"device_id": str(self._device.index)})
         place, outputs = ("cuda", self._device.index), len(self._workload.schema.outputs)
 
         def run(values: Tensor) -> Tensor:
@@ -139,33 +136,35 @@ class _Field:
         return run
 
     def peers(self, from_host: bool) -> list[Contender]:
+        return [found for kind in self._peers for found in self._ways(kind, from_host)]
+
+    def _ways(self, kind: Peers, from_host: bool) -> list[Contender]:
         def contender(
             name: str, build: Callable[[int], Call], reuses_output: bool = False
         ) -> Contender:
             def prepare(rows: int) -> Entry:
-                size = self._chunk(rows)
+                size = _chunk(rows, kind.module.vectors)
                 one = build(size)
                 kept = (
                     (lambda values: one(values).clone()) if reuses_output and size < rows else one
                 )
                 call = in_chunks(kept, size, rows, torch.cat)
                 if from_host:
-                    return self._peers.entry(
-                        lambda x: call(self.to_device(x)).cpu().numpy(), np.asarray
-                    )
-                return self._peers.entry(call, self.to_device)
+                    return kind.entry(lambda x: call(self.to_device(x)).cpu().numpy(), np.asarray)
+                return kind.entry(call, self.to_device)
 
-            return Contender(name, True, self._workload.plain_flops(), prepare)
+            return kind.contender(name, prepare, False)
 
-        return [
-            contender("eager PyTorch", lambda size: self._at_precision(self._module)),
-            contender("torch.compile", lambda size: self._compiled(size, False)),
-            contender("torch.compile, CUDA graphs", lambda size: self._compiled(size, True), True),
-            contender("onnxruntime, plain export", self._plain_export),
+        ways = [
+            contender("eager PyTorch", lambda size: self._at_precision(self._modules[kind])),
+            contender("torch.compile", lambda size: self._compiled(kind, size, False)),
+            contender("torch.compile, CUDA graphs", lambda n: self._compiled(kind, n, True), True),
         ]
+        exported = contender("onnxruntime, plain export", partial(self._plain_export, kind))
+        return [*ways, exported] if kind.exports else ways
 
     def kernels(self) -> list[Contender]:
-        """FiLM and the sum alone, fused against unfused, with no launch cost."""
+        """The true encoder and the sum alone, fused against unfused, with no launch cost."""
         task, workload = self._workload.folded, self._workload
         encoder = pack_encoder(task, self._config, self._device, None)
         blocks = task.encoder
@@ -181,7 +180,7 @@ class _Field:
 
         def inductor(rows: int) -> Call:
             self._may_compile()
-            size = self._chunk(rows)
+            size = _chunk(rows, len(task.slope))
             example = torch.zeros(size, len(task.slope), device=self._device)
             return in_chunks(compiled(unfused, example), size, rows, torch.cat)
 
@@ -194,17 +193,22 @@ class _Field:
                 timed = _replayed(call) if self._device.type == "cuda" else call
                 return Entry(timed, convert, lambda x: call(x).float().cpu().numpy())
 
-            return Contender(
-                name, is_peer, 2 * task.width**2 * len(terms[2]) * len(task.slope), prepare
-            )
+            flops = 2 * blocks.weight.size * len(task.slope)
+            return Contender(name, is_peer, flops, prepare, as_published=True)
 
         return [
             contender("fused", lambda rows: fused, False),
             contender(
-                "unfused", lambda rows: in_chunks(unfused, self._chunk(rows), rows, torch.cat), True
+                "unfused",
+                lambda rows: in_chunks(unfused, _chunk(rows, len(task.slope)), rows, torch.cat),
+                True,
             ),
             contender("unfused, torch.compile", inductor, True),
         ]
+
+
+def _chunk(rows: int, vectors: int) -> int:
+    return min(rows, 1 << (_PEER_VECTORS // vectors).bit_length() >> 1)
 
 
 def _replayed(call: Call) -> Call:

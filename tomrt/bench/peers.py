@@ -1,45 +1,30 @@
-"""What a user would run in place of tomrt: the same weights in PyTorch, or in a plain export."""
+"""What a user would run in place of tomrt: the same weights in PyTorch, or in a plain export.
+
+A task with fixed knots has two kinds of peer. Those of fixed knots compute the same function. Those
+that are "as published" run the encoder on every cell, as the paper does.
+"""
 
 import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tomrt.backends import sessions
 from tomrt.bench.contest import Contender, Entry
+from tomrt.bench.modules import BagTask, PlainTask, RampTask
 from tomrt.bench.timing import Call, wall_clock
 from tomrt.bench.workloads import Workload
 from tomrt.extras import require
 from tomrt.schema import answers_from
-from tomrt.training import reference
 
 # A peer is up to several times faster on a large batch if it takes a cache's worth at a time.
-_CHUNK_VECTORS = (1 << 8, 1 << 10, 1 << 12, 1 << 14)
-
-
-class PlainTask(nn.Module):
-    """One task with its embeddings as constants, so that compilers can fold FiLM's terms."""
-
-    first: Tensor
-    second: Tensor
-
-    def __init__(self, workload: Workload) -> None:
-        super().__init__()
-        self.model, self.softmax = reference.from_network(workload.network), workload.is_classifier
-        first, second = reference.embeddings_of(self.model, workload.schema)
-        self.register_buffer("first", first.detach().clone())
-        self.register_buffer("second", second.detach().clone())
-        self.eval().requires_grad_(False)
-
-    def forward(self, values: Tensor) -> Tensor:
-        y: Tensor = self.model(values, self.first, self.second).float()
-        return y.softmax(dim=1) if self.softmax else y
+_LEAST_VECTORS, _MOST_VECTORS = 1 << 7, 1 << 14
 
 
 @contextmanager
@@ -54,30 +39,56 @@ def quiet() -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-def compiled(function: Any, example: Tensor, cuda_graphs: bool = False) -> Call:
-    """For one shape, with the weights frozen."""
+def compiled(
+    function: Any, example: Tensor, cuda_graphs: bool = False, any_rows: bool = False
+) -> Call:
+    """With the weights frozen, and for the example's shape alone unless `any_rows`."""
     # Each shape is a new compilation, and past 8 PyTorch would fall back to eager unasked.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4_096
     options: dict[str, Any] = {"triton.cudagraphs": True} if cuda_graphs else {}
     with quiet(), torch._inductor.config.patch(freezing=True):
-        run: Call = torch.compile(function, dynamic=False, options=options or None)
+        run: Call = torch.compile(function, dynamic=any_rows, options=options or None)
         for _ in range(3):
             run(example)
     return run
 
 
+def peers_of(workload: Workload, threads: int) -> list["Peers"]:
+    kinds = [RampTask, BagTask, PlainTask] if workload.has_fixed_knots else [PlainTask]
+    return [Peers(workload, threads, kind) for kind in kinds]
+
+
 class Peers:
-    def __init__(self, workload: Workload, threads: int) -> None:
-        self.workload, self.threads = workload, threads
-        self.module = PlainTask(workload)
+    """The ways to run one module."""
+
+    def __init__(self, workload: Workload, threads: int, kind: type[PlainTask]) -> None:
+        self.workload, self.threads, self.module = workload, threads, kind(workload)
+        self.as_published = kind is PlainTask
+        # Its export is a loop over the rows, which is far slower than the dense form's.
+        self.exports = kind is not BagTask
+
+    def contender(self, name: str, prepare: Callable[[int], Entry], in_part: bool) -> Contender:
+        workload = self.workload
+        if workload.has_fixed_knots:
+            forms = {
+                PlainTask: "as published",
+                RampTask: "fixed knots",
+                BagTask: "fixed knots, sparse",
+            }
+            name = f"{name} ({forms[type(self.module)]})"
+        flops = workload.plain_flops(encoder=self.as_published)
+        return Contender(name, True, flops, prepare, in_part, self.as_published)
 
     @cached_property
     def export(self) -> bytes:
         require("onnxscript", "bench")
-        example = torch.zeros(2, len(self.workload.schema.inputs))
         with quiet():
             program = torch.onnx.export(
-                self.module, (example,), dynamic_shapes=({0: "rows"},), dynamo=True, verbose=False
+                self.module,
+                (self._example(2),),
+                dynamic_shapes=({0: "rows"},),
+                dynamo=True,
+                verbose=False,
             )
         assert program is not None
         data: bytes = program.model_proto.SerializeToString()
@@ -94,55 +105,54 @@ class Peers:
         return Entry(call, lambda cells: place(workload.peers_rows(cells)), answers)
 
     def on_cpu(self, may_compile: Callable[[], None]) -> list[Contender]:
-        """`may_compile` raises if there is no time left for torch.compile."""
-        chunks: dict[str, int] = {}
+        """Each with its own best chunk. `may_compile` raises if there is no time to compile."""
 
-        def best_chunk(name: str, call: Call, place: Callable[[Any], Any], rows: int) -> int:
-            if name not in chunks:
-                chunks[name] = self._fastest_chunk(call, place)
-            return min(rows, chunks[name])
+        @cache
+        def compiled_for(size: int, any_rows: bool = False) -> Call:
+            may_compile()
+            return compiled(self.module, self._example(size), any_rows=any_rows)
 
         def eager(rows: int) -> Entry:
-            size = best_chunk("torch", self.module, torch.from_numpy, rows)
+            size = self.best_chunk(lambda: self.module, torch.from_numpy, rows)
             return self.entry(in_chunks(self.module, size, rows, torch.cat), torch.from_numpy)
 
         def inductor(rows: int) -> Entry:
-            may_compile()
-            size = best_chunk("torch", self.module, torch.from_numpy, rows)
-            run = compiled(self.module, torch.zeros(size, len(self.workload.schema.inputs)))
-            return self.entry(in_chunks(run, size, rows, torch.cat), torch.from_numpy)
+            # One compilation for any rows finds the size, and one for that size is timed.
+            size = self.best_chunk(lambda: compiled_for(67, True), torch.from_numpy, rows)
+            call = in_chunks(compiled_for(size), size, rows, torch.cat)
+            return self.entry(call, torch.from_numpy)
 
         def onnx(rows: int) -> Entry:
-            size = best_chunk("onnx", self.plain_export(), np.asarray, rows)
+            size = self.best_chunk(self.plain_export, np.asarray, rows)
             # A new session, so that its memory is counted from nothing.
-            return self.entry(
-                in_chunks(self.plain_export(), size, rows, np.concatenate), np.asarray
-            )
+            call = in_chunks(self.plain_export(), size, rows, np.concatenate)
+            return self.entry(call, np.asarray)
 
-        peers = {
-            "eager PyTorch": eager,
-            "torch.compile": inductor,
-            "onnxruntime, plain export": onnx,
-        }
-        flops = self.workload.plain_flops()
-        return [Contender(name, True, flops, prepare, True) for name, prepare in peers.items()]
+        ways = {"eager PyTorch": eager, "torch.compile": inductor}
+        ways |= {"onnxruntime, plain export": onnx} if self.exports else {}
+        return [self.contender(name, prepare, True) for name, prepare in ways.items()]
 
     def plain_export(self) -> Call:
         session = sessions.start(self.export, self.threads)
         return lambda values: session.run(None, {"values": values})[0]
 
-    def _fastest_chunk(self, call: Call, place: Callable[[Any], Any]) -> int:
-        schema = self.workload.schema
-        variables = max(len(schema.inputs), len(schema.outputs))
+    def best_chunk(self, start: Callable[[], Call], place: Callable[[Any], Any], rows: int) -> int:
+        """The power of two of rows that is fastest. `start` is only called if there is a choice."""
+        vectors = self.module.vectors
+        least = max(2, _LEAST_VECTORS // vectors)
+        most = min(rows, max(2 * least, _MOST_VECTORS // vectors))
+        sizes = [1 << power for power in range(most.bit_length()) if 1 << power >= least]
+        if len(sizes) < 2:
+            return rows
+        call = start()
+        parts = {size: place(self._example(size).numpy()) for size in sizes}
+        with quiet():
+            rounds = [[wall_clock(call, parts[size]) / size for size in sizes] for _ in range(5)]
+        return sizes[int(np.min(rounds, axis=0).argmin())]
 
-        def seconds_per_row(size: int) -> float:
-            values = place(
-                np.random.default_rng(0).standard_normal((size, len(schema.inputs)), "f4")
-            )
-            return min(wall_clock(call, values) for _ in range(3)) / size
-
-        sizes = {1 << (vectors // variables).bit_length() >> 1 or 1 for vectors in _CHUNK_VECTORS}
-        return min(sorted(sizes), key=seconds_per_row)
+    def _example(self, rows: int) -> Tensor:
+        shape = (rows, len(self.workload.schema.inputs))
+        return torch.from_numpy(np.random.default_rng(0).standard_normal(shape, "f4"))
 
 
 def in_chunks(call: Call, size: int, rows: int, join: Callable[[list[Any]], Any]) -> Call:

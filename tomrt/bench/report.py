@@ -1,12 +1,17 @@
 """The results as text, wins and losses alike."""
 
+import itertools
 import statistics
 from collections import defaultdict
 from typing import Any
 
 from tomrt.display import number, text_table
 
-_HEADER = ("", "p50 µs", "p99 µs", "rows/s", "peak MB", "vs best peer", "of peak")
+_HEADER = ("", "p50 µs", "p99 µs", "rows/s", "peak MB", "vs best peer", "vs published", "of peak")
+_KINDS = (
+    "Peers with fixed knots compute the same function as tomrt. Those marked as published run the "
+    "same network's encoder on every cell, as the paper does."
+)
 
 
 def title(case: dict[str, Any]) -> str:
@@ -32,6 +37,8 @@ def as_text(results: dict[str, Any]) -> str:
         table = text_table(_HEADER, [_line(case, result) for result in case["results"]])
         skipped = [f"{name} was not timed: {why}" for name, why in case["skipped"].items()]
         parts.append("\n".join([title(case), table, *skipped]))
+    if any(case["fixed_knots"] for case in results["cases"]):
+        notes.append(_KINDS)
     if any(r["rows_timed"] < case["rows"] for case in results["cases"] for r in case["results"]):
         notes.append("~ marks a peer that was timed on a leading part of the rows, and scaled.")
     return "\n\n".join(filter(None, [*parts, _summary(results["cases"]), "\n".join(notes)]))
@@ -39,13 +46,19 @@ def as_text(results: dict[str, Any]) -> str:
 
 def _line(case: dict[str, Any], result: dict[str, Any]) -> list[str]:
     mark = "~" if result["rows_timed"] < case["rows"] else ""
-    memory, ratio = result["peak_memory_bytes"], result["vs_best_peer"]
-    lost = ratio is not None and ratio < 1 and not result["peer"]
+    memory = result["peak_memory_bytes"]
+
+    def times(ratio: float | None) -> str:
+        if ratio is None:
+            return "-"
+        return f"{number(ratio)}x{' (slower)' if ratio < 1 and not result['peer'] else ''}"
+
     return [
         result["name"] if result["peer"] else f"tomrt {result['name']}",
         *(mark + number(result[key]) for key in ("p50_us", "p99_us", "rows_per_second")),
         "-" if memory is None else f"{memory / 1e6:.1f}",
-        "-" if ratio is None else f"{number(ratio)}x{' (slower)' if lost else ''}",
+        times(result["vs_best_peer"]),
+        times(result["vs_published"]),
         f"{result['share_of_peak']:.0%}",
     ]
 
@@ -53,21 +66,25 @@ def _line(case: dict[str, Any], result: dict[str, Any]) -> list[str]:
 def _summary(cases: list[dict[str, Any]]) -> str:
     ratios = defaultdict(list)
     for case in cases:
-        for result in case["results"]:
-            if not result["peer"] and result["vs_best_peer"]:
+        kinds = {"vs_best_peer": "any", "vs_published": "as published"}
+        for result, (key, kind) in itertools.product(case["results"], kinds.items()):
+            if not result["peer"] and result[key] and (case["fixed_knots"] or kind == "any"):
                 where = f"{case['arena']}, {case['precision']}"
-                ratios[where, result["name"], case["depth"], case["rows"]].append(
-                    result["vs_best_peer"]
-                )
+                ratios[where, result["name"], kind, case["depth"], case["rows"]].append(result[key])
     rows = [
         [
-            where,
-            name,
-            str(depth),
-            f"{count:,}",
+            *(where, name, kind, str(depth), f"{count:,}"),
             *(f"{number(f(found))}x" for f in (statistics.geometric_mean, min)),
         ]
-        for (where, name, depth, count), found in sorted(ratios.items())
+        for (where, name, kind, depth, count), found in sorted(ratios.items())
     ]
-    header = ["against the best peer", "backend", "depth", "rows", "geometric mean", "worst"]
+    header = [
+        "against the best peer",
+        "backend",
+        "peers",
+        "depth",
+        "rows",
+        "geometric mean",
+        "worst",
+    ]
     return text_table(header, rows) if rows else ""

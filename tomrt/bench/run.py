@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 from tomrt.backends import gpu, native, onnx_runtime
@@ -17,7 +18,8 @@ from tomrt.errors import TomrtError
 from tomrt.extras import require
 from tomrt.kernels import _native
 
-# No compilation starts after this share of the budget, and no case after that one.
+# Compilations start within this share of the budget, spread over the tasks. No case starts after
+# that one.
 _COMPILE_UNTIL, _START_UNTIL = 0.7, 0.85
 
 
@@ -29,14 +31,15 @@ def run(
     seconds: float = 0.35,
     places: Sequence[str] = ("CPU", "GPU"),
     report: Callable[[float, str], None] = lambda done, text: None,
+    keep: Callable[[dict[str, Any]], None] = lambda results: None,
 ) -> dict[str, Any]:
-    """`seconds` is what each contender gets in each case."""
+    """`seconds` is what each contender gets in each case. `keep` sees the results after each."""
     started = time.monotonic()
     options = Options.checked(threads)
     notes: dict[str, None] = {}
 
-    def may_compile() -> None:
-        if time.monotonic() - started > _COMPILE_UNTIL * budget:
+    def may_compile(share: float) -> None:
+        if time.monotonic() - started > share * _COMPILE_UNTIL * budget:
             raise TomrtError("no time was left to compile it; --full has no time limit")
 
     def unavailable(what: str, error: TomrtError) -> None:
@@ -61,11 +64,14 @@ def run(
         except TomrtError as error:
             unavailable("The GPU backends were", error)
 
-    def arenas(workload: Workload) -> Iterator[tuple[Arena, list[Contender]]]:
+    def arenas(
+        workload: Workload, may_compile: Callable[[], None]
+    ) -> Iterator[tuple[Arena, list[Contender]]]:
+        peers = []
         if has_peers:
-            from tomrt.bench.peers import Peers
+            from tomrt.bench.peers import peers_of
 
-            peers = Peers(workload, threads)
+            peers = peers_of(workload, threads)
         if "CPU" in places:
             field = [ours.contender(workload, "native", native.open_backend(options), True)]
             try:
@@ -73,10 +79,8 @@ def run(
                 field.append(ours.contender(workload, "onnxruntime", backend, True))
             except TomrtError as error:
                 unavailable("The onnxruntime backend was", error)
-            yield (
-                Arena("CPU", "float32", peak),
-                field + (peers.on_cpu(may_compile) if has_peers else []),
-            )
+            field += [contender for kind in peers for contender in kind.on_cpu(may_compile)]
+            yield Arena("CPU", "float32", peak), field
         if "gpu" in machine:
             from tomrt.bench.gpu import arenas as gpu_arenas
 
@@ -87,7 +91,9 @@ def run(
 
     def cases() -> Iterator[dict[str, Any]]:
         for index, workload in enumerate(workloads):
-            for arena, contenders in arenas(workload):
+            for arena, contenders in arenas(
+                workload, partial(may_compile, (index + 1) / len(workloads))
+            ):
                 for rows in row_counts:
                     if time.monotonic() - started > _START_UNTIL * budget:
                         left = len(workloads) - index
@@ -98,6 +104,13 @@ def run(
                     yield run_case(workload, rows, arena, contenders, seconds)
             report((index + 1) / len(workloads), f"task {workload.schema.name}")
 
+    found: list[dict[str, Any]] = []
+
+    def results() -> dict[str, Any]:
+        return {"machine": machine, "cases": found, "notes": list(notes)}
+
     with context:
-        found = list(cases())
-    return {"machine": machine, "cases": found, "notes": list(notes)}
+        for case in cases():
+            found.append(case)
+            keep(results())
+    return results()

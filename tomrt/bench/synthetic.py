@@ -16,6 +16,8 @@ def random_network(
     for name, shape in architecture.shapes(variables, task).items():
         if name.endswith("alpha"):
             value = np.asarray(rng.uniform(0.5, 1) / np.sqrt(architecture.depth))
+        elif name == "knots":
+            value = np.sort(np.linspace(-3, 3, shape[1]) + rng.uniform(-0.2, 0.2, shape))
         elif name == "embeddings":
             value = rng.normal(size=shape)
         else:
@@ -25,7 +27,8 @@ def random_network(
 
 
 def random_model(variables: int, outputs: int, depth: int) -> Contents:
-    """One classifier over standardised numeric columns, at the default width."""
+    """One classifier over standardised numeric columns, shaped as training shapes it by default."""
     columns = tuple(Number(f"x{i}", 0.0, 1.0, -3.0, 3.0) for i in range(variables))
     schema = Schema(f"{variables}x{outputs}", columns, (Category("y", tuple(range(outputs))),))
-    return Contents((random_network(Architecture(depth=depth), variables + outputs),), (schema,))
+    shape = Architecture(depth=depth, shared_decoder=True, fixed_knots=True)
+    return Contents((random_network(shape, variables + outputs),), (schema,))

@@ -37,28 +37,35 @@ class Workload:
     def is_classifier(self) -> bool:
         return len(self.schema.targets) == 1 and isinstance(self.schema.targets[0], Category)
 
+    @property
+    def has_fixed_knots(self) -> bool:
+        return self.network.architecture.fixed_knots
+
     def describe(self) -> dict[str, Any]:
         return {
             "task": self.schema.name,
             "variables": len(self.schema.inputs),
             "outputs": len(self.schema.outputs),
             "depth": self.network.architecture.depth,
+            "fixed_knots": self.has_fixed_knots,
         }
 
-    def plain_flops(self) -> int:
-        """Per row, for the network as written."""
+    def plain_flops(self, encoder: bool) -> int:
+        """Per row, for the network as written, with its `encoder` run or else read from tables."""
         shape = self.network.architecture
         variables = len(self.schema.inputs) + len(self.schema.outputs)
         if shape.kind == "csmtl":
             return 2 * shape.width * (variables + shape.width * (shape.depth - 1))
-        return 2 * shape.width**2 * (variables * (shape.depth - 1) + len(shape.blocks("core")))
+        inputs, outputs = len(self.schema.inputs), len(self.schema.outputs)
+        matmuls = len(shape.blocks("core")) + outputs * len(shape.blocks("decoder"))
+        matmuls += encoder * inputs * len(shape.blocks("encoder"))
+        return 2 * shape.width * (matmuls * shape.width + 2 * variables)
 
     def folded_flops(self, tables: bool) -> int:
         """Per row, once folded. A zero that a kernel skips still counts."""
-        task, decoder = self.folded, len(self.folded.decoder.weight)
-        matmuls = len(task.core.weight) + min(decoder, 1) + task.outputs * max(decoder - 1, 0)
-        matmuls += 0 if tables else len(task.slope) * len(task.encoder.weight)
-        return 2 * task.width * (matmuls * task.width + 2 * (len(task.slope) + task.outputs))
+        task = self.folded
+        encoder = 0 if tables else len(task.slope) * task.encoder.weight.size
+        return 2 * (task.multiply_adds + encoder)
 
     def users_rows(self, cells: Floats) -> Any:
         """An array if every column is numeric; else dicts, or an Arrow table if there are many."""
