@@ -5,7 +5,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 	$(shell find tomrt kernels training export -type f -not -name '*.pyc')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint sanitize neon-check gpu-check
+.PHONY: demo test test-all lint sanitize neon-check web-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -51,6 +51,11 @@ neon-check:
 		-DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	cmake --build build/neon
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/neon/kernel_test
+
+# Needs Node.
+web-check: $(VENV)/.dev
+	npm install --prefix tests/web --no-package-lock --ignore-scripts --no-audit --no-fund
+	$(BIN)/pytest -q tests/test_web.py
 
 # Needs no network: it builds against what $(PYTHON) already has. See docs/gpu.md.
 RESULTS ?= benchmarks/results

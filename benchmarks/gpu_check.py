@@ -1,43 +1,152 @@
-"""The GPU tests, then the GPU benchmark, into one results file. `make gpu-check` runs this."""
+"""The GPU's tests, a sweep of tile settings, and its benchmark. `make gpu-check` runs this.
 
+Compiling takes most of the time, so each job has a process, and all prepare at once, beside the
+tests. Then they take turns to be timed. Whatever is late is killed, and what came before is saved.
+"""
+
+import json
+import multiprocessing
+import os
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from pathlib import Path
 
 from benchmarks.common import parser, save
+from benchmarks.gpu_jobs import TILES, Job, cases, sweep, winners
 from tomrt.backends.cuda import has_gpu
-from tomrt.bench import report, workloads
+from tomrt.bench import report
 from tomrt.bench.run import run
-from tomrt.bench.synthetic import random_model
+from tomrt.files.paths import atomic_write
+from tomrt.kernels.gpu import config
 
-TESTS = ["tests/test_film_sum.py", "tests/test_gpu_backends.py", "tests/test_backends.py"]
-TESTS += ["tests/test_long_runs.py::test_a_model_trained_on_a_gpu_runs_on_a_cpu"]
-TEST_SECONDS, TOTAL_SECONDS = 220, 420
-# Variables, outputs and depth. The targets' shape is first, in case time runs out.
-SHAPES = [(30, 2, 3), (256, 10, 3), (30, 2, 10), (4, 2, 3)]
+TESTS = [
+    ["tests/test_film_sum.py"],
+    ["tests/test_gpu_backends.py", "-k", "ramps"],
+    ["tests/test_gpu_backends.py", "-k", "not ramps"],
+    ["tests/test_backends.py", "-k", "awkward and triton"],
+    ["tests/test_backends.py", "-k", "not awkward"],
+    ["tests/test_auto.py", "tests/test_released_files.py"],
+    ["tests/test_long_runs.py", "-m", "gpu"],
+]
+# Variables, outputs and rows, in the order in which they are timed.
+SHAPES = [(30, 2, 65_536), (30, 2, 1), (256, 10, 65_536), (4, 2, 65_536)]
+SOURCE_TUNED_FILE = Path(__file__).parents[1] / "kernels" / "gpu" / config.TUNED_FILE.name
+# Of the time: no peer starts to compile after the first, and all are ready by the second.
+COMPILING_SHARE, PREPARING_SHARE = 0.55, 0.7
+
+
+def work(job: Job, pipe: Connection) -> None:
+    records = job()
+    pipe.send(next(records))
+    config.TUNED.update(pipe.recv())
+    for record in records:
+        pipe.send(record)
+
+
+class Worker:
+    def __init__(self, job: Job) -> None:
+        context = multiprocessing.get_context("spawn")
+        self.name = f"{job.func.__name__}{job.args[:4]}"
+        self._pipe, far_end = context.Pipe()
+        self._process = context.Process(target=work, args=(job, far_end))
+        self._process.start()
+        far_end.close()
+
+    def is_ready_by(self, deadline: float) -> bool:
+        with suppress(EOFError):
+            if self._pipe.poll(seconds_to(deadline)):
+                return self._pipe.recv() is None
+        self._process.kill()
+        return False
+
+    def records(self, tuned: dict, deadline: float) -> Iterator[dict]:
+        with suppress(EOFError, OSError):
+            self._pipe.send(tuned)
+            while self._pipe.poll(seconds_to(deadline)):
+                yield self._pipe.recv()
+        self._process.join(seconds_to(deadline))
+
+    def stop(self) -> bool:
+        """Whether it had finished its job."""
+        self._process.kill()
+        self._process.join()
+        return self._process.exitcode == 0
+
+
+class Tests:
+    def __init__(self, arguments: Sequence[str]) -> None:
+        self.name, self._log = " ".join(arguments), tempfile.TemporaryFile("w+")  # noqa: SIM115
+        command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+        self._process = subprocess.Popen(
+            [*command, *arguments], stdout=self._log, stderr=subprocess.STDOUT
+        )
+
+    def outcome(self, deadline: float) -> dict:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds_to(deadline))
+        late = self._process.poll() is None
+        self._process.kill()
+        with self._log as log:
+            log.seek(0)
+            output = log.read().strip() + "\nout of time" * late
+        print(f"{self.name}\n{output}\n", flush=True)
+        return {"passed": self._process.wait() == 0, "summary": output.splitlines()[-1]}
+
+
+def seconds_to(deadline: float) -> float:
+    return max(0, deadline - time.monotonic())
+
+
+def check(tests: Sequence[Sequence[str]], jobs: Sequence[Job], seconds: float, path: Path) -> dict:
+    """The sweeps must come first among the jobs, so that the rest are timed on their winners."""
+    end = time.monotonic() + seconds
+    prepared = end - (1 - PREPARING_SHARE) * seconds
+    running, workers = [Tests(arguments) for arguments in tests], [Worker(job) for job in jobs]
+    results = {**run([], [], places=["GPU"]), "tests": {}, "tiles": [], "tuned": {}}
+    try:
+        for part in running:
+            results["tests"][part.name] = part.outcome(prepared)
+            save(path, results)
+        for worker in [worker for worker in workers if worker.is_ready_by(prepared)]:
+            for record in worker.records(results["tuned"], end):
+                results["tiles" if "tile" in record else "cases"].append(record)
+                results["tuned"] = winners(results["tiles"])
+                save(path, results)
+    finally:
+        results["unfinished"] = [worker.name for worker in workers if not worker.stop()]
+        save(path, results)
+    return results
 
 
 def main() -> None:
-    args = parser(__doc__).parse_args()
+    options = parser(__doc__)
+    options.add_argument("--seconds", type=float, default=240, help="when to stop, at the latest")
+    args = options.parse_args()
     if not has_gpu():
         sys.exit("No NVIDIA GPU was found. `make test` runs the same kernels in the interpreter.")
-    started = time.monotonic()
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", *TESTS]
-    try:
-        tests = subprocess.run(command, capture_output=True, text=True, timeout=TEST_SECONDS)
-        passed, output = tests.returncode == 0, tests.stdout + tests.stderr
-    except subprocess.TimeoutExpired as late:
-        passed, output = False, f"{(late.stdout or b'').decode()}\ntimed out"
-    print(output)
-    results = {"tests": {"passed": passed, "summary": output.strip().splitlines()[-1]}}
-    try:
-        tasks = [task for shape in SHAPES for task in workloads.of_model(random_model(*shape))]
-        budget = TOTAL_SECONDS - (time.monotonic() - started)
-        results |= run(tasks, [1, 65_536], budget=budget, seconds=0.15, places=["GPU"])
-        print(report.as_text(results))
-    finally:
-        save(args.results / "gpu.json", results)
-    sys.exit(not passed)
+    # The processes fill the cores between them.
+    os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    jobs = [
+        partial(sweep, kernel, precision, 128, 65_536, tiles)
+        for kernel, tiles in TILES.items()
+        for precision in config.PRECISIONS
+    ]
+    until = time.monotonic() + COMPILING_SHARE * args.seconds
+    jobs += [partial(cases, *shape, each, until) for shape in SHAPES for each in config.PRECISIONS]
+    results = check(TESTS, jobs, args.seconds, args.results / "gpu.json")
+    print(report.as_text(results))
+    for path in (args.results / SOURCE_TUNED_FILE.name, SOURCE_TUNED_FILE):
+        with atomic_write(path) as file:
+            file.write(json.dumps(config.TUNED | results["tuned"], indent=1).encode() + b"\n")
+    failed = [name for name, outcome in results["tests"].items() if not outcome["passed"]]
+    if problems := failed + results["unfinished"]:
+        sys.exit(f"Failed or ran out of time: {'; '.join(problems)}")
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import pytest
 from tests import samples
 from tomrt.kernels.gpu.config import PRECISIONS, WIDTHS
 
-# The least that any GPU from compute capability 8.0 on gives a block.
-SHARED_BYTES = 99 * 1024
+# What a block gets on Hopper, and the least that it gets from compute capability 8.0 on.
+SHARED_BYTES = {90: 227 * 1024, 80: 99 * 1024}
 
 
 # All of them take minutes, so the default width and precision on the H100 stand for the rest.
@@ -19,19 +19,23 @@ CASES = [
 ]
 
 
+@pytest.mark.parametrize("kernels", ["ramps", "direct"])
 @pytest.mark.parametrize(("capability", "width", "precision"), CASES)
-def test_compiles_within_the_chips_means(capability, width, precision):
+def test_compiles_within_the_chips_means(kernels, capability, width, precision):
     code = "import sys; from tests.ahead_of_time import report; report(*sys.argv[1:])"
     output = samples.python(
-        code, capability, width, precision, cwd=samples.ROOT, TRITON_INTERPRET=None
+        code, kernels, capability, width, precision, cwd=samples.ROOT, TRITON_INTERPRET=None
     )
     for usage in json.loads(output):
-        assert usage["shared_bytes"] <= SHARED_BYTES, usage
-        wide_tile = capability == 90 and usage["rows"] == 64
+        assert usage["shared_bytes"] <= SHARED_BYTES[capability], usage
+        wide_tile = capability == 90 and usage["rows"] >= 64
         assert usage["tensor_cores"] == ("wgmma" if wide_tile else "mma.sync"), usage
-        assert usage["spilled_bytes"] <= (0 if width <= 128 else 128), usage
+        may_spill = width == 256 or usage["kernel"] == "ramp_sums_kernel"
+        assert usage["spilled_bytes"] <= (128 if may_spill else 0), usage
+        if kernels == "ramps" and wide_tile:
+            assert usage["knot_loop_stores"] == [], "the ramps must stay in registers"
 
 
-def test_a_new_batch_size_or_stride_compiles_nothing():
+def test_each_of_the_four_kernels_compiles_once_for_any_batch_stride_or_columns():
     code = "from tests.ahead_of_time import compilations; compilations()"
-    assert samples.python(code, cwd=samples.ROOT, TRITON_INTERPRET=None) == "1 1\n"
+    assert samples.python(code, cwd=samples.ROOT, TRITON_INTERPRET=None) == "4\n"

@@ -56,12 +56,12 @@ _TILES = {32: (64, 4, 32), 64: (64, 8, 64), 128: (32, 8, 64), 256: (16, 8, 64)}
 _HOPPER_TILE_128 = (64, 8, 128)
 # The same for ramps, with their columns, stages and core stages.
 _RAMP_TILES = {
-    32: (128, 4, 32, 32, 3, 2),
+    32: (128, 8, 32, 32, 3, 2),
     64: (128, 8, 64, 32, 3, 2),
     128: (64, 8, 64, 32, 3, 1),
     256: (32, 8, 64, 16, 3, 1),
 }
-_HOPPER_RAMP_TILES = {**_RAMP_TILES, 128: (128, 8, 128, 32, 3, 2), 256: (64, 8, 128, 32, 3, 1)}
+_HOPPER_RAMP_TILE_128 = (128, 8, 128, 32, 3, 2)
 
 
 def config_for(width: int, precision: str, capability: int, decoder_blocks: int = 0) -> Config:
@@ -75,7 +75,7 @@ def config_for(width: int, precision: str, capability: int, decoder_blocks: int 
 
 def ramp_config_for(width: int, precision: str, capability: int) -> Config:
     padded = _padded(width, precision)
-    tile = (_HOPPER_RAMP_TILES if capability == 90 else _RAMP_TILES)[padded]
+    tile = _HOPPER_RAMP_TILE_128 if (padded, capability) == (128, 90) else _RAMP_TILES[padded]
     return _tuned("ramps", Config(padded, precision, *tile), capability)
 
 

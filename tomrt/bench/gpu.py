@@ -25,6 +25,7 @@ from tomrt.schema import Floats
 
 # Peers hold rows x variables x width, so they take at most this many vectors at a time.
 _PEER_VECTORS = 1 << 22
+_LEAST_CHUNK = 2_048
 
 
 def arenas(
@@ -36,7 +37,7 @@ def arenas(
         arena = Arena(
             "GPU, host to host",
             precision,
-            _peak(device, precision),
+            peak_flops(device, precision),
             field.synchronised,
             field.peak_bytes,
         )
@@ -111,12 +112,31 @@ class _Field:
 
         return run if self._precision == "float16" else function
 
-    def _compile(self, kind: Peers, size: int, cuda_graphs: bool) -> Call:
-        self._may_compile()
-        example = torch.zeros(size, len(self._workload.schema.inputs), device=self._device)
-        return compiled(self._at_precision(self._modules[kind]), example, cuda_graphs)
+    def _example(self, rows: int) -> Tensor:
+        return torch.randn(rows, len(self._workload.schema.inputs), device=self._device)
 
-    def _plain_export(self, kind: Peers, size: int) -> Call:
+    def _compile(self, kind: Peers, size: int | None, cuda_graphs: bool) -> Call:
+        """With no `size`, for any rows."""
+        self._may_compile()
+        module = self._at_precision(self._modules[kind])
+        return compiled(module, self._example(size or 67), cuda_graphs, any_rows=size is None)
+
+    def _best_chunk(self, start: Callable[[], Call], rows: int, vectors: int) -> int:
+        """The most that fits, or a part of that if it is faster for staying in the cache."""
+        most = _chunk(rows, vectors)
+        sizes = [most >> halvings for halvings in range(6) if most >> halvings >= _LEAST_CHUNK]
+        if len(sizes) < 2:
+            return most
+        call, example = start(), self._example(most)
+
+        def seconds(size: int) -> float:
+            chunked = in_chunks(call, size, most, torch.cat)
+            return min(self.synchronised(chunked, example) for _ in range(3))
+
+        with quiet():
+            return min(sizes, key=seconds)
+
+    def _plain_export(self, kind: Peers) -> Call:
         if self._precision != "float32" or not sessions.has_cuda_provider():
             raise TomrtError("it needs onnxruntime-gpu, and the plain export is float32")
         session = sessions.start(kind.export, 1, {"device_id": str(self._device.index)})
@@ -140,10 +160,10 @@ class _Field:
 
     def _ways(self, kind: Peers, from_host: bool) -> list[Contender]:
         def contender(
-            name: str, build: Callable[[int], Call], reuses_output: bool = False
+            name: str, build: Callable[[int | None], Call], reuses_output: bool = False
         ) -> Contender:
             def prepare(rows: int) -> Entry:
-                size = _chunk(rows, kind.module.vectors)
+                size = self._best_chunk(partial(build, None), rows, kind.module.vectors)
                 one = build(size)
                 kept = (
                     (lambda values: one(values).clone()) if reuses_output and size < rows else one
@@ -160,7 +180,7 @@ class _Field:
             contender("torch.compile", lambda size: self._compiled(kind, size, False)),
             contender("torch.compile, CUDA graphs", lambda n: self._compiled(kind, n, True), True),
         ]
-        exported = contender("onnxruntime, plain export", partial(self._plain_export, kind))
+        exported = contender("onnxruntime, plain export", lambda size: self._plain_export(kind))
         return [*ways, exported] if kind.exports else ways
 
     def kernels(self) -> list[Contender]:
@@ -178,6 +198,7 @@ class _Field:
             sums, _ = partial_sums(cells, encoder, self._config)
             return (sums[0] if len(sums) == 1 else sums.sum(dim=0))[:, : task.width]
 
+        @cache
         def inductor(rows: int) -> Call:
             self._may_compile()
             size = _chunk(rows, len(task.slope))
@@ -236,8 +257,7 @@ def _device_clock(call: Call, rows: Any) -> float:
     return float(start.elapsed_time(end)) / 1e3
 
 
-@cache
-def _peak(device: torch.device, precision: str) -> float:
+def peak_flops(device: torch.device, precision: str) -> float:
     """Operations per second in a large matrix product."""
     on_gpu = device.type == "cuda"
     size, clock = (8_192, _device_clock) if on_gpu else (128, timing.wall_clock)

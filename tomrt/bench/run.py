@@ -31,9 +31,8 @@ def run(
     seconds: float = 0.35,
     places: Sequence[str] = ("CPU", "GPU"),
     report: Callable[[float, str], None] = lambda done, text: None,
-    keep: Callable[[dict[str, Any]], None] = lambda results: None,
 ) -> dict[str, Any]:
-    """`seconds` is what each contender gets in each case. `keep` sees the results after each."""
+    """`seconds` is what each contender gets in each case."""
     started = time.monotonic()
     options = Options.checked(threads)
     notes: dict[str, None] = {}
@@ -104,13 +103,6 @@ def run(
                     yield run_case(workload, rows, arena, contenders, seconds)
             report((index + 1) / len(workloads), f"task {workload.schema.name}")
 
-    found: list[dict[str, Any]] = []
-
-    def results() -> dict[str, Any]:
-        return {"machine": machine, "cases": found, "notes": list(notes)}
-
     with context:
-        for case in cases():
-            found.append(case)
-            keep(results())
-    return results()
+        found = list(cases())
+    return {"machine": machine, "cases": found, "notes": list(notes)}

@@ -1,0 +1,106 @@
+"""What `gpu_check` times. A job compiles, yields None, and then yields what it measures."""
+
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from tomrt.backends.gpu import find_device
+from tomrt.bench import gpu, timing
+from tomrt.bench.contest import run_case
+from tomrt.bench.peers import peers_of
+from tomrt.bench.synthetic import random_model, random_network
+from tomrt.bench.workloads import of_model
+from tomrt.compiler import fold
+from tomrt.errors import TomrtError, first_line
+from tomrt.kernels import plain
+from tomrt.kernels.gpu import config, launch
+from tomrt.network import Architecture
+from tomrt.probes import TOLERANCES, difference, probe_cells
+
+Job = partial[Iterator[dict | None]]
+
+_RAMP_SETTINGS = ("rows", "warps", "chunk", "columns", "stages", "core_stages")
+_RAMP_TILES = [
+    *((128, 8, 128, 32, stages, core) for stages, core in [(3, 2), (3, 1), (2, 1), (4, 2)]),
+    *((64, 4, 128, 32, stages, core) for stages, core in [(3, 2), (3, 1), (2, 1)]),
+    *((128, 8, 128, 16, 3, 2), (128, 8, 64, 32, 3, 1), (64, 4, 64, 16, 3, 1)),
+    *((64, 8, 64, 32, 3, 1), (32, 8, 64, 32, 3, 1)),
+]
+_DIRECT_TILES = [(64, 8, 128), (64, 4, 128), (64, 8, 64), (128, 8, 128), (32, 8, 64), (32, 4, 64)]
+TILES = {
+    "ramps": [dict(zip(_RAMP_SETTINGS, tile, strict=True)) for tile in _RAMP_TILES],
+    "direct": [dict(zip(_RAMP_SETTINGS[:3], tile, strict=True)) for tile in _DIRECT_TILES],
+}
+_CALLS = 10
+
+
+def sweep(
+    kernel: str, precision: str, width: int, rows: int, tiles: Sequence[dict]
+) -> Iterator[dict | None]:
+    """At 30 columns. A tile is timed only if it compiles and gives the twin's answers."""
+    device, on_ramps = find_device()[0], kernel == "ramps"
+    capability, (schema,) = config.capability_of(device), random_model(30, 2, 3).tasks
+    shape = Architecture(width, shared_decoder=True, fixed_knots=on_ramps)
+    task = fold(random_network(shape, schema.outputs.stop), schema)
+    choose = config.ramp_config_for if on_ramps else config.config_for
+    pack = launch.on_ramps if on_ramps else partial(launch.direct, tables=None)
+    default, cells = choose(width, precision, capability), probe_cells(task, rows)
+    picked = slice(None, None, 1 + rows // 100)
+    expected, sent = plain.answers(task, cells[picked]), torch.from_numpy(cells).to(device)
+    records, calls = [], {}
+    for index, tile in enumerate(tiles):
+        records.append({"for": config.tuned_key(kernel, default, capability), "tile": tile})
+        try:
+            call = pack(task, replace(default, **tile), device).run
+            error = difference(task, call(sent).cpu().numpy()[picked], expected)
+        except Exception as failure:  # A tile may need more shared memory than there is.
+            records[-1]["failed"] = first_line(failure)
+            continue
+        if error <= TOLERANCES[precision]:
+            calls[index] = (call, [sent])
+        else:
+            records[-1]["failed"] = f"its answers differ by {error:.2g}"
+    yield None
+
+    def back_to_back(call: timing.Call, given: torch.Tensor) -> float:
+        """So that each launch hides behind the kernel before it."""
+        wait = torch.get_device_module(device).synchronize
+        return timing.wall_clock(lambda x: ([call(x) for _ in range(_CALLS)], wait()), given)
+
+    for index, times in timing.interleave(calls, 0.1, back_to_back).items():
+        records[index]["p50_us"] = round(1e6 * statistics.median(times) / _CALLS, 1)
+    yield from records
+
+
+def winners(records: Sequence[dict]) -> dict[str, dict]:
+    timed = sorted((r for r in records if "p50_us" in r), key=lambda r: -r["p50_us"])
+    return {record["for"]: record["tile"] for record in timed}
+
+
+@torch.no_grad()
+def cases(
+    variables: int, outputs: int, rows: int, precision: str, compile_until: float
+) -> Iterator[dict | None]:
+    """`tomrt bench`'s GPU cases for one shape."""
+
+    def may_compile() -> None:
+        if time.monotonic() > compile_until:
+            raise TomrtError("no time was left to compile it")
+
+    (workload,) = of_model(random_model(variables, outputs, 3))
+    every = gpu.arenas(workload, peers_of(workload, 1), may_compile)
+    arenas = [(arena, field) for arena, field in every if arena.precision == precision]
+    # Only the peers: tomrt's own kernels wait for the sweep's winners.
+    for peer in (contender for _, field in arenas for contender in field if contender.is_peer):
+        with suppress(Exception):  # It will fail again in its case, which says why.
+            peer.prepare(rows)
+    torch.cuda.empty_cache()
+    yield None
+    peak = gpu.peak_flops(find_device()[0], precision)
+    for arena, field in arenas:
+        yield run_case(workload, rows, replace(arena, peak_flops=peak), field, 0.1)
