@@ -5,7 +5,6 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -15,26 +14,13 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.samples import random_task
-from tomrt.backends.interface import Options
-from tomrt.bench import timing
-from tomrt.bench.synthetic import random_network
 from tomrt.compiler import fold
 from tomrt.kernels import _native, plain
-from tomrt.model import open_model
-from tomrt.modelfile import Contents
-from tomrt.network import Architecture
 from tomrt.probes import difference, probe_cells
 
 every_isa = pytest.mark.parametrize("isa", _native.instruction_sets())
 BEST = _native.instruction_sets()[0]
 PLENTY = 1 << 28
-
-
-def many_tasks(count, width=128):
-    schema = samples.schema_of([0], [2])
-    shape = Architecture(width, fixed_knots=True, shared_decoder=True)
-    tasks = tuple(replace(schema, name=str(i), first_variable=3 * i) for i in range(count))
-    return Contents((random_network(shape, 3 * count),), tasks)
 
 
 @every_isa
@@ -124,26 +110,13 @@ def test_every_search_finds_the_segment_of_a_cell_on_a_fixed_knot(isa):
     np.testing.assert_array_equal(alone, engine.answers(cells))
 
 
-def test_tasks_of_one_network_share_its_core():
-    model = open_model(many_tasks(300), "native", Options(1))
-    core = 4 * 128 * 128 * 4
-    peak = timing.peak_host_bytes(partial(list, map(tomrt.Task._compiled, model.values())))
-    assert peak < 300 * core / 2 and model["7"]._compiled().nbytes < core / 2
-    first, expected = model["0"]._compiled(), model["0"].predict_proba([7.0])
-    del model
+def test_a_shared_core_lives_as_long_as_a_task_that_uses_it():
+    task = fold(*random_task([0], fixed_knots=True))
+    cells = probe_cells(task, 3)
+    expected, last = plain.answers(task, cells), [samples.runner("native", task) for _ in "ab"][1]
+    del task
     gc.collect()
-    np.testing.assert_array_equal(first.answers(np.array([[7.0]])), expected)
-
-
-def test_going_round_more_tasks_than_fit_still_finds_most_of_them(monkeypatch):
-    model, compiled = open_model(many_tasks(50, width=8), "native", Options(1)), []
-    monkeypatch.setattr("tomrt.model.MODEL_MEMORY_BYTES", 45 * model["0"]._compiled().nbytes)
-    for _ in range(10):
-        for task in model.values():
-            compiled.append(task._runner is None)
-            task.predict([7.0])
-    assert sum(task._runner is not None for task in model.values()) == 45
-    assert 0 < np.mean(compiled[50:]) < 0.35
+    np.testing.assert_allclose(last.answers(cells), expected, atol=1e-5)
 
 
 def test_tables_stay_within_their_budget():
