@@ -50,7 +50,7 @@ def matmul_share_of_peak() -> dict[str, float]:
     weight = RNG.standard_normal((128, 128), "f4")
     peaks = []
     calls = {"peak": (lambda _: peaks.append(_native.fma_peak(isa)), [None])}
-    for active in (1.0, 0.5, 0.27):
+    for active in (1.0, 0.5, 0.2):
         rows = (RNG.random((192, 128)) - 1 + active).astype("f4")
         calls[f"{active:.0%} active"] = (
             lambda x: _native.relu_matmul(x, weight, isa, repeats),
@@ -144,15 +144,6 @@ def many_tasks(count: int, variables: int) -> Contents:
     return Contents((random_network(DEFAULT.architecture, size * count),), tasks)
 
 
-def wide_against_narrow() -> dict[str, float]:
-    calls = {
-        n: (native_task(random_model(n, 2, 3)).predict_proba, [RNG.standard_normal((1_024, n))])
-        for n in (4, 166)
-    }
-    seconds = medians(calls)
-    return {"random weights": seconds[166] / seconds[4]}
-
-
 def export_megabytes() -> dict[str, float]:
     models = {n: random_model(n, 2, 3) for n in WIDTHS}
     return {
@@ -234,7 +225,6 @@ def main() -> None:
     measures = {
         "matmul, share of the FMA peak": matmul_share_of_peak,
         "two threads against one": lambda: by_width(two_threads),
-        "166 columns against 4, in a batch": wide_against_narrow,
         "folded graph against fixed knots": lambda: by_width(partial(folded_graph, RampTask)),
         "folded graph against as published": lambda: by_width(partial(folded_graph, PlainTask)),
         "one-task export, MB": export_megabytes,

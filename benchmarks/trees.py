@@ -72,6 +72,16 @@ def compare(task: tomrt.Task, frame: pd.DataFrame, folder: Path) -> dict:
     return found
 
 
+def wide_against_narrow(model: tomrt.Model, frames: dict[str, pd.DataFrame]) -> float:
+    """A batch's time at 166 columns, over its time at 4."""
+    rng, calls = np.random.default_rng(0), {}
+    for name in ("musk-1", "iris"):
+        columns = [rng.choice(frames[name][column], BATCH) for column in model[name].columns]
+        calls[name] = (model[name].predict_proba, [np.column_stack(columns)])
+    seconds = medians(calls)
+    return seconds["musk-1"] / seconds["iris"]
+
+
 def main() -> None:
     options = parser(__doc__, DATA_HELP)
     options.add_argument("--cache", type=Path, help="keep the model and the compiled trees here")
@@ -100,7 +110,9 @@ def main() -> None:
                 f"{name}: {statistics.geometric_mean(ratios):.1f}x slower, least {min(ratios):.2f}x"
             )
         print()
-    save(args.results / "trees.json", {"tables": results})
+    ratio = wide_against_narrow(model, frames)
+    print(f"tomrt takes {ratio:.2f}x as long for a batch at 166 columns as at 4.")
+    save(args.results / "trees.json", {"tables": results, "166 columns against 4": ratio})
 
 
 if __name__ == "__main__":

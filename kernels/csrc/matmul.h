@@ -42,6 +42,24 @@ inline void dense(const float* in, int rows, const Matrix& m, float* out) {
   }
 }
 
+// `list_bits` writes `first` plus the position of each set one among the lowest kListedBits, and
+// returns how many they are. It may write kListedBits numbers all the same.
+#if defined(TOMRT_AVX512)
+
+constexpr int kListedBits = 16;
+
+inline int list_bits(uint16_t bits, int first, uint16_t* list) {
+  const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+  const __m512i positions = _mm512_add_epi32(lanes, _mm512_set1_epi32(first));
+  const __m512i set = _mm512_mask_compress_epi32(positions, bits, positions);
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(list), _mm512_maskz_cvtepi32_epi16(0xffff, set));
+  return __builtin_popcount(bits);
+}
+
+#else
+
+constexpr int kListedBits = 8;
+
 // For each byte, the positions of its set bits, as eight 16-bit numbers.
 struct BitPositions {
   uint64_t halves[256][2] = {};
@@ -57,6 +75,15 @@ struct BitPositions {
 };
 constexpr BitPositions kBitPositions;
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+
+inline int list_bits(uint8_t bits, int first, uint16_t* list) {
+  const uint64_t offset = 0x0001000100010001ull * first;
+  const uint64_t eight[2] = {kBitPositions.halves[bits][0] + offset, kBitPositions.halves[bits][1] + offset};
+  __builtin_memcpy(list, eight, sizeof eight);
+  return kBitPositions.counts[bits];
+}
+
+#endif
 
 // The inputs of one row that ReLU lets through.
 struct Active {
@@ -76,14 +103,8 @@ inline Active rectify(const float* in, int inputs, float* values, uint16_t* list
       bits |= positive_lanes(x) << (v * kLanes);
     }
     if (~bits) active.an_inactive = k + __builtin_ctz(~bits);
-    for (int first = 0; first < kPanel; first += 8) {
-      const unsigned byte = bits >> first & 0xff;
-      const uint64_t offset = 0x0001000100010001ull * (k + first);
-      const uint64_t eight[2] = {kBitPositions.halves[byte][0] + offset,
-                                 kBitPositions.halves[byte][1] + offset};
-      __builtin_memcpy(list + active.count, eight, sizeof eight);
-      active.count += kBitPositions.counts[byte];
-    }
+    for (int first = 0; first < kPanel; first += kListedBits)
+      active.count += list_bits(bits >> first, k + first, list + active.count);
   }
   return active;
 }
@@ -121,10 +142,11 @@ inline void sparse_tile(const Active* rows, const Matrix& m, int column, float* 
     store(out + i / kVectors * m.outputs + column + i % kVectors * kLanes, sum[i]);
 }
 
-// Enough independent sums to keep the multiply-add units busy.
-constexpr int kSparseWays = kLanes >= 16 ? 4 : 2;
+// Rows and panels at once: enough independent sums to keep the multiply-add units busy, and enough
+// vectors of weights to pay for fetching an input and its index.
+constexpr int kSparseWays = 2, kSparsePanels = kLanes >= 16 ? 2 : 1;
 
-// A whole number of kSparseWays rows. A panel stays in L1 while they all pass over it.
+// A whole number of kSparseWays rows. The panels stay in L1 while they all pass over them.
 inline void sparse(Active* rows, int count, const Matrix& m, float* out) {
   for (Active* group = rows; group < rows + count; group += kSparseWays) {
     int longest = 0;
@@ -139,22 +161,27 @@ inline void sparse(Active* rows, int count, const Matrix& m, float* out) {
       row->count = longest;
     }
   }
-  for (int column = 0; column < m.outputs; column += kPanel)
+  int column = 0;
+  for (; column + kSparsePanels * kPanel <= m.outputs; column += kSparsePanels * kPanel)
+    for (int row = 0; row < count; row += kSparseWays)
+      sparse_tile<kSparseWays, kSparsePanels>(rows + row, m, column, out + row * m.outputs);
+  for (; column < m.outputs; column += kPanel)
     for (int row = 0; row < count; row += kSparseWays)
       sparse_tile<kSparseWays, 1>(rows + row, m, column, out + row * m.outputs);
 }
 
 inline void lone_row(const Active& row, const Matrix& m, float* out) {
+  constexpr int kPanels = kSparseWays * kSparsePanels;
   int column = 0;
-  for (; column + kSparseWays * kPanel <= m.outputs; column += kSparseWays * kPanel)
-    sparse_tile<1, kSparseWays>(&row, m, column, out);
+  for (; column + kPanels * kPanel <= m.outputs; column += kPanels * kPanel)
+    sparse_tile<1, kPanels>(&row, m, column, out);
   for (; column < m.outputs; column += kPanel) sparse_tile<1, 1>(&row, m, column, out);
 }
 
 // At most kMatmulRows rows. `scratch` holds kMatmulScratchRows x inputs floats.
 //
 // Skipping the zeros costs a load per multiply-add, so it pays below about two thirds active.
-// Trained networks have a quarter to a third.
+// Trained networks have a fifth or less.
 inline void relu_matmul(const float* in, int rows, const Matrix& m, float* out, float* scratch) {
   Active active[kMatmulRows];
   auto* lists = reinterpret_cast<uint16_t*>(scratch + rows * m.inputs);
