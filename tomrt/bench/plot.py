@@ -1,5 +1,6 @@
 """The results as a chart: each backend's speed against the best peer, case by case."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +18,31 @@ def draw(results: dict[str, Any], path: Path) -> None:
     counts = sorted({case["rows"] for case in cases})
     lines = list(dict.fromkeys(map(_label, cases)))
     names = list(dict.fromkeys(r["name"] for c in cases for r in c["results"] if not r["peer"]))
-    with chart(path, 3 + 2.2 * len(counts), 1.5 + 0.3 * len(lines)) as figure:
+    keys = {key: ""}
+    if any(case["fixed_knots"] for case in cases) and key == "vs_best_peer":
+        keys = {key: ", against any peer", "vs_published": ", against TOM as published"}
+    series = list(itertools.product(names, keys))
+    with chart(path, 3 + 2.4 * len(counts), 1.7 + 0.3 * len(keys) * len(lines)) as figure:
         panels = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
         for panel, count in zip(panels, counts, strict=True):
-            for name in names:
+            for name, shown in series:
+                place, lower = names.index(name), 0.4 * (shown != key)
                 points = [
-                    (result[key], lines.index(_label(case)))
+                    (result[shown], lines.index(_label(case)) + lower)
                     for case in cases
                     for result in case["results"]
-                    if case["rows"] == count and result["name"] == name and result[key]
+                    if case["rows"] == count and result["name"] == name and result[shown]
                 ]
                 panel.scatter(
-                    [x for x, _ in points], [y for _, y in points], label=f"tomrt {name}", s=22
+                    [x for x, _ in points],
+                    [y for _, y in points],
+                    label=f"tomrt {name}{keys[shown]}",
+                    s=22,
+                    edgecolors=f"C{place}",
+                    facecolors="none" if lower else f"C{place}",
                 )
                 # Every other backend's figures stand to the left, so that close ones stay legible.
-                shift, side = (
-                    ((5, -3), "left") if names.index(name) % 2 == 0 else ((-5, -3), "right")
-                )
+                shift, side = ((-5, -3), "right") if place % 2 else ((5, -3), "left")
                 for point in points:
                     panel.annotate(
                         number(point[0]), point, shift, textcoords="offset points", size=7, ha=side
@@ -49,7 +58,7 @@ def draw(results: dict[str, Any], path: Path) -> None:
         figure.legend(
             *panels[0].get_legend_handles_labels(),
             loc="outside lower center",
-            ncols=3,
+            ncols=2,
             frameon=False,
         )
 
