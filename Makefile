@@ -43,7 +43,7 @@ sanitize: $(VENV)/.dev
 	ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONPATH="$(abspath build/sanitize):$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
-		tests/test_native.py tests/test_rows.py tests/test_fuzz.py
+		tests/kernels/test_native.py tests/cells/test_rows.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.
 neon-check:
@@ -54,8 +54,8 @@ neon-check:
 
 # Needs Node.
 web-check: $(VENV)/.dev
-	npm install --prefix tests/web --no-package-lock --ignore-scripts --no-audit --no-fund
-	$(BIN)/pytest -q tests/test_web.py
+	npm install --prefix tests/export/web --no-package-lock --ignore-scripts --no-audit --no-fund
+	$(BIN)/pytest -q tests/export/test_web.py
 
 # Needs no network: it builds against what $(PYTHON) already has. See docs/gpu.md.
 RESULTS ?= benchmarks/results

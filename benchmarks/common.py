@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+from tomrt.base.paths import atomic_write
 from tomrt.bench.machine import describe
 from tomrt.bench.timing import interleave
-from tomrt.files.paths import atomic_write
 
 RESULTS = Path(__file__).parent / "results"
 

@@ -21,15 +21,15 @@ from tomrt.bench.modules import PlainTask, RampTask
 from tomrt.bench.peers import Peers, in_chunks
 from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import Workload
+from tomrt.export.model_file import write_model
 from tomrt.export.task_graph import task_graph
-from tomrt.export.writing import write_model
 from tomrt.kernels import _native
-from tomrt.kernels.plain import answers
+from tomrt.kernels.reference import answers
 from tomrt.model import open_model
 from tomrt.modelfile import Contents
 from tomrt.schema import Category
 from tomrt.training import Table, fit
-from tomrt.training.recipe import DEFAULT
+from tomrt.training.loop.recipe import DEFAULT
 
 WIDTHS = (4, 30, 256)
 RNG = np.random.default_rng(0)

@@ -19,20 +19,20 @@ from pathlib import Path
 
 from benchmarks.common import parser, save
 from benchmarks.gpu_jobs import TILES, Job, cases, sweep, winners
-from tomrt.backends.cuda import has_gpu
+from tomrt.backends.gpu.driver import has_gpu
+from tomrt.base.paths import atomic_write
 from tomrt.bench import report
 from tomrt.bench.run import run
-from tomrt.files.paths import atomic_write
 from tomrt.kernels.gpu import config
 
 TESTS = [
-    ["tests/test_film_sum.py"],
-    ["tests/test_gpu_backends.py", "-k", "ramps"],
-    ["tests/test_gpu_backends.py", "-k", "not ramps"],
-    ["tests/test_backends.py", "-k", "awkward and triton"],
-    ["tests/test_backends.py", "-k", "not awkward"],
-    ["tests/test_auto.py", "tests/test_released_files.py"],
-    ["tests/test_long_runs.py", "-m", "gpu"],
+    ["tests/kernels/test_film_sum.py"],
+    ["tests/backends/test_gpu.py", "-k", "ramps"],
+    ["tests/backends/test_gpu.py", "-k", "not ramps"],
+    ["tests/backends/test_backends.py", "-k", "awkward and triton"],
+    ["tests/backends/test_backends.py", "-k", "not awkward"],
+    ["tests/backends/test_auto.py", "tests/test_released_files.py"],
+    ["tests/training/loop/test_run.py", "-m", "gpu"],
 ]
 # Variables, outputs and rows, in the order in which they are timed.
 SHAPES = [(30, 2, 65_536), (30, 2, 1), (256, 10, 65_536), (4, 2, 65_536)]

@@ -9,18 +9,18 @@ from functools import partial
 
 import torch
 
-from tomrt.backends.gpu import find_device
+from tomrt.backends.gpu.backend import find_device
+from tomrt.base.errors import TomrtError, first_line
 from tomrt.bench import gpu, timing
 from tomrt.bench.contest import run_case
 from tomrt.bench.peers import peers_of
 from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import of_model
-from tomrt.compiler import fold
-from tomrt.errors import TomrtError, first_line
-from tomrt.kernels import plain
+from tomrt.compiler.fold import fold
+from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
+from tomrt.kernels import reference
 from tomrt.kernels.gpu import config, launch
 from tomrt.network import Architecture
-from tomrt.probes import TOLERANCES, difference, probe_cells
 
 Job = partial[Iterator[dict | None]]
 
@@ -51,7 +51,7 @@ def sweep(
     pack = launch.on_ramps if on_ramps else partial(launch.direct, tables=None)
     default, cells = choose(width, precision, capability), probe_cells(task, rows)
     picked = slice(None, None, 1 + rows // 100)
-    expected, sent = plain.answers(task, cells[picked]), torch.from_numpy(cells).to(device)
+    expected, sent = reference.answers(task, cells[picked]), torch.from_numpy(cells).to(device)
     records, calls = [], {}
     for index, tile in enumerate(tiles):
         records.append({"for": config.tuned_key(kernel, default, capability), "tile": tile})

@@ -11,7 +11,7 @@ import pyarrow.parquet
 
 import tomrt as runtime
 from benchmarks.common import parser, save, watch
-from tomrt.display import text_table
+from tomrt.base.display import text_table
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 

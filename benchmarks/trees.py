@@ -15,7 +15,7 @@ import tomrt
 from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import medians, parser, save
 from tomrt.backends import sessions
-from tomrt.display import number, text_table
+from tomrt.base.display import number, text_table
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.graphs.builder import Graph, ints
+from tomrt.compiler.graph_builder import Graph, ints
 from tomrt.kernels.folded import KNOTS, LEAST_GAP
 from tomrt.metadata import NETWORK_STRIDE
 from tomrt.modelfile import Contents, prefix

@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
-from tomrt.compiler import fold
-from tomrt.graphs import folded
-from tomrt.graphs.builder import Graph, ints
+from tomrt.compiler import folded_graph
+from tomrt.compiler.fold import fold
+from tomrt.compiler.graph_builder import Graph, ints
 from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
@@ -21,7 +21,7 @@ def task_graph(network: Network, schema: Schema) -> bytes:
     task = fold(network, schema)
     columns = (_in_cycle(g, inputs[source_of(column)], column) for column in schema.columns)
     cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in columns), axis=0)
-    answers = folded.target_answers(g, task, *folded.film_sum(g, task, cells))
+    answers = folded_graph.target_answers(g, task, *folded_graph.film_sum(g, task, cells))
     for target, answer in zip(schema.targets, answers, strict=True):
         if not isinstance(target, Category):
             if target.squashed:

@@ -7,7 +7,7 @@ state's length.
 import numpy as np
 
 from .folded import Folded, Weights
-from .plain import Doubles
+from .reference import Doubles
 from .sharing import once_per_array
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import plain
+from . import reference
 from .folded import Blocks, Folded, Weights, inverse_gaps
 
 # Scaled cells and knots are within a million of zero.
@@ -21,10 +21,10 @@ _FIRST_INTERCEPT = 2e6
 class Ramps:
     slopes: Weights  # [columns, KNOTS]
     intercepts: Weights  # [columns, KNOTS]
-    steps: plain.Doubles  # [columns, KNOTS, width]
+    steps: reference.Doubles  # [columns, KNOTS, width]
 
 
-def ramps_through(knots: Weights, values: plain.Doubles) -> Ramps:
+def ramps_through(knots: Weights, values: reference.Doubles) -> Ramps:
     slopes = np.roll(inverse_gaps(knots), 1, axis=1)
     intercepts = -np.roll(knots, 1, axis=1) * slopes
     slopes[:, 0], intercepts[:, 0] = 1, _FIRST_INTERCEPT
@@ -36,10 +36,10 @@ def number_ramps(task: Folded) -> Ramps:
     return ramps_through(task.knots, knot_values(task))
 
 
-def knot_values(task: Folded) -> plain.Doubles:
+def knot_values(task: Folded) -> reference.Doubles:
     """The encoder at every numeric column's knots, as [numbers, KNOTS, width]."""
     assert task.knots is not None
     h = task.knots.astype(np.float64)[:, :, None] * task.slope[:, None] + task.intercept[:, None]
     blocks = task.encoder
     by_knot = Blocks(blocks.weight, blocks.gain[:, :, None], blocks.shift[:, :, None])
-    return plain.residual(h, by_knot, slice(None))
+    return reference.residual(h, by_knot, slice(None))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from . import plain
+from . import reference
 from ._native import tabulate
 from .folded import Folded, Weights
 
@@ -46,5 +46,5 @@ def _at_fixed_knots(task: Folded, knots: Weights) -> list[tuple[Weights, Weights
     for number, ends in enumerate(task.column_scaling[2:, task.column_sizes == 0].T):
         x = np.unique(np.append(knots[number], ends.astype(np.float32)))
         x = x if len(x) > 1 else np.append(x, x + 1)
-        tables.append((x, plain.encode(task, number, x.astype(np.float64)).astype(np.float32)))
+        tables.append((x, reference.encode(task, number, x.astype(np.float64)).astype(np.float32)))
     return tables

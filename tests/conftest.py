@@ -1,6 +1,6 @@
 import os
 
-from tomrt.backends.cuda import has_gpu
+from tomrt.backends.gpu.driver import has_gpu
 
 # Triton reads this once, when a kernel is defined.
 if not has_gpu():

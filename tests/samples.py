@@ -12,12 +12,13 @@ import pandas as pd
 from tomrt import backends
 from tomrt.backends.interface import Options
 from tomrt.bench.synthetic import random_network
-from tomrt.compiler import fold
+from tomrt.compiler.fold import fold
+from tomrt.compiler.probes import difference, probe_cells
 from tomrt.modelfile import Contents
 from tomrt.network import EVEN_KNOTS, Architecture
-from tomrt.probes import difference, probe_cells
 from tomrt.schema import Category, Number, Schema, are_numbers
-from tomrt.training import Table, reference
+from tomrt.training import Table
+from tomrt.training.models import eager
 
 ROOT = Path(__file__).parents[1]
 
@@ -120,7 +121,7 @@ def gap_to_pytorch(network, schema, compile_task, row_counts):
     answers = compile_task(task).answers
     cells = probe_cells(task, max(row_counts))
     cells[1:2] = np.nan
-    expected = reference.predictor(network, schema)(cells)
+    expected = eager.predictor(network, schema)(cells)
     return max(difference(task, answers(cells[:rows]), expected[:rows]) for rows in row_counts)
 
 

@@ -6,10 +6,12 @@ import pytest
 import torch
 
 from tests import samples
-from tomrt.training import Table, fit, kernel_ridge, stages
-from tomrt.training.dataset import prepare
-from tomrt.training.distillation import make_lessons
-from tomrt.training.oddities import ordinary_range
+from tomrt.training import Table, fit
+from tomrt.training.data.dataset import prepare
+from tomrt.training.data.outliers import ordinary_range
+from tomrt.training.plans import stages
+from tomrt.training.teachers import kernel_ridge
+from tomrt.training.teachers.distillation import make_lessons
 
 RNG = np.random.default_rng
 SMALL = {"width": 32, "progress": False}

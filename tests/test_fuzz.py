@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from tests import samples
 from tomrt import TomrtError, backends, modelfile
 from tomrt.backends.interface import Options
-from tomrt.compiler import fold
-from tomrt.frames import predicted_table
+from tomrt.compiler.fold import fold
+from tomrt.compiler.probes import probe_cells
+from tomrt.inference.frames import predicted_table
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Blocks
 from tomrt.model import open_model
 from tomrt.network import PER_VARIABLE
 from tomrt.onnx_messages import ModelProto
-from tomrt.probes import probe_cells
 
 FILES = [(Path(__file__).parent / f"format{n}" / "model.onnx").read_bytes() for n in (1, 2)]
 each_format = pytest.mark.parametrize("file", FILES, ids=["format1", "format2"])

@@ -180,7 +180,7 @@ def test_a_kill_during_a_write_leaves_the_old_file_whole(tmp_path):
     (tmp_path / "old").write_text("old")
     code = """
 import os
-from tomrt.files.paths import atomic_write
+from tomrt.base.paths import atomic_write
 with atomic_write("old") as file:
     file.write(b"half"), file.flush(), os.kill(os.getpid(), 9)
 """

@@ -13,11 +13,12 @@ from tests import samples
 from tomrt import backends
 from tomrt.export import task_to_onnx, to_onnx
 from tomrt.schema import Category, Number
-from tomrt.training import Table, add, fit, paper
-from tomrt.training.dataset import Rows
-from tomrt.training.losses import Loss
-from tomrt.training.sampler import keep_subsets
-from tomrt.training.schedule import Plateau
+from tomrt.training import Table, add, fit
+from tomrt.training.data.dataset import Rows
+from tomrt.training.loop.losses import Loss
+from tomrt.training.loop.sampler import keep_subsets
+from tomrt.training.loop.schedule import Plateau
+from tomrt.training.plans import paper
 
 SMALL = {"width": 32, "progress": False}
 

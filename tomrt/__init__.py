@@ -15,7 +15,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # Python started in a checkout finds this bare folder first, and the compiled parts only this way.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from tomrt.errors import TomrtError, UnseenCategoryWarning
+from tomrt.base.errors import TomrtError, UnseenCategoryWarning
 from tomrt.model import Model, load
 from tomrt.task import Task
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from tomrt.extras import require
-from tomrt.frames import joined, predicted_table
-from tomrt.names import positions
+from tomrt.base.extras import require
+from tomrt.cells.names import positions
+from tomrt.inference.frames import joined, predicted_table
 from tomrt.task import Task
 
 __all__ = ["predict"]

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tomrt import Task, load, scores
-from tomrt.display import number, text_table
-from tomrt.errors import TomrtError, listed
+from tomrt import Task, load
+from tomrt.base.display import number, text_table
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.extras import require
+from tomrt.base.paths import check_output, os_errors
 from tomrt.export import to_onnx
-from tomrt.extras import require
-from tomrt.files.paths import check_output, os_errors
-from tomrt.files.writing import write_table
+from tomrt.formats.writing import write_table
+from tomrt.inference import scores
 from tomrt.training import Table, fit
 
 _TRAINING_SECONDS = 30

@@ -6,9 +6,15 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tomrt.dates import ORDERS
-from tomrt.errors import TomrtError
-from tomrt.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_COLUMNS, MAX_METADATA_BYTES, MAX_TASKS
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import (
+    MAX_CATEGORIES,
+    MAX_CLASSES,
+    MAX_COLUMNS,
+    MAX_METADATA_BYTES,
+    MAX_TASKS,
+)
+from tomrt.cells.dates import ORDERS
 from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
 

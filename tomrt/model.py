@@ -10,9 +10,9 @@ from typing import Any
 
 from tomrt import backends, modelfile
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.compiler import Compiler
-from tomrt.errors import listed, unknown_task
-from tomrt.limits import MODEL_MEMORY_BYTES
+from tomrt.base.errors import listed, unknown_task
+from tomrt.base.limits import MODEL_MEMORY_BYTES
+from tomrt.compiler.fold import Compiler
 from tomrt.modelfile import Contents
 from tomrt.task import Task
 

@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 from numpy.typing import NDArray
 
 from tomrt import metadata
-from tomrt.errors import TomrtError
-from tomrt.files.paths import os_errors
-from tomrt.limits import MAX_MODEL_BYTES
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import MAX_MODEL_BYTES
+from tomrt.base.paths import os_errors
 from tomrt.network import Architecture, Network
 from tomrt.onnx_messages import ModelProto, TensorProto
 from tomrt.schema import Schema, starts

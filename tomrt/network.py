@@ -6,9 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.errors import TomrtError
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import (
+    MAX_DEPTH,
+    MAX_EMBEDDING_SIZE,
+    MAX_FOLDED_TERMS,
+    MAX_VARIABLES,
+    MAX_WIDTH,
+)
 from tomrt.kernels.folded import KNOTS
-from tomrt.limits import MAX_DEPTH, MAX_EMBEDDING_SIZE, MAX_FOLDED_TERMS, MAX_VARIABLES, MAX_WIDTH
 from tomrt.schema import Schema, starts
 
 KINDS = ("tom", "csmtl")

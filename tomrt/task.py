@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.backends.interface import Runner
-from tomrt.cells import not_a_number
-from tomrt.containers import is_on_gpu
-from tomrt.dated_rows import DatedRowReader
-from tomrt.errors import TomrtError
-from tomrt.rows import RowReader, Tally, with_absent
+from tomrt.base.errors import TomrtError
+from tomrt.cells.containers import is_on_gpu
+from tomrt.cells.dated_rows import DatedRowReader
+from tomrt.cells.rows import RowReader, Tally, with_absent
+from tomrt.cells.values import not_a_number
 from tomrt.schema import (
     Category,
     Field,
@@ -99,7 +99,7 @@ class Task:
 
         The task must have been trained with `autoencode`. The targets are optional in `rows`.
         """
-        from tomrt.filling import fill  # It imports pyarrow, which takes a while.
+        from tomrt.inference.filling import fill  # It imports pyarrow, which takes a while.
 
         return fill(self._autoencoder, len(self.columns), rows)[0]
 

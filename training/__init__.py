@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from tomrt.extras import require
+from tomrt.base.extras import require
 
 require("torch", "train")
 

@@ -5,16 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from tomrt import modelfile
-from tomrt.errors import TomrtError, about
-from tomrt.files.paths import PathLike
-from tomrt.limits import MAX_TASKS
+from tomrt.base.errors import TomrtError, about
+from tomrt.base.limits import MAX_TASKS
+from tomrt.base.paths import PathLike
 from tomrt.modelfile import Contents
-from tomrt.training import lifelong, reference, stages
-from tomrt.training.dataset import prepare
+from tomrt.training.data.dataset import prepare
+from tomrt.training.data.knots import fixed_knots
 from tomrt.training.fitting import checked_tables, for_recipe
-from tomrt.training.knots import fixed_knots
-from tomrt.training.recipe import DEFAULT
-from tomrt.training.run import Run, start
+from tomrt.training.loop.recipe import DEFAULT
+from tomrt.training.loop.run import Run, start
+from tomrt.training.models import eager
+from tomrt.training.plans import add_csmtl, stages
 from tomrt.training.table import Table, as_names
 from tomrt.training.trained import TrainedModel
 
@@ -46,8 +47,8 @@ def add(
         raise TomrtError(f"the model already has {MAX_TASKS:,} tasks. Train another one.")
     with start(seed, steps, time_limit, device, progress) as run, about(table.name):
         if contents.networks[0].architecture.kind == "csmtl":
-            needed = lifelong.MIN_SKILL if min_skill is None else min_skill
-            return lifelong.add_to_csmtl(contents, table, needed, run)
+            needed = add_csmtl.MIN_SKILL if min_skill is None else min_skill
+            return add_csmtl.add_to_csmtl(contents, table, needed, run)
         return _add_to_tom(contents, table, run)
 
 
@@ -74,11 +75,11 @@ def _add_to_tom(contents: Contents, table: Table, run: Run) -> TrainedModel:
         contents, len(dataset.schema.inputs), len(dataset.schema.outputs), run.rng
     )
     alone = shared.with_variables(embeddings=fresh, knots=fixed_knots([dataset]))
-    model = reference.from_network(alone).to(run.device)
+    model = eager.from_network(alone).to(run.device)
     model.requires_grad_(False).embeddings.requires_grad_(True)
     stages.learn("adding", model, [dataset], recipe, run)
 
-    old, new = shared.variables, reference.to_network(model).variables
+    old, new = shared.variables, eager.to_network(model).variables
     grown = shared.with_variables(**{name: np.vstack([old[name], new[name]]) for name in old})
     task = replace(dataset.schema, first_variable=len(old["embeddings"]))
     return run.finish(Contents((grown, *contents.networks[1:]), (*contents.tasks, task)), [dataset])

@@ -10,12 +10,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from tomrt.backends.interface import Options
-from tomrt.cells import LabelCodes
-from tomrt.columns import named_columns, to_array
-from tomrt.containers import library_of
+from tomrt.cells.columns import named_columns, to_array
+from tomrt.cells.containers import library_of
+from tomrt.cells.values import LabelCodes
 from tomrt.model import open_model
 from tomrt.task import Task
-from tomrt.training.fields import count_labels
+from tomrt.training.data.fields import count_labels
 from tomrt.training.fitting import fit
 from tomrt.training.table import Table
 

@@ -10,23 +10,25 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from tomrt.errors import TomrtError, about, listed
-from tomrt.files.paths import PathLike
-from tomrt.limits import MAX_CLASSES, MAX_TASKS
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.base.limits import MAX_CLASSES, MAX_TASKS
+from tomrt.base.paths import PathLike
 from tomrt.network import KINDS
 from tomrt.schema import Field, Number, has_dates, starts, variable_names
-from tomrt.training import known_embeddings, recipe, reference, stages
-from tomrt.training.checkpoint import Checkpoint
-from tomrt.training.csmtl import CsMTL
-from tomrt.training.dataset import Dataset, prepare
-from tomrt.training.knots import fixed_knots
-from tomrt.training.losses import LOSSES
-from tomrt.training.paper import train_as_published
-from tomrt.training.recipe import Recipe
-from tomrt.training.run import Run, start
-from tomrt.training.shared_columns import prepare_together
+from tomrt.training.data.dataset import Dataset, prepare
+from tomrt.training.data.knots import fixed_knots
+from tomrt.training.data.pooling import prepare_together
+from tomrt.training.loop import known_embeddings, recipe
+from tomrt.training.loop.checkpoint import Checkpoint
+from tomrt.training.loop.losses import LOSSES
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run, start
+from tomrt.training.models import eager
+from tomrt.training.models.csmtl import CsMTL
+from tomrt.training.models.tom import TOM
+from tomrt.training.plans import stages
+from tomrt.training.plans.paper import train_as_published
 from tomrt.training.table import Table, as_names
-from tomrt.training.tom import TOM
 from tomrt.training.trained import TrainedModel
 
 
@@ -94,7 +96,7 @@ def fit(
         return run.finish(contents, datasets)
 
 
-def _untrained(chosen: Recipe, datasets: Sequence[Dataset]) -> reference.Model:
+def _untrained(chosen: Recipe, datasets: Sequence[Dataset]) -> eager.Model:
     tasks = [dataset.schema for dataset in datasets]
     if chosen.architecture.kind == "csmtl":
         sizes = starts(tasks[0].primary)[-1], len(tasks[0].outputs)

@@ -6,12 +6,12 @@ import numpy as np
 
 from tomrt.backends import native
 from tomrt.backends.interface import Options
-from tomrt.compiler import fold
-from tomrt.display import number, text_table
+from tomrt.base.display import number, text_table
+from tomrt.compiler.fold import fold
+from tomrt.inference.scores import score
 from tomrt.network import Network
 from tomrt.schema import Category, Schema, number_from, spans
-from tomrt.scores import score
-from tomrt.training.dataset import Dataset
+from tomrt.training.data.dataset import Dataset
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from tomrt.backends.interface import Runner
-from tomrt.errors import unknown_task
+from tomrt.base.errors import unknown_task
 from tomrt.modelfile import Contents
 from tomrt.task import Task
-from tomrt.training import reference
+from tomrt.training.models import eager
 from tomrt.training.summary import Summary
 
 
@@ -28,7 +28,7 @@ class TrainedModel(Mapping[str, Task]):
         raise unknown_task(name, self)
 
     def _compile(self, task: Task) -> Runner:
-        return Runner(reference.predictor(self._contents.network_of(task._schema), task._schema), 0)
+        return Runner(eager.predictor(self._contents.network_of(task._schema), task._schema), 0)
 
     def __iter__(self) -> Iterator[str]:
         return (schema.name for schema in self._contents.tasks)

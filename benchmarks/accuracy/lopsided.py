@@ -9,7 +9,7 @@ import pyarrow.csv
 
 import tomrt as runtime
 from benchmarks.common import parser, save, watch
-from tomrt.display import text_table
+from tomrt.base.display import text_table
 
 ROWS, COLUMNS, SMALL_TABLES = 1_000_000, 40, 8
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import parser, save, tomrt
-from tomrt.display import number, text_table
+from tomrt.base.display import number, text_table
 
 # Each file's target, and the flags for what it leaves open.
 FILES = {

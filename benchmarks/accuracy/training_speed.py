@@ -8,14 +8,14 @@ import numpy as np
 from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import parser, save
 from benchmarks.papers.uci import load
-from tomrt.display import text_table
+from tomrt.base.display import text_table
 from tomrt.network import Architecture
-from tomrt.training.loop import optimise
-from tomrt.training.objective import Objective
-from tomrt.training.recipe import DEFAULT, PAPER
-from tomrt.training.run import start
-from tomrt.training.schedule import Descent
-from tomrt.training.tom import TOM
+from tomrt.training.loop.objective import Objective
+from tomrt.training.loop.optimise import optimise
+from tomrt.training.loop.recipe import DEFAULT, PAPER
+from tomrt.training.loop.run import start
+from tomrt.training.loop.schedule import Descent
+from tomrt.training.models.tom import TOM
 
 # Each recipe, and its steps in a round.
 LOOPS = {

@@ -17,7 +17,7 @@ from benchmarks.accuracy.tables import DATA_HELP, SMALL_ROWS, quality, read_part
 from benchmarks.common import RESULTS, parser, save, tomrt
 from benchmarks.papers.harness import in_parallel
 from tomrt.backends.interface import Options
-from tomrt.display import text_table
+from tomrt.base.display import text_table
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 

@@ -7,9 +7,9 @@ from torch.nn import functional
 
 from benchmarks.papers import harness
 from benchmarks.papers.domains import DOMAINS
-from tomrt.charts import chart
+from tomrt.base.charts import chart
 from tomrt.network import Architecture
-from tomrt.training.csmtl import CsMTL
+from tomrt.training.models.csmtl import CsMTL
 
 METHODS = ("STL", "MTL", "etaMTL", "csMTL")
 STEPS, LEARNING_RATE, WEIGHT_DECAY = 500, 0.03, 0.02

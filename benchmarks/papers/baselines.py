@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tomrt.network import Architecture
 from tomrt.schema import Schema
-from tomrt.training.tom import CoreBlock
+from tomrt.training.models.tom import CoreBlock
 
 
 class _PerTask(nn.Module):

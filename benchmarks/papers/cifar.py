@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.papers import harness
 from benchmarks.papers.universe import Universe
-from tomrt.charts import chart
+from tomrt.base.charts import chart
 
 PAPER = {"learned": "0.591", "oracle": "0.590", "random": "0.660", "zero": "0.662"}
 SIDE, TEST_IMAGES = 32, 300

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks.papers import harness, methods
-from tomrt.charts import chart
+from tomrt.base.charts import chart
 from tomrt.network import Architecture
-from tomrt.training.recipe import Recipe
+from tomrt.training.loop.recipe import Recipe
 
 PAPER = {
     "TOM": "0.346 ± 0.031",

@@ -12,9 +12,9 @@ import torch
 
 from benchmarks import common
 from tomrt.backends.interface import Options
-from tomrt.display import text_table
+from tomrt.base.display import text_table
 from tomrt.schema import Category, Number, Schema
-from tomrt.training.dataset import Dataset, Rows
+from tomrt.training.data.dataset import Dataset, Rows
 
 
 @dataclass(frozen=True)

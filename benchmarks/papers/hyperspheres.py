@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 
 from benchmarks.papers import harness, methods
-from tomrt.charts import chart
+from tomrt.base.charts import chart
 from tomrt.network import Architecture
-from tomrt.training.recipe import Recipe
+from tomrt.training.loop.recipe import Recipe
 
 PAPER = {
     "TOM": "92.90 ± 1.49",

@@ -15,7 +15,7 @@ import pandas as pd
 import tomrt as runtime
 from benchmarks.accuracy.tables import DATA_HELP, task_files
 from benchmarks.common import RESULTS, parser, save, tomrt
-from tomrt.display import text_table
+from tomrt.base.display import text_table
 
 FLAGS = ("--split-column", "split", "--classification")
 

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from benchmarks.papers.baselines import DeepResidual, SoftLayerOrdering
 from benchmarks.papers.harness import Task
-from tomrt.training import reference
-from tomrt.training.dataset import Rows
-from tomrt.training.loop import optimise
-from tomrt.training.losses import Loss
-from tomrt.training.objective import Objective
-from tomrt.training.recipe import Recipe
-from tomrt.training.sampler import Sampler
-from tomrt.training.schedule import Cosine
-from tomrt.training.tom import TOM
+from tomrt.training.data.dataset import Rows
+from tomrt.training.loop.losses import Loss
+from tomrt.training.loop.objective import Objective
+from tomrt.training.loop.optimise import optimise
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.sampler import Sampler
+from tomrt.training.loop.schedule import Cosine
+from tomrt.training.models import eager
+from tomrt.training.models.tom import TOM
 
 BASELINES = {"DR-MTL": DeepResidual, "DR-STL": DeepResidual, "SLO": SoftLayerOrdering}
 
@@ -81,7 +81,7 @@ def train(
         fixed = torch.ones(len(known), dtype=torch.bool)
 
     def predict(index: int, cells: np.ndarray) -> Tensor:
-        return torch.from_numpy(reference.outputs(model.eval(), tasks[index].schema, cells))
+        return torch.from_numpy(eager.outputs(model.eval(), tasks[index].schema, cells))
 
     goal = _Watched(
         tasks, Objective(model, [t.data for t in tasks], recipe, rng).backward, predict, recipe.loss

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.papers import harness
 from benchmarks.papers.universe import Universe
-from tomrt.charts import chart
+from tomrt.base.charts import chart
 
 PAPER = {
     "zero": "4.29 ± 0.002",

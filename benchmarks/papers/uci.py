@@ -9,11 +9,11 @@ from sklearn.manifold import TSNE
 from benchmarks.accuracy.tables import DATA_HELP, task_files
 from benchmarks.common import save
 from benchmarks.papers import harness, methods
-from tomrt.charts import chart
-from tomrt.display import text_table
+from tomrt.base.charts import chart
+from tomrt.base.display import text_table
 from tomrt.schema import scale_cells
-from tomrt.training.dataset import Rows, prepare
-from tomrt.training.recipe import Recipe
+from tomrt.training.data.dataset import Rows, prepare
+from tomrt.training.loop.recipe import Recipe
 from tomrt.training.table import Table
 
 STEPS = {"TOM": 3_000, "TOM-STL": 150, "DR-STL": 150, "SLO": 2_000, "DR-MTL": 2_000}

@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from tomrt.network import Architecture
-from tomrt.training import step
-from tomrt.training.grid import GROUP, Batch
-from tomrt.training.loop import optimise
-from tomrt.training.recipe import Recipe
-from tomrt.training.schedule import Cosine
-from tomrt.training.tom import TOM
+from tomrt.training.loop.optimise import optimise
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.schedule import Cosine
+from tomrt.training.models import fast_step
+from tomrt.training.models.grid import GROUP, Batch
+from tomrt.training.models.tom import TOM
 
 RECIPE = Recipe(
     Architecture(width=48, embedding_size=2),
@@ -67,7 +67,7 @@ class Universe:
         points = np.tile(_centred(knots), (len(observed), 1))
         places = np.tile(np.arange(points.size), (_ROWS, 1))
         batch = Batch(observed, points, places, weights.reshape(_ROWS, -1).astype("f4"))
-        loss = self.loss(step.forward(self._model, [wanted], [batch])[0], rows[:, wanted])
+        loss = self.loss(fast_step.forward(self._model, [wanted], [batch])[0], rows[:, wanted])
         loss.backward()
         return loss.item()
 

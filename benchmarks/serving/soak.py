@@ -14,9 +14,9 @@ import numpy as np
 import tomrt as runtime
 from benchmarks.common import memory, parser, save
 from benchmarks.serving.harness import TASK, lua_strings, running, train, wrk
-from tomrt.files.paths import atomic_write
-from tomrt.server import open_inference
-from tomrt.server.messages import refusal
+from tomrt.base.paths import atomic_write
+from tomrt.server.protocols import open_inference
+from tomrt.server.protocols.messages import refusal
 
 SWAP_SECONDS = 3
 BAD_EVERY = 10

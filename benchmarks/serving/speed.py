@@ -15,10 +15,10 @@ from benchmarks.common import parser, save
 from benchmarks.serving.harness import TASK, running, train, wrk
 from benchmarks.serving.peers import PEERS
 from tomrt import modelfile
+from tomrt.base.display import text_table
 from tomrt.bench.modules import RampTask
 from tomrt.bench.peers import Peers
 from tomrt.bench.workloads import of_model
-from tomrt.display import text_table
 
 CONNECTIONS = (1, 32)
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import plain
+from .. import reference
 from ..bounds import largest_state
 from ..folded import KNOTS, Folded
 from ..ramps import knot_values, ramps_through
@@ -68,7 +68,7 @@ class RampTail:
         return (*tensors, *sizes, self.factor)
 
 
-def column_tables(task: Folded) -> list[plain.Doubles]:
+def column_tables(task: Folded) -> list[reference.Doubles]:
     """Each column's encodings at its knots, or of its categories."""
     values, categories = knot_values(task), task.categories.astype(np.float64)
     return [
@@ -78,7 +78,7 @@ def column_tables(task: Folded) -> list[plain.Doubles]:
 
 
 def pack_ramps(
-    task: Folded, tables: list[plain.Doubles], config: Config, device: torch.device
+    task: Folded, tables: list[reference.Doubles], config: Config, device: torch.device
 ) -> RampEncoder:
     assert task.knots is not None
     sizes, starts = task.column_sizes, task.column_starts
@@ -117,7 +117,7 @@ def pack_ramps(
 
 def pack_ramp_tail(
     task: Folded,
-    tables: list[plain.Doubles],
+    tables: list[reference.Doubles],
     encoder: RampEncoder,
     config: Config,
     device: torch.device,

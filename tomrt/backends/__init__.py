@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tomrt.backends import cuda
+from tomrt.backends.gpu import driver
 from tomrt.backends.interface import Backend, Options
-from tomrt.errors import TomrtError, listed
+from tomrt.base.errors import TomrtError, listed
 
 NAMES = ("native", "onnxruntime", "triton", "triton-full")
 
@@ -19,16 +19,16 @@ def open_named(name: str, options: Options) -> Backend:
         from tomrt.backends import onnx_runtime
 
         return onnx_runtime.open_backend(options)
-    from tomrt.backends import gpu
+    from tomrt.backends.gpu import backend as gpu_backend
 
-    return gpu.open_backend(name, options)
+    return gpu_backend.open_backend(name, options)
 
 
 def choose(name: str, options: Options) -> Backend:
-    if cuda.is_withheld() and name in ("auto", "triton", "triton-full"):
+    if driver.is_withheld() and name in ("auto", "triton", "triton-full"):
         name, options = "native", replace(options, precision="float32")
     if name == "auto":
-        if cuda.has_driver():
+        if driver.has_driver():
             from tomrt.backends import auto
 
             return auto.open_backend(options)

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.backends import cuda, gpu, native
+from tomrt.backends import native
+from tomrt.backends.gpu import backend as gpu_backend
+from tomrt.backends.gpu import driver
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.errors import TomrtError, first_line
+from tomrt.base.errors import TomrtError, first_line
+from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
 from tomrt.kernels.folded import Folded
-from tomrt.probes import TOLERANCES, difference, probe_cells
 from tomrt.schema import Floats
 
 # Estimates that favour the CPU. Rates are a second's multiply-adds or bytes.
@@ -53,14 +55,14 @@ class _Auto:
 
     def may_use_gpu(self) -> bool:
         """A forked child cannot use its parent's context, nor make one."""
-        return self._opened_in in (None, os.getpid()) and not cuda.is_withheld()
+        return self._opened_in in (None, os.getpid()) and not driver.is_withheld()
 
     def checked(self, task: Folded, on_cpu: Runner) -> Runner | None:
         """The task on the GPU, if there is one and it gives `native`'s answers."""
         if self.kernels is None:
             self._opened_in = os.getpid()
             try:
-                self.kernels = gpu.open_backend("triton-full", self.options)
+                self.kernels = gpu_backend.open_backend("triton-full", self.options)
             except TomrtError:  # No device, or its libraries are not installed.
                 self.forgone_seconds = -np.inf
                 return None

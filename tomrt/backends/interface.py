@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.errors import TomrtError
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import MAX_THREADS
 from tomrt.kernels.folded import Folded
-from tomrt.limits import MAX_THREADS
 from tomrt.schema import Floats
 
 

@@ -3,11 +3,11 @@
 import os
 
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.errors import TomrtError, listed
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import TASK_TABLE_BYTES
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Folded
 from tomrt.kernels.sharing import once_per_array
-from tomrt.limits import TASK_TABLE_BYTES
 
 _pack = once_per_array(_native.PackedMatrices)
 

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.backends import cuda, sessions
+from tomrt.backends import sessions
+from tomrt.backends.gpu import driver
 from tomrt.backends.interface import Backend, Options, Runner, refuse_infinity, refuse_overflow
-from tomrt.graphs.folded import whole_graph
+from tomrt.compiler.folded_graph import whole_graph
 from tomrt.kernels.folded import Folded
 from tomrt.schema import Floats
 
@@ -16,8 +17,8 @@ _FLOATS_ON_GPU = 1 << 26
 
 def open_backend(options: Options, allow_gpu: bool = True) -> Backend:
     options.require_precision("float32")
-    allow_gpu = allow_gpu and not cuda.is_withheld()
-    on_gpu = allow_gpu and sessions.has_cuda_provider() and cuda.has_gpu()
+    allow_gpu = allow_gpu and not driver.is_withheld()
+    on_gpu = allow_gpu and sessions.has_cuda_provider() and driver.has_gpu()
 
     def compile_task(task: Folded) -> Runner:
         graph = whole_graph(task)

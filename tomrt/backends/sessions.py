@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 from functools import cache, partial
 from typing import Any
 
-from tomrt.errors import TomrtError, first_line
-from tomrt.extras import require
+from tomrt.base.errors import TomrtError, first_line
+from tomrt.base.extras import require
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _ERRORS_ONLY = 3

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.base.errors import TomrtError, first_line
 from tomrt.bench import timing
 from tomrt.bench.timing import Call, Clock
 from tomrt.bench.workloads import Workload
-from tomrt.errors import TomrtError, first_line
-from tomrt.kernels import plain
+from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
+from tomrt.kernels import reference
 from tomrt.kernels.folded import Folded
-from tomrt.probes import TOLERANCES, difference, probe_cells
 from tomrt.schema import Floats
 
 _CHECKED_ROWS = 16
@@ -124,8 +124,8 @@ def run_case(
 def _error(twin: Folded, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
     picked = np.unique(np.linspace(0, len(cells) - 1, _CHECKED_ROWS).astype(np.intp))
     if not arena.sums_only:
-        return difference(twin, found[picked], plain.answers(twin, cells[picked]))
-    expected = plain.film_sum(twin, cells[picked])
+        return difference(twin, found[picked], reference.answers(twin, cells[picked]))
+    expected = reference.film_sum(twin, cells[picked])
     return float(
         np.nan_to_num(np.abs(found[picked] - expected).max() / np.abs(expected).max(), nan=np.inf)
     )

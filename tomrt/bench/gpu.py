@@ -9,14 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tomrt.backends import gpu, onnx_runtime, sessions
+from tomrt.backends import onnx_runtime, sessions
+from tomrt.backends.gpu import backend as gpu_backend
 from tomrt.backends.interface import Options
+from tomrt.base.errors import TomrtError
 from tomrt.bench import ours, timing
 from tomrt.bench.contest import Arena, Contender, Entry
 from tomrt.bench.peers import Peers, compiled, in_chunks, quiet
 from tomrt.bench.timing import Call
 from tomrt.bench.workloads import Workload
-from tomrt.errors import TomrtError
 from tomrt.kernels.gpu.config import PRECISIONS, capability_of, config_for, prefers_tables
 from tomrt.kernels.gpu.film_sum import partial_sums
 from tomrt.kernels.gpu.packing import pack_encoder
@@ -31,7 +32,7 @@ _LEAST_CHUNK = 2_048
 def arenas(
     workload: Workload, peers: Sequence[Peers], may_compile: Callable[[], None]
 ) -> Iterator[tuple[Arena, list[Contender]]]:
-    device, _ = gpu.find_device()
+    device, _ = gpu_backend.find_device()
     for precision in PRECISIONS:
         field = _Field(workload, peers, may_compile, device, precision)
         arena = Arena(
@@ -97,9 +98,9 @@ class _Field:
         other = f"triton-full, forced {'tables' if forced else 'direct'}"
         with quiet():
             entries = [
-                ("triton", gpu.open_backend("triton", options), knots),
-                ("triton-full", gpu.open_backend("triton-full", options), tables),
-                (other, gpu.open_backend("triton-full", options, forced), forced),
+                ("triton", gpu_backend.open_backend("triton", options), knots),
+                ("triton-full", gpu_backend.open_backend("triton-full", options), tables),
+                (other, gpu_backend.open_backend("triton-full", options, forced), forced),
             ]
         if convert is None and self._precision == "float32" and sessions.has_cuda_provider():
             entries.append(("onnxruntime", onnx_runtime.open_backend(options), True))

@@ -16,11 +16,11 @@ import torch
 from torch import Tensor
 
 from tomrt.backends import sessions
+from tomrt.base.extras import require
 from tomrt.bench.contest import Contender, Entry
 from tomrt.bench.modules import BagTask, PlainTask, RampTask
 from tomrt.bench.timing import Call, wall_clock
 from tomrt.bench.workloads import Workload
-from tomrt.extras import require
 from tomrt.schema import answers_from
 
 # A peer is up to several times faster on a large batch if it takes a cache's worth at a time.

@@ -4,9 +4,9 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+from tomrt.base.charts import chart
+from tomrt.base.display import number, printable
 from tomrt.bench.report import rows_text
-from tomrt.charts import chart
-from tomrt.display import number, printable
 
 
 def draw(results: dict[str, Any], path: Path) -> None:

@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from typing import Any
 
-from tomrt.display import number, text_table
+from tomrt.base.display import number, text_table
 
 _HEADER = ("", "p50 µs", "p99 µs", "rows/s", "peak MB", "vs best peer", "vs published", "of peak")
 _KINDS = (

@@ -7,15 +7,16 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
-from tomrt.backends import gpu, native, onnx_runtime
-from tomrt.backends.cuda import has_gpu
+from tomrt.backends import native, onnx_runtime
+from tomrt.backends.gpu import backend as gpu_backend
+from tomrt.backends.gpu.driver import has_gpu
 from tomrt.backends.interface import Options
+from tomrt.base.errors import TomrtError
+from tomrt.base.extras import require
 from tomrt.bench import ours
 from tomrt.bench.contest import Arena, Contender, run_case
 from tomrt.bench.machine import describe
 from tomrt.bench.workloads import Workload
-from tomrt.errors import TomrtError
-from tomrt.extras import require
 from tomrt.kernels import _native
 
 # Compilations start within this share of the budget, spread over the tasks. No case starts after
@@ -57,9 +58,9 @@ def run(
         has_peers = False
     if "GPU" in places:
         try:
-            if gpu.interpreting() and not has_gpu():
+            if gpu_backend.interpreting() and not has_gpu():
                 raise TomrtError("Triton's interpreter says nothing about speed.")
-            machine["gpu"] = gpu.find_device()[1]
+            machine["gpu"] = gpu_backend.find_device()[1]
         except TomrtError as error:
             unavailable("The GPU backends were", error)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.bench.synthetic import random_model
-from tomrt.compiler import fold
+from tomrt.compiler.fold import fold
 from tomrt.kernels.folded import Folded
 from tomrt.modelfile import Contents
 from tomrt.network import Network

@@ -10,10 +10,10 @@ from typing import Annotated, Any
 
 import typer
 
+from tomrt.base.errors import TomrtError
 from tomrt.cli import bench, demo, export, inspect, predict, serve, train
-from tomrt.cli.common import note
-from tomrt.cli.tables import fill_bare_flags
-from tomrt.errors import TomrtError
+from tomrt.cli.options import note
+from tomrt.jobs.load_tables import fill_bare_flags
 
 app = typer.Typer(
     help="One model for all your tables, compiled to microseconds.",

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from tomrt import modelfile
-from tomrt.cli.common import AsJson
-from tomrt.display import progress_bar
+from tomrt.base.display import progress_bar
+from tomrt.cli.options import AsJson
 
 _DEFAULT_SECONDS = 110
 
@@ -24,10 +24,10 @@ def bench(
     threads: Annotated[int, typer.Option(help="CPU threads for every contender.")] = 1,
 ) -> None:
     """Time every backend beside every installed peer, after checking their answers."""
+    from tomrt.base.charts import check_chart
     from tomrt.bench import report, workloads
     from tomrt.bench.plot import draw
     from tomrt.bench.run import run
-    from tomrt.charts import check_chart
 
     if plot is not None:
         check_chart(plot)

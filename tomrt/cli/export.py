@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tomrt import modelfile
-from tomrt.cli.common import ModelPath, TaskName, pick_task
+from tomrt.cli.options import ModelPath, TaskName, pick_task
 
 
 def export(

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from tomrt import backends, embeddings, modelfile
-from tomrt.display import text_table
-from tomrt.errors import TomrtError, listed
-from tomrt.files.paths import check_output
+from tomrt import backends, modelfile
+from tomrt.base.display import text_table
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.paths import check_output
+from tomrt.jobs import embeddings
 from tomrt.schema import Category, Field
 
 _KINDS = {"tom": "TOM", "csmtl": "csMTL"}

@@ -7,7 +7,10 @@ from typing import Annotated
 
 import typer
 
-from tomrt.cli.common import (
+from tomrt.base.display import number, progress_bar, text_table
+from tomrt.base.errors import TomrtError, about
+from tomrt.base.paths import check_output
+from tomrt.cli.options import (
     FORMATS,
     AllowMissing,
     AsJson,
@@ -26,9 +29,6 @@ from tomrt.cli.common import (
     parse_source,
     pick_task,
 )
-from tomrt.display import number, progress_bar, text_table
-from tomrt.errors import TomrtError, about
-from tomrt.files.paths import check_output
 from tomrt.model import load
 
 _PROGRESS_FROM_BYTES = 16 << 20
@@ -69,8 +69,8 @@ def predict(
     ] = None,
 ) -> None:
     """Write one row of predictions for each row of a file, or of a folder of Parquet files."""
-    from tomrt.files.folders import predict_folder
-    from tomrt.files.scoring import Wanted, predict_file
+    from tomrt.jobs.predict_file import Wanted, predict_file
+    from tomrt.jobs.predict_folder import predict_folder
 
     loaded = load(model, backend, threads, precision=precision)
     chosen = loaded[pick_task(list(loaded), task, Source(None, file, ""))]
@@ -116,8 +116,8 @@ def evaluate(
     precision: Precision = "float32",
 ) -> None:
     """Score the model on files that hold the right answers."""
-    from tomrt import scores
-    from tomrt.files.scoring import read_for
+    from tomrt.inference import scores
+    from tomrt.jobs.predict_file import read_for
 
     loaded = load(model, backend, threads, precision=precision)
     results = {}

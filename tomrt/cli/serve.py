@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from tomrt.cli.common import BackendName, ModelPath, Precision, Threads
-from tomrt.extras import require
+from tomrt.base.extras import require
+from tomrt.cli.options import BackendName, ModelPath, Precision, Threads
 
 
 def serve(

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tomrt import modelfile
-from tomrt.cli import tables as flags
-from tomrt.cli.common import (
+from tomrt.base.paths import check_output
+from tomrt.cli.options import (
     FORMATS,
     Dates,
     Decimal,
@@ -20,7 +20,7 @@ from tomrt.cli.common import (
     dialect,
     parse_source,
 )
-from tomrt.files.paths import check_output
+from tomrt.jobs import load_tables as flags
 
 if TYPE_CHECKING:
     from tomrt.training import TrainedModel
@@ -88,7 +88,7 @@ def train(
 
     TARGETS and COLUMNS are names with commas between them. TASK:NAME means that task's alone.
     """
-    from tomrt.files.embedding_file import read_embeddings
+    from tomrt.formats.embedding_file import read_embeddings
 
     sources = [parse_source(text) for text in tables]
     check_output(output, [*(source.path for source in sources), *filter(None, [embeddings])])

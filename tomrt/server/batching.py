@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tomrt.server.messages import Question, Reply
+from tomrt.server.protocols.messages import Question, Reply
 from tomrt.task import Task
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import web
 
 from tomrt.server import limits
-from tomrt.server.messages import RefusedError, refusal
+from tomrt.server.protocols.messages import RefusedError, refusal
 
 IDLE, RECEIVING, WORKING, SENDING = range(4)
 

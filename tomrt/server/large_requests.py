@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 
-from tomrt.backends import cuda
-from tomrt.errors import TomrtError
+from tomrt.backends.gpu import driver
+from tomrt.base.errors import TomrtError
 from tomrt.server import limits
-from tomrt.server.messages import Question, RefusedError, Reply, refusal
+from tomrt.server.protocols.messages import Question, RefusedError, Reply, refusal
 from tomrt.task import Task
 
 Parser = Callable[[Task, bytes, str | None, bool], Question]
@@ -39,7 +39,7 @@ class LargeRequests:
     ) -> Reply:
         context = multiprocessing.get_context("spawn")
         pool = self._pool = self._pool or ProcessPoolExecutor(
-            1, context, _start, (cuda.is_withheld(),)
+            1, context, _start, (driver.is_withheld(),)
         )
         try:
             return await asyncio.wrap_future(pool.submit(_reply, parse, task, body, header_length))
@@ -63,7 +63,7 @@ def when_orphaned(action: Callable[[], object]) -> None:
 
 def _start(has_the_gpu: bool) -> None:
     if not has_the_gpu:
-        cuda.withhold()
+        driver.withhold()
     # A signal to the whole group must leave it running until its worker has drained.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

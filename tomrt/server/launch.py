@@ -14,9 +14,9 @@ from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from tomrt.display import printable
-from tomrt.errors import TomrtError, listed
-from tomrt.limits import MAX_THREADS
+from tomrt.base.display import printable
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import MAX_THREADS
 from tomrt.server import limits, worker
 from tomrt.server.watched_model import WatchedModel
 

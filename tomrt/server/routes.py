@@ -12,14 +12,22 @@ from urllib.parse import unquote
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tomrt.errors import TomrtError, listed
+from tomrt.base.errors import TomrtError, listed
 from tomrt.model import Model
-from tomrt.server import limits, metrics, open_inference, openapi, plain
+from tomrt.server import limits, metrics
 from tomrt.server.batching import Batcher
 from tomrt.server.connections import IDLE, SENDING, WORKING, Clients, Connection
 from tomrt.server.large_requests import LargeRequests, Parser
-from tomrt.server.messages import JSON, RefusedError, Reply, TooLargeForNowError, encode, refusal
-from tomrt.server.open_inference import HEADER_LENGTH
+from tomrt.server.protocols import open_inference, openapi, rows_json
+from tomrt.server.protocols.messages import (
+    JSON,
+    RefusedError,
+    Reply,
+    TooLargeForNowError,
+    encode,
+    refusal,
+)
+from tomrt.server.protocols.open_inference import HEADER_LENGTH
 from tomrt.task import Task
 
 _PROBES = {"/v2/health/live": {"live": True}, "/v2/health/ready": {"ready": True}}
@@ -51,7 +59,7 @@ class Routes:
             self._add_task(model, name)
 
     def _add_task(self, model: Model, name: str) -> None:
-        self._posts[f"/predict/{name}"] = plain.parse, name
+        self._posts[f"/predict/{name}"] = rows_json.parse, name
         for path in (f"/v2/models/{name}", f"/v2/models/{name}/versions/{open_inference.VERSION}"):
             self._posts[f"{path}/infer"] = open_inference.parse, name
             self._gets[path] = lambda: open_inference.model_metadata(model[name])
@@ -71,7 +79,9 @@ class Routes:
             else:
                 parse, name = self._posts[path]
                 task, content = self._model[name], request.content
-                header_length = None if parse is plain.parse else request.headers.get(HEADER_LENGTH)
+                header_length = (
+                    None if parse is rows_json.parse else request.headers.get(HEADER_LENGTH)
+                )
                 if content.is_eof():
                     body = content.read_nowait()
                 else:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from tomrt.display import printable
-from tomrt.errors import TomrtError
+from tomrt.base.display import printable
+from tomrt.base.errors import TomrtError
 from tomrt.model import Model, load
 
 POLL_SECONDS = 0.2

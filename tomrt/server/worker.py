@@ -11,7 +11,7 @@ from time import monotonic
 import uvloop
 from aiohttp import web
 
-from tomrt.backends import cuda
+from tomrt.backends.gpu import driver
 from tomrt.server import limits
 from tomrt.server.connections import IDLE, Clients, Connection
 from tomrt.server.large_requests import when_orphaned
@@ -38,7 +38,7 @@ def run(
     # A CUDA context takes hundreds of megabytes, so a worker and its process for large requests
     # have one between them. Under `auto` only large requests could gain from it.
     if watched.backend == "auto":
-        cuda.withhold()
+        driver.withhold()
     gc.freeze()  # So that the collection after a swap has little to look through.
     watched.start()
     uvloop.run(_serve(listener, watched, token, Metrics(folder)))

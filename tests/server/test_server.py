@@ -1,0 +1,325 @@
+import asyncio
+import gzip
+import json
+import os
+import re
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import jsonschema
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from prometheus_client.parser import text_string_to_metric_families
+
+import tomrt
+from tests import samples
+from tests.server.serving import serving, wait_for
+from tomrt import modelfile
+from tomrt.server import limits
+from tomrt.server.batching import Batcher
+from tomrt.server.protocols import open_inference, rows_json
+from tomrt.server.protocols.messages import RefusedError, TooLargeForNowError
+
+BIRD = {"wing": 24.5, "island": "South", "mass": 3_000, "ringed": True}
+ONE = {"rows": [BIRD]}
+
+
+@pytest.fixture(scope="module")
+def model(model_path):
+    return tomrt.load(model_path, "native")
+
+
+@pytest.fixture(scope="module")
+def server(model_path, tmp_path_factory):
+    with serving(
+        model_path, tmp_path_factory.mktemp("log") / "log", "--backend", "native"
+    ) as found:
+        yield found
+
+
+def records(frame):
+    return json.loads(frame.to_json(orient="records", double_precision=15))
+
+
+def counter(server, name, headers=None, **labels):
+    families = text_string_to_metric_families(server.ask("/metrics", headers=headers)[1])
+    found = [sample for family in families for sample in family.samples if sample.name == name]
+    return sum(sample.value for sample in found if labels.items() <= sample.labels.items())
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 3_000])
+def test_the_plain_route_answers_as_python_does(server, model, count):
+    description = server.ask("/openapi.json")[1]["paths"]
+    for name, make in (
+        ("birds", samples.birds),
+        ("meters", samples.meters),
+        ("parts", samples.parts),
+    ):
+        rows, task = records(make(count)), model[name]
+        status, found = server.ask(f"/predict/{name}", {"rows": rows})
+        expected = task.predict(rows)
+        if name == "parts":
+            expected = [{"passed": p, "length": n} for p, n in zip(*expected.values(), strict=True)]
+        assert (status, found["predictions"], found.get("classes")) == (
+            200,
+            list(expected),
+            task.classes,
+        )
+        if name == "birds":
+            assert found["probabilities"] == task.predict_proba(rows).tolist()
+        route = description[f"/predict/{name}"]["post"]
+        for document, part in (
+            ({"rows": rows}, route["requestBody"]),
+            (found, route["responses"]["200"]),
+        ):
+            if count < 10:
+                jsonschema.validate(document, part["content"]["application/json"]["schema"])
+
+
+def test_gaps_and_unseen_categories_are_unobserved(server):
+    def ask(row, **more):
+        return server.ask("/predict/birds", {"rows": [row], **more})[1]
+
+    expected = ask(BIRD | {"island": None, "wing": None})
+    assert ask(BIRD | {"island": float("nan"), "wing": float("nan")}) == expected
+    assert ask({"ringed": 1, " Mass": "3000", "extra": [1]}, allow_missing=True) == expected
+    unseen = ask(BIRD | {"island": "Atlantis", "wing": None})
+    assert "1 in 'island'" in unseen.pop("warnings")[0] and unseen == expected
+    assert sum(ask(dict.fromkeys(BIRD))["probabilities"][0]) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "message"),
+    [
+        ("/predict/birds", {"rows": [BIRD, BIRD | {"wing": "secret"}]}, 400, "'wing', row 2"),
+        (
+            "/predict/birds",
+            {"rows": [BIRD] * 999 + [BIRD | {"mass": 1e999}]},
+            400,
+            "'mass', row 1000",
+        ),
+        ("/predict/birds", {"rows": [BIRD | {"island": ["South"]}]}, 400, "'island', row 1"),
+        ("/predict/birds", {"rows": [{"wing": 1}]}, 400, "no column 'island'"),
+        ("/predict/birds", BIRD, 400, "no list of rows"),
+        ("/predict/birds", '{"rows": [secret', 400, "not JSON"),
+        ("/predict/birds", '{"rows": ' + "[" * 5_000 + "]" * 5_000 + "}", 400, "not JSON"),
+        ("/predict/birds", {"rows": [{}] * (limits.ROWS + 1)}, 413, "at most 100,000"),
+        ("/predict/birds", b" " * (limits.BODY_BYTES + 1), 413, "16 MiB"),
+        ("/predict/birds", None, 405, "POST"),
+        ("/predict/fish", ONE, 404, "'birds'"),
+        ("/v2/models/fish/ready", None, 404, "'birds'"),
+        ("/v2/models/birds/versions/2", None, 404, "no such route"),
+        ("/v2/models/birds/infer", {"inputs": []}, 400, "'wing'"),
+    ],
+    ids=lambda value: ascii(value)[:24],
+)
+def test_bad_requests(server, path, body, status, message):
+    found, answer = server.ask(path, body)
+    assert found == status and message in answer["error"]
+    assert "secret" not in server.log.read_text()
+
+
+def test_compressed_and_chunked_bodies_count_by_what_they_hold(server):
+    zipped, body = {"Content-Encoding": "gzip"}, json.dumps(ONE).encode()
+    expected = server.ask("/predict/birds", ONE)
+    assert server.ask("/predict/birds", gzip.compress(body), zipped) == expected
+    assert server.ask("/predict/birds", iter([body[:9], b" " * 50_000, body[9:]])) == expected
+    assert server.ask("/predict/birds", gzip.compress(b" " * (20 << 20)), zipped)[0] == 413
+    assert server.ask("/predict/birds", b"secret", zipped)[0] == 400
+    with socket.create_connection(("127.0.0.1", server.port)) as raw:
+        raw.sendall(b"secret nonsense\r\n\r\n")
+        assert b" 400 " in raw.recv(99)
+    assert "secret" not in server.log.read_text()
+
+
+CLIENT = """
+import sys, numpy as np, tritonclient.http as triton, tomrt
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+client, model = triton.InferenceServerClient(sys.argv[1]), tomrt.load(sys.argv[2], "native")
+assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("birds", "1")
+assert not client.is_model_ready("fish")
+assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+described = client.get_model_metadata("birds")
+assert [i["datatype"] for i in described["inputs"]] == ["FP64", "BYTES", "FP64", "BYTES"]
+assert [o["shape"] for o in described["outputs"]] == [[-1], [-1, 3]]
+
+def tensor(name, values, binary):
+    found = triton.InferInput(name, list(values.shape), np_to_triton_dtype(values.dtype))
+    return found.set_data_from_numpy(values, binary_data=binary)
+
+for binary in (True, False):
+    for copies in (1, 40, 2_000):
+        rows = {"wing": np.array([np.nan, 24.5]), "island": np.array(["Île Nord", "West"], object),
+                "mass": np.array([2500, 4000], "i4"), "ringed": np.array([True, False])}
+        rows = {name: np.tile(values, copies) for name, values in rows.items()}
+        inputs = [tensor(name, values[:, None], binary) for name, values in rows.items()]
+        wanted = [triton.InferRequestedOutput(o["name"], binary) for o in described["outputs"]]
+        found = client.infer("birds", inputs, outputs=wanted, request_id="r1")
+        assert found.get_response()["id"] == "r1"
+        labels = [x.decode() if binary else x for x in found.as_numpy("species")]
+        assert labels == list(model["birds"].predict(rows))
+        assert (found.as_numpy("species_probabilities") == model["birds"].predict_proba(rows)).all()
+    x = np.random.default_rng(0).normal(size=(5, 9)).astype("f4")
+    found = client.infer("parts", [tensor("x", x, binary)], request_compression_algorithm="deflate")
+    assert all((found.as_numpy(t) == y).all() for t, y in model["parts"].predict(x).items())
+    x[3, 2] = np.inf
+    try:
+        client.infer("parts", [tensor("x", x, binary)])
+    except InferenceServerException as error:
+        print(error.status(), error.message()[:18])
+"""
+
+
+def test_nvidias_client_works_unchanged(server, model_path):
+    printed = samples.python(CLIENT, f"127.0.0.1:{server.port}", model_path)
+    assert printed == "400 column 'x2', row 4\n" * 2
+
+
+LEAVES = st.none() | st.booleans() | st.integers(-1, 3) | st.floats() | st.integers()
+WORDS = st.sampled_from([*BIRD, "FP64", "BYTES", "species", "binary_data_size", "name", "\ud800"])
+JSON = st.recursive(
+    LEAVES | WORDS,
+    lambda x: st.lists(x, max_size=3) | st.dictionaries(WORDS, x, max_size=3),
+    max_leaves=6,
+)
+
+
+@settings(max_examples=400)
+@given(st.data(), JSON)
+def test_any_change_to_a_request_gets_an_answer_or_a_refusal(model, data, value):
+    inputs = [
+        {"name": n, "datatype": "BYTES", "shape": [1], "data": [c], "parameters": {}}
+        for n, c in BIRD.items()
+    ]
+    outputs = [{"name": "species", "parameters": {}}]
+    request = {
+        "id": "",
+        "inputs": inputs,
+        "outputs": outputs,
+        "parameters": {},
+        "rows": [dict(BIRD)],
+    }
+    owner = data.draw(
+        st.sampled_from([request, *inputs[:2], inputs[1]["parameters"], *outputs, *request["rows"]])
+    )
+    owner[data.draw(st.sampled_from([*owner] or ["binary_data_size"]))] = value
+    for protocol in (rows_json, open_inference):
+        try:
+            cells, finish = protocol.parse(model["birds"], json.dumps(request).encode(), None, True)
+            reply = finish(model["birds"]._answers(cells, 0))
+        except (tomrt.TomrtError, RefusedError, TooLargeForNowError):
+            continue
+        assert (reply.status, reply.rows) == (200, len(cells))
+
+
+def test_requests_that_come_together_share_a_batch_and_fail_alone(model):
+    batches = []
+
+    class Counted(SimpleNamespace):
+        __hash__ = object.__hash__
+
+        def _answers(self, cells, first):
+            batches.append(len(cells))
+            return model["meters"]._answers(cells, first)
+
+    def question(load):
+        return np.array([[1e9, float(load)]]), lambda answers: answers.item()
+
+    async def ask(*loads):
+        batcher, task = Batcher(), Counted()
+        futures = [batcher.reply(task, partial(question, load)) for load in loads]
+        return await asyncio.gather(*futures, return_exceptions=True)
+
+    first, second = asyncio.run(ask(0, 1))
+    assert batches == [2] and second > first
+    found = asyncio.run(ask(0, "word", np.inf, 1))
+    assert (found[0], found[3]) == (first, second)
+    assert "word" in str(found[1]) and "'load', row 1" in str(found[2])
+
+
+def test_slow_and_surplus_clients_are_turned_away_and_hold_up_nobody(model_path, tmp_path):
+    tight = {"TRANSFER_SECONDS": 3, "LARGE_REQUESTS": 2, "CONNECTIONS": 5}
+    with serving(model_path, tmp_path / "log", "--backend", "onnxruntime", limits=tight) as server:
+        assert server.ask("/v2/health/ready") == (200, {"ready": True})
+        large = [server.begin("/predict/birds", 100_000) for _ in range(2)]
+        assert server.ask("/predict/birds", ONE)[0] == 200
+        assert server.ask("/predict/birds", {"rows": [BIRD] * 1_000})[0] == 503
+        heads = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(4)]
+        assert heads[3].recv(99).startswith(b"HTTP/1.1 503")
+        heads[0].sendall(b"POST /pre")
+        assert all(slow.recv(99).startswith(b"HTTP/1.1 408") for slow in (*large, heads[0]))
+        assert server.ask("/predict/birds", {"rows": [BIRD] * 1_000})[0] == 200
+        for connection in large + heads:
+            connection.close()
+
+
+def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path, tmp_path):
+    path, contents = tmp_path / "m.onnx", modelfile.read(model_path)
+    path.write_bytes(model_path.read_bytes())
+    birds = contents.tasks[0]
+    renamed = replace(birds, targets=(replace(birds.targets[0], labels=("A", "G", "T")),))
+    new = modelfile.without_graph(replace(contents, tasks=(renamed,)))
+    with serving(path, tmp_path / "log") as server, ThreadPoolExecutor(1) as pool:
+
+        def answers_until_swapped():
+            seen = []
+            wait_for(
+                lambda: (
+                    seen.append(server.ask("/predict/birds", ONE)) or "A" in seen[-1][1]["classes"]
+                )
+            )
+            return {(status, answer["predictions"][0]) for status, answer in seen}
+
+        answers = pool.submit(answers_until_swapped)
+        server.ask("/v2")
+        path.write_bytes(new[:-100])
+        wait_for(lambda: "old model is still serving" in server.log.read_text())
+        path.write_bytes(new)
+        assert answers.result() == {(200, "gull"), (200, "G")}
+        swaps = [counter(server, "tomrt_model_swaps_total", result=r) for r in ("taken", "refused")]
+        assert swaps == [1, 1] and server.ask("/predict/meters", ONE)[0] == 404
+
+        body = json.dumps(ONE).encode()
+        with server.begin("/predict/birds", len(body)) as unfinished:
+            server.ask("/v2")
+            server.process.terminate()
+            wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", server.port)))
+            unfinished.sendall(body)
+            assert b'"predictions":["G"]' in unfinished.makefile("rb").read()
+        assert server.process.wait(30) == 0
+
+
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the workers in /proc")
+def test_workers_share_the_token_and_the_metrics_and_are_replaced(model_path, tmp_path):
+    with serving(model_path, tmp_path / "log", "--workers", "2", TOMRT_TOKEN="s3") as server:
+        token = {"Authorization": "Bearer s3"}
+        assert server.ask("/v2/health/live")[0] == 200
+        for headers in ({}, {"Authorization": "Bearer s"}, {"Authorization": "Bearer é"}):
+            assert server.ask("/predict/birds", ONE, headers)[0] == 401
+        with ThreadPoolExecutor(4) as pool:
+            assert {
+                *pool.map(lambda _: server.ask("/predict/birds", ONE, token)[0], range(40))
+            } == {200}
+        wait_for(lambda: counter(server, "tomrt_rows_total", token, task="birds") == 40)
+        assert counter(server, "tomrt_request_seconds_count", token, task="birds") == 40
+        pid = server.process.pid
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        worker = next(
+            c for c in children if b"spawn_main" in Path(f"/proc/{c}/cmdline").read_bytes()
+        )
+        os.kill(int(worker), signal.SIGKILL)
+        wait_for(lambda: re.search(f"worker {worker} ended", server.log.read_text()))
+        assert server.ask("/predict/birds", ONE, token)[0] == 200
+    assert server.process.returncode == 0 and "Traceback" not in server.log.read_text()
+
+
+def test_a_port_that_is_taken_gets_one_line(cli, server, model_path):
+    status, _, err = cli("serve", model_path, "--port", server.port)
+    assert status == 1 and "Choose another --host or --port" in err

@@ -1,0 +1,95 @@
+"""Fixed knots in training: where they go, and that a step computes the served function."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import tomrt
+from tests import samples
+from tomrt.export import to_onnx
+from tomrt.schema import are_numbers, scale_cells, starts
+from tomrt.training import Table, fit
+from tomrt.training.data.dataset import prepare
+from tomrt.training.data.knots import fixed_knots, moving_knots
+from tomrt.training.models import eager, fast_step
+from tomrt.training.models.grid import Grid
+from tomrt.training.models.weighted_sums import weighted_sums
+
+QUICK = {"steps": 5, "width": 16, "progress": False}
+
+
+def dataset(**columns):
+    frame = pd.DataFrame(columns).assign(y=lambda f: np.arange(len(f)) % 2)
+    return prepare(Table("t", frame, "y"), 0, np.random.default_rng(0))
+
+
+def test_a_column_gets_its_own_few_values_or_else_knots_from_end_to_end():
+    rng = np.random.default_rng(0)
+    data = dataset(few=rng.choice([1.5, 2, 7], 400), skewed=rng.exponential(size=400))
+    few, skewed = fixed_knots([data])[:2]
+    values = scale_cells(data.schema.columns[:1], np.array([[1.5], [2], [7]])).ravel()
+    np.testing.assert_array_equal(few, np.pad(values, (0, 13), "edge"))
+    column = data.schema.columns[1]
+    np.testing.assert_allclose(skewed[[0, -1]], [column.low, column.high], rtol=1e-6)
+    gaps = np.diff(skewed)
+    assert 0 < gaps[0] < gaps[-1] / 2 and gaps.max() <= np.ptp(skewed) * 2 / 15
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("depth", [1, 2, 3, 5])
+@pytest.mark.parametrize("columns", [[0, 3, 0, 5, 0, 0, 0], [0], [2]])
+def test_the_fast_step_is_the_plain_model(columns, depth, shared):
+    shape = {"width": 24, "depth": depth, "shared_decoder": shared, "fixed_knots": True}
+    network, schema = samples.random_task(columns, [3, 0], **shape)
+    rng = np.random.default_rng(0)
+    choices = [range(size) if size else rng.uniform(-2.5, 3, 9) for size in columns]
+    cells = np.column_stack([rng.choice([*c, np.nan], 60) for c in choices]).astype(np.float32)
+    knots = network.weights["knots"][: starts(schema.columns)[-1]][are_numbers(schema.columns)]
+    batch = Grid(schema, knots[None], rng).interpolate(cells)
+    model = eager.from_network(network)
+    for found in fast_step.forward(model, [schema.outputs] * 2, [batch] * 2):
+        np.testing.assert_allclose(found.detach(), eager.outputs(model, schema, cells), atol=1e-4)
+
+
+def test_weights_on_moving_knots_give_back_the_cell():
+    rng = np.random.default_rng(0)
+    data = dataset(load=rng.normal(size=300))
+    batch = Grid(data.schema, moving_knots(data, 8, rng), rng).interpolate(data.train.cells)
+    assert (batch.weights >= 0).all()
+    found = (batch.points.ravel()[batch.places] * batch.weights).sum(axis=1)
+    np.testing.assert_allclose(found, data.train.cells[:, 0], atol=1e-5)
+
+
+@given(st.lists(st.integers(0, 9), min_size=1, max_size=9), st.sampled_from([1, 7, 256, 300]))
+def test_weighted_sums_and_their_gradient_are_the_dense_products(terms, count):
+    rng = np.random.default_rng(sum(terms))
+    places, weights = rng.integers(count, size=sum(terms)), rng.choice([0, 0.5, -2], sum(terms))
+    dense = np.zeros((len(terms), count), dtype=np.float32)
+    np.add.at(dense, (np.repeat(np.arange(len(terms)), terms), places), weights)
+    vectors = torch.tensor(rng.standard_normal((count, 3), "f4"), requires_grad=True)
+    gradient = rng.standard_normal((len(terms), 3), "f4")
+    sums = weighted_sums(vectors, places, weights.astype("f4"), np.array(terms))
+    sums.backward(torch.from_numpy(gradient))
+    np.testing.assert_allclose(sums.detach(), dense @ vectors.detach().numpy(), atol=1e-5)
+    np.testing.assert_allclose(vectors.grad, dense.T @ gradient, atol=1e-5)
+
+
+def test_the_served_function_is_the_validated_one(tmp_path):
+    frame = samples.meters(120).assign(split=["train", "train", "val"] * 40)
+    trained = fit([Table("t", frame, "reading", split_column="split")], steps=1, progress=False)
+    to_onnx(trained, tmp_path / "m.onnx")
+    held_out = frame[frame.split == "val"]
+    errors = tomrt.load(tmp_path / "m.onnx")["t"].predict(held_out) - held_out.reading
+    assert np.sqrt(np.mean(errors**2)) == pytest.approx(trained.summary.scores[0].score, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("options", "fixed"),
+    [({}, True), ({"autoencode": True}, True), ({"preset": "paper"}, False)],
+)
+def test_only_the_papers_preset_keeps_the_true_encoder(options, fixed):
+    (network,) = fit(samples.tables()[:1], **QUICK, **options)._contents.networks
+    assert network.architecture.fixed_knots == ("knots" in network.weights) == fixed

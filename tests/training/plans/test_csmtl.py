@@ -1,0 +1,171 @@
+"""csMTL: training, every backend, relatedness and lifelong learning."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pandas as pd
+import pytest
+
+import tomrt
+from tomrt import backends
+from tomrt.export import task_to_onnx, to_onnx
+from tomrt.jobs import embeddings
+from tomrt.training import Table, add, fit
+
+RULES = {
+    "up": lambda f: f.a > 0,
+    "nearly up": lambda f: f.a + 0.3 * f.b > 0,
+    "down": lambda f: f.a < 0,
+    "red": lambda f: (f.colour == "red") & (f.b > -1),
+    "noise": lambda f: f.index % 2 == 0,
+}
+
+
+def rows(rule, count=200, seed=0):
+    rng = np.random.default_rng([seed, list(RULES).index(rule)])
+    frame = pd.DataFrame(
+        {
+            "a": rng.normal(size=count),
+            "colour": rng.choice(["red", "blue"], count),
+            "b": rng.normal(size=count),
+        }
+    )
+    return frame.assign(y=np.where(RULES[rule](frame), "yes", "no"))
+
+
+def stores(numbers, seed=0):
+    return pd.concat(
+        [rows(list(RULES)[n - 1], seed=seed).assign(store=n) for n in numbers], ignore_index=True
+    )
+
+
+def accuracy(task, frame):
+    return (task.predict(frame) == frame.y).mean()
+
+
+def train(tables, **options):
+    return fit(tables, model="csmtl", **{"steps": 200, "width": 48, "progress": False, **options})
+
+
+@pytest.fixture(scope="module")
+def by_file():
+    frames = {rule: rows(rule) for rule in ("up", "nearly up", "down")}
+    frames["down"] = frames["down"].iloc[:, ::-1]
+    return train([Table(rule, frame, "y") for rule, frame in frames.items()])
+
+
+@pytest.fixture(scope="module")
+def by_column():
+    return train([Table("sales", stores([1, 2, 3]), "y", context="store")], depth=1)
+
+
+def test_the_context_tells_conflicting_tasks_apart(by_file, by_column):
+    assert all(accuracy(by_file[rule], rows(rule, seed=1)) > 0.92 for rule in by_file)
+    assert accuracy(by_column["sales"], stores([1, 2, 3], seed=1)) > 0.92
+    assert "took context 'store' as 3 identifiers" in str(by_column.summary)
+
+
+def test_a_real_valued_context_and_a_vector_of_targets():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"light": rng.uniform(-1, 1, 600), "x": rng.uniform(-1, 1, 600)})
+    frame = frame.assign(product=100 + frame.light * frame.x, sign=frame.x > frame.light)
+    model = train([Table("t", frame, ["product", "sign"], context="light")], steps=400, depth=3)
+    product, sign = model.summary.scores
+    assert product.score < product.constant_guess / 3 and sign.score > 0.9
+    assert model["t"].columns == ["x", "light"]
+
+
+def test_tasks_with_other_ranges_and_labels_share_one_scale():
+    first = pd.DataFrame({"x": np.linspace(0, 1, 40), "c": ["p", "q"] * 20, "y": [0, 1] * 20})
+    second = pd.DataFrame({"X": np.linspace(9, 10, 40), "c": ["q", "r"] * 20, "z": [1, 2] * 20})
+    one, two = train([Table("1", first, "y"), Table("2", second, "z")], steps=1)._contents.tasks
+    x, c = one.columns
+    assert two.columns == (x, c) and c.labels == ("p", "q", "r")
+    assert (x.centre, x.scale) == pytest.approx((5, 4.5), abs=0.1)
+    assert (two.targets[0].name, two.targets[0].labels) == ("z", (0, 1, 2))
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_it_exports_and_runs_on_every_backend(by_file, by_column, backend, tmp_path):
+    frame = stores([1, 3])[180:230].assign(b=lambda f: f.b.mask(f.b > 1))
+    for model, name in ((by_file, "down"), (by_column, "sales")):
+        to_onnx(model, tmp_path / "m.onnx")
+        found = tomrt.load(tmp_path / "m.onnx", backend)[name].predict_proba(frame)
+        np.testing.assert_allclose(found, model[name].predict_proba(frame), atol=1e-4)
+
+
+def test_the_context_weights_are_the_overridable_embeddings(by_column, tmp_path):
+    to_onnx(by_column, tmp_path / "m.onnx")
+    task_to_onnx(tmp_path / "m.onnx", "sales", tmp_path / "t.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    graph = onnx.load(tmp_path / "m.onnx").graph
+    assert "embeddings" in {value.name for value in graph.input}
+    assert next(t.dims for t in graph.initializer if t.name == "embeddings") == [3 + 1, 48]
+
+
+def test_relatedness_is_the_correlation_of_context_weights(by_file):
+    names, matrix = embeddings.relatedness(by_file._contents)
+    np.testing.assert_allclose(
+        matrix, np.corrcoef(by_file._contents.networks[0].weights["embeddings"]), atol=1e-6
+    )
+    assert names == ["up", "nearly up", "down"]
+    assert matrix[0, 1] > 0.3 > 0 > matrix[0, 2]
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        (Table("2", rows("up").drop(columns="b"), "y"), "2, under csMTL.*no column 'b'"),
+        (Table("2", rows("up"), ["y", "b"]), "as many targets"),
+        (Table("2", rows("up").assign(colour=1.5), "y"), "'colour' holds numbers in one table"),
+    ],
+)
+def test_tables_must_share_their_columns(second, message):
+    with pytest.raises(tomrt.TomrtError, match=message):
+        train([Table("1", rows("up"), "y"), second])
+
+
+def test_a_new_task_is_consolidated_and_the_old_are_kept(by_file):
+    before = by_file._contents.properties()
+    grown = add(by_file, Table("red", rows("red"), "y"), steps=300, progress=False)
+    assert list(grown) == [*by_file, "red"] and by_file._contents.properties() == before
+    assert grown._contents.networks[0].architecture == by_file._contents.networks[0].architecture
+    assert all(accuracy(grown[rule], rows(rule, 500, seed=1)) > 0.92 for rule in grown)
+
+
+def test_more_rows_for_a_known_task_are_practice():
+    weak = train([Table("up", rows("up"), "y"), Table("red", rows("red", 8, seed=3), "y")])
+    practised = add(weak, Table("red", rows("red", 400), "y"), steps=200, progress=False)
+    assert list(practised) == ["up", "red"] and "practice" in str(practised.summary)
+    test = rows("red", 500, seed=1)
+    assert accuracy(practised["red"], test) > max(0.93, accuracy(weak["red"], test))
+
+
+def test_the_commands_with_a_long_table(cli):
+    stores([1, 2, 3]).to_csv("sales.csv", index=False)
+    stores([4]).to_csv("opening.csv", index=False)
+    rows("noise").assign(store=5).to_csv("noise.csv", index=False)
+    options = ("--model", "csmtl", "--context", "store", "--steps", 200, "--width", 48)
+    assert cli("train", "sales.csv:y", *options)[0] == 0
+
+    status, _, err = cli("add", "model.onnx", "noise.csv:y", "-o", "new.onnx", "--steps", 100)
+    assert status == 1 and "nothing was changed" in err and not Path("new.onnx").exists()
+    assert cli("add", "model.onnx", "opening.csv:y", "-o", "new.onnx", "--steps", 300)[0] == 0
+    test = stores([1, 2, 3, 4], seed=1)
+    test.to_csv("test.csv", index=False)
+    found = pd.read_csv(io.StringIO(cli("predict", "new.onnx", "test.csv")[1]))
+    assert (found.y == test.y).groupby(test.store).mean().min() > 0.9
+
+    status, out, _ = cli(
+        "inspect", "new.onnx", "--relatedness", "--task", "store=2", "--plot", "r.svg"
+    )
+    assert status == 0 and out.splitlines()[2].startswith("store=1")
+    assert "Related to store=2" in Path("r.svg").read_text()
+    assert cli("inspect", "new.onnx", "--plot", "e.svg")[0] == 0
+
+
+def test_a_new_class_is_refused(by_file):
+    with pytest.raises(tomrt.TomrtError, match="new classes 'maybe'"):
+        add(by_file, Table("new", rows("up").replace("no", "maybe"), "y"))

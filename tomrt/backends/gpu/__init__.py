@@ -1,0 +1,1 @@
+"""What the Triton backends need around their kernels."""

@@ -1,0 +1,1 @@
+"""From the caller's values to cells: numbers, label codes and NaN."""

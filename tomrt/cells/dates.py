@@ -1,0 +1,120 @@
+"""Dates in their usual spellings, as days since 1970, and the cycles that a network sees."""
+
+import datetime
+import math
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing
+
+ORDERS = ("dmy", "mdy")
+# Each cycle's length in days.
+CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
+
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_NUMBERS = {
+    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
+}
+_DATE = re.compile(
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/.]|\.? )"
+    r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/.]|[.,]? )(?P<c>[0-9]{1,4})"
+    r"(?:(?:t|,? )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?"
+    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt|(?P<zone>[-+][0-9]{2})(?::?(?P<zone_minutes>[0-9]{2}))?)?)?"
+)
+_EPOCH = datetime.datetime(1970, 1, 1)
+_DAY = datetime.timedelta(days=1)
+
+
+def to_day(cell: object, order: str) -> float | None:
+    """NaN if it is missing. None if it is no date, or if `order` is needed and is not given."""
+    if is_missing(cell):
+        return math.nan
+    if isinstance(cell, datetime.datetime):
+        offset = cell.utcoffset() or datetime.timedelta()
+        return float((cell.replace(tzinfo=None) - _EPOCH - offset) / _DAY)
+    if isinstance(cell, np.datetime64):
+        return float((cell - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
+    text = " ".join(str(cell).lower().split())
+    if text in MISSING_NUMBER_WORDS or text == "nat":
+        return math.nan
+    days = readings(text)
+    if order:
+        return days.get(order)
+    return next(iter(days.values())) if len(set(days.values())) == 1 else None
+
+
+@lru_cache(maxsize=1 << 14)
+def readings(text: str) -> dict[str, float]:
+    """The day under each order that makes the text a date. Most spellings read alike in both."""
+    match = _DATE.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        return {}
+    a, b, c = match["a"], match["b"], match["c"]
+    if len(a) == 4 and a.isdigit():
+        parts = dict.fromkeys(ORDERS, (a, b, c))
+    elif len(c) not in (2, 4) or (match["mark"] == "." and len(c) == 2 and len(a + b) < 4):
+        return {}  # A version number, such as 1.2.10.
+    elif a.isalpha():
+        parts = dict.fromkeys(ORDERS, (c, a, b))
+    elif b.isalpha() or match["mark"] == ".":
+        parts = dict.fromkeys(ORDERS, (c, b, a))
+    else:
+        parts = {"dmy": (c, b, a), "mdy": (c, a, b)}
+    found = {}
+    for order, (year, month, day) in parts.items():
+        with suppress(ValueError):
+            century = 0 if len(year) == 4 else 1900 if int(year) >= 69 else 2000
+            date = datetime.datetime(
+                century + int(year), _MONTH_NUMBERS.get(month) or int(month), int(day)
+            )
+            found[order] = (date - _EPOCH + _time_of(match)) / _DAY
+    return found
+
+
+def _time_of(match: re.Match[str]) -> datetime.timedelta:
+    hour, minute, second = (float(match[part] or 0) for part in ("hour", "minute", "second"))
+    if hour > (12 if match["half"] else 24) or minute > 59 or second >= 61:
+        raise ValueError("not a time")
+    if match["half"]:
+        hour = hour % 12 + 12 * (match["half"] == "pm")
+    if zone := match["zone"]:
+        hour, minute = hour - int(zone), minute - int(zone[0] + (match["zone_minutes"] or "0"))
+    return datetime.timedelta(hours=hour, minutes=minute, seconds=second)
+
+
+def to_iso(day: float) -> str:
+    return (_EPOCH + datetime.timedelta(day)).isoformat()
+
+
+def order_of(cells: Iterable[object]) -> str:
+    """The order that most of the telling cells show, or "" if none tells."""
+    telling = [next(iter(days)) for days in map(readings, map(str, cells)) if len(days) == 1]
+    return max(ORDERS, key=telling.count) if telling else ""
+
+
+def check_order(order: str | None) -> None:
+    if order not in (None, *ORDERS):
+        raise TomrtError(f"dates are dmy or mdy, not {order!r}. Correct --dates.")
+
+
+def not_a_date(cell: object, column: str, row: int) -> TomrtError:
+    problem = "is not a date. Write it like 2024-12-31, or leave it empty"
+    if len(days := readings(str(cell))) == 2:
+        problem = "may have the day or the month first. Pass --dates dmy or --dates mdy"
+    elif days:
+        problem = "has its day and month the other way round. Write it like 2024-12-31"
+    return TomrtError(f"column {column!r}, row {row + 1}: {str(cell)[:60]!r} {problem}.")
+
+
+def in_cycle(days: NDArray[np.float64], period: float) -> NDArray[np.float64]:
+    """With no period, the days themselves. A cycle of several days moves a whole day at a time."""
+    if not period:
+        return days
+    return np.asarray((np.floor(days) if period > 1 else days) % period)

@@ -1,0 +1,39 @@
+"""Find wanted columns among a table's own."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.cells.values import loose_name
+
+
+def positions(
+    wanted: Sequence[str],
+    present: Sequence[object],
+    cure: str = "Check the spelling, or add the column",
+) -> list[int]:
+    """Match each name as written, or else without regard to case and stray spaces."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    taken = set(wanted)
+    for position, name in enumerate(present):
+        exact[str(name)].append(position)
+        if str(name) not in taken:
+            loose[loose_name(name)].append(position)
+    matches = [exact.get(name) or loose.get(loose_name(name), []) for name in wanted]
+    if absent := [name for name, found in zip(wanted, matches, strict=True) if not found]:
+        raise TomrtError(
+            f"no column {listed(absent)}. The columns are {listed(present) or 'none'}. {cure}."
+        )
+    if doubled := [name for name, found in zip(wanted, matches, strict=True) if len(found) > 1]:
+        raise TomrtError(f"more than one column is named {listed(doubled)}. Rename or remove one.")
+    return [found[0] for found in matches]
+
+
+def is_among(name: str, present: Sequence[object]) -> bool:
+    return bool(among([name], present))
+
+
+def among(names: Sequence[str], present: Sequence[object]) -> list[str]:
+    """Those of the names that a table has."""
+    found = set(map(loose_name, present))
+    return [name for name in names if loose_name(name) in found]

@@ -1,0 +1,257 @@
+"""Turn the caller's rows into cells: [rows, columns] of numbers, label codes and NaN."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt._records import RecordReader
+from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
+from tomrt.cells.containers import is_column, library_of
+from tomrt.cells.names import among, positions
+from tomrt.cells.values import UNSEEN, LabelCodes, not_a_number, to_number
+from tomrt.schema import Category, Floats, Schema
+
+# Up to here, going cell by cell beats going column by column.
+_FEW_ROWS = 32
+_CELLS_PER_CHUNK = 1 << 21
+_ARRAY = np.ndarray
+_FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+
+Slicer = Callable[[int, int], Floats]
+
+
+@dataclass
+class Tally:
+    """What the parts of one long input have in common: their row numbers, and one warning."""
+
+    rows: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+
+    def warning(self) -> str | None:
+        where = ", ".join(f"{cells:,} in {name!r}" for name, cells in (+self.unseen).items())
+        return f"categories not seen in training were taken as missing: {where}" if where else None
+
+    def warn(self) -> None:
+        if message := self.warning():
+            warnings.warn(message, UnseenCategoryWarning, stacklevel=5)
+
+
+def with_absent(names: Sequence[str], rows: Any) -> Any:
+    """The rows, with each of these columns that they lack added as missing cells."""
+    if library_of(rows) == "pandas" and rows.ndim == 1:
+        rows = dict(rows.items())
+    if isinstance(rows, list | tuple):
+        return [with_absent(names, row) if isinstance(row, Mapping) else row for row in rows]
+    if isinstance(rows, Mapping):
+        header, values = list(rows), list(rows.values())
+        column_at = values.__getitem__
+    elif hasattr(rows, "columns") or getattr(getattr(rows, "dtype", None), "names", None):
+        from tomrt.cells.columns import named_columns  # pyarrow takes a while to import.
+
+        header, column_at = named_columns(rows)  # type: ignore[assignment]
+    else:
+        return rows
+    present = among(names, header)
+    if header and not present:
+        positions(names, header)  # With none of our columns, it is surely the wrong table.
+    given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
+    first = next(iter(given.values()), None)
+    nothing = np.full(len(first), np.nan) if first is not None and is_column(first) else None
+    return {name: given.get(name, nothing) for name in names}
+
+
+class RowReader:
+    def __init__(self, schema: Schema) -> None:
+        self.names = tuple(column.name for column in schema.columns)
+        self._codes = [
+            LabelCodes(column.labels) if isinstance(column, Category) else None
+            for column in schema.columns
+        ]
+        self.all_numbers = not any(self._codes)
+        self._one_row = (1, len(self.names)) if self.all_numbers else None
+        exact = tuple(codes.exact if codes else None for codes in self._codes)
+        self._read_records: Callable[[Any], Floats | None] = RecordReader(self.names, exact).read
+        self._chunk_rows = max(256, _CELLS_PER_CHUNK // (len(self.names) + len(schema.outputs)))
+        self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
+
+    def at_once(self, rows: Any) -> Floats | None:
+        """The cells of a small, ordinary call. None means that `in_chunks` must read it."""
+        kind = type(rows)
+        if kind is _ARRAY:
+            if rows.shape == self._one_row and rows.dtype in _FLOATS:
+                return rows  # type: ignore[no-any-return]
+            if rows.ndim == 1 and len(rows) and not rows.dtype.names:
+                rows = rows[None]
+            if rows.ndim != 2 or rows.shape[1] != len(self.names):
+                return None
+            if self.all_numbers and rows.dtype in _FLOATS:
+                return rows if len(rows) <= self._chunk_rows else None
+            few = len(rows) <= _FEW_ROWS and rows.dtype.kind in "Oiufb"
+            return self._read_records(rows.tolist()) if few else None
+        if kind is dict or (kind is list and len(rows) <= self._chunk_rows):
+            return self._read_records(rows)
+        if kind.__name__ == "DataFrame" and len(rows) <= _FEW_ROWS:
+            return self._small_frame(rows)
+        return None
+
+    def _small_frame(self, frame: Any) -> Floats | None:
+        library = library_of(frame)
+        if library == "pandas":
+            header, rows = frame.columns.tolist(), frame.to_numpy(object).tolist()
+        elif library == "polars":
+            header, rows = frame.columns, [list(row) for row in frame.rows()]
+        else:
+            return None
+        if (order := self._order(header)) is not None:
+            rows = [[row[position] for position in order] for row in rows]
+        return self._read_records(rows)
+
+    def _order(self, header: list[Any]) -> list[int] | None:
+        """Where our columns stand in a header, or None if it is ours. Callers repeat theirs."""
+        known, order = self._known_header
+        if header != known:
+            order = positions(self.names, header)
+            self._known_header = (header, order)
+        return order
+
+    def in_chunks(
+        self, rows: Any, tally: Tally | None = None
+    ) -> tuple[int, Iterator[tuple[int, Floats]]]:
+        """The number of rows, and each chunk's first row and cells. There is at least one chunk.
+
+        With a `tally`, the rows go on from those that it has counted, and its owner warns.
+        """
+        own = tally or Tally()
+        count, slicer = self._slicer(rows, own)
+
+        def chunks() -> Iterator[tuple[int, Floats]]:
+            for start in range(0, max(count, 1), self._chunk_rows):
+                yield start, slicer(start, min(start + self._chunk_rows, count))
+            own.rows += count
+            if tally is None:
+                own.warn()
+
+        return count, chunks()
+
+    def _slicer(self, rows: Any, tally: Tally) -> tuple[int, Slicer]:
+        if library_of(rows) == "pandas" and rows.ndim == 1:
+            rows = dict(rows.items())
+        if isinstance(rows, Mapping):
+            values = list(rows.values())
+            ours = [values[position] for position in positions(self.names, list(rows))]
+            if not any(map(is_column, ours)):
+                return self._from_records([ours], tally)
+            rows = dict(zip(self.names, ours, strict=True))
+        if isinstance(rows, list | tuple):
+            flat = rows and not any(map(is_column, rows))
+            return self._from_records([rows] if flat else rows, tally)
+        if library_of(rows) == "torch":
+            rows = rows.detach().numpy()
+        if hasattr(rows, "__dlpack__") and not isinstance(rows, np.ndarray):
+            rows = np.from_dlpack(rows)
+        if isinstance(rows, np.ndarray) and not rows.dtype.names:
+            return self._from_array(rows, tally)
+        return self._from_table(rows, tally)
+
+    def _from_records(self, records: Sequence[Any], tally: Tally) -> tuple[int, Slicer]:
+        def slicer(start: int, stop: int) -> Floats:
+            cells = self._read_records(list(records[start:stop]))
+            if cells is None:
+                cells = np.array(
+                    [self._record(records[i], tally.rows + i, tally) for i in range(start, stop)]
+                )
+            return cells
+
+        return len(records), slicer
+
+    def _record(self, record: Any, row: int, tally: Tally) -> list[float]:
+        """The plain twin of `RecordReader`, which also takes every unusual cell."""
+        if isinstance(record, Mapping):
+            try:
+                order = self._order(list(record))
+            except TomrtError as error:
+                raise TomrtError(f"row {row + 1}: {error}") from None
+            values = list(record.values())
+            record = values if order is None else [values[position] for position in order]
+        if not is_column(record) or len(record) != len(self.names):
+            raise self._wrong_width(f"row {row + 1} has {len(record) if is_column(record) else 1}")
+        cells = []
+        for cell, name, codes in zip(record, self.names, self._codes, strict=True):
+            if not codes:
+                cells.append(self._number(cell, name, row))
+                continue
+            if isinstance(cell, list | dict):
+                raise TomrtError(
+                    f"column {name!r}, row {row + 1}: it holds several values. Give one."
+                )
+            tally.unseen[name] += (code := codes.code(cell)) == UNSEEN
+            cells.append(np.nan if code == UNSEEN else code)
+        return cells
+
+    def _number(self, cell: object, name: str, row: int) -> float:
+        if (number := to_number(cell)) is None:
+            raise not_a_number(cell, name, row)
+        return number
+
+    def _numbers(self, column: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
+        from tomrt.cells.columns import to_array, to_numbers
+
+        return to_numbers(to_array(column), name, rows)
+
+    def _from_array(self, array: Any, tally: Tally) -> tuple[int, Slicer]:
+        array = array if np.ma.isMaskedArray(array) else np.asarray(array)
+        if array.ndim == 1:
+            array = array[None] if len(array) else array.reshape(0, len(self.names))
+        if array.ndim != 2 or array.shape[1] != len(self.names):
+            raise self._wrong_width(f"the array's shape is {array.shape}")
+        if self.all_numbers and type(array) is np.ndarray and array.dtype.kind in "iufb":
+            dtype = array.dtype if array.dtype in _FLOATS else np.float64
+            return len(array), lambda start, stop: array[start:stop].astype(dtype, copy=False)
+        return len(array), self._by_column(list(array.T), tally)
+
+    def _from_table(self, table: Any, tally: Tally) -> tuple[int, Slicer]:
+        from tomrt.cells.columns import named_columns  # pyarrow takes a while to import.
+
+        header, column_at = named_columns(table)
+        order = positions(self.names, header)
+        if self.all_numbers and library_of(table) == "pandas":
+            # One conversion of the frame is far cheaper than one per column.
+            dtypes = table.dtypes.to_numpy()[order]
+            if all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in set(dtypes)):
+                ours = slice(None) if order == list(range(len(header))) else order
+                return len(table), lambda start, stop: table.iloc[start:stop, ours].to_numpy("f8")
+        columns = [column_at(position) for position in order]
+        return len(columns[0]), self._by_column(columns, tally)
+
+    def _by_column(self, columns: list[Any], tally: Tally) -> Slicer:
+        from tomrt.cells.columns import to_array, to_codes
+
+        def slicer(start: int, stop: int) -> Floats:
+            cells = np.empty((len(columns), stop - start))
+            for out, column, name, codes in zip(
+                cells, columns, self.names, self._codes, strict=True
+            ):
+                if stop - start < len(column):
+                    column = getattr(column, "iloc", column)[start:stop]
+                if codes:
+                    out[:] = to_codes(to_array(column), codes)
+                    tally.unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
+                    out[strange] = np.nan
+                else:
+                    out[:] = self._numbers(
+                        column, name, range(tally.rows + start, tally.rows + stop)
+                    )
+            return cells.T
+
+        return slicer
+
+    def _wrong_width(self, found: str) -> TomrtError:
+        return TomrtError(
+            f"each row needs {len(self.names)} cells, but {found}. "
+            f"Give them in this order: {listed(self.names)}."
+        )

@@ -1,1 +1,0 @@
-"""Tables on disk, in and out."""

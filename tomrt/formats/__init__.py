@@ -1,0 +1,1 @@
+"""From files to Arrow and back. It knows no model."""

@@ -1,0 +1,40 @@
+"""Read known embeddings: a column `variable` of names, and a column for each dimension."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.base.paths import PathLike
+from tomrt.cells.columns import to_array, to_numbers
+from tomrt.cells.names import positions
+from tomrt.formats.number_formats import Cleaner
+from tomrt.formats.reading import open_table
+from tomrt.formats.source import Dialect
+
+
+def read_embeddings(path: PathLike, decimal: str | None) -> dict[str, NDArray[np.float64]]:
+    dialect = Dialect(decimal)
+    with open_table(path, ["variable"], dialect) as source, about(path):
+        header = source.header
+        (key,) = positions(["variable"], header)
+        places = [place for place, name in enumerate(header) if place != key and name]
+        clean = Cleaner(places, dialect, source.typed)
+        table = pa.concat_tables(map(clean, source.parts(range(len(header)))))
+        rows = [
+            (row, name)
+            for row, cell in enumerate(table.column(key).to_pylist())
+            if (name := str(cell or "").strip())
+        ]
+        if not places or not rows:
+            raise TomrtError("it holds no embeddings. Give each variable a row of numbers.")
+        columns = [
+            to_numbers(to_array(table.column(p)), header[p], range(len(table))) for p in places
+        ]
+        found = {name: np.array([column[row] for column in columns]) for row, name in rows}
+        if len(found) < len(rows):
+            names = [name for _, name in rows]
+            raise TomrtError(
+                f"{listed({n for n in names if names.count(n) > 1})} has two rows. Keep one."
+            )
+        return found

@@ -1,1 +1,0 @@
-"""ONNX graphs for folded tasks, and the builder that export also uses."""

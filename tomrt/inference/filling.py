@@ -1,0 +1,57 @@
+"""Complete missing cells with an autoencoding task."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.cells.columns import named_columns, to_array, to_codes
+from tomrt.cells.containers import is_column
+from tomrt.cells.names import among, positions
+from tomrt.cells.rows import Tally
+from tomrt.cells.values import LabelCodes
+from tomrt.schema import Category
+
+if TYPE_CHECKING:
+    from tomrt.task import Task
+
+
+def fill(
+    autoencoder: "Task", required: int, rows: Any, tally: Tally | None = None
+) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
+    """Every field by name, and which cells were filled. Fields past `required` may be absent."""
+    given = _by_name(autoencoder.columns, required, rows)
+    cells = np.vstack([chunk for _, chunk in autoencoder._reader.in_chunks(given, tally)[1]])
+    missing = np.isnan(cells)
+    filled = autoencoder._decide(autoencoder._answers(cells, 0))
+    for field, column, gaps in zip(autoencoder._schema.columns, cells.T, missing.T, strict=True):
+        values = filled[field.name]
+        if not isinstance(field, Category):
+            values[~gaps] = column[~gaps]
+            continue
+        values[~gaps] = np.array(field.labels, dtype=values.dtype)[column[~gaps].astype(np.intp)]
+        # A category that training never saw is no gap: the network ignores it, and it stays.
+        array = to_array(given[field.name])
+        if (unseen := to_codes(array, LabelCodes(field.labels)) < 0).any():
+            filled[field.name] = values.astype(object)
+            filled[field.name][unseen] = array.filter(unseen).to_pylist()
+            gaps[unseen] = False
+    return filled, missing
+
+
+def _by_name(names: list[str], required: int, rows: Any) -> dict[str, Any]:
+    if isinstance(rows, np.ndarray) and not rows.dtype.names:
+        columns = list(np.atleast_2d(rows).T)
+        if len(columns) not in (required, len(names)):
+            raise TomrtError(
+                f"the array needs {required} columns, or {len(names)} with the targets."
+            )
+        rows = dict(zip(names, columns, strict=False))
+    if isinstance(rows, Mapping) and not any(map(is_column, rows.values())):
+        rows = [rows]
+    header, column_at = named_columns(rows)
+    present = names[:required] + among(names[required:], header)
+    given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
+    return {name: given.get(name, [None] * len(given[names[0]])) for name in names}

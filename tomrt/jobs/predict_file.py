@@ -1,0 +1,159 @@
+"""Predict a file of any size, a part at a time."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.base.paths import PathLike
+from tomrt.cells.columns import is_text
+from tomrt.cells.names import among, is_among, positions
+from tomrt.cells.rows import Tally
+from tomrt.cells.values import loose_name
+from tomrt.formats.date_orders import DateOrders
+from tomrt.formats.number_formats import Cleaner
+from tomrt.formats.reading import open_table
+from tomrt.formats.source import Dialect, Source, numbered
+from tomrt.formats.writing import write_table
+from tomrt.inference.frames import completed, filled_table, joined, predicted_table
+from tomrt.schema import Number, source_of
+from tomrt.task import Task
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    proba: bool = False
+    fill: bool = False
+    keep: Sequence[str] = ()
+    skip_empty_rows: bool = False
+    allow_missing: bool = False
+
+
+def predict_file(
+    task: Task,
+    path: PathLike,
+    output: Path | None,
+    wanted: Wanted,
+    dialect: Dialect,
+    report: Callable[[float, str], None] = lambda done, text: None,
+) -> Tally:
+    """Memory stays flat, and rows keep their order."""
+    tally, empty = Tally(), Counter[str]()
+
+    def answered(source: Source) -> Generator[pa.Table]:
+        with about(path):
+            keep = [part for name in wanted.keep for part in _names(name, source.header)]
+            kept = positions(keep, source.header)
+            everything = range(len(source.header))
+            places = (
+                everything if wanted.fill else _places(task, source, kept, wanted.allow_missing)
+            )
+            for table, as_written in _cleaned(task, source, places, dialect):
+                filled = _filled_rows(as_written)
+                if not filled.all():
+                    empty.setdefault("first", tally.rows + int(filled.argmin()) + 1)
+                    empty["rows"] += int((~filled).sum())
+                if wanted.allow_missing:
+                    table = completed(task, table)
+                if wanted.fill:
+                    found = filled_table(task, table, as_written, tally)
+                else:
+                    copied = as_written.select([places.index(place) for place in kept])
+                    found = joined(copied, predicted_table(task, table, wanted.proba, tally))
+                yield found.filter(filled) if wanted.skip_empty_rows else found
+                report(source.done(), f"{tally.rows:,} rows")
+
+    with _open_for(task, path, dialect) as source, closing(_ahead(answered(source))) as parts:
+        write_table(parts, output)
+    if empty and not wanted.skip_empty_rows:
+        warnings.warn(
+            f"{path} has {empty['rows']:,} empty rows, first row {empty['first']}. Each got a "
+            "prediction from nothing observed. If they are only spacers, pass --skip-empty-rows.",
+            stacklevel=2,
+        )
+    return tally
+
+
+def read_for(task: Task, path: PathLike, dialect: Dialect, allow_missing: bool) -> pa.Table:
+    """The whole file, with plain numbers."""
+    with _open_for(task, path, dialect) as source, about(path):
+        parts = _cleaned(task, source, range(len(source.header)), dialect)
+        whole = pa.concat_tables([table for table, _ in parts])
+        return completed(task, whole) if allow_missing else whole
+
+
+@contextmanager
+def _open_for(task: Task, path: PathLike, dialect: Dialect) -> Iterator[Source]:
+    with open_table(path, [*task.columns, *task.targets], dialect) as source:
+        unnamed = source.header == numbered(len(source.header)) and dialect.header is False
+        if unnamed and not set(task.columns) <= set(source.header):
+            if len(source.header) != len(task.columns):
+                raise TomrtError(
+                    f"{path}: with no header, it needs just these {len(task.columns)} columns, in "
+                    f"order: {listed(task.columns)}. Or add a header."
+                )
+            source = replace(source, header=task.columns)
+        yield source
+
+
+def _names(typed: str, header: Sequence[str]) -> list[str]:
+    return [typed] if is_among(typed, header) else typed.split(",")
+
+
+def _places(task: Task, source: Source, kept: Sequence[int], allow_missing: bool) -> Sequence[int]:
+    """Only the columns that are needed. Text is read whole, to tell which rows are empty."""
+    present = among(task.columns, source.header)
+    if len(present) < len(task.columns) and not (present and allow_missing):
+        cure = "or pass --allow-missing" if present else "or pass --no-header if the file has none"
+        positions(task.columns, source.header, f"Check the spelling, add the column, {cure}")
+    needed = positions(present, source.header)
+    return sorted({*needed, *kept}) if source.typed else range(len(source.header))
+
+
+def _cleaned(
+    task: Task, source: Source, places: Sequence[int], dialect: Dialect
+) -> Generator[tuple[pa.Table, pa.Table]]:
+    """Each part with plain numbers, and as it was written."""
+    fields = task._schema.columns + task._schema.targets
+    numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
+    names = [source.header[place] for place in places]
+    found = {
+        place: numbers[key] for place, key in enumerate(map(loose_name, names)) if key in numbers
+    }
+    dialect = replace(dialect, na=(*dialect.na, *task._schema.na))
+    clean = Cleaner(
+        [place for place, field in found.items() if not field.source], dialect, source.typed
+    )
+    settle = DateOrders([place for place, field in found.items() if field.source], dialect.dates)
+    tables = (part.rename_columns(names) for part in source.parts(places))
+    return _ahead((settle(clean(table)), table) for table in tables)
+
+
+def _ahead(parts: Generator[T]) -> Generator[T]:
+    """Makes each next part in a thread, so that reading, predicting and writing overlap."""
+    with closing(parts), ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, parts, None)
+        while (part := coming.result()) is not None:
+            coming = thread.submit(next, parts, None)
+            yield part
+
+
+def _filled_rows(table: pa.Table) -> np.ndarray:
+    """False for a row of text with nothing in it but dashes, which may be only a spacer."""
+    filled = np.zeros(table.num_rows, dtype=bool)
+    for column in table.columns:
+        if filled.all() or not is_text(column):
+            return np.ones_like(filled)
+        filled |= pc.not_equal(pc.utf8_trim(column, " \t-"), "").fill_null(False).to_numpy()
+    return filled

@@ -1,0 +1,103 @@
+"""Predict a folder of Parquet files, here or on a Dask cluster: an output file for each input."""
+
+import shutil
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from tomrt.base.errors import TomrtError, first_line
+from tomrt.base.extras import require
+from tomrt.base.paths import beside, os_errors
+from tomrt.cells.rows import Tally
+from tomrt.formats.source import Dialect
+from tomrt.jobs.predict_file import Wanted, predict_file
+from tomrt.task import Task
+
+_CONNECT_SECONDS = 10
+
+Job = tuple[Path, Path, Wanted, Dialect]
+
+
+def predict_folder(
+    task: Task,
+    folder: Path,
+    output: Path | None,
+    wanted: Wanted,
+    dialect: Dialect,
+    scheduler: str | None,
+    report: Callable[[float, str], None],
+) -> Tally:
+    """The output folder appears whole or not at all.
+
+    Each file is written atomically under its input's name, so a job that runs twice, as after a
+    worker's death, still leaves every row there once.
+    """
+    files = _parquet_files(folder)
+    with os_errors(output or folder, "write"):
+        if output is None or (output.exists() and (not output.is_dir() or any(output.iterdir()))):
+            raise TomrtError(
+                "a folder's predictions go to a folder. Name a new or empty one in -o."
+            )
+        draft = beside(output.resolve())
+        draft.mkdir()
+    try:
+        jobs = [(folder.resolve() / file, draft / file, wanted, dialect) for file in files]
+        for parent in {written.parent for _, written, _, _ in jobs}:
+            parent.mkdir(parents=True, exist_ok=True)
+        here = (predict_file(task, *job) for job in jobs)
+        total = Tally()
+        with closing(here if scheduler is None else _on_cluster(task, jobs, scheduler)) as results:
+            for done, tally in enumerate(results, 1):
+                total.rows += tally.rows
+                total.unseen.update(tally.unseen)
+                report(done / len(jobs), f"{total.rows:,} rows")
+        with os_errors(output, "write"):
+            _publish(draft, files, output.resolve())
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return total
+
+
+def _parquet_files(folder: Path) -> list[Path]:
+    """Relative to the folder. Spark and Dask keep their own notes under . and _."""
+    found = [file.relative_to(folder) for file in folder.rglob("*.parquet") if file.is_file()]
+    files = sorted(f for f in found if not any(part.startswith((".", "_")) for part in f.parts))
+    if not files:
+        raise TomrtError(f"{folder} is not a folder with .parquet files in it. Check the path.")
+    return files
+
+
+def _publish(draft: Path, files: Sequence[Path], output: Path) -> None:
+    if lost := [file for file in files if not (draft / file).is_file()]:
+        raise TomrtError(f"a worker wrote {lost[0]} elsewhere. Use folders that all workers share.")
+    for unfinished in draft.rglob(".*.tmp"):  # What a killed worker left.
+        unfinished.unlink(missing_ok=True)
+    draft.replace(output)
+
+
+def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[Tally]:
+    distributed = require("distributed", "dask")
+    try:
+        client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise TomrtError(
+            f"no Dask scheduler answers at {address} ({first_line(error)}). Check the address."
+        ) from None
+    with client:
+        # As a result and not scattered, so that the scheduler can make it again if it is lost.
+        sent = client.submit(_same, task)
+        futures = [client.submit(predict_file, sent, *job, pure=False) for job in jobs]
+        try:
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield future.result()
+        except (TomrtError, GeneratorExit):
+            raise
+        except Exception as error:  # Whatever the cluster or its workers' own set-up raises.
+            raise TomrtError(
+                f"the cluster failed ({first_line(error)}). Check that every worker has tomrt "
+                "installed and enough memory."
+            ) from None
+
+
+def _same(task: Task) -> Task:
+    return task

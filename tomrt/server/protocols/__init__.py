@@ -1,0 +1,1 @@
+"""From request bodies to cells, and from answers to replies."""

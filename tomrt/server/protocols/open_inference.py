@@ -1,0 +1,138 @@
+"""The Open Inference Protocol: each task is a model, with the tensors of its one-task export."""
+
+import json
+from functools import partial
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.cells.names import is_among
+from tomrt.schema import Category, Number, probability_names, source_of, spans
+from tomrt.server.protocols import tensors
+from tomrt.server.protocols.messages import (
+    JSON,
+    Question,
+    Reply,
+    check_size,
+    decode,
+    encode,
+    read_cells,
+)
+from tomrt.task import Task
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+# A task has one version, whichever file it came from.
+VERSION = "1"
+
+
+def server_metadata() -> dict[str, Any]:
+    return {"name": "tomrt", "version": version("tomrt"), "extensions": ["binary_tensor_data"]}
+
+
+def model_metadata(task: Task) -> dict[str, Any]:
+    numeric = {source_of(c): isinstance(c, Number) and not c.source for c in task._schema.columns}
+    outputs = _outputs(task, np.zeros((1, task._outputs))).items()
+    classes = {t.name: t.labels for t in task._schema.targets if isinstance(t, Category)}
+    return {
+        "name": task.name,
+        "versions": [VERSION],
+        "platform": "tomrt",
+        "inputs": [
+            {"name": name, "datatype": "FP64" if is_number else "BYTES", "shape": [-1]}
+            for name, is_number in numeric.items()
+        ],
+        "outputs": [tensors.describe(n, y) | {"shape": [-1, *y.shape[1:]]} for n, y in outputs],
+        "properties": {"classes": json.dumps(classes)},
+    }
+
+
+def parse(task: Task, body: bytes, header_length: str | None, small: bool) -> Question:
+    cut = len(body)
+    if header_length is not None:
+        digits = header_length.isascii() and header_length.isdigit() and len(header_length) < 12
+        if not digits or (cut := int(header_length)) > len(body):
+            raise TomrtError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
+    request = decode(body[:cut])
+    inputs = request.get("inputs")
+    if type(inputs) is not list or not inputs:
+        raise TomrtError(f"the request has no inputs. Send one for each of {listed(task.columns)}.")
+    shapes = [tensors.shape_of(tensor) for tensor in inputs]
+    check_size(task, max(rows for rows, _ in shapes), small)
+    binary, named = memoryview(body)[cut:], {}
+    for tensor in inputs:
+        if tensor["name"] in named:
+            raise TomrtError(f"input {tensor['name']!r} is given twice. Send it once.")
+        named[tensor["name"]], binary = tensors.read(tensor, binary)
+    if binary:
+        raise TomrtError("the body is longer than its inputs. Check each binary_data_size.")
+    allowed = tensors.parameters(request).get("allow_missing") is True
+    cells, warning = read_cells(task, _rows(task, named, shapes), allowed)
+    return cells, partial(_reply, task, request, warning)
+
+
+def _rows(task: Task, named: dict[str, Any], shapes: list[tuple[int, int]]) -> Any:
+    """A tensor per column, or one of [rows, columns] under any other name."""
+    (rows, width), first = shapes[0], next(iter(named))
+    if len(named) == 1 and width == len(task.columns) and not is_among(first, task.columns):
+        cells = named[first]
+        if isinstance(cells, np.ndarray):
+            return cells.reshape(rows, width)
+        return [cells[start : start + width] for start in range(0, len(cells), width)]
+    for name, shape in zip(named, shapes, strict=True):
+        if shape != (rows, 1):
+            raise TomrtError(
+                f"input {name!r} needs the shape [{rows}]. Or send one input of "
+                f"[rows, {len(task.columns)}], in this order: {listed(task.columns)}."
+            )
+    if rows == 0 or (all(isinstance(cells, np.ndarray) for cells in named.values()) and rows > 32):
+        return named
+    columns = [c.tolist() if isinstance(c, np.ndarray) else c for c in named.values()]
+    return [dict(zip(named, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _outputs(task: Task, answers: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+    schema, decided = task._schema, task._decide(answers)
+    names, found = probability_names(schema), {}
+    for target, span in zip(schema.targets, spans(schema.targets), strict=True):
+        found[target.name] = decided[target.name] if isinstance(decided, dict) else decided
+        if target.name in names:
+            found[names[target.name]] = answers[:, span]
+    return found
+
+
+def _reply(
+    task: Task, request: dict[str, Any], warning: str | None, answers: NDArray[np.float64]
+) -> Reply:
+    outputs = _outputs(task, answers)
+    asked = request.get("outputs") or [{"name": name} for name in outputs]
+    in_binary = tensors.parameters(request).get("binary_data_output", False)
+    described, blobs = [], []
+    for entry in asked if type(asked) is list else [{}]:
+        name = entry.get("name") if type(entry) is dict else None
+        if type(name) is not str or name not in outputs:
+            offered = listed(_outputs(task, answers[:0]))
+            raise TomrtError(
+                f"cannot give the output {name!r}. Ask once each for any of {offered}."
+            )
+        settings, values = tensors.parameters(entry), outputs.pop(name)
+        if settings.get("classification") or settings.get("shared_memory_region"):
+            raise TomrtError(f"output {name!r}: the only extension here is binary_tensor_data.")
+        described.append(tensors.describe(name, values))
+        if settings.get("binary_data", in_binary):
+            blobs.append(tensors.as_bytes(values))
+            described[-1]["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            described[-1]["data"] = values.ravel().tolist()
+    document = {"model_name": task.name, "model_version": VERSION, "outputs": described}
+    if (given := request.get("id")) is not None:
+        if type(given) is not str:
+            raise TomrtError("the request's id must be a string.")
+        document["id"] = given.encode(errors="replace").decode()
+    head = encode(document | {"parameters": {"warning": warning}} if warning else document)
+    if not blobs:
+        return Reply(200, head, JSON, len(answers))
+    headers = {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(head))}
+    return Reply(200, b"".join([head, *blobs]), headers, len(answers))

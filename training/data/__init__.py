@@ -1,0 +1,1 @@
+"""From users' tables to schemas and arrays, with no PyTorch."""

@@ -1,0 +1,156 @@
+"""Turn a user's table into a schema and arrays for training and validation."""
+
+import re
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import MAX_COLUMNS
+from tomrt.cells.columns import named_columns, to_array, without
+from tomrt.cells.dates import check_order
+from tomrt.cells.names import positions
+from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
+from tomrt.schema import Category, Field, Schema, scaling
+from tomrt.training.data import outliers
+from tomrt.training.data.fields import Column, encode
+from tomrt.training.data.inputs import Inputs, described, encoded_like
+from tomrt.training.data.targets import target_fields, targets_like, without_strays
+from tomrt.training.table import Table, as_names
+
+VALIDATION_SHARE = 0.15
+MAX_VALIDATION_ROWS = 5_000
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Scaled numbers and label codes, with NaN for missing cells."""
+
+    cells: NDArray[np.float32]
+    targets: NDArray[np.float32]
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def part(self, rows: slice) -> "Rows":
+        return Rows(self.cells[rows], self.targets[rows])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    train: Rows
+    validation: Rows
+    notes: tuple[str, ...]
+    # Both parts, which are views of it.
+    whole: Rows | None = None
+
+    def with_all_rows(self) -> "Dataset":
+        assert self.whole is not None
+        return replace(self, train=self.whole, validation=self.whole.part(slice(0)))
+
+
+def prepare(
+    table: Table,
+    first_variable: int,
+    rng: np.random.Generator,
+    like: Schema | None = None,
+    keep_idle: bool = False,
+) -> Dataset:
+    """With `like`, the table gets that task's fields, and only its context may gain labels.
+
+    `keep_idle` keeps constant columns and row numbers.
+    """
+    notes: list[str] = []
+    check_order(table.dates)
+    inputs, targets, split = _columns(table, notes)
+    outputs = target_fields(table, targets, notes) if like is None else targets_like(targets, like)
+    truth = np.stack([encode(*pair) for pair in zip(targets, outputs, strict=True)], axis=1)
+    labelled = ~np.isnan(truth).all(axis=1)
+    if not labelled.all():
+        notes.append(f"skipped {int((~labelled).sum()):,} rows with no value for the target")
+    train = np.flatnonzero(labelled & (split == TRAIN))
+    validation = np.flatnonzero(labelled & (split == VAL))
+    if len(train) < 2:
+        raise TomrtError(f"{len(train)} training rows are too few. Give at least 2.")
+    if not len(validation):
+        train, validation = _hold_out(train, truth[:, 0], outputs[0], rng)
+
+    # Every labelled row is trained on in the end, so all of them describe the columns.
+    rows = np.concatenate([train, validation])
+    truth = truth[rows]
+    if like is None:
+        truth = without_strays(outputs, truth, notes)
+    centre, scale, _, _ = scaling(outputs)
+    truth = ((truth - centre) / scale).astype(np.float32)
+    if like is None:
+        columns, cells, context = described(table, inputs, rows, keep_idle, notes)
+    else:
+        columns, cells, context = encoded_like(inputs, rows, like)
+    schema = Schema(
+        table.name,
+        columns,
+        outputs,
+        first_variable=first_variable,
+        context=context,
+        na=tuple(as_names(table.na)),
+    )
+    whole = Rows(cells, truth)
+    notes += outliers.leaks(schema, cells, truth)
+    parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
+    return Dataset(schema, *parts, tuple(notes), whole)
+
+
+def _columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDArray[np.int8]]:
+    """The inputs, the targets and the split, all without the test rows."""
+    present, column_at = named_columns(table.frame)
+    names = [str(name) for name in present]
+    if len(names) > MAX_COLUMNS:
+        raise TomrtError(f"it has {len(names):,} columns. Keep at most {MAX_COLUMNS:,}.")
+    targets = positions(as_names(table.target), names)
+    if not targets or len(set(targets)) < len(targets):
+        raise TomrtError("name at least one target, and each target once.")
+    reserved = {*targets, *positions(as_names(table.drop), names)}
+    split = np.full(len(column_at(targets[0])), TRAIN, dtype=np.int8)
+    if table.split_column is not None:
+        (position,) = positions([table.split_column], names)
+        split = read_split(
+            to_array(column_at(position)), names[position], to_array(column_at(targets[0]))
+        )
+        reserved.add(position)
+    rows = np.flatnonzero(split != TEST)
+    if not len(rows):
+        raise TomrtError("it has no rows to train on. Add some.")
+    inputs = []
+    for position in sorted(set(range(len(names))) - reserved):
+        if re.fullmatch(r"\s*|Unnamed: [0-9]+", names[position]):
+            notes.append(f"left out column {position + 1}: it has no name, like a row index")
+        else:
+            inputs.append(position)
+    positions([names[position] for position in inputs], names)  # Refuses doubled names.
+
+    exact = positions(as_names(table.exact_labels), names)
+
+    def read(position: int) -> Column:
+        array = to_array(column_at(position))
+        array = array if len(rows) == len(array) else array.take(rows)
+        array = without(as_names(table.na), array) if as_names(table.na) else array
+        return Column(names[position], array, rows, position in exact)
+
+    lazy = Inputs([names[position] for position in inputs], lambda place: read(inputs[place]))
+    return lazy, [read(position) for position in targets], split[rows]
+
+
+def _hold_out(
+    rows: NDArray[np.intp], truth: NDArray[np.float64], target: Field, rng: np.random.Generator
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Hold out rows evenly across the target's values. Every class keeps a training row."""
+    shuffled = rng.permutation(rows)
+    ordered = shuffled[np.argsort(truth[shuffled], kind="stable")]
+    spare = ordered
+    if isinstance(target, Category):
+        spare = np.delete(ordered, np.unique(truth[ordered], return_index=True)[1])
+    count = min(max(1, round(VALIDATION_SHARE * len(rows))), MAX_VALIDATION_ROWS, len(spare))
+    held = spare[((np.arange(count) + rng.random()) * len(spare) / max(count, 1)).astype(np.intp)]
+    return np.setdiff1d(rows, held), np.sort(held)

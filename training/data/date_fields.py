@@ -1,0 +1,55 @@
+"""Tell a column of dates, and describe it as a trend and the cycles that its rows cover."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.cells.columns import distinct, is_date, is_text, to_days
+from tomrt.cells.dates import CYCLES, in_cycle, order_of, readings
+from tomrt.cells.values import to_number
+from tomrt.schema import Number
+from tomrt.training.data.fields import Column, number_field
+
+_JUDGED_CELLS = 5_000
+
+
+def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None) -> list[Number]:
+    """None of them if the column does not hold dates. Dates with a stray word are an error."""
+    order = stated_order or ""
+    if not is_date(column.array):
+        texts = _texts(column.array)
+        if not texts or sum(bool(readings(text)) for text in texts) < 0.8 * len(texts):
+            return []
+        order = order or order_of(texts)
+    try:
+        days = to_days(column.array, order, column.name, column.rows)[rows]
+    except TomrtError as error:
+        raise TomrtError(f"{error} If the column holds labels, name it in --categorical.") from None
+    seen = days[~np.isnan(days)]
+    if not len(seen) or not np.ptp(seen):
+        return []
+    trend = replace(number_field(column.name, seen), source=column.name, order=order)
+    cycles = [
+        replace(
+            number_field(f"{column.name} ({name})", values),
+            source=column.name,
+            order=order,
+            period=period,
+        )
+        for name, period in CYCLES.items()
+        # Within one turn, a cycle says no more than the trend does.
+        if np.ptp(seen) > period and np.ptp(values := in_cycle(seen, period)) > 1e-6
+    ]
+    return [trend, *cycles]
+
+
+def _texts(array: pa.Array) -> list[str]:
+    """An even sample of the distinct cells that are not missing."""
+    if not is_text(array):
+        return []
+    stride = max(1, len(array) // _JUDGED_CELLS)
+    cells, _ = distinct(array.take(np.arange(0, len(array), stride)))
+    return [cell for cell in cells if (number := to_number(cell)) is None or number == number]

@@ -1,0 +1,242 @@
+"""Decide what each column is: a number, a category, or of no use."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import MAX_CATEGORIES, MAX_CLASSES
+from tomrt.cells.columns import distinct, is_numeric, to_codes, to_days, to_numbers, try_numbers
+from tomrt.cells.dates import in_cycle
+from tomrt.cells.values import (
+    MISSING_WORDS,
+    LabelCodes,
+    is_missing,
+    loose_label,
+    loose_name,
+    not_a_number,
+)
+from tomrt.schema import Category, Field, Label, Number
+from tomrt.training.data.outliers import is_row_id, ordinary_range
+
+CLIP = 4.0
+FEW_VALUES = 20
+_RARE_ROWS = 5
+_CODE_LENGTH = 2
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's cells outside the test rows, with each one's row in the user's table."""
+
+    name: str
+    array: pa.Array
+    rows: NDArray[np.intp]
+    exact_labels: bool = False
+
+
+def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
+    """The column as numbers, or None if it holds labels. Numbers with a stray word are an error."""
+    if pa.types.is_boolean(column.array.type) or pa.types.is_dictionary(column.array.type):
+        return None
+    numbers = try_numbers(column.array)
+    bad, good = np.isinf(numbers), np.isfinite(numbers)
+    if not bad.any():
+        return numbers
+    # Among a few values, a common word such as 5+ is a label, and a rare one is a slip.
+    rare = bad.sum() <= max(1, good.sum() / 100)
+    mostly_numbers = good.sum() >= 9 * bad.sum() and (rare or len(np.unique(numbers[good])) > 10)
+    if is_numeric(column.array) or mostly_numbers:
+        first = int(bad.argmax())
+        error = not_a_number(column.array[first].as_py(), column.name, int(column.rows[first]))
+        raise TomrtError(f"{error} If the column holds labels, name it in {cure}.")
+    return None
+
+
+def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
+    """Whether a target written in digits is more likely a class than a quantity."""
+    values, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
+    if len(values) <= 2:
+        return True
+    if (values != np.round(values)).any() or counts.mean() < 2:
+        return False
+    if len(values) <= FEW_VALUES:
+        return True
+    numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    if numbered and counts.min() >= max(5, counts.max() / 2):
+        return True
+    return any(re.fullmatch(r"0[0-9]+", str(cell)) for cell in distinct(column.array)[0])
+
+
+def number_field(name: str, numbers: NDArray[np.float64], is_target: bool = False) -> Number:
+    clip = np.inf if is_target else CLIP
+    seen = numbers[~np.isnan(numbers)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        seen = seen.clip(*ordinary_range(seen, is_target))
+        centre, spread = float(seen.mean()), float(seen.std())
+    if not np.isfinite(spread):
+        raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
+    scale = spread if seen.min() < seen.max() and spread > 0 else 1.0
+    # The network learns nothing outside the training range, so later values stop at its ends.
+    ends = np.clip((np.array([seen.min(), seen.max()]) - centre) / scale, -clip, clip)
+    low, high = ends.astype(np.float32).tolist()
+    return Number(name, centre, scale, low, high)
+
+
+def count_labels(array: pa.Array) -> Counter[Label]:
+    """How often each label occurs, leaving out missing cells."""
+    cells, index = distinct(array)
+    counts: Counter[Any] = Counter()
+    for cell, count in zip(cells, np.bincount(index, minlength=len(cells)).tolist(), strict=True):
+        if count and not is_missing(cell):
+            plain = isinstance(cell, int | float) and -(2**63) <= cell < 2**63
+            counts[cell if plain else unicodedata.normalize("NFC", str(cell).strip())] += count
+    real = Counter({k: n for k, n in counts.items() if str(k).lower() not in MISSING_WORDS})
+    # Among two-letter codes, NA is Namibia or North America.
+    if "NA" in counts and real and all(re.fullmatch("[A-Z]{2}", str(label)) for label in real):
+        real["NA"] = counts["NA"]
+    return real
+
+
+def merged_spellings(column: Column, counts: Counter[Label], notes: list[str]) -> Counter[Label]:
+    """Labels that differ only in case or spacing become the commonest of them.
+
+    Short codes such as Aa and aa may be different things. They stay apart if both are common,
+    unless the column's longer labels show that it was typed loosely.
+    """
+    groups: dict[str, list[Label]] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], str(label))):
+        groups.setdefault(loose_name(label), []).append(label)
+    groups = {
+        key: group for key, group in groups.items() if len(group) > 1 and not column.exact_labels
+    }
+    loosely_typed = any(len(key) > _CODE_LENGTH for key in groups)
+    merged, changed = counts.copy(), []
+    for first, *others in groups.values():
+        if loosely_typed or 5 * counts[others[0]] <= counts[first]:
+            merged[first] += sum(merged.pop(other) for other in others)
+            changed += others
+    if changed:
+        notes.append(
+            f"{column.name!r}: took {listed(changed, 6)} as other spellings of its labels "
+            "(--exact-labels keeps them apart)"
+        )
+    return merged
+
+
+def typed(labels: list[Label]) -> list[Label]:
+    """Text labels as numbers or booleans, if all of them would be written back the same."""
+    if all(isinstance(label, str) for label in labels):
+        texts = [str(label) for label in labels]
+        if set(texts) <= {"True", "False"}:
+            return [text == "True" for text in texts]
+        if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) for text in texts):
+            return [int(text) for text in texts]
+        decimals = all(re.fullmatch(r"-?[0-9]+\.[0-9]+", text) for text in texts)
+        if decimals and all(repr(float(text)) == text != "-0.0" for text in texts):
+            return [float(text) for text in texts]
+    return labels if len(set(map(type, labels))) == 1 else [str(label) for label in labels]
+
+
+def category_field(name: str, labels: list[Label], notes: list[str]) -> Category:
+    looks = {x: loose_label(unicodedata.normalize("NFKC", str(x)).rstrip(".")) for x in labels}
+    alike = Counter(looks.values())
+    if twins := sorted(str(label) for label in labels if alike[looks[label]] > 1):
+        notes.append(f"{name!r} has labels that look alike and stay apart: {listed(twins, 6)}")
+    return Category(name, tuple(sorted(typed(labels))))
+
+
+def with_labels(field: Category, labels: Iterable[Label]) -> Category:
+    """The field with those of the labels that it lacks, after its own."""
+    codes, written = LabelCodes(field.labels), {str(label) for label in field.labels}
+    listed_now = list(labels)
+    # A label may match loosely only if the newcomers do not also have the exact one.
+    exact = {codes.code(label) for label in listed_now if str(label) in written}
+    new = [
+        x
+        for x in listed_now
+        if str(x) not in written and not (codes.code(x) >= 0 and codes.code(x) not in exact)
+    ]
+    if not new:
+        return field
+    return Category(field.name, tuple(typed([str(label) for label in (*field.labels, *new)])))
+
+
+def is_identifier(column: Column) -> bool:
+    """Whether a context names things, as labels or repeated whole numbers do, or measures them."""
+    numbers = numbers_in(column, "--categorical")
+    if numbers is None:
+        return True
+    seen = numbers[~np.isnan(numbers)]
+    return bool((seen == seen.round()).all() and len(seen) >= 5 * len(np.unique(seen)))
+
+
+def class_field(column: Column, notes: list[str]) -> Category:
+    counts = merged_spellings(column, count_labels(column.array), notes)
+    labels = list(counts)
+    if len(labels) < 2:
+        raise TomrtError(
+            f"target {column.name!r} has {f'one class, {labels[0]!r}' if labels else 'no values'}. "
+            "Add rows of another class, or choose another target."
+        )
+    if len(labels) > MAX_CLASSES:
+        raise TomrtError(
+            f"target {column.name!r} has {len(labels):,} classes, and the limit is "
+            f"{MAX_CLASSES:,}. If it is a quantity, name it in --regression."
+        )
+    if rare := [label for label in labels if counts[label] < min(_RARE_ROWS, counts.total() / 20)]:
+        notes.append(
+            f"{column.name!r} has under {_RARE_ROWS} rows of {listed(rare, 6)}, "
+            "which will seldom be predicted"
+        )
+    return category_field(column.name, labels, notes)
+
+
+def input_field(
+    column: Column, train: NDArray[np.intp], categorical: bool, wanted: bool, notes: list[str]
+) -> Number | Category | None:
+    """Describe an input from its training rows, or give None and a note if it is left out.
+
+    A `wanted` one stays even if it is constant or numbers the rows.
+    """
+    name, constant = column.name, f"left out {column.name!r}: it has the same value in every row"
+    numbers = None if categorical else numbers_in(column, "--categorical")
+    if numbers is not None and not np.isnan(seen := numbers[train]).all():
+        if not wanted and seen.min() == seen.max():
+            notes.append(constant)
+        elif not wanted and is_row_id(
+            name, numbers[in_order := np.sort(train)], column.rows[in_order]
+        ):
+            notes.append(f"left out {name!r}: it numbers the rows, like an ID (--numeric keeps it)")
+        else:
+            return number_field(name, seen)
+        return None
+    counts = merged_spellings(column, count_labels(column.array.take(train)), notes)
+    if not wanted and len(counts) == 1 and counts.total() == len(train):
+        notes.append(constant)
+        return None
+    if not counts:
+        notes.append(f"left out {name!r}: it has no values in the training rows")
+        return None
+    if not categorical and len(counts) > max(FEW_VALUES, counts.total() / 2):
+        notes.append(f"left out {name!r}: most of its values occur once (--categorical keeps it)")
+        return None
+    if len(counts) > MAX_CATEGORIES:
+        notes.append(f"{name!r} keeps its {MAX_CATEGORIES:,} most frequent categories")
+    return category_field(name, [label for label, _ in counts.most_common(MAX_CATEGORIES)], notes)
+
+
+def encode(column: Column, field: Field) -> NDArray[np.float64]:
+    if isinstance(field, Number) and field.source:
+        return in_cycle(to_days(column.array, field.order, column.name, column.rows), field.period)
+    if isinstance(field, Number):
+        return to_numbers(column.array, column.name, column.rows)
+    codes = to_codes(column.array, LabelCodes(field.labels))
+    return np.where(codes >= 0, codes, np.nan)

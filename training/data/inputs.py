@@ -1,0 +1,103 @@
+"""A table's inputs: which are kept, and their cells as float32."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.cells.columns import to_array, to_numbers
+from tomrt.cells.names import positions
+from tomrt.schema import Category, Field, Schema, scale_cells, source_of
+from tomrt.training.data import fields
+from tomrt.training.data.date_fields import date_fields
+from tomrt.training.data.fields import Column, encode
+from tomrt.training.table import Table, as_names
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Read one at a time, so that a large table is held only once, as float32."""
+
+    names: list[str]
+    read: Callable[[int], Column]
+
+
+def described(
+    table: Table, inputs: Inputs, rows: NDArray[np.intp], keep_idle: bool, notes: list[str]
+) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
+    """The inputs that are kept, with the context last; their cells; and how many are context."""
+    categorical, numeric, context = (
+        positions(as_names(stated), inputs.names)
+        for stated in (table.categorical, table.numeric, table.context)
+    )
+    own_notes: list[str] = []
+
+    def kept() -> Iterator[tuple[Column, Field]]:
+        for place in sorted(range(len(inputs.names)), key=lambda place: place in context):
+            column = inputs.read(place)
+            if place in numeric:
+                numbers = to_numbers(column.array, column.name, column.rows)
+                column = replace(column, array=to_array(numbers))
+            labels = place in categorical or (
+                place in context and place not in numeric and fields.is_identifier(column)
+            )
+            if not labels and (parts := date_fields(column, rows, table.dates)):
+                own_notes.append(f"took {column.name!r} as a date (--categorical changes that)")
+                yield from ((column, part) for part in parts)
+                continue
+            if not labels and (found := fields.numbers_in(column, "--categorical")) is not None:
+                column = replace(column, array=to_array(found))
+            wanted = keep_idle or place in numeric or place in context
+            field = fields.input_field(column, rows, labels, wanted, own_notes)
+            if field and place in context:
+                own_notes.append(_context_note(field, labels))
+            if field:
+                yield column, field
+
+    columns, cells = _encoded(kept(), inputs, rows)
+    context_names = {inputs.names[place] for place in context}
+    contexts = sum(source_of(column) in context_names for column in columns)
+    if len(columns) == contexts and not keep_idle:
+        return described(table, inputs, rows, True, notes)
+    notes += own_notes
+    if len(columns) == contexts:
+        raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
+    return columns, cells, contexts
+
+
+def _context_note(field: Field, labels: bool) -> str:
+    taken = f"{field.size} identifiers (--numeric" if labels else "a real value (--categorical"
+    return f"took context {field.name!r} as {taken} changes that)"
+
+
+def _encoded(
+    kept: Iterable[tuple[Column, Field]], inputs: Inputs, rows: NDArray[np.intp]
+) -> tuple[tuple[Field, ...], NDArray[np.float32]]:
+    cells = np.empty((len(rows), len(inputs.names)), dtype=np.float32)
+    columns: list[Field] = []
+    for column, field in kept:
+        if len(columns) == cells.shape[1]:  # A date takes several.
+            cells = np.pad(cells, [(0, 0), (0, 8)])
+        cells[:, len(columns)] = scale_cells((field,), encode(column, field)[:, None])[rows, 0]
+        columns.append(field)
+    return tuple(columns), cells[:, : len(columns)]
+
+
+def _inputs_like(
+    inputs: Inputs, rows: NDArray[np.intp], like: Schema
+) -> Iterator[tuple[Column, Field]]:
+    places = positions([source_of(field) for field in like.columns], inputs.names)
+    for place, field in zip(places, like.columns, strict=True):
+        column = inputs.read(place)
+        if isinstance(field, Category) and field in like.context_columns:
+            field = fields.with_labels(field, fields.count_labels(column.array.take(rows)))
+        yield column, field
+
+
+def encoded_like(
+    inputs: Inputs, rows: NDArray[np.intp], like: Schema
+) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
+    """As `described`, with another task's fields."""
+    return *_encoded(_inputs_like(inputs, rows, like), inputs, rows), like.context

@@ -1,0 +1,65 @@
+"""Where a numeric column's encoder is evaluated.
+
+A column with few values gets those values. Any other gets points halfway between quantiles and
+even steps, with both ends: dense where the rows are, and with no long gaps.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.kernels.folded import KNOTS
+from tomrt.network import EVEN_KNOTS
+from tomrt.schema import Number, starts
+from tomrt.training.data.dataset import Dataset
+
+Singles = NDArray[np.float32]
+
+_SAMPLE_ROWS = 4_096
+_MOVING_GRIDS = 16
+
+
+def fixed_knots(datasets: Sequence[Dataset]) -> Singles:
+    """[variables, KNOTS] for the datasets' variables, in order. The same rows give the same."""
+    parts = []
+    for dataset in datasets:
+        fields = dataset.schema.columns + dataset.schema.targets
+        rows = dataset.whole or dataset.train
+        sample = _sample(len(rows), np.random.default_rng(0))
+        knots = np.tile(EVEN_KNOTS, (starts(fields)[-1], 1))
+        columns = (*rows.cells[sample].T, *rows.targets[sample].T)
+        for field, variable, cells in zip(fields, starts(fields), columns, strict=False):
+            if isinstance(field, Number):
+                knots[variable] = _placed(_values(cells, field), np.linspace(0, 1, KNOTS))
+        parts.append(knots)
+    return np.concatenate(parts)
+
+
+def moving_knots(dataset: Dataset, count: int, rng: np.random.Generator) -> Singles:
+    """[grids, numbers, count]: jittered, so that steps on them train the encoder everywhere."""
+    sample, inner = dataset.train.cells[_sample(len(dataset.train), rng)], count - 2
+    found = [np.empty((_MOVING_GRIDS, 0, count), dtype=np.float32)]
+    for cells, column in zip(sample.T, dataset.schema.columns, strict=True):
+        if isinstance(column, Number):
+            shares = (np.arange(inner) + rng.uniform(0.02, 0.98, (_MOVING_GRIDS, 1, 1))) / inner
+            shares = np.pad(shares, [(0, 0), (0, 0), (1, 1)], constant_values=(0, 1))
+            found.append(_placed(_values(cells, column), shares))
+    return np.concatenate(found, axis=1)
+
+
+def _sample(rows: int, rng: np.random.Generator) -> NDArray[np.int64]:
+    return rng.choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
+
+
+def _values(cells: Singles, column: Number) -> Singles:
+    ends = np.array([column.low, column.high], dtype=np.float32)
+    return np.unique(np.concatenate([cells[~np.isnan(cells)].clip(*ends), ends]))
+
+
+def _placed(values: Singles, shares: NDArray[np.floating]) -> Singles:
+    """A knot for each share of the way. With few values, the last one repeats."""
+    if (spare := shares.shape[-1] - len(values)) >= 0:
+        return np.broadcast_to(np.pad(values, (0, spare), "edge"), shares.shape)
+    ranks = (np.linspace(0, 1, len(values)) + (values - values[0]) / np.ptp(values)) / 2
+    return np.asarray(np.interp(shares, ranks, values), dtype=np.float32)

@@ -1,0 +1,81 @@
+"""A table's targets: whether each is a class or a number, and its values for training."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.cells.columns import to_numbers
+from tomrt.cells.names import positions
+from tomrt.cells.values import LabelCodes
+from tomrt.schema import Category, Field, Number, Schema
+from tomrt.training.data import fields, outliers
+from tomrt.training.data.fields import Column
+from tomrt.training.table import Table, as_names
+
+
+def target_fields(table: Table, targets: list[Column], notes: list[str]) -> tuple[Field, ...]:
+    kinds = _stated_kinds(table, [target.name for target in targets])
+    return tuple(_target_field(*pair, notes) for pair in zip(targets, kinds, strict=True))
+
+
+def _stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
+    """For each target: True for a class, False for a number, None where the user did not say."""
+    classes = positions(as_names(table.classification), targets)
+    numbers = positions(as_names(table.regression), targets)
+    both = [targets[i] for i in classes if i in numbers]
+    if both or (table.classification is True and table.regression is True):
+        raise TomrtError(
+            f"{listed(both or targets)} is under both classification and regression. Choose one."
+        )
+    rest = True if table.classification is True else False if table.regression is True else None
+    return [True if i in classes else False if i in numbers else rest for i in range(len(targets))]
+
+
+def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Field:
+    if as_class is None:
+        guess = fields.numbers_in(column, "--classification")
+        as_class = guess is None or fields.looks_like_classes(column, guess)
+    if as_class:
+        return fields.class_field(column, notes)
+    numbers = to_numbers(column.array, column.name, column.rows)
+    if np.isnan(numbers).all():
+        raise TomrtError(f"target {column.name!r} has no values. Choose another target.")
+    return fields.number_field(column.name, numbers, is_target=True)
+
+
+def without_strays(
+    targets: tuple[Field, ...], truth: NDArray[np.float64], notes: list[str]
+) -> NDArray[np.float64]:
+    """One wild value would outweigh every other row in a squared error."""
+    for target, values in zip(targets, truth.T, strict=True):
+        if isinstance(target, Number) and not np.isnan(values).all():
+            least, most = outliers.ordinary_range(values[~np.isnan(values)], is_target=True)
+            if count := np.count_nonzero((values < least) | (values > most)):
+                notes.append(
+                    f"{count:,} values of {target.name!r} lie far from all others, and were "
+                    f"clipped to between {least:.6g} and {most:.6g}"
+                )
+                values.clip(least, most, out=values)
+    return truth
+
+
+def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
+    """Targets pair up by name if they have the same names, and else in order."""
+    names = [field.name for field in like.targets]
+    if len(targets) != len(names):
+        raise TomrtError(
+            f"csMTL's tasks share their outputs. Name {len(names)}, like {listed(names)}."
+        )
+    if sorted(names) == sorted(column.name for column in targets):
+        targets.sort(key=lambda column: names.index(column.name))
+    for column, field in zip(targets, like.targets, strict=True):
+        if isinstance(field, Category):
+            codes = LabelCodes(field.labels)
+            if new := [x for x in fields.count_labels(column.array) if not codes.code(x) >= 0]:
+                raise TomrtError(
+                    f"target {column.name!r} has the new classes {listed(new)}, and csMTL's are "
+                    f"{listed(field.labels)}. Rename them, or train a new model."
+                )
+    return tuple(replace(f, name=c.name) for c, f in zip(targets, like.targets, strict=True))

@@ -1,0 +1,66 @@
+"""The processes that `torchrun` starts to train one model. Without it, there is one."""
+
+import atexit
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed, nn
+
+from tomrt.base.errors import TomrtError
+
+Compute = Callable[[], Tensor]
+
+
+@dataclass(frozen=True)
+class Processes:
+    rank: int = 0
+    count: int = 1
+
+    def greatest(self, value: float) -> float:
+        """The same answer in every process, so that all decide alike. All must call it."""
+        if self.count == 1:
+            return value
+        shared = torch.tensor(value, dtype=torch.float64)
+        distributed.all_reduce(shared, distributed.ReduceOp.MAX)
+        return float(shared)
+
+    def clock(self) -> float:
+        """The first process's time."""
+        return self.greatest(0.0 if self.rank else time.monotonic())
+
+    def parallel(self, model: nn.Module) -> Callable[[Compute], Tensor]:
+        """Runs a function of the model's weights, so that its gradients are averaged."""
+        if self.count == 1:
+            return lambda compute: compute()
+        return nn.parallel.DistributedDataParallel(_Computes(model))
+
+
+class _Computes(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, compute: Compute) -> Tensor:
+        return compute()
+
+
+def join(device: torch.device) -> tuple[Processes, torch.device]:
+    """Meet the other processes, if there are any, and take this one's own GPU."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
+        return Processes(), device
+    if device.type == "cuda":
+        rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+        if (here := int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))) > gpus:
+            raise TomrtError(
+                f"torchrun started {here} processes here, and each needs a GPU of its own. "
+                f"Pass --nproc-per-node {gpus}, or train with --device cpu."
+            )
+        device = torch.device("cuda", rank)
+        torch.cuda.set_device(device)
+    if not distributed.is_initialized():
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)
+    return Processes(distributed.get_rank(), distributed.get_world_size()), device

@@ -1,0 +1,52 @@
+"""Embeddings that the user knows, such as positions or times."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.cells.values import loose_name
+from tomrt.schema import Schema, variable_names
+
+
+def checked(known: Mapping[str, ArrayLike], size: int | None) -> dict[str, NDArray[np.float32]]:
+    """Finite vectors of one length, which is `size` if that is given."""
+    vectors = {}
+    for name, value in known.items():
+        try:
+            with np.errstate(over="ignore"):
+                vector = np.atleast_1d(np.asarray(value, dtype=np.float32))
+        except (TypeError, ValueError):
+            vector = np.full(1, np.nan, dtype=np.float32)
+        size = size or len(vector)
+        if vector.shape != (size,) or not np.isfinite(vector).all():
+            raise TomrtError(f"the embedding of {name!r} must be {size} finite numbers.")
+        vectors[name] = vector
+    return vectors
+
+
+def place(
+    known: Mapping[str, NDArray[np.float32]], tasks: Sequence[Schema], embeddings: Tensor
+) -> Tensor:
+    """Write them in, and mark which rows they are. A name is [TASK:]COLUMN[=LABEL]."""
+    rows: dict[str, list[int]] = {}
+    for task in tasks:
+        for row, name in enumerate(
+            variable_names(task.columns + task.targets), task.first_variable
+        ):
+            for spelling in (name, f"{task.name}:{name}"):
+                rows.setdefault(loose_name(spelling), []).append(row)
+    if strangers := [name for name in known if loose_name(name) not in rows]:
+        examples = listed(variable_names(tasks[0].columns + tasks[0].targets), 6)
+        raise TomrtError(
+            f"no variable is named {listed(strangers)}. The names are like {examples}."
+        )
+    given = torch.zeros(len(embeddings), dtype=torch.bool, device=embeddings.device)
+    # A name for one task is longer than the same name for all, and so wins.
+    for name in sorted(known, key=lambda name: len(str(name))):
+        embeddings.detach()[rows[loose_name(name)]] = torch.tensor(known[name]).to(embeddings)
+        given[rows[loose_name(name)]] = True
+    return given

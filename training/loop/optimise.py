@@ -1,0 +1,61 @@
+"""The optimisation loop."""
+
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+from torch import Tensor, nn
+
+from tomrt.base.errors import TomrtError
+from tomrt.training.loop.optimiser import Learner
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.schedule import Schedule
+
+# Healthy gradients stay below a thousand.
+_DIVERGED_NORM = 1e12
+
+
+class Goal(Protocol):
+    def backward(self) -> float:
+        """Add one step's gradients, and return its loss."""
+
+    def validation(self) -> float:
+        """Lower is better."""
+
+
+def optimise(
+    model: nn.Module,
+    goal: Goal,
+    recipe: Recipe,
+    schedule: Schedule,
+    fixed: Tensor | None = None,
+    before_step: Callable[[Learner, float], bool] = lambda learner, loss: True,
+    agreed: Callable[[float], float] = lambda error: error,
+) -> None:
+    """Train in place, and leave the weights with the best validation. `fixed` marks embeddings.
+
+    `before_step` gets the last step's loss, and says whether to go on.
+    """
+    learner, loss = Learner(model, recipe, fixed), math.nan
+
+    def validate() -> None:
+        with learner.showing_kept():
+            error = agreed(goal.validation())
+        if schedule.is_best(error):
+            learner.mark_best()
+
+    while schedule.progress < 1 and before_step(learner, loss):
+        loss = goal.backward()
+        norm = nn.utils.clip_grad_norm_(learner.parameters, recipe.gradient_clip, foreach=True)
+        if not norm < _DIVERGED_NORM:
+            raise TomrtError(
+                f"training diverged at step {schedule.step + 1}, so there is no model. "
+                "Try another seed or a lower depth."
+            )
+        learner.update(schedule.rate(), schedule.step)
+        if schedule.advance():
+            validate()
+    if schedule.progress < 1 and schedule.best < math.inf:
+        validate()
+    learner.settle(on_best=schedule.best < math.inf)
+    model.eval()

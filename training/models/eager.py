@@ -1,0 +1,87 @@
+"""Run the PyTorch model as written. This defines the right answer for every backend."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tomrt.backends.interface import refuse_infinity
+from tomrt.network import Network
+from tomrt.schema import Floats, Schema, answers_from, scale_cells, starts, variable_values
+from tomrt.training.models.csmtl import CsMTL
+from tomrt.training.models.tom import TOM
+
+_CELLS_AT_ONCE = 2_048
+
+
+Model = TOM | CsMTL
+
+
+def embeddings_of(model: Model, schema: Schema) -> tuple[Tensor, Tensor]:
+    """What a model's `forward` takes after the values."""
+    z = model.embeddings
+    if isinstance(model, CsMTL):
+        return z[: starts(schema.context_columns)[-1]], z[schema.first_variable]
+    return z[schema.inputs.start : schema.inputs.stop], z[
+        schema.outputs.start : schema.outputs.stop
+    ]
+
+
+def knots_of(model: TOM, schema: Schema) -> Tensor | None:
+    return None if model.knots is None else model.knots[schema.inputs.start : schema.inputs.stop]
+
+
+def run(model: Model, schema: Schema, scaled: Floats) -> Tensor:
+    values = torch.from_numpy(variable_values(schema.columns, scaled)).to(model.embeddings.device)
+    first, second = embeddings_of(model, schema)
+    if not isinstance(model, TOM):
+        return cast(Tensor, model(values, first, second))
+    # Most of a large category's variables are in none of these rows.
+    seen, knots = ~values.isnan().all(dim=0), knots_of(model, schema)
+    return cast(
+        Tensor, model(values[:, seen], first[seen], second, None if knots is None else knots[seen])
+    )
+
+
+@torch.no_grad()
+def outputs(model: Model, schema: Schema, scaled: Floats) -> NDArray[np.float32]:
+    found = np.empty((len(scaled), len(schema.outputs)), dtype=np.float32)
+    size = max(8, _CELLS_AT_ONCE // max(len(schema.columns), len(schema.outputs)))
+    if model.shape.fixed_knots:
+        # Each part pays for the encoder at every knot, and a cell holds no vector of its own.
+        size = max(8, 8 * _CELLS_AT_ONCE // max(len(schema.inputs), 8 * len(schema.outputs)))
+    for start in range(0, len(scaled), size):
+        found[start : start + size] = run(model, schema, scaled[start : start + size]).cpu().numpy()
+    return found
+
+
+def to_network(model: Model) -> Network:
+    weights = {name: value.cpu().numpy().copy() for name, value in model.state_dict().items()}
+    return Network(model.shape, weights)
+
+
+def from_network(network: Network) -> Model:
+    shape, weights = network.architecture, network.weights
+    model: Model
+    with torch.random.fork_rng(devices=[]):
+        if shape.kind == "csmtl":
+            sizes = weights["input.weight"].shape[1], len(weights["output.bias"])
+            model = CsMTL(shape, len(weights["embeddings"]), *sizes)
+        else:
+            model = TOM(shape, len(weights["embeddings"]))
+    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+    return model.eval()
+
+
+def predictor(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:
+    return partial(answers, from_network(network), schema)
+
+
+def answers(model: Model, schema: Schema, cells: Floats) -> NDArray[np.float64]:
+    """From cells to answers, as a backend does it."""
+    refuse_infinity(cells)
+    return answers_from(schema.targets, outputs(model, schema, scale_cells(schema.columns, cells)))

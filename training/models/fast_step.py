@@ -1,0 +1,100 @@
+"""The forward pass of a training step, on several tables at once. `TOM.forward` is its twin."""
+
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tomrt.training.models.grid import Batch
+from tomrt.training.models.tom import TOM, CoreBlock, FiLMBlock
+from tomrt.training.models.weighted_sums import weighted_sums
+
+Active = Callable[[Tensor], Tensor]
+
+
+def forward(
+    model: TOM,
+    wanted: Sequence[Sequence[int]],
+    batches: Sequence[Batch],
+    active: Active = torch.relu,
+) -> list[Tensor]:
+    """Each table's `wanted` variables, as [rows, outputs]. The batches have as many rows.
+
+    `active` is the ReLU after the sum, with any dropout. It sees [tables * rows, width].
+    """
+    h = _encode(model, batches)
+    for core in cast(Sequence[CoreBlock], model.core.blocks):
+        weight, bias = core.alpha * core.linear.weight, core.alpha * core.linear.bias
+        h = (h + bias).addmm_(active(h), weight.T)
+
+    counts = [len(variables) for variables in wanted]
+    z = model.embeddings.index_select(0, torch.from_numpy(np.concatenate(wanted)).to(h.device))
+    blocks = cast(list[FiLMBlock], list(model.decoder.blocks))
+    # The last block and the output layer collapse into two dot products.
+    gamma, beta = model.decoder.film.terms(z)
+    linear, bias = gamma * model.decoder.output.weight, model.decoder.output(beta)
+    rectified = torch.zeros_like(linear)
+    for block in blocks[-1:]:
+        gamma, beta = block.film.terms(z)
+        through = block.alpha * linear
+        bias = bias + (through * (gamma * block.linear.bias + beta)).sum(dim=-1, keepdim=True)
+        rectified = (through * gamma) @ block.linear.weight
+
+    if len(blocks) <= 1:
+        readouts = torch.split(torch.cat([linear, rectified], dim=1), counts)
+        states = torch.cat([h, active(h)], dim=1).chunk(len(batches))
+        return [
+            torch.addmm(b.T, state, readout.T)
+            for b, state, readout in zip(bias.split(counts), states, readouts, strict=True)
+        ]
+    h = _per_output(h, blocks[:-1], z, counts, active)
+    y = (linear[:, None] @ h.mT + rectified[:, None] @ h.relu().mT).squeeze(1) + bias
+    return list(y.T.split(counts, dim=1))
+
+
+def _per_output(
+    shared: Tensor, blocks: list[FiLMBlock], z: Tensor, counts: list[int], active: Active
+) -> Tensor:
+    """The state after these decoder blocks, as [all tables' outputs, rows, width]."""
+    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(z.device)
+
+    def spread(state: Tensor) -> Tensor:
+        return state.view(len(counts), -1, state.shape[1]).index_select(0, owner)
+
+    h = spread(shared)
+    for index, block in enumerate(blocks):
+        # Until the first FiLM, every output of a table has the same state.
+        u = block.linear(h.relu()) if index else spread(block.linear(active(shared)))
+        gamma, beta = block.film.terms(z[:, None])
+        h = torch.addcmul(h + block.alpha * beta, block.alpha * gamma, u)
+    return h
+
+
+def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
+    """The sum over each row's variables, as [tables * rows, width]."""
+    device = model.embeddings.device
+    variables = torch.from_numpy(np.concatenate([batch.variables for batch in batches]))
+    x = torch.from_numpy(np.concatenate([batch.points for batch in batches])).to(device)
+    z = model.embeddings.index_select(0, variables.to(device)).unsqueeze(1)
+
+    # Biases and alpha are folded into FiLM's terms, which are smaller than the hidden state.
+    encoder = model.encoder
+    gamma, beta = encoder.film.terms(z)
+    intercept = torch.addcmul(beta, gamma, encoder.input.bias)
+    h = torch.addcmul(intercept, x.unsqueeze(-1), gamma * encoder.input.weight.T)
+    for block in cast(Sequence[FiLMBlock], encoder.blocks):
+        gain, shift = (block.alpha * block.film(z)).chunk(2, dim=-1)
+        h = (h + shift).addcmul_(gain, block.linear(h.relu()))
+
+    places, weights, first = [], [], 0
+    for batch in batches:
+        counts = (
+            batch.weights.sum(axis=1, keepdims=True) if model.shape.scaled_sum else np.float32(1)
+        )
+        weights.append((batch.weights / np.sqrt(np.maximum(counts, 1))).ravel())
+        places.append(first + batch.places.ravel())
+        first += batch.points.size
+    terms = np.concatenate([np.full(len(b.places), b.places.shape[1]) for b in batches])
+    return weighted_sums(h.flatten(0, 1), np.concatenate(places), np.concatenate(weights), terms)

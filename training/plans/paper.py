@@ -1,0 +1,46 @@
+"""The paper's schedule: train jointly, then fine-tune a copy of the network for each large task."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import Tensor
+
+from tomrt.modelfile import Contents
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.objective import Objective
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run
+from tomrt.training.loop.schedule import Plateau
+from tomrt.training.models.eager import Model
+from tomrt.training.plans.copies import with_copies
+
+LARGE_TASK_ROWS = 5_000
+EPOCH_STEPS, PATIENCE, HALVINGS = 10_000, 20, 5
+FINE_RATE, FINE_PATIENCE, FINE_SMOOTHING = 1e-4, 100, 10
+# Under a time limit, the share left for joint training if any task is large.
+_JOINT_SHARE = 0.75
+
+
+def train_as_published(
+    model: Model,
+    datasets: Sequence[Dataset],
+    recipe: Recipe,
+    run: Run,
+    fixed: Tensor | None,
+) -> Contents:
+    large = [d for d in datasets if len(d.train) + len(d.validation) > LARGE_TASK_ROWS]
+    clock, deadline = run.processes.clock, run.deadline(_JOINT_SHARE if large else 1)
+    schedule = Plateau(EPOCH_STEPS, PATIENCE, HALVINGS, 1, run.steps, deadline, clock)
+    goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
+    run.train("training", model, goal, recipe, schedule, fixed)
+    fine = replace(recipe, learning_rate=FINE_RATE)
+
+    def fine_tune(copy: Model, dataset: Dataset, own_fixed: Tensor | None, share: float) -> None:
+        goal = Objective(copy, [dataset], fine, run.rng, processes=run.processes)
+        epoch = math.ceil(len(dataset.train) / recipe.most_rows_per_task)
+        deadline = run.deadline(share)
+        schedule = Plateau(epoch, FINE_PATIENCE, 0, FINE_SMOOTHING, run.steps, deadline, clock)
+        run.train("fine-tuning", copy, goal, fine, schedule, own_fixed)
+
+    return with_copies(model, datasets, large, fine_tune, run, fixed)

@@ -1,0 +1,152 @@
+"""The default plan: train and validate, finish on every row, then let large tasks go on alone."""
+
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from tomrt.base.display import progress_bar
+from tomrt.modelfile import Contents
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.objective import Objective, batch_shape, chances
+from tomrt.training.loop.recipe import Recipe, for_lone_taught_table, planned_steps
+from tomrt.training.loop.run import Run
+from tomrt.training.loop.schedule import Descent, Level
+from tomrt.training.models import eager
+from tomrt.training.plans.copies import with_copies
+from tomrt.training.summary import validation_scores
+from tomrt.training.teachers.distillation import Lessons, can_teach, make_lessons
+
+# Above this, a table has more to teach than its share of one network can hold.
+LARGE_ROWS = 1_000
+_MOST_COPIES = 200
+# Beside other tables, one that will get a copy counts as this many rows: it needs only a start.
+_STARTING_ROWS = 100
+_FIRST_STAGE = 0.5
+_GENTLY = 0.15
+# Fewer steps than this could not learn from a teacher, and it would take longer than they do.
+_LEAST_TAUGHT_STEPS = 50
+# Under a time limit, the share of a stage that its teachers may take.
+_TEACHING_TIME = 0.4
+_ALL_LESSON_CELLS = 1 << 26
+
+S = TypeVar("S", Level, Descent)
+
+
+def train(
+    model: eager.Model,
+    datasets: Sequence[Dataset],
+    recipe: Recipe,
+    run: Run,
+    fixed: Tensor | None,
+) -> Contents:
+    if not recipe.staged:
+        goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
+        schedule = run.cosine(planned_steps(recipe, [len(dataset.train) for dataset in datasets]))
+        run.train("training", model, goal, recipe, schedule, fixed)
+        return Contents((eager.to_network(model),), tuple(d.schema for d in datasets))
+
+    by_size = sorted(datasets, key=lambda dataset: -len(dataset.train))[:_MOST_COPIES]
+    large = [d for d in by_size if len(d.train) > LARGE_ROWS and len(datasets) > 1]
+    alone = replace(recipe, knots=16)
+    unfinished = {dataset.schema.name for dataset in large}
+    # A step of several tables takes about as long as two steps of one.
+    joint = 2 * planned_steps(recipe, _sizes(datasets, unfinished))
+    share = joint / (joint + sum(planned_steps(alone, [len(d.train)]) for d in large))
+    if len(datasets) == 1 and recipe.lessons and can_teach(datasets[0]):
+        recipe = for_lone_taught_table(recipe, len(datasets[0].train), LARGE_ROWS)
+    learn("training", model, datasets, recipe, run, fixed, share, unfinished)
+
+    def fine_tune(copy: eager.Model, own: Dataset, known: Tensor | None, time: float) -> None:
+        title = f"fine-tuning {own.schema.network} of {len(large)}"
+        learn(title, copy, [own], alone, run, known, time)
+
+    return with_copies(model, datasets, large, fine_tune, run, fixed)
+
+
+def learn(
+    title: str,
+    model: eager.Model,
+    datasets: Sequence[Dataset],
+    recipe: Recipe,
+    run: Run,
+    fixed: Tensor | None = None,
+    time_share: float = 1.0,
+    unfinished: Collection[str] = (),
+) -> None:
+    """Two stages. The `unfinished` tasks keep their validation rows back, and get no teacher."""
+    sizes = _sizes(datasets, unfinished)
+    steps = run.steps or planned_steps(recipe, sizes)
+    first = max(1, round(_FIRST_STAGE * steps))
+
+    def stage(
+        name: str, tables: Sequence[Dataset], how: Recipe, kind: type[S], count: int, share: float
+    ) -> S:
+        lessons = _lessons(tables, sizes, how, run, count, share, unfinished)
+        goal = Objective(model, tables, how, run.rng, lessons, run.processes, sizes)
+        schedule = kind(count, run.deadline(share), run.processes.clock)
+        run.train(name, model, goal, how, schedule, fixed)
+        return schedule
+
+    dense = replace(recipe, sparsity=0)
+    watched = stage(title, datasets, dense, Level, first, _FIRST_STAGE * time_share)
+    if first == steps or run.interrupted():
+        return
+    network = eager.to_network(model)
+    for dataset in datasets:
+        if dataset.schema.name not in unfinished:
+            run.scores[dataset.schema.name] = validation_scores(network, dataset.schema, dataset)
+    whole = [d if d.schema.name in unfinished else d.with_all_rows() for d in datasets]
+    second = steps - first
+    if len(whole) == 1 and not can_teach(whole[0]) and watched.levelled_off():
+        # With no teacher and no validation rows, a full stage would only learn the noise.
+        second = max(1, round(_GENTLY * second))
+        rates = _GENTLY * recipe.learning_rate, _GENTLY * recipe.matrix_rate
+        recipe = replace(recipe, learning_rate=rates[0], matrix_rate=rates[1])
+    rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
+    stage(f"{title}, on all rows", whole, recipe, Descent, second, rest)
+
+
+def _sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:
+    """Capped, so that a table of a million rows does not starve one of fifty."""
+    most = LARGE_ROWS if len(datasets) > 1 else sys.maxsize
+    return [
+        min(len(d.train), _STARTING_ROWS if d.schema.name in unfinished else most) for d in datasets
+    ]
+
+
+def _lessons(
+    datasets: Sequence[Dataset],
+    sizes: Sequence[int],
+    recipe: Recipe,
+    run: Run,
+    steps: int,
+    time_share: float,
+    skipped: Collection[str],
+) -> dict[int, Lessons]:
+    """For the tables that can have a teacher, smallest first, while there is time."""
+    plain = recipe.loss == "cross-entropy" and not recipe.autoencode and not recipe.subsets
+    if not (recipe.lessons and plain) or steps < _LEAST_TAUGHT_STEPS or run.saved_progress() == 1:
+        return {}
+    places = [i for i, d in enumerate(datasets) if can_teach(d) and d.schema.name not in skipped]
+    tasks, rows = batch_shape(len(datasets), recipe)
+    drawn = steps * rows * np.minimum(tasks * chances(sizes, recipe), 1)
+    lessons, deadline = {}, run.deadline(_TEACHING_TIME * time_share)
+    with progress_bar("fitting teachers", run.progress and len(places) > 1) as report:
+        for done, place in enumerate(sorted(places, key=lambda i: len(datasets[i].train))):
+            dataset = datasets[place]
+            late = deadline is not None and run.processes.clock() > deadline
+            run.cut_short |= late
+            if late or run.interrupted():
+                break
+            width = len(dataset.schema.columns) + len(dataset.schema.outputs)
+            wanted = max(recipe.lessons, 4 * len(dataset.train))
+            count = int(min(wanted, drawn[place] / 2, _ALL_LESSON_CELLS / (len(places) * width)))
+            if count >= 2 * len(dataset.train):
+                rng = np.random.default_rng(run.random_key(2, place))
+                lessons[place] = make_lessons(dataset, count, rng)
+            report((done + 1) / len(places), f"{done + 1} of {len(places)} tables")
+    return lessons

@@ -1,0 +1,1 @@
+"""Slow, accurate predictors, and the soft labels that a network learns from them."""

@@ -1,0 +1,97 @@
+"""A slow, accurate predictor of one target: randomised trees and three kernel machines, blended."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tomrt.base.extras import require
+from tomrt.training.teachers.kernel_ridge import JUDGED_ROWS, fit_kernel_ridge
+
+Singles = NDArray[np.float32]
+Predictor = Callable[[Singles], Singles]
+
+_TREES = 64
+_THREADED_ROWS = 1_000
+_KERNEL_ROWS = 4_000
+# The Laplace kernel is no matrix product, so it is left out above this many cells.
+_LAPLACE_CELLS = 160_000
+# How hard the blend is pulled towards equal shares, in squared errors.
+_PRIOR = 8.0
+
+
+def fit_teacher(x: Singles, y: Singles, is_class: bool, seed: int) -> Predictor:
+    """The rows are in random order. `y` is [rows, outputs], with a class as one-hot."""
+    forest, out_of_bag, importances = _forest(x, y, is_class, seed)
+    members, left_out = [forest], [out_of_bag[-JUDGED_ROWS:]]
+    x, y = x[-_KERNEL_ROWS:], y[-_KERNEL_ROWS:]
+    spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T, bias=True)))
+    views = [
+        (2, np.diag(np.sqrt(importances))),  # Blind to the columns that the trees had no use for.
+        (
+            2,
+            directions / np.sqrt(np.maximum(spreads, 0) + 1e-3),
+        ),  # Sees small differences of columns.
+    ]
+    if x.size <= _LAPLACE_CELLS:
+        views.append((1, np.eye(x.shape[1])))
+    for norm, matrix in views:
+        view = torch.tensor(matrix, dtype=torch.float32)
+        machine = fit_kernel_ridge(torch.from_numpy(x) @ view, torch.from_numpy(y), norm, is_class)
+        members.append(partial(_through, view, machine.predict))
+        left_out.append(machine.left_out.numpy())
+    blend = [
+        (share, member)
+        for share, member in zip(_shares(left_out, y[-JUDGED_ROWS:]), members, strict=True)
+        if share > 0
+    ]
+    return lambda rows: np.sum([share * member(rows) for share, member in blend], axis=0)
+
+
+def _through(
+    view: torch.Tensor, predict: Callable[[torch.Tensor], torch.Tensor], rows: Singles
+) -> Singles:
+    return predict(torch.from_numpy(rows) @ view).numpy()
+
+
+def _forest(
+    x: Singles, y: Singles, is_class: bool, seed: int
+) -> tuple[Predictor, Singles, Singles]:
+    """The forest, each row's answer from the trees that never saw it, and each column's use."""
+    ensemble = require("sklearn.ensemble", "train")
+    kind = ensemble.ExtraTreesClassifier if is_class else ensemble.ExtraTreesRegressor
+    forest = kind(_TREES, bootstrap=True, oob_score=True, random_state=seed)
+    forest.set_params(max_features=0.5 if is_class else 1.0)
+    forest.set_params(n_jobs=torch.get_num_threads() if len(x) > _THREADED_ROWS else 1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # About tiny tables, which the blend copes with.
+        forest.fit(x, y.argmax(axis=1) if is_class else y[:, 0])
+    forest.set_params(n_jobs=1)  # Threads would add up the trees in any order.
+
+    def as_outputs(found: Any) -> Singles:
+        outputs = np.zeros((len(found), y.shape[1]), dtype=np.float32)
+        outputs[:, forest.classes_ if is_class else [0]] = np.nan_to_num(found).reshape(
+            len(found), -1
+        )
+        return outputs
+
+    predict = forest.predict_proba if is_class else forest.predict
+    left_out = forest.oob_decision_function_ if is_class else forest.oob_prediction_
+    importances = np.maximum(np.nan_to_num(forest.feature_importances_), 0)
+    return lambda rows: as_outputs(predict(rows)), as_outputs(left_out), importances
+
+
+def _shares(left_out: list[Singles], y: Singles) -> Singles:
+    """The members' shares of the blend, from their answers for rows that they had not seen."""
+    count = len(left_out)
+    errors = np.stack([(answers - y).ravel() for answers in left_out], axis=1).astype(np.float64)
+    # The last equation holds the shares to a sum of 1. Errors are in units of a usual one.
+    unit = min(1.0, 2 * np.sqrt(np.square(errors).sum(axis=0).min() / len(y)) + 1e-6)
+    system = np.vstack([errors / unit, _PRIOR**0.5 * np.eye(count), np.full(count, 1e4)])
+    wanted = np.concatenate([np.zeros(len(errors)), np.full(count, _PRIOR**0.5 / count), [1e4]])
+    shares = require("scipy.optimize", "train").nnls(system, wanted)[0]
+    return np.asarray(shares / shares.sum(), dtype=np.float32)

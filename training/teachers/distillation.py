@@ -1,0 +1,95 @@
+"""Grow a small table into many made-up rows, labelled by a teacher.
+
+A network learns a few hundred rows by heart. Given thousands of rows near them, with a good
+predictor's answers, it learns that predictor, and runs a thousand times faster than it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tomrt.schema import Category, Field, Number, scaling
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.teachers.blend import Singles, fit_teacher
+
+# Above these, a teacher costs too much. Large tables do as well without one.
+MOST_ROWS = 6_000
+_MOST_FEATURES, _MOST_OUTPUTS, _MOST_TARGETS = 512, 128, 4
+_LEAST_ROWS = 4
+
+_MOST_SWAPPED = 0.4
+_MOST_JITTER = 0.15
+# A column with this few values holds codes or counts, and nothing lies between them.
+_FEW_VALUES = 8
+# The weight of a row's own label if nothing was swapped. It lets the network outdo its teacher.
+_OWN_LABEL = 0.5
+
+
+@dataclass(frozen=True)
+class Lessons:
+    cells: Singles
+    # [rows, outputs] of class probabilities and scaled numbers.
+    answers: Singles
+
+
+def can_teach(dataset: Dataset) -> bool:
+    schema, known = dataset.schema, ~np.isnan(dataset.train.targets[: MOST_ROWS + 1])
+    return (
+        len(dataset.train) <= MOST_ROWS
+        and known.sum(axis=0).min() >= _LEAST_ROWS
+        and len(schema.inputs) <= _MOST_FEATURES
+        and len(schema.outputs) <= _MOST_OUTPUTS
+        and len(schema.targets) <= _MOST_TARGETS
+    )
+
+
+def make_lessons(dataset: Dataset, count: int, rng: np.random.Generator) -> Lessons:
+    schema, order = dataset.schema, rng.permutation(len(dataset.train))
+    real, truth = dataset.train.cells[order], dataset.train.targets[order]
+    origins, distance = np.arange(count) % len(real), rng.random((count, 1), dtype=np.float32)
+    cells = _disturbed(schema.columns, real, origins, distance, rng)
+    gapped = np.isnan(real).sum(axis=0) > 0
+    features, made_up = (_features(schema.columns, rows, gapped) for rows in (real, cells))
+    answers = []
+    for target, column in zip(schema.targets, truth.T, strict=True):
+        known, y = ~np.isnan(column), _as_outputs(target, column)
+        seed = int(rng.integers(2**31))
+        taught = fit_teacher(features[known], y[known], isinstance(target, Category), seed)(made_up)
+        # A class often outlasts a swapped cell, while a number does not.
+        share = _OWN_LABEL if isinstance(target, Category) else 0
+        own = share * (1 - distance) ** 2 * known[origins, None]
+        answers.append(taught + own * (y[origins] - taught))
+    return Lessons(cells, np.hstack(answers).astype(np.float32))
+
+
+def _disturbed(
+    columns: tuple[Field, ...],
+    real: Singles,
+    origins: np.ndarray,
+    distance: Singles,
+    rng: np.random.Generator,
+) -> Singles:
+    """Real rows with some cells swapped for other rows', and their measurements shaken a little."""
+    shape = (len(origins), len(columns))
+    swapped = rng.random(shape, dtype=np.float32) < _MOST_SWAPPED * distance
+    donors = np.where(swapped, rng.integers(len(real), size=shape), origins[:, None])
+    measured = [
+        isinstance(column, Number) and len(np.unique(cells)) > _FEW_VALUES
+        for column, cells in zip(columns, real.T, strict=True)
+    ]
+    jitter = _MOST_JITTER * distance * rng.standard_normal(shape, dtype=np.float32) * measured
+    low, high = scaling(columns)[2:].astype(np.float32)
+    return np.asarray(np.clip(np.take_along_axis(real, donors, axis=0) + jitter, low, high))
+
+
+def _features(columns: tuple[Field, ...], cells: Singles, gapped: np.ndarray) -> Singles:
+    """Numbers with gaps at their mean, categories as one-hot, and which numbers were missing."""
+    parts = [_as_outputs(column, values) for column, values in zip(columns, cells.T, strict=True)]
+    is_number = np.array([isinstance(column, Number) for column in columns])
+    return np.hstack([*parts, np.isnan(cells[:, gapped & is_number])], dtype=np.float32)
+
+
+def _as_outputs(field: Field, values: Singles) -> Singles:
+    if isinstance(field, Number):
+        return np.nan_to_num(values)[:, None]
+    return np.asarray(values[:, None] == np.arange(field.size), dtype=np.float32)
