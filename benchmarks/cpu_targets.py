@@ -17,7 +17,7 @@ from benchmarks.common import medians, parser, save
 from tomrt.backends import native, sessions
 from tomrt.backends.interface import Options
 from tomrt.bench import timing
-from tomrt.bench.modules import PlainTask, RampTask
+from tomrt.bench.modules import PublishedTask, RampTask
 from tomrt.bench.peers import Peers, in_chunks
 from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import Workload
@@ -74,8 +74,8 @@ def folded_graph(kind: type, contents: Contents, variables: int) -> float:
     workload = Workload(contents.networks[0], contents.tasks[0])
     folded = sessions.start(task_graph(workload.network, workload.schema), 1)
     peer = Peers(workload, 1, kind)
-    size = peer.best_chunk(peer.plain_export, np.asarray, 1_024)
-    plain = in_chunks(peer.plain_export(), size, 1_024, np.concatenate)
+    size = peer.best_chunk(peer.onnx_session, np.asarray, 1_024)
+    plain = in_chunks(peer.onnx_session(), size, 1_024, np.concatenate)
     cells = RNG.standard_normal((1_024, variables))
     feed = {f"x{i}": column.copy() for i, column in enumerate(cells.T)}
     values = workload.peers_rows(cells)
@@ -226,7 +226,7 @@ def main() -> None:
         "matmul, share of the FMA peak": matmul_share_of_peak,
         "two threads against one": lambda: by_width(two_threads),
         "folded graph against fixed knots": lambda: by_width(partial(folded_graph, RampTask)),
-        "folded graph against as published": lambda: by_width(partial(folded_graph, PlainTask)),
+        "folded graph against as published": lambda: by_width(partial(folded_graph, PublishedTask)),
         "one-task export, MB": export_megabytes,
         "going round the tasks, µs a call": going_round,
         "fit on 500 rows, seconds": fit_seconds,

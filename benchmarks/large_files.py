@@ -76,7 +76,7 @@ def main() -> None:
                 "tomrt": ours,
                 "pyarrow": arrow,
                 "kernel": kernel,
-                "goal": 2 * arrow + kernel,
+                "criterion": 2 * arrow + kernel,
             }
             found[suffix] = {**figures, "MB at a fifth": peaks[0], "MB": peaks[1]}
     rows = [[suffix, *(f"{value:.1f}" for value in r.values())] for suffix, r in found.items()]

@@ -6,20 +6,20 @@ state's length.
 
 import numpy as np
 
-from .folded import Folded, Weights
-from .reference import Doubles
+from .folded import Float32s, Folded
+from .reference import Float64s
 from .sharing import once_per_array
 
 
 @once_per_array
-def _stretches(weights: Weights) -> Doubles:
+def _stretches(weights: Float32s) -> Float64s:
     return np.array([np.linalg.norm(weight.astype(np.float64), 2) for weight in weights])
 
 
-def largest_state(task: Folded, tables: list[Doubles]) -> float:
+def largest_state(task: Folded, tables: list[Float64s]) -> float:
     """`tables` has each column's encodings, as [knots or categories, width]."""
 
-    def most_of_a_sum(terms: Doubles) -> Doubles:
+    def most_of_a_sum(terms: Float64s) -> Float64s:
         """Of any of the columns, since the others may be missing."""
         sums = np.cumsum(-np.sort(-np.maximum(terms, 0), axis=0), axis=0).T
         counts = np.arange(1, len(terms) + 1) if task.scaled_sum else 1

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Weights = NDArray[np.float32]
+Floats = NDArray[np.floating]
+Float32s = NDArray[np.float32]
 
 KNOTS = 16
 # Knots closer than this count as this far apart, which keeps a ramp's slope within float32.
 LEAST_GAP = 1e-20
 
 
-def inverse_gaps(knots: Weights) -> Weights:
+def inverse_gaps(knots: Float32s) -> Float32s:
     """1 over the distance from each knot to the next, and 0 where no other follows."""
     gaps = np.diff(knots, append=knots[..., -1:])
     return np.asarray((gaps > 0) / np.maximum(gaps, np.float32(LEAST_GAP)), dtype=np.float32)
@@ -22,9 +23,9 @@ def inverse_gaps(knots: Weights) -> Weights:
 class Blocks:
     """For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""
 
-    weight: Weights  # [blocks, width, width]
-    gain: Weights  # [blocks, variables, width]
-    shift: Weights  # [blocks, variables, width]
+    weight: Float32s  # [blocks, width, width]
+    gain: Float32s  # [blocks, variables, width]
+    shift: Float32s  # [blocks, variables, width]
 
 
 @dataclass(frozen=True)
@@ -35,24 +36,24 @@ class Folded:
     column_scaling: NDArray[np.float64]  # [4, columns]: centre, scale, low, high
 
     # The encoder of the numeric columns starts at h = slope * x + intercept.
-    slope: Weights  # [numbers, width]
-    intercept: Weights  # [numbers, width]
+    slope: Float32s  # [numbers, width]
+    intercept: Float32s  # [numbers, width]
     encoder: Blocks
     # The encoder is run at these scaled values alone, and interpolated between them. Each row
     # rises, and then may repeat its last. None runs the encoder on the cell itself.
-    knots: Weights | None  # [numbers, KNOTS]
+    knots: Float32s | None  # [numbers, KNOTS]
     # A category's encoding is a constant.
-    categories: Weights  # [all columns' categories, width]
+    categories: Float32s  # [all columns' categories, width]
     scaled_sum: bool
-    offset: Weights  # [width]: added to the scaled sum
+    offset: Float32s  # [width]: added to the scaled sum
 
     core: Blocks  # With one variable.
 
     # All but the last decoder block. The last is in y = linear . h + rectified . relu(h) + bias.
     decoder: Blocks
-    linear: Weights  # [outputs, width]
-    rectified: Weights  # [outputs, width]
-    bias: Weights  # [outputs]
+    linear: Float32s  # [outputs, width]
+    rectified: Float32s  # [outputs, width]
+    bias: Float32s  # [outputs]
 
     target_sizes: NDArray[np.int32]  # [targets]: its classes, or 0 for a number
     target_scaling: NDArray[np.float64]  # [2, targets]: centre, scale

@@ -48,7 +48,7 @@ def film_sum(
 def unfused_film_sum(
     x: Tensor, slope: Tensor, intercept: Tensor, weight: Tensor, gain: Tensor, shift: Tensor
 ) -> Tensor:
-    """The plain twin, which holds rows x variables x width."""
+    """The reference, which holds rows x variables x width."""
     missing = x.isnan().unsqueeze(-1)
     h = x.unsqueeze(-1).masked_fill(missing, 0) * slope + intercept
     for block in range(len(weight)):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import reference
-from .folded import Blocks, Folded, Weights, inverse_gaps
+from .folded import Blocks, Float32s, Folded, inverse_gaps
 
 # Scaled cells and knots are within a million of zero.
 MISSING = -1e9
@@ -19,12 +19,12 @@ _FIRST_INTERCEPT = 2e6
 
 @dataclass(frozen=True)
 class Ramps:
-    slopes: Weights  # [columns, KNOTS]
-    intercepts: Weights  # [columns, KNOTS]
-    steps: reference.Doubles  # [columns, KNOTS, width]
+    slopes: Float32s  # [columns, KNOTS]
+    intercepts: Float32s  # [columns, KNOTS]
+    steps: reference.Float64s  # [columns, KNOTS, width]
 
 
-def ramps_through(knots: Weights, values: reference.Doubles) -> Ramps:
+def ramps_through(knots: Float32s, values: reference.Float64s) -> Ramps:
     slopes = np.roll(inverse_gaps(knots), 1, axis=1)
     intercepts = -np.roll(knots, 1, axis=1) * slopes
     slopes[:, 0], intercepts[:, 0] = 1, _FIRST_INTERCEPT
@@ -36,7 +36,7 @@ def number_ramps(task: Folded) -> Ramps:
     return ramps_through(task.knots, knot_values(task))
 
 
-def knot_values(task: Folded) -> reference.Doubles:
+def knot_values(task: Folded) -> reference.Float64s:
     """The encoder at every numeric column's knots, as [numbers, KNOTS, width]."""
     assert task.knots is not None
     h = task.knots.astype(np.float64)[:, :, None] * task.slope[:, None] + task.intercept[:, None]

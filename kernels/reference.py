@@ -1,4 +1,4 @@
-"""The plain twin of every kernel: a folded task in NumPy and float64, with no tables."""
+"""The reference for every kernel: a folded task in NumPy and float64, with no tables."""
 
 from typing import Any
 
@@ -7,20 +7,20 @@ from numpy.typing import NDArray
 
 from .folded import Blocks, Folded
 
-Doubles = NDArray[np.float64]
+Float64s = NDArray[np.float64]
 
 
-def residual(h: Doubles, blocks: Blocks, variable: int | slice) -> Doubles:
+def residual(h: Float64s, blocks: Blocks, variable: int | slice) -> Float64s:
     for weight, gain, shift in zip(blocks.weight, blocks.gain, blocks.shift, strict=True):
         h = h + gain[variable] * (np.maximum(h, 0) @ weight) + shift[variable]
     return h
 
 
-def true_encoding(task: Folded, number: int, x: Doubles) -> Doubles:
+def true_encoding(task: Folded, number: int, x: Float64s) -> Float64s:
     return residual(x[:, None] * task.slope[number] + task.intercept[number], task.encoder, number)
 
 
-def encode(task: Folded, number: int, x: Doubles) -> Doubles:
+def encode(task: Folded, number: int, x: Float64s) -> Float64s:
     if task.knots is None:
         return true_encoding(task, number, x)
     knots = task.knots[number].astype(np.float64)
@@ -28,7 +28,7 @@ def encode(task: Folded, number: int, x: Doubles) -> Doubles:
     return weights @ true_encoding(task, number, knots)
 
 
-def film_sum(task: Folded, cells: NDArray[Any]) -> Doubles:
+def film_sum(task: Folded, cells: NDArray[Any]) -> Float64s:
     """The sum of the observed variables' encodings, as [rows, width]."""
     centre, scale, low, high = task.column_scaling
     scaled = np.clip((cells - centre) / scale, low, high)
@@ -42,13 +42,13 @@ def film_sum(task: Folded, cells: NDArray[Any]) -> Doubles:
     return total
 
 
-def answers(task: Folded, cells: NDArray[Any]) -> Doubles:
+def answers(task: Folded, cells: NDArray[Any]) -> Float64s:
     """Class probabilities and unscaled numbers, as [rows, outputs]."""
     h = film_sum(task, cells)
     if task.scaled_sum:
         h /= np.sqrt(np.maximum((~np.isnan(cells)).sum(axis=1, keepdims=True), 1))
     h = residual(residual(h + task.offset, task.core, 0)[:, None], task.decoder, slice(None))
-    y: Doubles = (task.linear * h + task.rectified * np.maximum(h, 0)).sum(axis=2) + task.bias
+    y: Float64s = (task.linear * h + task.rectified * np.maximum(h, 0)).sum(axis=2) + task.bias
     for start, size, (centre, scale) in zip(
         task.target_starts, task.target_sizes, task.target_scaling.T, strict=True
     ):

@@ -4,16 +4,16 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from .folded import Weights
+from .folded import Float32s
 
 T = TypeVar("T")
 
 
-def once_per_array(pack: Callable[[Weights], T]) -> Callable[[Weights], T]:
+def once_per_array(pack: Callable[[Float32s], T]) -> Callable[[Float32s], T]:
     """Remembers each result for as long as that very array lives. It must not change."""
     packed: dict[int, T] = {}
 
-    def shared(array: Weights) -> T:
+    def shared(array: Float32s) -> T:
         if id(array) not in packed:
             packed.setdefault(id(array), pack(array))
             weakref.finalize(array, packed.pop, id(array), None)

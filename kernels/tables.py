@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 
 from . import reference
 from ._native import tabulate
-from .folded import Folded, Weights
+from .folded import Float32s, Folded
 
 
 @dataclass(frozen=True)
 class Tables:
     # Each row is padded with infinity, past a power of two of segments.
-    knots: Weights  # [numbers, 2 ** steps + 1]
-    values: Weights  # [all columns' knots, width]
+    knots: Float32s  # [numbers, 2 ** steps + 1]
+    values: Float32s  # [all columns' knots, width]
     starts: NDArray[np.int64]  # [numbers]: each column's first row in `values`
 
     @property
@@ -40,7 +40,7 @@ def stack_tables(task: Folded, budget: int) -> Tables | None:
     )
 
 
-def _at_fixed_knots(task: Folded, knots: Weights) -> list[tuple[Weights, Weights]]:
+def _at_fixed_knots(task: Folded, knots: Float32s) -> list[tuple[Float32s, Float32s]]:
     """As `tabulate` gives them: at least two knots, which rise and cover the column's range."""
     tables = []
     for number, ends in enumerate(task.column_scaling[2:, task.column_sizes == 0].T):

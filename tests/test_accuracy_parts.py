@@ -8,10 +8,10 @@ import torch
 from tests import samples
 from tomrt.training import Table, fit
 from tomrt.training.data.dataset import prepare
-from tomrt.training.data.outliers import ordinary_range
+from tomrt.training.data.outliers import inlier_range
 from tomrt.training.plans import stages
 from tomrt.training.teachers import kernel_ridge
-from tomrt.training.teachers.distillation import make_lessons
+from tomrt.training.teachers.distillation import make_soft_labels
 
 RNG = np.random.default_rng
 SMALL = {"width": 32, "progress": False}
@@ -37,12 +37,12 @@ def test_left_out_answers_are_those_of_a_fit_without_the_row(norm, monkeypatch):
 
 def test_a_teacher_labels_made_up_rows_by_the_true_rule():
     data = dataset(samples.parts(), ["passed", "length"])
-    lessons = make_lessons(data, 2_000, RNG(0))
-    assert len(np.unique(lessons.cells, axis=0)) == 2_000
-    assert (lessons.answers[:, :2].argmax(axis=1) == (lessons.cells[:, 0] > 0)).mean() > 0.9
-    np.testing.assert_allclose(lessons.answers[:, :2].sum(axis=1), 1, atol=0.01)
-    rule = 3 * lessons.cells[:, 1] - lessons.cells[:, 2]
-    assert np.corrcoef(rule, lessons.answers[:, 2])[0, 1] > 0.99
+    soft_labels = make_soft_labels(data, 2_000, RNG(0))
+    assert len(np.unique(soft_labels.cells, axis=0)) == 2_000
+    assert (soft_labels.answers[:, :2].argmax(axis=1) == (soft_labels.cells[:, 0] > 0)).mean() > 0.9
+    np.testing.assert_allclose(soft_labels.answers[:, :2].sum(axis=1), 1, atol=0.01)
+    rule = 3 * soft_labels.cells[:, 1] - soft_labels.cells[:, 2]
+    assert np.corrcoef(rule, soft_labels.answers[:, 2])[0, 1] > 0.99
 
 
 def test_validation_rows_are_scored_before_they_are_learned():
@@ -94,12 +94,12 @@ def test_one_wild_value_does_not_flatten_a_column_or_a_target():
 
 @pytest.mark.parametrize("values", [RNG(0).lognormal(0, 2, 5_000), np.repeat([0.0, 900], [98, 2])])
 def test_a_long_tail_is_not_taken_for_strays(values):
-    assert ordinary_range(values) == (values.min(), values.max())
+    assert inlier_range(values) == (values.min(), values.max())
 
 
 def test_a_rare_group_of_large_targets_is_not_clipped():
     claims = np.where(np.arange(500) % 25, 1, 1_000) * RNG(0).uniform(1, 2, 500)
-    assert ordinary_range(claims, is_target=True)[1] == claims.max() > ordinary_range(claims)[1]
+    assert inlier_range(claims, is_target=True)[1] == claims.max() > inlier_range(claims)[1]
 
 
 def test_the_summary_names_what_was_dropped_and_what_gives_the_target_away():

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.kernels.folded import Floats
+
 Label = str | int | float | bool
-Floats = NDArray[np.floating]
 
 
 @dataclass(frozen=True)

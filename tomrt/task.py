@@ -11,19 +11,10 @@ from tomrt.backends.interface import Runner
 from tomrt.base.errors import TomrtError
 from tomrt.cells.containers import is_on_gpu
 from tomrt.cells.dated_rows import DatedRowReader
-from tomrt.cells.rows import RowReader, Tally, with_absent
+from tomrt.cells.rows import RowCounts, RowReader, with_absent
 from tomrt.cells.values import not_a_number
-from tomrt.schema import (
-    Category,
-    Field,
-    Floats,
-    Label,
-    Schema,
-    autoencoding,
-    has_dates,
-    number_from,
-    spans,
-)
+from tomrt.kernels.folded import Floats
+from tomrt.schema import Category, Field, Label, Schema, autoencoding, has_dates, number_from, spans
 
 Finish = Callable[[Any], Any]
 
@@ -127,15 +118,15 @@ class Task:
         except OverflowError:
             raise TomrtError("the model's weights overflow float32. Train it again.") from None
 
-    def _in_chunks(self, rows: Any, finish: Finish, tally: Tally | None = None) -> Any:
+    def _in_chunks(self, rows: Any, finish: Finish, counts: RowCounts | None = None) -> Any:
         """Memory beyond the input and the output stays flat in the number of rows."""
         if is_on_gpu(rows):
             return finish(self._on_device(rows))
-        count, chunks = self._reader.in_chunks(rows, tally)
+        count, chunks = self._reader.in_chunks(rows, counts)
         self._compiled().expect(count)
         whole: dict[str, NDArray[Any]] = {}
         for start, cells in chunks:
-            found = finish(self._answers(cells, start + (tally.rows if tally else 0)))
+            found = finish(self._answers(cells, start + (counts.rows if counts else 0)))
             several = isinstance(found, dict)
             for name, part in (found if several else {"": found}).items():
                 if len(part) == count:

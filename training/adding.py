@@ -20,7 +20,7 @@ from tomrt.training.table import Table, as_names
 from tomrt.training.trained import TrainedModel
 
 _EMBEDDINGS_ONLY = replace(
-    DEFAULT, embedding_boost=60, most_rows_per_task=128, lessons=5_000, effort=0.4, sparsity=0
+    DEFAULT, embedding_boost=60, most_rows_per_task=128, teacher_rows=5_000, effort=0.4, sparsity=0
 )
 
 

@@ -123,7 +123,7 @@ def _identify(
             # Coarsely, since another machine may round the scaling another way.
             digest.update(np.nan_to_num(np.round(64 * column), nan=2**30).astype("<i4").tobytes())
     own = float(int(digest.hexdigest()[:12], 16))
-    if run.processes.greatest(own) != -run.processes.greatest(-own):
+    if run.processes.all_max(own) != -run.processes.all_max(-own):
         raise TomrtError("the processes have different tables or settings. Give all the same.")
     if run.checkpoint:
         run.checkpoint.fingerprint = digest.hexdigest()

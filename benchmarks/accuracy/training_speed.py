@@ -14,7 +14,7 @@ from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import DEFAULT, PAPER
 from tomrt.training.loop.run import start
-from tomrt.training.loop.schedule import Descent
+from tomrt.training.loop.schedule import LinearDecay
 from tomrt.training.models.tom import TOM
 
 # Each recipe, and its steps in a round.
@@ -32,8 +32,8 @@ ROUNDS = 3
 def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> float:
     with start(seed, None, None, "cpu", False) as run:
         model = TOM(recipe.architecture, datasets[-1].schema.outputs.stop, recipe.embedding_spread)
-        goal, rows = Objective(model, datasets, recipe, run.rng), []
-        for sampler in goal._samplers:
+        criterion, rows = Objective(model, datasets, recipe, run.rng), []
+        for sampler in criterion._samplers:
 
             def counted(size: int, draw: object = sampler.draw) -> object:
                 rows.append(len(drawn := draw(size)))
@@ -41,7 +41,7 @@ def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> fl
 
             sampler.draw = counted
         started = time.perf_counter()
-        optimise(model, goal, recipe, Descent(steps, None))
+        optimise(model, criterion, recipe, LinearDecay(steps, None))
         return sum(rows) / (time.perf_counter() - started)
 
 

@@ -70,7 +70,7 @@ def train(
     if method in BASELINES:
         return _baseline(BASELINES[method], tasks, recipe, steps, rng), None
 
-    model, fixed = (
+    model, frozen = (
         TOM(recipe.architecture, tasks[-1].schema.outputs.stop, recipe.embedding_spread),
         None,
     )
@@ -78,16 +78,16 @@ def train(
         model.open_blocks()
     if known is not None:
         model.embeddings.detach().copy_(torch.from_numpy(known))
-        fixed = torch.ones(len(known), dtype=torch.bool)
+        frozen = torch.ones(len(known), dtype=torch.bool)
 
     def predict(index: int, cells: np.ndarray) -> Tensor:
         return torch.from_numpy(eager.outputs(model.eval(), tasks[index].schema, cells))
 
-    goal = _Watched(
+    criterion = _Watched(
         tasks, Objective(model, [t.data for t in tasks], recipe, rng).backward, predict, recipe.loss
     )
-    optimise(model, goal, recipe, Cosine(steps, None), fixed=fixed)
-    return goal.errors, model.embeddings.detach().numpy()
+    optimise(model, criterion, recipe, Cosine(steps, None), frozen=frozen)
+    return criterion.errors, model.embeddings.detach().numpy()
 
 
 def _baseline(
@@ -117,6 +117,6 @@ def _baseline(
     def predict(index: int, cells: np.ndarray) -> Tensor:
         return model.eval()([index], [torch.from_numpy(cells)])[0]
 
-    goal = _Watched(tasks, backward, predict, recipe.loss)
-    optimise(model, goal, recipe, Cosine(steps, None))
-    return goal.errors
+    criterion = _Watched(tasks, backward, predict, recipe.loss)
+    optimise(model, criterion, recipe, Cosine(steps, None))
+    return criterion.errors

@@ -46,7 +46,7 @@ class Universe:
                 "oracle": oracle,
             }[method]
             model.embeddings.requires_grad_(False).copy_(torch.tensor(start))
-        optimise(model, _Goal(self), recipe, Cosine(steps, None))
+        optimise(model, _Criterion(self), recipe, Cosine(steps, None))
         return model
 
     def loss(self, y: Tensor, truth: np.ndarray) -> Tensor:
@@ -90,7 +90,7 @@ class Universe:
 
 
 @dataclass
-class _Goal:
+class _Criterion:
     universe: Universe
 
     def backward(self) -> float:

@@ -68,7 +68,7 @@ class RampTail:
         return (*tensors, *sizes, self.factor)
 
 
-def column_tables(task: Folded) -> list[reference.Doubles]:
+def column_tables(task: Folded) -> list[reference.Float64s]:
     """Each column's encodings at its knots, or of its categories."""
     values, categories = knot_values(task), task.categories.astype(np.float64)
     return [
@@ -78,7 +78,7 @@ def column_tables(task: Folded) -> list[reference.Doubles]:
 
 
 def pack_ramps(
-    task: Folded, tables: list[reference.Doubles], config: Config, device: torch.device
+    task: Folded, tables: list[reference.Float64s], config: Config, device: torch.device
 ) -> RampEncoder:
     assert task.knots is not None
     sizes, starts = task.column_sizes, task.column_starts
@@ -117,7 +117,7 @@ def pack_ramps(
 
 def pack_ramp_tail(
     task: Folded,
-    tables: list[reference.Doubles],
+    tables: list[reference.Float64s],
     encoder: RampEncoder,
     config: Config,
     device: torch.device,

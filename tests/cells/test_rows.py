@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tomrt.cells.columns import try_numbers
-from tomrt.cells.rows import RowReader, Tally
+from tomrt.cells.rows import RowCounts, RowReader
 from tomrt.cells.values import UNSEEN, LabelCodes, to_number
 
 pl = pytest.importorskip("polars")
@@ -189,7 +189,7 @@ def test_the_record_reader_matches_its_twin_or_declines(record):
     if cells is None:
         assert isinstance(record["c0"], str) or np.isinf(record["c0"])
     else:
-        np.testing.assert_array_equal(cells, [reader._record(record, 0, Tally())])
+        np.testing.assert_array_equal(cells, [reader._record(record, 0, RowCounts())])
 
 
 def test_memory_beyond_the_output_is_flat(model, monkeypatch):

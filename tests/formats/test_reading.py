@@ -16,7 +16,7 @@ from tomrt.base.errors import about
 from tomrt.base.paths import atomic_write
 from tomrt.cells.columns import to_array, try_numbers
 from tomrt.formats import text_encoding
-from tomrt.formats.number_formats import Cleaner
+from tomrt.formats.number_formats import NumberNormaliser
 from tomrt.formats.reading import open_table
 from tomrt.formats.source import Dialect
 from tomrt.formats.writing import write_table
@@ -169,28 +169,28 @@ def test_bad_files(tmp_path, data, message):
     ],
 )
 def test_decimal_commas_and_thousands(cells, neighbour, decimal, expected):
-    table = Cleaner([0, 1], Dialect(decimal))(pa.table({"a": cells, "b": [neighbour] * 2}))
+    table = NumberNormaliser([0, 1], Dialect(decimal))(pa.table({"a": cells, "b": [neighbour] * 2}))
     np.testing.assert_array_equal(try_numbers(to_array(table["a"])), expected)
 
 
 def test_an_ambiguous_comma_names_the_flag():
     with pytest.raises(TomrtError, match=r"'a'.*'1,234'.*--decimal"):
-        Cleaner([0], Dialect())(pa.table({"a": ["1,234", "7"]}))
+        NumberNormaliser([0], Dialect())(pa.table({"a": ["1,234", "7"]}))
 
 
 def test_later_parts_cannot_change_what_a_mark_meant():
-    clean = Cleaner([0], Dialect())
+    clean = NumberNormaliser([0], Dialect())
     clean(pa.table({"a": ["1.234"]}))
     with pytest.raises(TomrtError, match=r"'1\.234'.*--decimal"):
         clean(pa.table({"a": ["2,5"]}))
-    clean = Cleaner([0], Dialect())
+    clean = NumberNormaliser([0], Dialect())
     found = [clean(pa.table({"a": [cell]}))["a"] for cell in ("2,5", "1.234", "1,234", "2.5")]
     assert [try_numbers(to_array(part))[0] for part in found] == [2.5, 1234, 1.234, np.inf]
 
 
 def test_a_users_own_words_for_missing():
     table = pa.table({"a": ["-999.0", " Unknown", "5"], "b": [1, -999, 2]})
-    found = Cleaner([], Dialect(na=("-999", "unknown")))(table)
+    found = NumberNormaliser([], Dialect(na=("-999", "unknown")))(table)
     assert found.to_pydict() == {"a": [None, None, "5"], "b": [1, None, 2]}
 
 

@@ -20,7 +20,7 @@ from tests.server.serving import wait_for
 from tomrt.formats import reading, stored, text_encoding
 from tomrt.formats.source import Dialect
 from tomrt.jobs import predict_folder
-from tomrt.jobs.predict_file import Wanted
+from tomrt.jobs.predict_file import OutputOptions
 
 
 @pytest.fixture
@@ -125,13 +125,13 @@ def test_every_row_is_written_once_though_a_worker_is_killed(cluster, model_path
         if len(progress) == 3:
             os.kill(victim, signal.SIGKILL)
 
-    job = (tmp_path / "in", tmp_path / "out", Wanted(keep=["id"]), Dialect())
+    job = (tmp_path / "in", tmp_path / "out", OutputOptions(keep=["id"]), Dialect())
     with ThreadPoolExecutor(1) as pool:
-        tally = pool.submit(
+        counts = pool.submit(
             predict_folder.predict_folder, task, *job, cluster.scheduler.address, report
         ).result(120)
     found = pd.read_parquet(tmp_path / "out")
-    assert tally.rows == len(found) == len(frame) and len(list((tmp_path / "out").iterdir())) == 40
+    assert counts.rows == len(found) == len(frame) and len(list((tmp_path / "out").iterdir())) == 40
     assert (found.id == frame.id).all() and (found.species == task.predict(frame)).all()
     wait_for(
         lambda: (

@@ -18,8 +18,7 @@ from tomrt.backends.gpu import driver
 from tomrt.backends.interface import Backend, Options, Runner
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
-from tomrt.kernels.folded import Folded
-from tomrt.schema import Floats
+from tomrt.kernels.folded import Floats, Folded
 
 # Estimates that favour the CPU. Rates are a second's multiply-adds or bytes.
 OPENING_SECONDS, TASK_SECONDS, LAUNCH_SECONDS = 5.0, 0.05, 2e-4

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_THREADS
-from tomrt.kernels.folded import Folded
-from tomrt.schema import Floats
+from tomrt.kernels.folded import Floats, Folded
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,8 +7,7 @@ from tomrt.backends import sessions
 from tomrt.backends.gpu import driver
 from tomrt.backends.interface import Backend, Options, Runner, refuse_infinity, refuse_overflow
 from tomrt.compiler.folded_graph import whole_graph
-from tomrt.kernels.folded import Folded
-from tomrt.schema import Floats
+from tomrt.kernels.folded import Floats, Folded
 
 # The graph holds a vector per cell and output, so it gets a bounded number of floats at a time.
 _FLOATS_ON_CPU = 1 << 20

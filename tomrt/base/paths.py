@@ -40,7 +40,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
         if target.is_file() and any(Path(i).exists() and target.samefile(i) for i in inputs):
             raise TomrtError(f"{path} is also an input. Choose another name for the output.")
         if not target.exists() or target.is_file():
-            probe = beside(target.resolve())
+            probe = temporary_sibling(target.resolve())
             probe.touch(exist_ok=False)
             probe.unlink()
 
@@ -55,7 +55,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
                 yield stream
             return
         target = Path(path).resolve()
-        draft = beside(target)
+        draft = temporary_sibling(target)
         try:
             with draft.open("xb") as file:
                 yield file
@@ -68,5 +68,5 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
 
 
-def beside(target: Path) -> Path:
+def temporary_sibling(target: Path) -> Path:
     return target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")

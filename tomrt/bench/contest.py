@@ -13,8 +13,7 @@ from tomrt.bench.timing import Call, Clock
 from tomrt.bench.workloads import Workload
 from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
 from tomrt.kernels import reference
-from tomrt.kernels.folded import Folded
-from tomrt.schema import Floats
+from tomrt.kernels.folded import Floats, Folded
 
 _CHECKED_ROWS = 16
 _POOL_CELLS = 1 << 16

@@ -18,11 +18,11 @@ from tomrt.bench.contest import Arena, Contender, Entry
 from tomrt.bench.peers import Peers, compiled, in_chunks, quiet
 from tomrt.bench.timing import Call
 from tomrt.bench.workloads import Workload
+from tomrt.kernels.folded import Floats
 from tomrt.kernels.gpu.config import PRECISIONS, capability_of, config_for, prefers_tables
 from tomrt.kernels.gpu.film_sum import partial_sums
 from tomrt.kernels.gpu.packing import pack_encoder
 from tomrt.kernels.ops import unfused_film_sum
-from tomrt.schema import Floats
 
 # Peers hold rows x variables x width, so they take at most this many vectors at a time.
 _PEER_VECTORS = 1 << 22
@@ -137,7 +137,7 @@ class _Field:
         with quiet():
             return min(sizes, key=seconds)
 
-    def _plain_export(self, kind: Peers) -> Call:
+    def _onnx_session(self, kind: Peers) -> Call:
         if self._precision != "float32" or not sessions.has_cuda_provider():
             raise TomrtError("it needs onnxruntime-gpu, and the plain export is float32")
         session = sessions.start(kind.export, 1, {"device_id": str(self._device.index)})
@@ -181,7 +181,7 @@ class _Field:
             contender("torch.compile", lambda size: self._compiled(kind, size, False)),
             contender("torch.compile, CUDA graphs", lambda n: self._compiled(kind, n, True), True),
         ]
-        exported = contender("onnxruntime, plain export", lambda size: self._plain_export(kind))
+        exported = contender("onnxruntime, plain export", lambda size: self._onnx_session(kind))
         return [*ways, exported] if kind.exports else ways
 
     def kernels(self) -> list[Contender]:

@@ -6,8 +6,8 @@ from typing import Any
 from tomrt.backends.interface import Backend, Options
 from tomrt.bench.contest import Contender, Entry
 from tomrt.bench.workloads import Workload
+from tomrt.kernels.folded import Floats
 from tomrt.model import Model
-from tomrt.schema import Floats
 
 
 def contender(

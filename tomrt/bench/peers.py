@@ -18,7 +18,7 @@ from torch import Tensor
 from tomrt.backends import sessions
 from tomrt.base.extras import require
 from tomrt.bench.contest import Contender, Entry
-from tomrt.bench.modules import BagTask, PlainTask, RampTask
+from tomrt.bench.modules import BagTask, PublishedTask, RampTask
 from tomrt.bench.timing import Call, wall_clock
 from tomrt.bench.workloads import Workload
 from tomrt.schema import answers_from
@@ -54,16 +54,16 @@ def compiled(
 
 
 def peers_of(workload: Workload, threads: int) -> list["Peers"]:
-    kinds = [RampTask, BagTask, PlainTask] if workload.has_fixed_knots else [PlainTask]
+    kinds = [RampTask, BagTask, PublishedTask] if workload.has_fixed_knots else [PublishedTask]
     return [Peers(workload, threads, kind) for kind in kinds]
 
 
 class Peers:
     """The ways to run one module."""
 
-    def __init__(self, workload: Workload, threads: int, kind: type[PlainTask]) -> None:
+    def __init__(self, workload: Workload, threads: int, kind: type[PublishedTask]) -> None:
         self.workload, self.threads, self.module = workload, threads, kind(workload)
-        self.as_published = kind is PlainTask
+        self.as_published = kind is PublishedTask
         # Its export is a loop over the rows, which is far slower than the dense form's.
         self.exports = kind is not BagTask
 
@@ -71,12 +71,12 @@ class Peers:
         workload = self.workload
         if workload.has_fixed_knots:
             forms = {
-                PlainTask: "as published",
+                PublishedTask: "as published",
                 RampTask: "fixed knots",
                 BagTask: "fixed knots, sparse",
             }
             name = f"{name} ({forms[type(self.module)]})"
-        flops = workload.plain_flops(encoder=self.as_published)
+        flops = workload.unfolded_flops(encoder=self.as_published)
         return Contender(name, True, flops, prepare, in_part, self.as_published)
 
     @cached_property
@@ -123,16 +123,16 @@ class Peers:
             return self.entry(call, torch.from_numpy)
 
         def onnx(rows: int) -> Entry:
-            size = self.best_chunk(self.plain_export, np.asarray, rows)
+            size = self.best_chunk(self.onnx_session, np.asarray, rows)
             # A new session, so that its memory is counted from nothing.
-            call = in_chunks(self.plain_export(), size, rows, np.concatenate)
+            call = in_chunks(self.onnx_session(), size, rows, np.concatenate)
             return self.entry(call, np.asarray)
 
         ways = {"eager PyTorch": eager, "torch.compile": inductor}
         ways |= {"onnxruntime, plain export": onnx} if self.exports else {}
         return [self.contender(name, prepare, True) for name, prepare in ways.items()]
 
-    def plain_export(self) -> Call:
+    def onnx_session(self) -> Call:
         session = sessions.start(self.export, self.threads)
         return lambda values: session.run(None, {"values": values})[0]
 

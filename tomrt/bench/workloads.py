@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from tomrt.bench.synthetic import random_model
 from tomrt.compiler.fold import fold
-from tomrt.kernels.folded import Folded
+from tomrt.kernels.folded import Floats, Folded
 from tomrt.modelfile import Contents
 from tomrt.network import Network
-from tomrt.schema import Category, Floats, Schema, scale_cells, variable_values
+from tomrt.schema import Category, Schema, scale_cells, variable_values
 
 FULL_ROWS = (1, 32, 1_024, 65_536)
 DEFAULT_ROWS = (1, 1_024)
@@ -50,7 +50,7 @@ class Workload:
             "fixed_knots": self.has_fixed_knots,
         }
 
-    def plain_flops(self, encoder: bool) -> int:
+    def unfolded_flops(self, encoder: bool) -> int:
         """Per row, for the network as written, with its `encoder` run or else read from tables."""
         shape = self.network.architecture
         variables = len(self.schema.inputs) + len(self.schema.outputs)
@@ -89,8 +89,8 @@ class Workload:
 def of_model(contents: Contents) -> Iterator[Workload]:
     """The parts of a date are timed as the numbers that they become."""
     for schema in contents.tasks:
-        plain = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
-        yield Workload(contents.network_of(schema), replace(schema, columns=tuple(plain)))
+        undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
+        yield Workload(contents.network_of(schema), replace(schema, columns=tuple(undated)))
 
 
 def of_grid(full: bool) -> Iterator[Workload]:

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.cells.dates import in_cycle, not_a_date, to_day
-from tomrt.cells.rows import RowReader, Tally
-from tomrt.schema import Floats, Number, Schema, source_of
+from tomrt.cells.rows import RowCounts, RowReader
+from tomrt.kernels.folded import Floats
+from tomrt.schema import Number, Schema, source_of
 
 
 class DatedRowReader(RowReader):
@@ -28,9 +29,9 @@ class DatedRowReader(RowReader):
         return None
 
     def in_chunks(
-        self, rows: Any, tally: Tally | None = None
+        self, rows: Any, counts: RowCounts | None = None
     ) -> tuple[int, Iterator[tuple[int, Floats]]]:
-        count, chunks = super().in_chunks(rows, tally)
+        count, chunks = super().in_chunks(rows, counts)
         return count, ((start, self._derived(cells)) for start, cells in chunks)
 
     def _derived(self, cells: Floats) -> NDArray[np.float64]:

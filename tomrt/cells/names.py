@@ -29,11 +29,11 @@ def positions(
     return [found[0] for found in matches]
 
 
-def is_among(name: str, present: Sequence[object]) -> bool:
-    return bool(among([name], present))
+def has_column(name: str, present: Sequence[object]) -> bool:
+    return bool(columns_in([name], present))
 
 
-def among(names: Sequence[str], present: Sequence[object]) -> list[str]:
+def columns_in(names: Sequence[str], present: Sequence[object]) -> list[str]:
     """Those of the names that a table has."""
     found = set(map(loose_name, present))
     return [name for name in names if loose_name(name) in found]

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from tomrt._records import RecordReader
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
 from tomrt.cells.containers import is_column, library_of
-from tomrt.cells.names import among, positions
+from tomrt.cells.names import columns_in, positions
 from tomrt.cells.values import UNSEEN, LabelCodes, not_a_number, to_number
-from tomrt.schema import Category, Floats, Schema
+from tomrt.kernels.folded import Floats
+from tomrt.schema import Category, Schema
 
 # Up to here, going cell by cell beats going column by column.
 _FEW_ROWS = 32
@@ -26,7 +27,7 @@ Slicer = Callable[[int, int], Floats]
 
 
 @dataclass
-class Tally:
+class RowCounts:
     """What the parts of one long input have in common: their row numbers, and one warning."""
 
     rows: int = 0
@@ -56,7 +57,7 @@ def with_absent(names: Sequence[str], rows: Any) -> Any:
         header, column_at = named_columns(rows)  # type: ignore[assignment]
     else:
         return rows
-    present = among(names, header)
+    present = columns_in(names, header)
     if header and not present:
         positions(names, header)  # With none of our columns, it is surely the wrong table.
     given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
@@ -120,57 +121,57 @@ class RowReader:
         return order
 
     def in_chunks(
-        self, rows: Any, tally: Tally | None = None
+        self, rows: Any, counts: RowCounts | None = None
     ) -> tuple[int, Iterator[tuple[int, Floats]]]:
         """The number of rows, and each chunk's first row and cells. There is at least one chunk.
 
-        With a `tally`, the rows go on from those that it has counted, and its owner warns.
+        With a `counts`, the rows go on from those that it has counted, and its owner warns.
         """
-        own = tally or Tally()
+        own = counts or RowCounts()
         count, slicer = self._slicer(rows, own)
 
         def chunks() -> Iterator[tuple[int, Floats]]:
             for start in range(0, max(count, 1), self._chunk_rows):
                 yield start, slicer(start, min(start + self._chunk_rows, count))
             own.rows += count
-            if tally is None:
+            if counts is None:
                 own.warn()
 
         return count, chunks()
 
-    def _slicer(self, rows: Any, tally: Tally) -> tuple[int, Slicer]:
+    def _slicer(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
         if library_of(rows) == "pandas" and rows.ndim == 1:
             rows = dict(rows.items())
         if isinstance(rows, Mapping):
             values = list(rows.values())
             ours = [values[position] for position in positions(self.names, list(rows))]
             if not any(map(is_column, ours)):
-                return self._from_records([ours], tally)
+                return self._from_records([ours], counts)
             rows = dict(zip(self.names, ours, strict=True))
         if isinstance(rows, list | tuple):
             flat = rows and not any(map(is_column, rows))
-            return self._from_records([rows] if flat else rows, tally)
+            return self._from_records([rows] if flat else rows, counts)
         if library_of(rows) == "torch":
             rows = rows.detach().numpy()
         if hasattr(rows, "__dlpack__") and not isinstance(rows, np.ndarray):
             rows = np.from_dlpack(rows)
         if isinstance(rows, np.ndarray) and not rows.dtype.names:
-            return self._from_array(rows, tally)
-        return self._from_table(rows, tally)
+            return self._from_array(rows, counts)
+        return self._from_table(rows, counts)
 
-    def _from_records(self, records: Sequence[Any], tally: Tally) -> tuple[int, Slicer]:
+    def _from_records(self, records: Sequence[Any], counts: RowCounts) -> tuple[int, Slicer]:
         def slicer(start: int, stop: int) -> Floats:
             cells = self._read_records(list(records[start:stop]))
             if cells is None:
                 cells = np.array(
-                    [self._record(records[i], tally.rows + i, tally) for i in range(start, stop)]
+                    [self._record(records[i], counts.rows + i, counts) for i in range(start, stop)]
                 )
             return cells
 
         return len(records), slicer
 
-    def _record(self, record: Any, row: int, tally: Tally) -> list[float]:
-        """The plain twin of `RecordReader`, which also takes every unusual cell."""
+    def _record(self, record: Any, row: int, counts: RowCounts) -> list[float]:
+        """The reference for `RecordReader`, which also takes every unusual cell."""
         if isinstance(record, Mapping):
             try:
                 order = self._order(list(record))
@@ -189,7 +190,7 @@ class RowReader:
                 raise TomrtError(
                     f"column {name!r}, row {row + 1}: it holds several values. Give one."
                 )
-            tally.unseen[name] += (code := codes.code(cell)) == UNSEEN
+            counts.unseen[name] += (code := codes.code(cell)) == UNSEEN
             cells.append(np.nan if code == UNSEEN else code)
         return cells
 
@@ -203,7 +204,7 @@ class RowReader:
 
         return to_numbers(to_array(column), name, rows)
 
-    def _from_array(self, array: Any, tally: Tally) -> tuple[int, Slicer]:
+    def _from_array(self, array: Any, counts: RowCounts) -> tuple[int, Slicer]:
         array = array if np.ma.isMaskedArray(array) else np.asarray(array)
         if array.ndim == 1:
             array = array[None] if len(array) else array.reshape(0, len(self.names))
@@ -212,9 +213,9 @@ class RowReader:
         if self.all_numbers and type(array) is np.ndarray and array.dtype.kind in "iufb":
             dtype = array.dtype if array.dtype in _FLOATS else np.float64
             return len(array), lambda start, stop: array[start:stop].astype(dtype, copy=False)
-        return len(array), self._by_column(list(array.T), tally)
+        return len(array), self._by_column(list(array.T), counts)
 
-    def _from_table(self, table: Any, tally: Tally) -> tuple[int, Slicer]:
+    def _from_table(self, table: Any, counts: RowCounts) -> tuple[int, Slicer]:
         from tomrt.cells.columns import named_columns  # pyarrow takes a while to import.
 
         header, column_at = named_columns(table)
@@ -226,9 +227,9 @@ class RowReader:
                 ours = slice(None) if order == list(range(len(header))) else order
                 return len(table), lambda start, stop: table.iloc[start:stop, ours].to_numpy("f8")
         columns = [column_at(position) for position in order]
-        return len(columns[0]), self._by_column(columns, tally)
+        return len(columns[0]), self._by_column(columns, counts)
 
-    def _by_column(self, columns: list[Any], tally: Tally) -> Slicer:
+    def _by_column(self, columns: list[Any], counts: RowCounts) -> Slicer:
         from tomrt.cells.columns import to_array, to_codes
 
         def slicer(start: int, stop: int) -> Floats:
@@ -240,11 +241,11 @@ class RowReader:
                     column = getattr(column, "iloc", column)[start:stop]
                 if codes:
                     out[:] = to_codes(to_array(column), codes)
-                    tally.unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
+                    counts.unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
                     out[strange] = np.nan
                 else:
                     out[:] = self._numbers(
-                        column, name, range(tally.rows + start, tally.rows + stop)
+                        column, name, range(counts.rows + start, counts.rows + stop)
                     )
             return cells.T
 

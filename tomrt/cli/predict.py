@@ -69,7 +69,7 @@ def predict(
     ] = None,
 ) -> None:
     """Write one row of predictions for each row of a file, or of a folder of Parquet files."""
-    from tomrt.jobs.predict_file import Wanted, predict_file
+    from tomrt.jobs.predict_file import OutputOptions, predict_file
     from tomrt.jobs.predict_folder import predict_folder
 
     loaded = load(model, backend, threads, precision=precision)
@@ -78,8 +78,8 @@ def predict(
         raise TomrtError("--fill writes cells, not probabilities. Leave out --proba.")
     if proba and chosen.classes is None:
         raise TomrtError(f"task {chosen.name!r} predicts a number, not a class. Leave out --proba.")
-    wanted, read_as = (
-        Wanted(proba, fill, keep or (), skip_empty_rows, allow_missing),
+    options, read_as = (
+        OutputOptions(proba, fill, keep or (), skip_empty_rows, allow_missing),
         dialect(decimal, na, header, sheet, dates),
     )
     # A bar would break into the rows on a terminal, and a small file is done at once.
@@ -87,12 +87,12 @@ def predict(
     shown = slow and (output is not None or not sys.stdout.isatty())
     with progress_bar("predicting", shown) as report:
         if scheduler is not None or file.is_dir():
-            tally = predict_folder(chosen, file, output, wanted, read_as, scheduler, report)
+            counts = predict_folder(chosen, file, output, options, read_as, scheduler, report)
         else:
             if output is not None:
                 check_output(output, [model, file])
-            tally = predict_file(chosen, file, output, wanted, read_as, report)
-    tally.warn()
+            counts = predict_file(chosen, file, output, options, read_as, report)
+    counts.warn()
 
 
 def evaluate(

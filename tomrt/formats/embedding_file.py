@@ -8,7 +8,7 @@ from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
 from tomrt.cells.columns import to_array, to_numbers
 from tomrt.cells.names import positions
-from tomrt.formats.number_formats import Cleaner
+from tomrt.formats.number_formats import NumberNormaliser
 from tomrt.formats.reading import open_table
 from tomrt.formats.source import Dialect
 
@@ -19,7 +19,7 @@ def read_embeddings(path: PathLike, decimal: str | None) -> dict[str, NDArray[np
         header = source.header
         (key,) = positions(["variable"], header)
         places = [place for place, name in enumerate(header) if place != key and name]
-        clean = Cleaner(places, dialect, source.typed)
+        clean = NumberNormaliser(places, dialect, source.typed)
         table = pa.concat_tables(map(clean, source.parts(range(len(header)))))
         rows = [
             (row, name)

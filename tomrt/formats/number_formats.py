@@ -1,4 +1,4 @@
-"""Rewrite a file's cells plainly: its own words for missing, decimal commas, thousands marks."""
+"""Normalise a file's cells: its own words for missing, decimal commas, thousands marks."""
 
 from collections.abc import Collection
 
@@ -29,7 +29,7 @@ _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 _EITHER = "|".join(_PATTERNS.values())
 
 
-class Cleaner:
+class NumberNormaliser:
     """Takes a file's parts in order, and reads each column the same way in all of them.
 
     A column such as 1,234 reads both ways. Then --decimal decides, or else the other columns.
@@ -108,12 +108,14 @@ def _rewritten(column: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
     """A cell that does not fit the mark stays, and is marked if it could pass for a number."""
     text = pc.utf8_trim_whitespace(column)
     separators = _SPACES + ("." if mark == "," else ",")
-    plain = pc.replace_substring(pc.replace_substring_regex(text, f"[{separators}]", ""), ",", ".")
+    normalised = pc.replace_substring(
+        pc.replace_substring_regex(text, f"[{separators}]", ""), ",", "."
+    )
     fits, other = (
         pc.match_substring_regex(text, pattern) for pattern in (_PATTERNS[mark], _EITHER)
     )
     misfit = pc.replace_substring_regex(text, "$", f" (among decimals with {mark})")
-    return pc.if_else(fits, plain, pc.if_else(other, misfit, text))
+    return pc.if_else(fits, normalised, pc.if_else(other, misfit, text))
 
 
 def _distinct_cells(column: pa.ChunkedArray) -> pa.Array:

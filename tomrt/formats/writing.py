@@ -42,14 +42,14 @@ def write_table(parts: Iterator[pa.Table], path: Path | None) -> None:
 
 
 def _write_parquet(schema: pa.Schema, parts: Iterable[pa.Table], file: IO[bytes]) -> None:
-    plain = pa.schema(
+    decoded = pa.schema(
         [(f.name, f.type.value_type if pa.types.is_dictionary(f.type) else f.type) for f in schema]
     )
     # Predicted numbers seldom repeat, so looking for repeats would only cost time.
-    repeating = [field.name for field in plain if not pa.types.is_floating(field.type)]
-    with pyarrow.parquet.ParquetWriter(file, plain, use_dictionary=repeating) as writer:
+    repeating = [field.name for field in decoded if not pa.types.is_floating(field.type)]
+    with pyarrow.parquet.ParquetWriter(file, decoded, use_dictionary=repeating) as writer:
         for part in parts:
-            writer.write_table(part.cast(plain))
+            writer.write_table(part.cast(decoded))
 
 
 def _write_text(

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.columns import named_columns, to_array, to_codes
 from tomrt.cells.containers import is_column
-from tomrt.cells.names import among, positions
-from tomrt.cells.rows import Tally
+from tomrt.cells.names import columns_in, positions
+from tomrt.cells.rows import RowCounts
 from tomrt.cells.values import LabelCodes
 from tomrt.schema import Category
 
@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 
 def fill(
-    autoencoder: "Task", required: int, rows: Any, tally: Tally | None = None
+    autoencoder: "Task", required: int, rows: Any, counts: RowCounts | None = None
 ) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
     """Every field by name, and which cells were filled. Fields past `required` may be absent."""
     given = _by_name(autoencoder.columns, required, rows)
-    cells = np.vstack([chunk for _, chunk in autoencoder._reader.in_chunks(given, tally)[1]])
+    cells = np.vstack([chunk for _, chunk in autoencoder._reader.in_chunks(given, counts)[1]])
     missing = np.isnan(cells)
     filled = autoencoder._decide(autoencoder._answers(cells, 0))
     for field, column, gaps in zip(autoencoder._schema.columns, cells.T, missing.T, strict=True):
@@ -52,6 +52,6 @@ def _by_name(names: list[str], required: int, rows: Any) -> dict[str, Any]:
     if isinstance(rows, Mapping) and not any(map(is_column, rows.values())):
         rows = [rows]
     header, column_at = named_columns(rows)
-    present = names[:required] + among(names[required:], header)
+    present = names[:required] + columns_in(names[required:], header)
     given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
     return {name: given.get(name, [None] * len(given[names[0]])) for name in names}

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tomrt.cells.columns import is_text, to_array
-from tomrt.cells.names import among, is_among, positions
-from tomrt.cells.rows import Tally
+from tomrt.cells.names import columns_in, has_column, positions
+from tomrt.cells.rows import RowCounts
 from tomrt.inference.filling import fill
 from tomrt.schema import Category, number_from, spans
 from tomrt.task import Task
@@ -17,16 +17,18 @@ from tomrt.task import Task
 
 def completed(task: Task, table: pa.Table) -> pa.Table:
     """With each of the task's columns that it lacks as missing cells, at its end."""
-    present = set(among(task.columns, table.column_names))
+    present = set(columns_in(task.columns, table.column_names))
     for name in task.columns if present else ():
         if name not in present:
             table = table.append_column(name, pa.nulls(table.num_rows))
     return table
 
 
-def predicted_table(task: Task, rows: Any, proba: bool, tally: Tally | None = None) -> pa.Table:
+def predicted_table(
+    task: Task, rows: Any, proba: bool, counts: RowCounts | None = None
+) -> pa.Table:
     """A column per target and, with `proba`, one named TARGET_CLASS per class."""
-    answers = task._in_chunks(rows, lambda found: found, tally)
+    answers = task._in_chunks(rows, lambda found: found, counts)
     targets, classes = [], []
     for target, span in zip(task._schema.targets, spans(task._schema.targets), strict=True):
         if isinstance(target, Category):
@@ -56,13 +58,13 @@ def _table(columns: Iterable[tuple[str, Any]]) -> pa.Table:
     return pa.table(named)
 
 
-def filled_table(task: Task, table: pa.Table, as_written: pa.Table, tally: Tally) -> pa.Table:
+def filled_table(task: Task, table: pa.Table, as_written: pa.Table, counts: RowCounts) -> pa.Table:
     """The table's own columns, then any target that it lacks. Only missing cells change."""
-    filled, missing = fill(task._autoencoder, len(task.columns), table, tally)
+    filled, missing = fill(task._autoencoder, len(task.columns), table, counts)
     names = as_written.column_names
     for field, gaps in zip(task._autoencoder._schema.columns, missing.T, strict=True):
         name, values = field.name, filled[field.name]
-        if not is_among(name, names):
+        if not has_column(name, names):
             added = to_array(values)
             added = added.dictionary_encode() if isinstance(field, Category) else added
             as_written = as_written.append_column(name, added)

@@ -56,7 +56,7 @@ class ColumnFlags:
 
 def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect") -> list["Table"]:
     """Files and flags are checked before PyTorch is imported, so that a slip is told at once."""
-    from tomrt.formats.number_formats import Cleaner
+    from tomrt.formats.number_formats import NumberNormaliser
     from tomrt.formats.reading import open_table
     from tomrt.formats.stored import StoredTable
 
@@ -82,7 +82,7 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
                 for _, name in known.get(loose_name(part), ())
             }
             places = [place for place, name in enumerate(file.header) if name not in as_written]
-            clean = Cleaner(places, own, file.typed)
+            clean = NumberNormaliser(places, own, file.typed)
             frames.append(StoredTable(map(clean, file.parts(range(len(file.header))))))
     tasks, headers = [s.task for s in sources], [frame.column_names for frame in frames]
     classes = _assign("--classification", flags.classification, tasks, targets)

@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
 from tomrt.cells.columns import is_text
-from tomrt.cells.names import among, is_among, positions
-from tomrt.cells.rows import Tally
+from tomrt.cells.names import columns_in, has_column, positions
+from tomrt.cells.rows import RowCounts
 from tomrt.cells.values import loose_name
 from tomrt.formats.date_orders import DateOrders
-from tomrt.formats.number_formats import Cleaner
+from tomrt.formats.number_formats import NumberNormaliser
 from tomrt.formats.reading import open_table
 from tomrt.formats.source import Dialect, Source, numbered
 from tomrt.formats.writing import write_table
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Wanted:
+class OutputOptions:
     proba: bool = False
     fill: bool = False
     keep: Sequence[str] = ()
@@ -44,49 +44,49 @@ def predict_file(
     task: Task,
     path: PathLike,
     output: Path | None,
-    wanted: Wanted,
+    options: OutputOptions,
     dialect: Dialect,
     report: Callable[[float, str], None] = lambda done, text: None,
-) -> Tally:
+) -> RowCounts:
     """Memory stays flat, and rows keep their order."""
-    tally, empty = Tally(), Counter[str]()
+    counts, empty = RowCounts(), Counter[str]()
 
     def answered(source: Source) -> Generator[pa.Table]:
         with about(path):
-            keep = [part for name in wanted.keep for part in _names(name, source.header)]
+            keep = [part for name in options.keep for part in _names(name, source.header)]
             kept = positions(keep, source.header)
             everything = range(len(source.header))
             places = (
-                everything if wanted.fill else _places(task, source, kept, wanted.allow_missing)
+                everything if options.fill else _places(task, source, kept, options.allow_missing)
             )
             for table, as_written in _cleaned(task, source, places, dialect):
                 filled = _filled_rows(as_written)
                 if not filled.all():
-                    empty.setdefault("first", tally.rows + int(filled.argmin()) + 1)
+                    empty.setdefault("first", counts.rows + int(filled.argmin()) + 1)
                     empty["rows"] += int((~filled).sum())
-                if wanted.allow_missing:
+                if options.allow_missing:
                     table = completed(task, table)
-                if wanted.fill:
-                    found = filled_table(task, table, as_written, tally)
+                if options.fill:
+                    found = filled_table(task, table, as_written, counts)
                 else:
                     copied = as_written.select([places.index(place) for place in kept])
-                    found = joined(copied, predicted_table(task, table, wanted.proba, tally))
-                yield found.filter(filled) if wanted.skip_empty_rows else found
-                report(source.done(), f"{tally.rows:,} rows")
+                    found = joined(copied, predicted_table(task, table, options.proba, counts))
+                yield found.filter(filled) if options.skip_empty_rows else found
+                report(source.done(), f"{counts.rows:,} rows")
 
     with _open_for(task, path, dialect) as source, closing(_ahead(answered(source))) as parts:
         write_table(parts, output)
-    if empty and not wanted.skip_empty_rows:
+    if empty and not options.skip_empty_rows:
         warnings.warn(
             f"{path} has {empty['rows']:,} empty rows, first row {empty['first']}. Each got a "
             "prediction from nothing observed. If they are only spacers, pass --skip-empty-rows.",
             stacklevel=2,
         )
-    return tally
+    return counts
 
 
 def read_for(task: Task, path: PathLike, dialect: Dialect, allow_missing: bool) -> pa.Table:
-    """The whole file, with plain numbers."""
+    """The whole file, with normalised numbers."""
     with _open_for(task, path, dialect) as source, about(path):
         parts = _cleaned(task, source, range(len(source.header)), dialect)
         whole = pa.concat_tables([table for table, _ in parts])
@@ -108,12 +108,12 @@ def _open_for(task: Task, path: PathLike, dialect: Dialect) -> Iterator[Source]:
 
 
 def _names(typed: str, header: Sequence[str]) -> list[str]:
-    return [typed] if is_among(typed, header) else typed.split(",")
+    return [typed] if has_column(typed, header) else typed.split(",")
 
 
 def _places(task: Task, source: Source, kept: Sequence[int], allow_missing: bool) -> Sequence[int]:
     """Only the columns that are needed. Text is read whole, to tell which rows are empty."""
-    present = among(task.columns, source.header)
+    present = columns_in(task.columns, source.header)
     if len(present) < len(task.columns) and not (present and allow_missing):
         cure = "or pass --allow-missing" if present else "or pass --no-header if the file has none"
         positions(task.columns, source.header, f"Check the spelling, add the column, {cure}")
@@ -124,7 +124,7 @@ def _places(task: Task, source: Source, kept: Sequence[int], allow_missing: bool
 def _cleaned(
     task: Task, source: Source, places: Sequence[int], dialect: Dialect
 ) -> Generator[tuple[pa.Table, pa.Table]]:
-    """Each part with plain numbers, and as it was written."""
+    """Each part with normalised numbers, and as it was written."""
     fields = task._schema.columns + task._schema.targets
     numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
     names = [source.header[place] for place in places]
@@ -132,7 +132,7 @@ def _cleaned(
         place: numbers[key] for place, key in enumerate(map(loose_name, names)) if key in numbers
     }
     dialect = replace(dialect, na=(*dialect.na, *task._schema.na))
-    clean = Cleaner(
+    clean = NumberNormaliser(
         [place for place, field in found.items() if not field.source], dialect, source.typed
     )
     settle = DateOrders([place for place, field in found.items() if field.source], dialect.dates)

@@ -7,26 +7,26 @@ from pathlib import Path
 
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.extras import require
-from tomrt.base.paths import beside, os_errors
-from tomrt.cells.rows import Tally
+from tomrt.base.paths import os_errors, temporary_sibling
+from tomrt.cells.rows import RowCounts
 from tomrt.formats.source import Dialect
-from tomrt.jobs.predict_file import Wanted, predict_file
+from tomrt.jobs.predict_file import OutputOptions, predict_file
 from tomrt.task import Task
 
 _CONNECT_SECONDS = 10
 
-Job = tuple[Path, Path, Wanted, Dialect]
+Job = tuple[Path, Path, OutputOptions, Dialect]
 
 
 def predict_folder(
     task: Task,
     folder: Path,
     output: Path | None,
-    wanted: Wanted,
+    options: OutputOptions,
     dialect: Dialect,
     scheduler: str | None,
     report: Callable[[float, str], None],
-) -> Tally:
+) -> RowCounts:
     """The output folder appears whole or not at all.
 
     Each file is written atomically under its input's name, so a job that runs twice, as after a
@@ -38,18 +38,18 @@ def predict_folder(
             raise TomrtError(
                 "a folder's predictions go to a folder. Name a new or empty one in -o."
             )
-        draft = beside(output.resolve())
+        draft = temporary_sibling(output.resolve())
         draft.mkdir()
     try:
-        jobs = [(folder.resolve() / file, draft / file, wanted, dialect) for file in files]
+        jobs = [(folder.resolve() / file, draft / file, options, dialect) for file in files]
         for parent in {written.parent for _, written, _, _ in jobs}:
             parent.mkdir(parents=True, exist_ok=True)
         here = (predict_file(task, *job) for job in jobs)
-        total = Tally()
+        total = RowCounts()
         with closing(here if scheduler is None else _on_cluster(task, jobs, scheduler)) as results:
-            for done, tally in enumerate(results, 1):
-                total.rows += tally.rows
-                total.unseen.update(tally.unseen)
+            for done, counts in enumerate(results, 1):
+                total.rows += counts.rows
+                total.unseen.update(counts.unseen)
                 report(done / len(jobs), f"{total.rows:,} rows")
         with os_errors(output, "write"):
             _publish(draft, files, output.resolve())
@@ -75,7 +75,7 @@ def _publish(draft: Path, files: Sequence[Path], output: Path) -> None:
     draft.replace(output)
 
 
-def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[Tally]:
+def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[RowCounts]:
     distributed = require("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

@@ -67,13 +67,13 @@ async def _serve(
             counts.share()
 
     server = web.Server(routes.handle)
-    door = await loop.create_server(
+    acceptor = await loop.create_server(
         lambda: Connection(server, clients), sock=listener, backlog=BACKLOG
     )
     chores = [asyncio.create_task(chore) for chore in (sweep(), watched.follow(on_change))]
     await stop.wait()
 
-    door.close()
+    acceptor.close()
     routes.draining, deadline = True, monotonic() + limits.DRAIN_SECONDS
     await asyncio.sleep(_GRACE_SECONDS)
     while monotonic() < deadline and any(c.phase != IDLE for c in clients.open):

@@ -13,10 +13,10 @@ from tomrt.cells.dates import check_order
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
 from tomrt.schema import Category, Field, Schema, scaling
-from tomrt.training.data import outliers
+from tomrt.training.data import leakage
 from tomrt.training.data.fields import Column, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
-from tomrt.training.data.targets import target_fields, targets_like, without_strays
+from tomrt.training.data.targets import target_fields, targets_like, with_outliers_clipped
 from tomrt.training.table import Table, as_names
 
 VALIDATION_SHARE = 0.15
@@ -81,7 +81,7 @@ def prepare(
     rows = np.concatenate([train, validation])
     truth = truth[rows]
     if like is None:
-        truth = without_strays(outputs, truth, notes)
+        truth = with_outliers_clipped(outputs, truth, notes)
     centre, scale, _, _ = scaling(outputs)
     truth = ((truth - centre) / scale).astype(np.float32)
     if like is None:
@@ -97,7 +97,7 @@ def prepare(
         na=tuple(as_names(table.na)),
     )
     whole = Rows(cells, truth)
-    notes += outliers.leaks(schema, cells, truth)
+    notes += leakage.leaks(schema, cells, truth)
     parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
     return Dataset(schema, *parts, tuple(notes), whole)
 

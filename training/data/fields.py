@@ -24,7 +24,8 @@ from tomrt.cells.values import (
     not_a_number,
 )
 from tomrt.schema import Category, Field, Label, Number
-from tomrt.training.data.outliers import is_row_id, ordinary_range
+from tomrt.training.data.leakage import is_row_id
+from tomrt.training.data.outliers import inlier_range
 
 CLIP = 4.0
 FEW_VALUES = 20
@@ -79,7 +80,7 @@ def number_field(name: str, numbers: NDArray[np.float64], is_target: bool = Fals
     clip = np.inf if is_target else CLIP
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
-        seen = seen.clip(*ordinary_range(seen, is_target))
+        seen = seen.clip(*inlier_range(seen, is_target))
         centre, spread = float(seen.mean()), float(seen.std())
     if not np.isfinite(spread):
         raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
@@ -96,8 +97,8 @@ def count_labels(array: pa.Array) -> Counter[Label]:
     counts: Counter[Any] = Counter()
     for cell, count in zip(cells, np.bincount(index, minlength=len(cells)).tolist(), strict=True):
         if count and not is_missing(cell):
-            plain = isinstance(cell, int | float) and -(2**63) <= cell < 2**63
-            counts[cell if plain else unicodedata.normalize("NFC", str(cell).strip())] += count
+            is_number = isinstance(cell, int | float) and -(2**63) <= cell < 2**63
+            counts[cell if is_number else unicodedata.normalize("NFC", str(cell).strip())] += count
     real = Counter({k: n for k, n in counts.items() if str(k).lower() not in MISSING_WORDS})
     # Among two-letter codes, NA is Namibia or North America.
     if "NA" in counts and real and all(re.fullmatch("[A-Z]{2}", str(label)) for label in real):

@@ -9,18 +9,16 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.kernels.folded import KNOTS
+from tomrt.kernels.folded import KNOTS, Float32s
 from tomrt.network import EVEN_KNOTS
 from tomrt.schema import Number, starts
 from tomrt.training.data.dataset import Dataset
-
-Singles = NDArray[np.float32]
 
 _SAMPLE_ROWS = 4_096
 _MOVING_GRIDS = 16
 
 
-def fixed_knots(datasets: Sequence[Dataset]) -> Singles:
+def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
     """[variables, KNOTS] for the datasets' variables, in order. The same rows give the same."""
     parts = []
     for dataset in datasets:
@@ -36,7 +34,7 @@ def fixed_knots(datasets: Sequence[Dataset]) -> Singles:
     return np.concatenate(parts)
 
 
-def moving_knots(dataset: Dataset, count: int, rng: np.random.Generator) -> Singles:
+def moving_knots(dataset: Dataset, count: int, rng: np.random.Generator) -> Float32s:
     """[grids, numbers, count]: jittered, so that steps on them train the encoder everywhere."""
     sample, inner = dataset.train.cells[_sample(len(dataset.train), rng)], count - 2
     found = [np.empty((_MOVING_GRIDS, 0, count), dtype=np.float32)]
@@ -52,12 +50,12 @@ def _sample(rows: int, rng: np.random.Generator) -> NDArray[np.int64]:
     return rng.choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
 
 
-def _values(cells: Singles, column: Number) -> Singles:
+def _values(cells: Float32s, column: Number) -> Float32s:
     ends = np.array([column.low, column.high], dtype=np.float32)
     return np.unique(np.concatenate([cells[~np.isnan(cells)].clip(*ends), ends]))
 
 
-def _placed(values: Singles, shares: NDArray[np.floating]) -> Singles:
+def _placed(values: Float32s, shares: NDArray[np.floating]) -> Float32s:
     """A knot for each share of the way. With few values, the last one repeats."""
     if (spare := shares.shape[-1] - len(values)) >= 0:
         return np.broadcast_to(np.pad(values, (0, spare), "edge"), shares.shape)

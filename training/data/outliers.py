@@ -1,84 +1,31 @@
-"""Find what would spoil a model: stray values, identifiers, and columns that give a target away."""
+"""Find outliers, such as a typo or a code like 999999, by the gap before them.
 
-import re
+From the 5th and 95th percentiles it walks outwards, and stops before the first value that is far
+further from the median than the last. A long tail has no such gap, and so stays whole.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.schema import Category, Field, Schema
-
-# A value is stray if it is this many times further out than the one before it.
 _GAP = 10
-_MOST_STRAY_SHARE, _MOST_STRAY_TARGETS = 0.05, 0.01
-_LEAST_ROWS = 20
-_JUDGED_ROWS = 5_000
-_LEAK_ERROR = 0.01
-_ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uid|no|nr)\.?$|^id[\W_])|[a-z](Id|ID)$")
-_TIME_NAME = re.compile(r"(?i)time|date|day|week|month|year|hour|step|period|age|^[tx]$")
+_MOST_OUTLIER_SHARE, _MOST_OUTLYING_TARGETS = 0.05, 0.01
 
 
-def ordinary_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple[float, float]:
-    """The least and greatest values short of any strays, such as a typo or a code like 999999.
+def inlier_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple[float, float]:
+    """The least and greatest values that are not outliers.
 
-    A long tail has no wide gap in it, and so stays whole. In a target, more than a few far
-    values are a group of their own, such as large claims, and stay too.
+    In a target, more than a few far values are a group of their own, such as large claims.
     """
     values = np.sort(numbers)
-    tail, middle = int(_MOST_STRAY_SHARE * len(values)), values[len(values) // 2]
+    tail, middle = int(_MOST_OUTLIER_SHARE * len(values)), values[len(values) // 2]
     spread = values[-1 - tail] - values[tail]
 
     def end(outwards: NDArray[np.float64]) -> float:
         distances = np.maximum(np.abs(outwards - middle), spread)
         gaps = np.flatnonzero((distances[1:] > _GAP * distances[:-1]) & (spread > 0))
         if is_target:
-            gaps = gaps[tail - gaps <= max(1, _MOST_STRAY_TARGETS * len(values))]
+            gaps = gaps[tail - gaps <= max(1, _MOST_OUTLYING_TARGETS * len(values))]
         return float(outwards[gaps[0] if len(gaps) else -1])
 
     with np.errstate(over="ignore"):
         return end(values[tail::-1]), end(values[-1 - tail :])
-
-
-def is_row_id(name: str, numbers: NDArray[np.float64], rows: NDArray[np.intp]) -> bool:
-    """Whole numbers that count the rows, or that never repeat under a name like `customer_id`."""
-    if len(numbers) < _LEAST_ROWS or not (numbers == numbers.round()).all():
-        return False
-    if _ID_NAME.search(name):
-        return len(np.unique(numbers)) == len(numbers)
-    # Test rows are not among these, and the file may have empty rows that it did not count.
-    steps = np.diff(numbers)
-    counts = 0 <= numbers[0] <= rows[0] + 1 and bool(
-        ((steps >= 1) & (steps <= np.diff(rows))).all()
-    )
-    return bool(counts) and not _TIME_NAME.search(name)
-
-
-def leaks(schema: Schema, cells: NDArray[np.float32], truth: NDArray[np.float32]) -> list[str]:
-    """A note for each column that alone tells a target: rows that agree in it agree in that."""
-    # Shuffled, since a file that is sorted by its target would make any tie look like a leak.
-    rows = np.random.default_rng(0).choice(len(cells), min(len(cells), _JUDGED_ROWS), replace=False)
-    cells, truth = cells[rows], truth[rows]
-    notes = []
-    for column, values in zip(schema.primary, cells.T, strict=False):
-        in_order = truth[np.argsort(values, kind="stable")]
-        notes += [
-            f"{column.name!r} gives {target.name!r} away. "
-            "If it is not known when you predict, name it in --drop"
-            for target, y in zip(schema.targets[:_LEAST_ROWS], in_order.T, strict=False)
-            if _follows(column, target, y[~np.isnan(y)])
-        ]
-    return notes
-
-
-def _follows(column: Field, target: Field, y: NDArray[np.float32]) -> bool:
-    """Whether the target, in the column's order, changes far less than it would by chance."""
-    if len(y) < _LEAST_ROWS:
-        return False
-    if not isinstance(target, Category):
-        ranks = np.searchsorted(np.sort(y), y)  # Else a long tail would decide alone.
-        return bool(np.square(np.diff(ranks)).mean() < 2 * _LEAK_ERROR * ranks.var())
-    counts = np.bincount(y.astype(np.intp))
-    by_chance = len(y) - float(np.square(counts).sum()) / len(y)
-    # Even a perfect column changes class between its values.
-    borders = max(int(np.count_nonzero(counts)), column.size) - 1
-    changes = np.count_nonzero(np.diff(y))
-    return bool(by_chance >= 5 * borders + 10 and changes - borders <= _LEAK_ERROR * by_chance)

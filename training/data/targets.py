@@ -45,13 +45,13 @@ def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Fi
     return fields.number_field(column.name, numbers, is_target=True)
 
 
-def without_strays(
+def with_outliers_clipped(
     targets: tuple[Field, ...], truth: NDArray[np.float64], notes: list[str]
 ) -> NDArray[np.float64]:
     """One wild value would outweigh every other row in a squared error."""
     for target, values in zip(targets, truth.T, strict=True):
         if isinstance(target, Number) and not np.isnan(values).all():
-            least, most = outliers.ordinary_range(values[~np.isnan(values)], is_target=True)
+            least, most = outliers.inlier_range(values[~np.isnan(values)], is_target=True)
             if count := np.count_nonzero((values < least) | (values > most)):
                 notes.append(
                     f"{count:,} values of {target.name!r} lie far from all others, and were "

@@ -15,11 +15,11 @@ Compute = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
-class Processes:
+class ProcessGroup:
     rank: int = 0
     count: int = 1
 
-    def greatest(self, value: float) -> float:
+    def all_max(self, value: float) -> float:
         """The same answer in every process, so that all decide alike. All must call it."""
         if self.count == 1:
             return value
@@ -29,7 +29,7 @@ class Processes:
 
     def clock(self) -> float:
         """The first process's time."""
-        return self.greatest(0.0 if self.rank else time.monotonic())
+        return self.all_max(0.0 if self.rank else time.monotonic())
 
     def parallel(self, model: nn.Module) -> Callable[[Compute], Tensor]:
         """Runs a function of the model's weights, so that its gradients are averaged."""
@@ -47,10 +47,10 @@ class _Computes(nn.Module):
         return compute()
 
 
-def join(device: torch.device) -> tuple[Processes, torch.device]:
+def join(device: torch.device) -> tuple[ProcessGroup, torch.device]:
     """Meet the other processes, if there are any, and take this one's own GPU."""
     if int(os.environ.get("WORLD_SIZE", "1")) == 1 or "LOCAL_RANK" not in os.environ:
-        return Processes(), device
+        return ProcessGroup(), device
     if device.type == "cuda":
         rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
         if (here := int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1))) > gpus:
@@ -63,4 +63,4 @@ def join(device: torch.device) -> tuple[Processes, torch.device]:
     if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
         atexit.register(distributed.destroy_process_group)
-    return Processes(distributed.get_rank(), distributed.get_world_size()), device
+    return ProcessGroup(distributed.get_rank(), distributed.get_world_size()), device

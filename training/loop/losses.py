@@ -43,7 +43,7 @@ class Loss:
             parts.append((each * weights[:, self._numbers]).sum())
         return sum(parts[1:], parts[0])
 
-    def of_answers(self, outputs: Tensor, answers: np.ndarray) -> Tensor:
+    def against_soft_labels(self, outputs: Tensor, answers: np.ndarray) -> Tensor:
         """Against a teacher's probabilities and numbers, one for each output."""
         wanted = torch.from_numpy(answers).to(outputs.device)
         if len(self._classes) == 1 and not len(self._numbers):

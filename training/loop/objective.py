@@ -10,18 +10,18 @@ from torch import Tensor, nn
 from tomrt.schema import are_numbers
 from tomrt.training.data.dataset import Dataset, Rows
 from tomrt.training.data.knots import moving_knots
-from tomrt.training.loop.distributed import Processes
+from tomrt.training.loop.distributed import ProcessGroup
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.loop.sampler import LessonSampler, Sampler, as_trained, keep_subsets
+from tomrt.training.loop.sampler import Sampler, SoftLabelSampler, as_trained, keep_subsets
 from tomrt.training.models import eager, fast_step
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.tom import TOM
-from tomrt.training.teachers.distillation import Lessons
+from tomrt.training.teachers.distillation import SoftLabels
 
 _MONITORED_CELLS = 100_000
 _MONITORED_AT_ONCE = 512
-_HIDDEN_IN_LESSONS = 0.02
+_HIDDEN_IN_SOFT_LABELS = 0.02
 
 
 class Objective:
@@ -31,29 +31,29 @@ class Objective:
         datasets: Sequence[Dataset],
         recipe: Recipe,
         rng: np.random.Generator,
-        lessons: Mapping[int, Lessons] | None = None,
-        processes: Processes | None = None,
+        soft_labels: Mapping[int, SoftLabels] | None = None,
+        processes: ProcessGroup | None = None,
         sizes: Sequence[int] | None = None,
     ) -> None:
-        """`lessons` stand in for the rows of the datasets at those positions.
+        """`soft_labels` stand in for the rows of the datasets at those positions.
 
         Tables are drawn by their `sizes`, which by default are their rows.
         """
         self._model, self._recipe, self._rng = model, recipe, rng
         views = [as_trained(dataset, recipe) for dataset in datasets]
         self._schemas = [view.schema for view in views]
-        self._samplers: list[Sampler | LessonSampler] = [Sampler(v, recipe, rng) for v in views]
+        self._samplers: list[Sampler | SoftLabelSampler] = [Sampler(v, recipe, rng) for v in views]
         losses = [Loss(s.targets, recipe.loss, recipe.label_smoothing) for s in self._schemas]
         self._losses: list[Callable[[Tensor, np.ndarray], Tensor]] = list(losses)
-        for task, taught in (lessons or {}).items():
-            self._samplers[task] = LessonSampler(taught, _HIDDEN_IN_LESSONS, rng)
-            self._losses[task] = losses[task].of_answers
+        for task, taught in (soft_labels or {}).items():
+            self._samplers[task] = SoftLabelSampler(taught, _HIDDEN_IN_SOFT_LABELS, rng)
+            self._losses[task] = losses[task].against_soft_labels
         self._monitored = [self._monitor(view.validation) for view in views]
         self._grids = [Grid(v.schema, self._knots(v), rng) for v in views if recipe.knots]
         self._chances = chances(sizes or [len(view.train) for view in views], recipe)
-        processes = processes or Processes()
+        processes = processes or ProcessGroup()
         self._tasks, self._rows = batch_shape(len(views), recipe, processes.count)
-        # Processes average their gradients, and the paper sums over tables.
+        # ProcessGroup average their gradients, and the paper sums over tables.
         self._scale = processes.count if recipe.as_published else 1 / self._tasks
         self._in_parallel = processes.parallel(model)
         for module in model.modules():
@@ -117,8 +117,8 @@ class Objective:
     def _dropped(self, rates: np.ndarray, h: Tensor) -> Tensor:
         """ReLU and each table's dropout. Random bytes are ten times cheaper than random floats."""
         lost = np.round(256 * rates).astype(np.uint8)[:, None]
-        luck = self._rng.bit_generator.random_raw(-(-h.numel() // 8)).view(np.uint8)
-        kept = luck[: h.numel()].reshape(len(rates), -1) >= lost
+        draws = self._rng.bit_generator.random_raw(-(-h.numel() // 8)).view(np.uint8)
+        kept = draws[: h.numel()].reshape(len(rates), -1) >= lost
         mask = kept * (256 / (256 - lost.astype(np.float32)))
         return h.relu() * torch.from_numpy(mask).to(h.device).view_as(h)
 

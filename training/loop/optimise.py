@@ -7,7 +7,7 @@ from typing import Protocol
 from torch import Tensor, nn
 
 from tomrt.base.errors import TomrtError
-from tomrt.training.loop.optimiser import Learner
+from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Schedule
 
@@ -15,7 +15,7 @@ from tomrt.training.loop.schedule import Schedule
 _DIVERGED_NORM = 1e12
 
 
-class Goal(Protocol):
+class Criterion(Protocol):
     def backward(self) -> float:
         """Add one step's gradients, and return its loss."""
 
@@ -25,37 +25,37 @@ class Goal(Protocol):
 
 def optimise(
     model: nn.Module,
-    goal: Goal,
+    criterion: Criterion,
     recipe: Recipe,
     schedule: Schedule,
-    fixed: Tensor | None = None,
-    before_step: Callable[[Learner, float], bool] = lambda learner, loss: True,
+    frozen: Tensor | None = None,
+    before_step: Callable[[Optimiser, float], bool] = lambda optimiser, loss: True,
     agreed: Callable[[float], float] = lambda error: error,
 ) -> None:
-    """Train in place, and leave the weights with the best validation. `fixed` marks embeddings.
+    """Train in place, and leave the weights with the best validation. `frozen` marks embeddings.
 
     `before_step` gets the last step's loss, and says whether to go on.
     """
-    learner, loss = Learner(model, recipe, fixed), math.nan
+    optimiser, loss = Optimiser(model, recipe, frozen), math.nan
 
     def validate() -> None:
-        with learner.showing_kept():
-            error = agreed(goal.validation())
+        with optimiser.showing_ema():
+            error = agreed(criterion.validation())
         if schedule.is_best(error):
-            learner.mark_best()
+            optimiser.mark_best()
 
-    while schedule.progress < 1 and before_step(learner, loss):
-        loss = goal.backward()
-        norm = nn.utils.clip_grad_norm_(learner.parameters, recipe.gradient_clip, foreach=True)
+    while schedule.progress < 1 and before_step(optimiser, loss):
+        loss = criterion.backward()
+        norm = nn.utils.clip_grad_norm_(optimiser.parameters, recipe.gradient_clip, foreach=True)
         if not norm < _DIVERGED_NORM:
             raise TomrtError(
                 f"training diverged at step {schedule.step + 1}, so there is no model. "
                 "Try another seed or a lower depth."
             )
-        learner.update(schedule.rate(), schedule.step)
+        optimiser.update(schedule.rate(), schedule.step)
         if schedule.advance():
             validate()
     if schedule.progress < 1 and schedule.best < math.inf:
         validate()
-    learner.settle(on_best=schedule.best < math.inf)
+    optimiser.settle(on_best=schedule.best < math.inf)
     model.eval()

@@ -9,29 +9,29 @@ from torch.optim.adam import adam
 
 from tomrt.training.loop.recipe import Recipe
 
-# The running mean covers about this share of the steps so far.
-_AVERAGED_SHARE = 0.05
+# The exponential moving average (EMA) of the weights covers about this share of the steps so far.
+_EMA_SHARE = 0.05
 _NEWTON_SCHULZ_STEPS = 4
 
 
-class Learner:
+class Optimiser:
     """Adam's classes import PyTorch's compiler, which takes seconds. Its function does not."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, fixed: Tensor | None) -> None:
-        self._recipe, self._fixed = recipe, fixed
+    def __init__(self, model: nn.Module, recipe: Recipe, frozen: Tensor | None) -> None:
+        self._recipe, self._frozen = recipe, frozen
         self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
         self.parameters: list[Tensor] = list(self._weights.values())
         self._current = [p.detach() for p in self.parameters]
         self._first, self._second = ([torch.zeros_like(p) for p in self._current] for _ in "12")
         self._counts = [p.new_zeros(()) for p in self._current]
-        self._kept = [p.clone() for p in self._current] if recipe.average else self._current
+        self._ema = [p.clone() for p in self._current] if recipe.ema else self._current
         self._best = [p.clone() for p in self._current]
         self._matrices = [
             place
             for place, name in enumerate(self._weights)
             if recipe.matrix_rate and name.endswith("linear.weight")
         ]
-        self._known = None if fixed is None else self._weights["embeddings"].detach()[fixed]
+        self._known = None if frozen is None else self._weights["embeddings"].detach()[frozen]
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything, by a name that a checkpoint keeps. Copying into them restores it."""
@@ -40,7 +40,7 @@ class Learner:
             "first": self._first,
             "second": self._second,
             "count": self._counts,
-            "kept": self._kept,
+            "kept": self._ema,  # Its name in checkpoints.
             "best": self._best,
         }
         return {
@@ -87,9 +87,9 @@ class Learner:
         for parameter in self.parameters:
             parameter.grad = None
         if self._known is not None:
-            self._weights["embeddings"][self._fixed] = self._known
-        if recipe.average:
-            torch._foreach_lerp_(self._kept, self._current, 1 / (1 + _AVERAGED_SHARE * step))
+            self._weights["embeddings"][self._frozen] = self._known
+        if recipe.ema:
+            torch._foreach_lerp_(self._ema, self._current, 1 / (1 + _EMA_SHARE * step))
 
     def _update_matrices(self, rate: float) -> None:
         """Muon (Jordan et al., 2024): momentum, with every direction brought to about one size."""
@@ -108,15 +108,15 @@ class Learner:
             weight.grad = None
 
     @contextmanager
-    def showing_kept(self) -> Iterator[None]:
-        """The model holds the weights that would be kept, for a validation."""
+    def showing_ema(self) -> Iterator[None]:
+        """The model holds the EMA, for a validation."""
         current = [p.clone() for p in self._current]
-        torch._foreach_copy_(self._current, self._kept)
+        torch._foreach_copy_(self._current, self._ema)
         yield
         torch._foreach_copy_(self._current, current)
 
     def mark_best(self) -> None:
-        torch._foreach_copy_(self._best, self._kept)
+        torch._foreach_copy_(self._best, self._ema)
 
     def settle(self, on_best: bool) -> None:
-        torch._foreach_copy_(self._current, self._best if on_best else self._kept)
+        torch._foreach_copy_(self._current, self._best if on_best else self._ema)

@@ -39,12 +39,12 @@ class Recipe:
     # The paper's optimiser and schedule: Adam with L2 on summed gradients, halved on a plateau.
     as_published: bool = False
 
-    # Validate and keep a running mean of the weights, which is steady at a high learning rate.
-    average: bool = False
+    # Validate and keep an EMA of the weights, which is steady at a high learning rate.
+    ema: bool = False
     # Train in two stages, the second on the validation rows too. See stages.py.
     staged: bool = False
     # The most rows that a teacher labels for a small table, in each stage.
-    lessons: int = 0
+    teacher_rows: int = 0
     # Multiplies the planned steps.
     effort: float = 1
     # A lone table with a teacher and fewer rows than this gets a briefer run.
@@ -74,9 +74,9 @@ DEFAULT = Recipe(
     learning_rate=3e-3,
     second_moment=0.95,
     matrix_rate=0.03,
-    average=True,
+    ema=True,
     staged=True,
-    lessons=12_000,
+    teacher_rows=12_000,
     noise_fading=1.5,
     sparsity=0.002,
     brief_below=800,

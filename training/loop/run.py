@@ -18,9 +18,9 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.modelfile import Contents
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.checkpoint import Checkpoint
-from tomrt.training.loop.distributed import Processes, join
-from tomrt.training.loop.optimise import Goal, optimise
-from tomrt.training.loop.optimiser import Learner
+from tomrt.training.loop.distributed import ProcessGroup, join
+from tomrt.training.loop.optimise import Criterion, optimise
+from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
 from tomrt.training.summary import Summary, TargetScore, validation_scores
@@ -36,7 +36,7 @@ class Run:
     steps: int | None
     time_limit: float | None
     progress: bool
-    processes: Processes
+    processes: ProcessGroup
     checkpoint: Checkpoint | None = None
     notes: list[str] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
@@ -60,7 +60,7 @@ class Run:
         return Cosine(self.steps or planned, self.deadline(share), self.processes.clock)
 
     def interrupted(self) -> bool:
-        return bool(self.processes.greatest(self._asked_to_stop))
+        return bool(self.processes.all_max(self._asked_to_stop))
 
     def random_key(self, *parts: int) -> list[int]:
         """A seed for one use in the next stage, whatever was drawn or skipped before it."""
@@ -74,23 +74,23 @@ class Run:
         self,
         title: str,
         model: nn.Module,
-        goal: Goal,
+        criterion: Criterion,
         recipe: Recipe,
         schedule: Schedule,
-        fixed: Tensor | None = None,
+        frozen: Tensor | None = None,
     ) -> None:
         """One stage. With no title, it shows no progress."""
         stage, saved = len(self.schedules), self.saved_progress()
         writer = None if self.processes.rank else self.checkpoint
         next_save = time.monotonic() + CHECKPOINT_SECONDS
 
-        def before_step(learner: Learner, loss: float) -> bool:
+        def before_step(optimiser: Optimiser, loss: float) -> bool:
             nonlocal next_save
             if self.checkpoint and saved is not None and math.isnan(loss):
-                self.checkpoint.restore(stage, learner.tensors(), schedule)
+                self.checkpoint.restore(stage, optimiser.tensors(), schedule)
             go_on = not self.interrupted()
             if writer and (time.monotonic() >= next_save or not go_on):
-                writer.save(stage, learner.tensors(), schedule)
+                writer.save(stage, optimiser.tensors(), schedule)
                 next_save = time.monotonic() + CHECKPOINT_SECONDS
             report(schedule.progress, f"step {schedule.step:,}, loss {loss:.3f}")
             self._reseed(1, schedule.step)
@@ -102,7 +102,9 @@ class Run:
             self.checkpoint.restore(stage, model.state_dict(), schedule)
         else:
             with progress_bar(title, self.progress and bool(title)) as report:
-                optimise(model, goal, recipe, schedule, fixed, before_step, self.processes.greatest)
+                optimise(
+                    model, criterion, recipe, schedule, frozen, before_step, self.processes.all_max
+                )
             if writer and schedule.progress >= 1:
                 writer.save(stage, model.state_dict(), schedule)
         self.schedules.append(schedule)
@@ -176,7 +178,7 @@ def start(
     # glibc hands large blocks back to the system, so that every step would fault them in again.
     # Freeing one just under its limit makes it keep them.
     np.empty(31 << 20, dtype=np.uint8)
-    processes, place = (Processes(), _device(device)) if alone else join(_device(device))
+    processes, place = (ProcessGroup(), _device(device)) if alone else join(_device(device))
     run = Run(int(seed), place, steps, time_limit, progress and not processes.rank, processes)
     on_gpu = run.device.type == "cuda"
     was_deterministic = torch.are_deterministic_algorithms_enabled()

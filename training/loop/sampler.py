@@ -7,7 +7,7 @@ import numpy as np
 from tomrt.schema import Number, autoencoding
 from tomrt.training.data.dataset import Dataset, Rows
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.teachers.distillation import Lessons
+from tomrt.training.teachers.distillation import SoftLabels
 
 # However large a table is, it needs some practice at missing cells.
 _LEAST_HIDING = 0.05
@@ -51,26 +51,26 @@ class Sampler:
             rows = rng.choice(len(cells), min(size, len(cells)), replace=False)
         else:
             rows = rng.integers(len(cells), size=size)
-        luck = rng.random((len(rows), cells.shape[1]), dtype=np.float32)
-        luck[:, len(self.schema.primary) :] = 0.5  # A context is never disturbed.
-        swapped = luck < recipe.swapped_cells * self.noise
+        draws = rng.random((len(rows), cells.shape[1]), dtype=np.float32)
+        draws[:, len(self.schema.primary) :] = 0.5  # A context is never disturbed.
+        swapped = draws < recipe.swapped_cells * self.noise
         noisy, columns = cells[rows], np.nonzero(swapped)[1]
         noisy[swapped] = cells[rng.integers(len(cells), size=len(columns)), columns]
-        noisy[luck > 1 - recipe.hidden_cells * max(self.noise, _LEAST_HIDING)] = np.nan
+        noisy[draws > 1 - recipe.hidden_cells * max(self.noise, _LEAST_HIDING)] = np.nan
         drawn = Rows(noisy, self._rows.targets[rows])
         return keep_subsets(drawn, rng) if recipe.subsets else drawn
 
 
-class LessonSampler:
+class SoftLabelSampler:
     """Draws a teacher's rows. They are noisy already, and need only practice at missing cells."""
 
     noise = 0.0
 
-    def __init__(self, lessons: Lessons, hidden: float, rng: np.random.Generator) -> None:
-        self._lessons, self._hidden, self._rng = lessons, hidden, rng
+    def __init__(self, soft_labels: SoftLabels, hidden: float, rng: np.random.Generator) -> None:
+        self._soft_labels, self._hidden, self._rng = soft_labels, hidden, rng
 
     def draw(self, size: int) -> Rows:
-        rows = self._rng.integers(len(self._lessons.cells), size=size)
-        cells = self._lessons.cells[rows]
+        rows = self._rng.integers(len(self._soft_labels.cells), size=size)
+        cells = self._soft_labels.cells[rows]
         cells[self._rng.random(cells.shape, dtype=np.float32) < self._hidden] = np.nan
-        return Rows(cells, self._lessons.answers[rows])
+        return Rows(cells, self._soft_labels.answers[rows])

@@ -85,7 +85,7 @@ class Cosine:
         self._last = now
 
 
-class Level(Cosine):
+class Constant(Cosine):
     """The full rate to the end, for a stage that another one follows."""
 
     validations = 6
@@ -99,7 +99,7 @@ class Level(Cosine):
         return len(self.errors) == self.validations and 0 < 0.95 * halfway < self.best
 
 
-class Descent(Cosine):
+class LinearDecay(Cosine):
     """A straight line to zero, for a stage that has no rows left to validate on."""
 
     validations = 0

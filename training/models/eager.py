@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tomrt.backends.interface import refuse_infinity
+from tomrt.kernels.folded import Floats
 from tomrt.network import Network
-from tomrt.schema import Floats, Schema, answers_from, scale_cells, starts, variable_values
+from tomrt.schema import Schema, answers_from, scale_cells, starts, variable_values
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.tom import TOM
 

@@ -9,10 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.kernels.folded import inverse_gaps
+from tomrt.kernels.folded import Float32s, inverse_gaps
 from tomrt.schema import Number, Schema, starts
-
-Singles = NDArray[np.float32]
 
 # Points come in groups that share a variable, so that FiLM's terms are computed once per group.
 GROUP = 4
@@ -21,14 +19,14 @@ GROUP = 4
 @dataclass(frozen=True)
 class Batch:
     variables: NDArray[np.int64]  # [groups]
-    points: Singles  # [groups, GROUP]
+    points: Float32s  # [groups, GROUP]
     # A row is the sum of the points at these places, times these weights. Both are [rows, terms].
     places: NDArray[np.int64]
-    weights: Singles
+    weights: Float32s
 
 
 class Grid:
-    def __init__(self, schema: Schema, knots: Singles, rng: np.random.Generator) -> None:
+    def __init__(self, schema: Schema, knots: Float32s, rng: np.random.Generator) -> None:
         """`knots` is [grids, numbers, a multiple of GROUP]. Each batch is on one of the grids."""
         self._rng = rng
         self._is_number = np.array([isinstance(column, Number) for column in schema.columns])
@@ -45,7 +43,7 @@ class Grid:
         self._last_segment = self._first_point + np.maximum(counts - 2, 0)
         self._variables = np.repeat(first[self._is_number], groups)
 
-    def interpolate(self, cells: Singles) -> Batch:
+    def interpolate(self, cells: Float32s) -> Batch:
         grid = self._rng.integers(len(self._points))
         inner, points = self._inner[grid], self._points[grid]
         x = cells[:, self._is_number]

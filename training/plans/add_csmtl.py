@@ -33,7 +33,7 @@ _SHORT_TERM = replace(recipe.CSMTL, weight_decay=0.1)
 
 
 @dataclass(frozen=True)
-class _Goal:
+class _Criterion:
     loss: Callable[[], Tensor]
     validation: Callable[[], float] = lambda: 0.0  # A tie keeps the latest weights.
 
@@ -57,16 +57,20 @@ def add_to_csmtl(contents: Contents, table: Table, min_skill: float, run: Run) -
     grown, tasks = _with_room(contents, dataset.schema)
     dataset = replace(dataset, schema=tasks[table.name])
     long_term = cast(CsMTL, eager.from_network(grown.networks[0]).to(run.device))
-    lesson = _Lesson(long_term, dataset, first, [tasks[name].first_variable for name in old], run)
+    new_task = _NewTask(
+        long_term, dataset, first, [tasks[name].first_variable for name in old], run
+    )
 
-    skill = lesson.cross_validated_skill()
+    skill = new_task.cross_validated_skill()
     verdict = f"the short-term network removed {max(skill, 0):.0%} of a constant guess's error"
     if not skill >= min_skill:
         raise TomrtError(
             f"{verdict}, which is not accurate enough to keep, so nothing was changed. "
             f"Give it more rows, or a --min-skill below {min_skill}."
         )
-    student = lesson.consolidated(lesson.short_term(dataset.train, dataset.validation, share=0.2))
+    student = new_task.consolidated(
+        new_task.short_term(dataset.train, dataset.validation, share=0.2)
+    )
     kind = "practice" if table.name in old else "a new task"
     run.notes.append(f"{table.name}: {verdict}; consolidated as {kind}")
     return run.finish(
@@ -93,7 +97,7 @@ def _with_room(contents: Contents, new: Schema) -> tuple[Contents, dict[str, Sch
     return Contents(networks, tuple(tasks.values())), tasks
 
 
-class _Lesson:
+class _NewTask:
     """One table's rows, and the frozen network that they are new to."""
 
     def __init__(
@@ -118,7 +122,7 @@ class _Lesson:
         return Examples(cells, np.full(len(cells), self._schema.first_variable))
 
     def _old_examples(self, count: int) -> tuple[Examples, np.ndarray]:
-        """Virtual examples of what was known, and which of them are in this lesson's contexts."""
+        """Virtual examples of what was known, and which of them are in this table's contexts."""
         rng = self._run.rng
         cells = virtual_cells(self._before, self._dataset.train.cells, count, rng)
         tasks = rng.choice(self._old_tasks, count)
@@ -161,7 +165,7 @@ class _Lesson:
 
         planned = max(SHORT_TERM_STEPS, min(len(train) // 8, 3_000))
         self._run.train(
-            "", model, _Goal(loss, error), _SHORT_TERM, self._run.cosine(planned, share)
+            "", model, _Criterion(loss, error), _SHORT_TERM, self._run.cosine(planned, share)
         )
         return model
 
@@ -171,7 +175,7 @@ class _Lesson:
         return imitation(self._schema, outputs_of(student, self._schema, examples), wanted)
 
     def cross_validated_skill(self) -> float:
-        """The share of a constant guess's error that is gone. One holdout could be luck."""
+        """The share of a constant guess's error that is gone. One holdout is too noisy."""
         train, validation = self._dataset.train, self._dataset.validation
         cells, truth = (
             np.vstack([train.cells, validation.cells]),
@@ -203,7 +207,7 @@ class _Lesson:
         self._run.train(
             "consolidating",
             student,
-            _Goal(loss),
+            _Criterion(loss),
             _CONSOLIDATION,
             self._run.cosine(CONSOLIDATION_STEPS),
         )

@@ -20,7 +20,7 @@ def with_copies(
     large: Sequence[Dataset],
     fine_tune: FineTune,
     run: Run,
-    fixed: Tensor | None,
+    frozen: Tensor | None,
 ) -> Contents:
     networks = [eager.to_network(model)]
     tasks = {dataset.schema.name: dataset.schema for dataset in datasets}
@@ -33,8 +33,8 @@ def with_copies(
         )
         copy = eager.from_network(network).to(run.device)
         schema = replace(dataset.schema, network=len(networks), first_variable=0)
-        own_fixed = None if fixed is None else fixed[own]
-        fine_tune(copy, replace(dataset, schema=schema), own_fixed, 1 / (len(large) - done))
+        own_frozen = None if frozen is None else frozen[own]
+        fine_tune(copy, replace(dataset, schema=schema), own_frozen, 1 / (len(large) - done))
         tasks[schema.name] = schema
         networks.append(eager.to_network(copy))
     if len(networks) > 1:

@@ -27,20 +27,20 @@ def train_as_published(
     datasets: Sequence[Dataset],
     recipe: Recipe,
     run: Run,
-    fixed: Tensor | None,
+    frozen: Tensor | None,
 ) -> Contents:
     large = [d for d in datasets if len(d.train) + len(d.validation) > LARGE_TASK_ROWS]
     clock, deadline = run.processes.clock, run.deadline(_JOINT_SHARE if large else 1)
     schedule = Plateau(EPOCH_STEPS, PATIENCE, HALVINGS, 1, run.steps, deadline, clock)
-    goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
-    run.train("training", model, goal, recipe, schedule, fixed)
+    criterion = Objective(model, datasets, recipe, run.rng, processes=run.processes)
+    run.train("training", model, criterion, recipe, schedule, frozen)
     fine = replace(recipe, learning_rate=FINE_RATE)
 
-    def fine_tune(copy: Model, dataset: Dataset, own_fixed: Tensor | None, share: float) -> None:
-        goal = Objective(copy, [dataset], fine, run.rng, processes=run.processes)
+    def fine_tune(copy: Model, dataset: Dataset, own_frozen: Tensor | None, share: float) -> None:
+        criterion = Objective(copy, [dataset], fine, run.rng, processes=run.processes)
         epoch = math.ceil(len(dataset.train) / recipe.most_rows_per_task)
         deadline = run.deadline(share)
         schedule = Plateau(epoch, FINE_PATIENCE, 0, FINE_SMOOTHING, run.steps, deadline, clock)
-        run.train("fine-tuning", copy, goal, fine, schedule, own_fixed)
+        run.train("fine-tuning", copy, criterion, fine, schedule, own_frozen)
 
-    return with_copies(model, datasets, large, fine_tune, run, fixed)
+    return with_copies(model, datasets, large, fine_tune, run, frozen)

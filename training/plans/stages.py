@@ -14,11 +14,11 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.objective import Objective, batch_shape, chances
 from tomrt.training.loop.recipe import Recipe, for_lone_taught_table, planned_steps
 from tomrt.training.loop.run import Run
-from tomrt.training.loop.schedule import Descent, Level
+from tomrt.training.loop.schedule import Constant, LinearDecay
 from tomrt.training.models import eager
 from tomrt.training.plans.copies import with_copies
 from tomrt.training.summary import validation_scores
-from tomrt.training.teachers.distillation import Lessons, can_teach, make_lessons
+from tomrt.training.teachers.distillation import SoftLabels, can_teach, make_soft_labels
 
 # Above this, a table has more to teach than its share of one network can hold.
 LARGE_ROWS = 1_000
@@ -31,9 +31,9 @@ _GENTLY = 0.15
 _LEAST_TAUGHT_STEPS = 50
 # Under a time limit, the share of a stage that its teachers may take.
 _TEACHING_TIME = 0.4
-_ALL_LESSON_CELLS = 1 << 26
+_ALL_TEACHER_CELLS = 1 << 26
 
-S = TypeVar("S", Level, Descent)
+S = TypeVar("S", Constant, LinearDecay)
 
 
 def train(
@@ -41,12 +41,12 @@ def train(
     datasets: Sequence[Dataset],
     recipe: Recipe,
     run: Run,
-    fixed: Tensor | None,
+    frozen: Tensor | None,
 ) -> Contents:
     if not recipe.staged:
-        goal = Objective(model, datasets, recipe, run.rng, processes=run.processes)
+        criterion = Objective(model, datasets, recipe, run.rng, processes=run.processes)
         schedule = run.cosine(planned_steps(recipe, [len(dataset.train) for dataset in datasets]))
-        run.train("training", model, goal, recipe, schedule, fixed)
+        run.train("training", model, criterion, recipe, schedule, frozen)
         return Contents((eager.to_network(model),), tuple(d.schema for d in datasets))
 
     by_size = sorted(datasets, key=lambda dataset: -len(dataset.train))[:_MOST_COPIES]
@@ -56,15 +56,15 @@ def train(
     # A step of several tables takes about as long as two steps of one.
     joint = 2 * planned_steps(recipe, _sizes(datasets, unfinished))
     share = joint / (joint + sum(planned_steps(alone, [len(d.train)]) for d in large))
-    if len(datasets) == 1 and recipe.lessons and can_teach(datasets[0]):
+    if len(datasets) == 1 and recipe.teacher_rows and can_teach(datasets[0]):
         recipe = for_lone_taught_table(recipe, len(datasets[0].train), LARGE_ROWS)
-    learn("training", model, datasets, recipe, run, fixed, share, unfinished)
+    learn("training", model, datasets, recipe, run, frozen, share, unfinished)
 
     def fine_tune(copy: eager.Model, own: Dataset, known: Tensor | None, time: float) -> None:
         title = f"fine-tuning {own.schema.network} of {len(large)}"
         learn(title, copy, [own], alone, run, known, time)
 
-    return with_copies(model, datasets, large, fine_tune, run, fixed)
+    return with_copies(model, datasets, large, fine_tune, run, frozen)
 
 
 def learn(
@@ -73,7 +73,7 @@ def learn(
     datasets: Sequence[Dataset],
     recipe: Recipe,
     run: Run,
-    fixed: Tensor | None = None,
+    frozen: Tensor | None = None,
     time_share: float = 1.0,
     unfinished: Collection[str] = (),
 ) -> None:
@@ -85,14 +85,14 @@ def learn(
     def stage(
         name: str, tables: Sequence[Dataset], how: Recipe, kind: type[S], count: int, share: float
     ) -> S:
-        lessons = _lessons(tables, sizes, how, run, count, share, unfinished)
-        goal = Objective(model, tables, how, run.rng, lessons, run.processes, sizes)
+        soft_labels = _soft_labels(tables, sizes, how, run, count, share, unfinished)
+        criterion = Objective(model, tables, how, run.rng, soft_labels, run.processes, sizes)
         schedule = kind(count, run.deadline(share), run.processes.clock)
-        run.train(name, model, goal, how, schedule, fixed)
+        run.train(name, model, criterion, how, schedule, frozen)
         return schedule
 
     dense = replace(recipe, sparsity=0)
-    watched = stage(title, datasets, dense, Level, first, _FIRST_STAGE * time_share)
+    watched = stage(title, datasets, dense, Constant, first, _FIRST_STAGE * time_share)
     if first == steps or run.interrupted():
         return
     network = eager.to_network(model)
@@ -107,7 +107,7 @@ def learn(
         rates = _GENTLY * recipe.learning_rate, _GENTLY * recipe.matrix_rate
         recipe = replace(recipe, learning_rate=rates[0], matrix_rate=rates[1])
     rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
-    stage(f"{title}, on all rows", whole, recipe, Descent, second, rest)
+    stage(f"{title}, on all rows", whole, recipe, LinearDecay, second, rest)
 
 
 def _sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:
@@ -118,7 +118,7 @@ def _sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int
     ]
 
 
-def _lessons(
+def _soft_labels(
     datasets: Sequence[Dataset],
     sizes: Sequence[int],
     recipe: Recipe,
@@ -126,15 +126,19 @@ def _lessons(
     steps: int,
     time_share: float,
     skipped: Collection[str],
-) -> dict[int, Lessons]:
+) -> dict[int, SoftLabels]:
     """For the tables that can have a teacher, smallest first, while there is time."""
-    plain = recipe.loss == "cross-entropy" and not recipe.autoencode and not recipe.subsets
-    if not (recipe.lessons and plain) or steps < _LEAST_TAUGHT_STEPS or run.saved_progress() == 1:
+    distils = recipe.loss == "cross-entropy" and not recipe.autoencode and not recipe.subsets
+    if (
+        not (recipe.teacher_rows and distils)
+        or steps < _LEAST_TAUGHT_STEPS
+        or run.saved_progress() == 1
+    ):
         return {}
     places = [i for i, d in enumerate(datasets) if can_teach(d) and d.schema.name not in skipped]
     tasks, rows = batch_shape(len(datasets), recipe)
     drawn = steps * rows * np.minimum(tasks * chances(sizes, recipe), 1)
-    lessons, deadline = {}, run.deadline(_TEACHING_TIME * time_share)
+    soft_labels, deadline = {}, run.deadline(_TEACHING_TIME * time_share)
     with progress_bar("fitting teachers", run.progress and len(places) > 1) as report:
         for done, place in enumerate(sorted(places, key=lambda i: len(datasets[i].train))):
             dataset = datasets[place]
@@ -143,10 +147,10 @@ def _lessons(
             if late or run.interrupted():
                 break
             width = len(dataset.schema.columns) + len(dataset.schema.outputs)
-            wanted = max(recipe.lessons, 4 * len(dataset.train))
-            count = int(min(wanted, drawn[place] / 2, _ALL_LESSON_CELLS / (len(places) * width)))
+            wanted = max(recipe.teacher_rows, 4 * len(dataset.train))
+            count = int(min(wanted, drawn[place] / 2, _ALL_TEACHER_CELLS / (len(places) * width)))
             if count >= 2 * len(dataset.train):
                 rng = np.random.default_rng(run.random_key(2, place))
-                lessons[place] = make_lessons(dataset, count, rng)
+                soft_labels[place] = make_soft_labels(dataset, count, rng)
             report((done + 1) / len(places), f"{done + 1} of {len(places)} tables")
-    return lessons
+    return soft_labels

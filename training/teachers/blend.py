@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from tomrt.base.extras import require
+from tomrt.kernels.folded import Float32s
 from tomrt.training.teachers.kernel_ridge import JUDGED_ROWS, fit_kernel_ridge
 
-Singles = NDArray[np.float32]
-Predictor = Callable[[Singles], Singles]
+Predictor = Callable[[Float32s], Float32s]
 
 _TREES = 64
 _THREADED_ROWS = 1_000
@@ -24,7 +23,7 @@ _LAPLACE_CELLS = 160_000
 _PRIOR = 8.0
 
 
-def fit_teacher(x: Singles, y: Singles, is_class: bool, seed: int) -> Predictor:
+def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Predictor:
     """The rows are in random order. `y` is [rows, outputs], with a class as one-hot."""
     forest, out_of_bag, importances = _forest(x, y, is_class, seed)
     members, left_out = [forest], [out_of_bag[-JUDGED_ROWS:]]
@@ -53,14 +52,14 @@ def fit_teacher(x: Singles, y: Singles, is_class: bool, seed: int) -> Predictor:
 
 
 def _through(
-    view: torch.Tensor, predict: Callable[[torch.Tensor], torch.Tensor], rows: Singles
-) -> Singles:
+    view: torch.Tensor, predict: Callable[[torch.Tensor], torch.Tensor], rows: Float32s
+) -> Float32s:
     return predict(torch.from_numpy(rows) @ view).numpy()
 
 
 def _forest(
-    x: Singles, y: Singles, is_class: bool, seed: int
-) -> tuple[Predictor, Singles, Singles]:
+    x: Float32s, y: Float32s, is_class: bool, seed: int
+) -> tuple[Predictor, Float32s, Float32s]:
     """The forest, each row's answer from the trees that never saw it, and each column's use."""
     ensemble = require("sklearn.ensemble", "train")
     kind = ensemble.ExtraTreesClassifier if is_class else ensemble.ExtraTreesRegressor
@@ -72,7 +71,7 @@ def _forest(
         forest.fit(x, y.argmax(axis=1) if is_class else y[:, 0])
     forest.set_params(n_jobs=1)  # Threads would add up the trees in any order.
 
-    def as_outputs(found: Any) -> Singles:
+    def as_outputs(found: Any) -> Float32s:
         outputs = np.zeros((len(found), y.shape[1]), dtype=np.float32)
         outputs[:, forest.classes_ if is_class else [0]] = np.nan_to_num(found).reshape(
             len(found), -1
@@ -85,7 +84,7 @@ def _forest(
     return lambda rows: as_outputs(predict(rows)), as_outputs(left_out), importances
 
 
-def _shares(left_out: list[Singles], y: Singles) -> Singles:
+def _shares(left_out: list[Float32s], y: Float32s) -> Float32s:
     """The members' shares of the blend, from their answers for rows that they had not seen."""
     count = len(left_out)
     errors = np.stack([(answers - y).ravel() for answers in left_out], axis=1).astype(np.float64)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number, scaling
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.teachers.blend import Singles, fit_teacher
+from tomrt.training.teachers.blend import fit_teacher
 
 # Above these, a teacher costs too much. Large tables do as well without one.
 MOST_ROWS = 6_000
@@ -26,10 +27,10 @@ _OWN_LABEL = 0.5
 
 
 @dataclass(frozen=True)
-class Lessons:
-    cells: Singles
+class SoftLabels:
+    cells: Float32s
     # [rows, outputs] of class probabilities and scaled numbers.
-    answers: Singles
+    answers: Float32s
 
 
 def can_teach(dataset: Dataset) -> bool:
@@ -43,7 +44,7 @@ def can_teach(dataset: Dataset) -> bool:
     )
 
 
-def make_lessons(dataset: Dataset, count: int, rng: np.random.Generator) -> Lessons:
+def make_soft_labels(dataset: Dataset, count: int, rng: np.random.Generator) -> SoftLabels:
     schema, order = dataset.schema, rng.permutation(len(dataset.train))
     real, truth = dataset.train.cells[order], dataset.train.targets[order]
     origins, distance = np.arange(count) % len(real), rng.random((count, 1), dtype=np.float32)
@@ -59,16 +60,16 @@ def make_lessons(dataset: Dataset, count: int, rng: np.random.Generator) -> Less
         share = _OWN_LABEL if isinstance(target, Category) else 0
         own = share * (1 - distance) ** 2 * known[origins, None]
         answers.append(taught + own * (y[origins] - taught))
-    return Lessons(cells, np.hstack(answers).astype(np.float32))
+    return SoftLabels(cells, np.hstack(answers).astype(np.float32))
 
 
 def _disturbed(
     columns: tuple[Field, ...],
-    real: Singles,
+    real: Float32s,
     origins: np.ndarray,
-    distance: Singles,
+    distance: Float32s,
     rng: np.random.Generator,
-) -> Singles:
+) -> Float32s:
     """Real rows with some cells swapped for other rows', and their measurements shaken a little."""
     shape = (len(origins), len(columns))
     swapped = rng.random(shape, dtype=np.float32) < _MOST_SWAPPED * distance
@@ -82,14 +83,14 @@ def _disturbed(
     return np.asarray(np.clip(np.take_along_axis(real, donors, axis=0) + jitter, low, high))
 
 
-def _features(columns: tuple[Field, ...], cells: Singles, gapped: np.ndarray) -> Singles:
+def _features(columns: tuple[Field, ...], cells: Float32s, gapped: np.ndarray) -> Float32s:
     """Numbers with gaps at their mean, categories as one-hot, and which numbers were missing."""
     parts = [_as_outputs(column, values) for column, values in zip(columns, cells.T, strict=True)]
     is_number = np.array([isinstance(column, Number) for column in columns])
     return np.hstack([*parts, np.isnan(cells[:, gapped & is_number])], dtype=np.float32)
 
 
-def _as_outputs(field: Field, values: Singles) -> Singles:
+def _as_outputs(field: Field, values: Float32s) -> Float32s:
     if isinstance(field, Number):
         return np.nan_to_num(values)[:, None]
     return np.asarray(values[:, None] == np.arange(field.size), dtype=np.float32)

@@ -103,7 +103,7 @@ def test_ctrl_c_writes_the_best_model_so_far(cli, monkeypatch):
 
 
 def test_a_diverged_run_leaves_no_model(cli, monkeypatch):
-    monkeypatch.setattr(stages.Level, "rate", lambda self: 1e6)
+    monkeypatch.setattr(stages.Constant, "rate", lambda self: 1e6)
     samples.birds().to_csv("birds.csv", index=False)
     status, _, err = cli("train", "birds.csv:species", "--steps", 30, "--width", 8)
     assert status == 1 and "diverged" in err and not Path("model.onnx").exists()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from tomrt.backends.interface import refuse_overflow
-from tomrt.schema import Floats
+from tomrt.kernels.folded import Floats
 
 CHUNK_CELLS = 1 << 19
 

@@ -10,8 +10,8 @@ import orjson
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.rows import Tally, with_absent
-from tomrt.schema import Floats
+from tomrt.cells.rows import RowCounts, with_absent
+from tomrt.kernels.folded import Floats
 from tomrt.server import limits
 from tomrt.task import Task
 
@@ -86,6 +86,6 @@ def read_cells(task: Task, rows: Any, allow_missing: bool) -> tuple[Floats, str 
     cells = task._reader.at_once(rows)
     if cells is not None:
         return cells, None
-    tally = Tally()
-    chunks = [chunk for _, chunk in task._reader.in_chunks(rows, tally)[1]]
-    return chunks[0] if len(chunks) == 1 else np.vstack(chunks), tally.warning()
+    counts = RowCounts()
+    chunks = [chunk for _, chunk in task._reader.in_chunks(rows, counts)[1]]
+    return chunks[0] if len(chunks) == 1 else np.vstack(chunks), counts.warning()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.cells.names import is_among
+from tomrt.cells.names import has_column
 from tomrt.schema import Category, Number, probability_names, source_of, spans
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.messages import (
@@ -76,7 +76,7 @@ def parse(task: Task, body: bytes, header_length: str | None, small: bool) -> Qu
 def _rows(task: Task, named: dict[str, Any], shapes: list[tuple[int, int]]) -> Any:
     """A tensor per column, or one of [rows, columns] under any other name."""
     (rows, width), first = shapes[0], next(iter(named))
-    if len(named) == 1 and width == len(task.columns) and not is_among(first, task.columns):
+    if len(named) == 1 and width == len(task.columns) and not has_column(first, task.columns):
         cells = named[first]
         if isinstance(cells, np.ndarray):
             return cells.reshape(rows, width)
