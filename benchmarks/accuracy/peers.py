@@ -1,4 +1,4 @@
-"""A model per UCI table. Boosters choose their rounds on val; then all fit on train and val."""
+"""A model per UCI table. LightGBM chooses its rounds on val; then all fit on train and val."""
 
 import multiprocessing
 import os
@@ -37,10 +37,8 @@ def lightgbm(train: Part, val: Part, both: Part) -> Any:
 def catboost(train: Part, val: Part, both: Part) -> Any:
     from catboost import CatBoostClassifier
 
-    settings = {"border_count": 32, "thread_count": 1, "verbose": 0, "allow_writing_files": False}
-    first = CatBoostClassifier(500, **settings).fit(*train, eval_set=val, early_stopping_rounds=50)
-    rate = first.learning_rate_
-    return CatBoostClassifier(first.best_iteration_ + 1, rate, **settings).fit(*both)
+    # At its own defaults: 1,000 rounds, 254 bins, and a rate that follows from the rows.
+    return CatBoostClassifier(thread_count=1, verbose=0, allow_writing_files=False).fit(*both)
 
 
 PEERS = {
@@ -56,7 +54,7 @@ def on_table(path: Path) -> dict[str, dict[str, float]]:
     parts = read_parts(path)
     train, val, test = parts["train"], parts["val"], parts["test"]
     both = np.vstack([train[0], val[0]]), np.concatenate([train[1], val[1]])
-    # The boosters refuse to watch a class that they have not trained on.
+    # LightGBM refuses to watch a class that it has not trained on.
     known = np.isin(val[1], train[1])
     found = {}
     for name, fit in PEERS.items():
