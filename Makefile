@@ -3,6 +3,8 @@ VENV := .venv
 BIN := $(abspath $(VENV))/bin
 SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 	$(shell find tomrt kernels training export -type f -not -name '*.pyc')
+# .venv's packages, without the hook by which an editable install finds tomrt.
+SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: demo test test-all lint sanitize neon-check web-check gpu-check
@@ -16,13 +18,14 @@ test: lint
 test-all: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-# mypy cannot follow an editable install's mapping of folders, so it reads a copy laid out as a wheel.
+# import-linter and mypy cannot follow an editable install, so they read a copy laid out as a wheel.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/typed/tomrt && mkdir -p build/typed && cp -r tomrt build/typed/
+	rm -rf build/typed/tomrt && mkdir -p build/typed && cp -r tomrt pyproject.toml build/typed/
 	cp -r kernels training export build/typed/tomrt/
-	cd build/typed && $(BIN)/mypy --config-file ../../pyproject.toml tomrt
+	cd build/typed && PYTHONPATH="$(SITE)" $(BIN)/python -S $(BIN)/lint-imports --no-cache
+	cd build/typed && $(BIN)/mypy tomrt
 
 $(VENV)/.train: $(SOURCES) | $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e '.[train]'
@@ -41,7 +44,7 @@ sanitize: $(VENV)/.dev
 		-Ccmake.define.TOMRT_SANITIZE=ON -Cinstall.strip=false
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 \
-	PYTHONPATH="$(abspath build/sanitize):$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
+	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
 		tests/kernels/test_native.py tests/cells/test_rows.py tests/test_fuzz.py
 

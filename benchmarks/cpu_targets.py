@@ -23,20 +23,26 @@ from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import Workload
 from tomrt.export.model_file import write_model
 from tomrt.export.task_graph import task_graph
+from tomrt.inference.loaded import Predictors
+from tomrt.inference.predictor import Predictor
 from tomrt.kernels import _native
 from tomrt.kernels.reference import answers
-from tomrt.model import open_model
 from tomrt.modelfile import Contents
 from tomrt.schema import Category
+from tomrt.task import predictor_of
 from tomrt.training import Table, fit
-from tomrt.training.loop.recipe import DEFAULT
+from tomrt.training.plans.default import DEFAULT
 
 WIDTHS = (4, 30, 256)
 RNG = np.random.default_rng(0)
 
 
+def native_model(contents: Contents, threads: int = 1) -> tomrt.Model:
+    return tomrt.Model(Predictors(contents, "native", Options(threads)))
+
+
 def native_task(contents: Contents, threads: int = 1) -> tomrt.Task:
-    return next(iter(open_model(contents, "native", Options(threads)).values()))
+    return next(iter(native_model(contents, threads).values()))
 
 
 def by_width(measure) -> dict[str, float]:
@@ -115,9 +121,8 @@ def preprocessing() -> dict[str, float]:
     labels = tuple(f"label {i}" for i in range(10))
     columns = base.columns[:15] + tuple(Category(c.name, labels) for c in base.columns[15:])
     schema = replace(base, columns=columns)
-    task = native_task(
-        Contents((random_network(DEFAULT.architecture, schema.outputs.stop),), (schema,))
-    )
+    network = random_network(DEFAULT.architecture, schema.outputs.stop)
+    predictor = predictor_of(native_task(Contents((network,), (schema,))))
     found = {}
     for rows in (1_024, 65_536):
         frame = pd.DataFrame(
@@ -126,10 +131,10 @@ def preprocessing() -> dict[str, float]:
                 for c in columns
             }
         )
-        cells = np.vstack([chunk for _, chunk in task._reader.in_chunks(frame)[1]])
-        calls = {"network": (task._compiled().answers, [np.asfortranarray(cells)])}
+        cells = predictor.read(frame)
+        calls = {"network": (predictor.compiled().answers, [np.asfortranarray(cells)])}
         for name, table in {"pandas": frame, "Arrow": pa.table(frame)}.items():
-            calls[name] = (lambda given: list(task._reader.in_chunks(given)[1]), [table])
+            calls[name] = (lambda given: list(predictor.reader.in_chunks(given)[1]), [table])
         seconds = medians(calls)
         found |= {
             f"{name}, {rows:,} rows": seconds[name] / seconds["network"] for name in list(calls)[1:]
@@ -156,7 +161,7 @@ def going_round() -> dict[str, float]:
     found = {}
     for variables in (4, 30):
         model, row = (
-            open_model(many_tasks(5_000, variables), "native", Options(1)),
+            native_model(many_tasks(5_000, variables)),
             np.zeros(variables),
         )
         names = list(model)
@@ -199,8 +204,8 @@ def compile_milliseconds() -> dict[str, float]:
     for variables in WIDTHS:
         contents, rounds = many_tasks(4, variables), []
         for _ in range(15):
-            tasks = open_model(contents, "native", Options(1)).values()
-            rounds.append([timing.wall_clock(tomrt.Task._compiled, task) for task in tasks])
+            tasks = Predictors(contents, "native", Options(1)).values()
+            rounds.append([timing.wall_clock(Predictor.compiled, task) for task in tasks])
         first, *later = 1e3 * np.median(rounds, axis=0)
         found[f"{variables} variables, the first task"] = first
         found[f"{variables} variables, a later one"] = statistics.fmean(later)
@@ -210,7 +215,7 @@ def compile_milliseconds() -> dict[str, float]:
 def memory_megabytes() -> dict[str, float]:
     """Beyond the input and the output."""
     task = native_task(random_model(8, 10, 3), threads=2)
-    task._compiled()
+    predictor_of(task).compiled()
     found = {}
     for rows in (1_000_000, 10_000_000):
         array = RNG.standard_normal((rows, 8), "f4")

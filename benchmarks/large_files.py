@@ -13,6 +13,7 @@ import tomrt as runtime
 from benchmarks.common import parser, save, watch
 from tomrt.base.display import text_table
 from tomrt.export import to_onnx
+from tomrt.task import predictor_of
 from tomrt.training import Table, fit
 
 PART_ROWS = 500_000
@@ -51,10 +52,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         model = Path(name, "m.onnx")
         to_onnx(fit([Table("t", taught, "y", drop="id")], steps=200, progress=False), model)
-        task = runtime.load(model)["t"]
-        chunks = [cells for _, cells in task._reader.in_chunks(sample)[1]]
+        predictor = predictor_of(runtime.load(model)["t"])
+        chunks = [cells for _, cells in predictor.reader.in_chunks(sample)[1]]
         kernel = parts * np.median(
-            [sum(seconds_of(task._answers, c, 0) for c in chunks) for _ in range(5)]
+            [sum(seconds_of(predictor.answers, c) for c in chunks) for _ in range(5)]
         )
         for suffix, (writer, read, write) in FORMATS.items():
             source, output = Path(name, f"t.{suffix}"), Path(name, f"out.{suffix}")

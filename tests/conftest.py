@@ -13,6 +13,7 @@ from tests import samples
 from tomrt.cli import main
 from tomrt.export import to_onnx
 from tomrt.training import fit
+from tomrt.training.plans import stages
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -46,3 +47,16 @@ def cli(capfd, tmp_path, monkeypatch):
         return stopped.value.code, *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture
+def teachers(monkeypatch):
+    """The name of each table that a teacher labels, as it does."""
+    taught, right = [], stages.make_soft_labels
+
+    def noted(dataset, *arguments):
+        taught.append(dataset.schema.name)
+        return right(dataset, *arguments)
+
+    monkeypatch.setattr(stages, "make_soft_labels", noted)
+    return taught

@@ -9,16 +9,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tomrt import backends
+from tomrt import Model, backends
 from tomrt.backends.interface import Options
 from tomrt.bench.synthetic import random_network
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import difference, probe_cells
+from tomrt.inference.loaded import Predictors
 from tomrt.modelfile import Contents
 from tomrt.network import EVEN_KNOTS, Architecture
 from tomrt.schema import Category, Number, Schema, are_numbers
 from tomrt.training import Table
+from tomrt.training.data.dataset import prepare
 from tomrt.training.models import eager
+from tomrt.training.trained import contents_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,6 +45,10 @@ def birds(rows=300, seed=0):
     return frame
 
 
+def numbered_birds(count):
+    return birds(count).assign(id=[f"{i:06}" for i in range(count)])
+
+
 def meters(rows=300, seed=1):
     """A number from a column of 1e9 plus small steps."""
     rng = np.random.default_rng(seed)
@@ -54,6 +61,13 @@ def parts(rows=300, seed=2):
     x = np.random.default_rng(seed).normal(size=(rows, 9))
     frame = pd.DataFrame(x, columns=[f"x{i}" for i in range(9)])
     return frame.assign(passed=(x[:, 0] > 0).astype(int), length=3 * x[:, 1] - x[:, 2])
+
+
+def linked(count=400, seed=0):
+    """Any column tells the others."""
+    t = np.random.default_rng(seed).uniform(-1, 1, count)
+    side = np.where(t > 0, "R", "L")
+    return pd.DataFrame({"a": t.round(3), "b": (50 - 10 * t).round(2), "side": side, "y": 2 * t})
 
 
 def tables():
@@ -99,16 +113,28 @@ def several_networks():
 
 def widened(trained, variables):
     """The trained weights, under a task with this many columns drawn from its embeddings."""
-    network = trained._contents.networks[0]
+    network = contents_of(trained).networks[0]
     schema = schema_of([0] * variables, [3])
     rng = np.random.default_rng(variables)
     known = network.weights["embeddings"]
-    numbers = rng.choice(known[list(trained._contents.tasks[2].inputs)], variables)
-    classes = known[list(trained._contents.tasks[0].outputs)]
+    numbers = rng.choice(known[list(contents_of(trained).tasks[2].inputs)], variables)
+    classes = known[list(contents_of(trained).tasks[0].outputs)]
     embeddings = np.concatenate([numbers + rng.normal(0, 0.02, numbers.shape), classes])
-    rows = [*rng.choice(trained._contents.tasks[2].inputs, variables), 0, 0, 0]
+    rows = [*rng.choice(contents_of(trained).tasks[2].inputs, variables), 0, 0, 0]
     knots = network.weights["knots"][rows]
     return network.with_variables(embeddings=embeddings, knots=knots), schema
+
+
+def model_of(contents, backend):
+    return Model(Predictors(contents, backend, Options(1)))
+
+
+def weights(trained):
+    return np.concatenate([w.ravel() for w in contents_of(trained).initializers().values()])
+
+
+def dataset(frame, target="y", **options):
+    return prepare(Table("t", frame, target, **options), 0, np.random.default_rng(0))
 
 
 def runner(backend, task, threads=1, precision="float32"):
@@ -121,7 +147,7 @@ def gap_to_pytorch(network, schema, compile_task, row_counts):
     answers = compile_task(task).answers
     cells = probe_cells(task, max(row_counts))
     cells[1:2] = np.nan
-    expected = eager.predictor(network, schema)(cells)
+    expected = eager.answerer(network, schema)(cells)
     return max(difference(task, answers(cells[:rows]), expected[:rows]) for rows in row_counts)
 
 

@@ -9,18 +9,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import ModelProto
 
 from tests import samples
 from tomrt import TomrtError, backends, modelfile
-from tomrt.backends.interface import Options
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
 from tomrt.inference.frames import predicted_table
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Blocks
-from tomrt.model import open_model
 from tomrt.network import PER_VARIABLE
-from tomrt.onnx_messages import ModelProto
+from tomrt.task import predictor_of
 
 FILES = [(Path(__file__).parent / f"format{n}" / "model.onnx").read_bytes() for n in (1, 2)]
 each_format = pytest.mark.parametrize("file", FILES, ids=["format1", "format2"])
@@ -48,12 +47,14 @@ VALUES = st.sampled_from(
 def is_refused_or_answers(data):
     try:
         contents = modelfile.parse(data, "m.onnx")
-        for task in open_model(contents, "native", Options(1)).values():
-            assert len(predicted_table(task, [dict.fromkeys(task.columns)], True)) == 1
-            folded = fold(contents.network_of(task._schema), task._schema)
+        for task in samples.model_of(contents, "native").values():
+            assert (
+                len(predicted_table(predictor_of(task), [dict.fromkeys(task.columns)], True)) == 1
+            )
+            folded = fold(contents.network_of(predictor_of(task).schema), predictor_of(task).schema)
             with np.errstate(all="ignore"):
                 cells = np.nan_to_num(probe_cells(folded, 9), nan=np.nan)
-            assert np.isfinite(task._answers(cells, 0)).all()
+            assert np.isfinite(predictor_of(task).answers(cells, 0)).all()
     except TomrtError as error:
         assert "\n" not in str(error)
 
@@ -133,7 +134,7 @@ def test_finite_weights_that_overflow_give_no_answer(backend, default):
     }
     contents = modelfile.Contents((replace(network, weights=network.weights | huge),), (schema,))
     with pytest.raises(TomrtError, match=r"overflow|too large"):
-        open_model(contents, backend, Options(1))["task"].predict([[7.0]])
+        samples.model_of(contents, backend)["task"].predict([[7.0]])
 
 
 @each_format

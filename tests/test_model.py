@@ -1,16 +1,18 @@
-"""What a model of many tasks keeps in memory."""
+"""What a loaded model keeps in memory, and how it travels."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
 
+import tomrt
+import tomrt.dask
 from tests import samples
-from tomrt.backends.interface import Options
 from tomrt.bench import timing
 from tomrt.bench.synthetic import random_network
-from tomrt.model import open_model
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture
+from tomrt.task import predictor_of
 
 
 def many_tasks(count, width=128):
@@ -21,18 +23,29 @@ def many_tasks(count, width=128):
 
 
 def test_tasks_of_one_network_share_its_core():
-    model = open_model(many_tasks(300), "native", Options(1))
+    model = samples.model_of(many_tasks(300), "native")
     core = 4 * 128 * 128 * 4
-    peak = timing.peak_host_bytes(lambda: [task._compiled() for task in model.values()])
-    assert peak < 300 * core / 2 and model["7"]._compiled().nbytes < core / 2
+    peak = timing.peak_host_bytes(
+        lambda: [predictor_of(task).compiled() for task in model.values()]
+    )
+    assert peak < 300 * core / 2 and predictor_of(model["7"]).compiled().nbytes < core / 2
 
 
 def test_going_round_more_tasks_than_fit_still_finds_most_of_them(monkeypatch):
-    model, compiled = open_model(many_tasks(50, width=8), "native", Options(1)), []
-    monkeypatch.setattr("tomrt.model.MODEL_MEMORY_BYTES", 45 * model["0"]._compiled().nbytes)
+    model, compiled = samples.model_of(many_tasks(50, width=8), "native"), []
+    monkeypatch.setattr(
+        "tomrt.inference.loaded.MODEL_MEMORY_BYTES", 45 * predictor_of(model["0"]).compiled().nbytes
+    )
     for _ in range(10):
         for task in model.values():
-            compiled.append(task._runner is None)
+            compiled.append(predictor_of(task).runner is None)
             task.predict([7.0])
-    assert sum(task._runner is not None for task in model.values()) == 45
+    assert sum(predictor_of(task).runner is not None for task in model.values()) == 45
     assert 0 < np.mean(compiled[50:]) < 0.35
+
+
+def test_a_task_that_is_sent_twice_compiles_once(model_path):
+    task, frame = tomrt.load(model_path, "native", 1)["birds"], samples.birds(9)
+    first, second = (pickle.loads(pickle.dumps(task)) for _ in range(2))
+    assert first is second and first is not task
+    np.testing.assert_array_equal(first.predict_proba(frame), task.predict_proba(frame))

@@ -1,10 +1,12 @@
 """Files of each released format must open in every later release. Never make these again."""
 
 import json
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import tomrt
@@ -61,3 +63,28 @@ def test_a_checkpoint_resumes(folder, tmp_path):
         np.testing.assert_allclose(
             model["north"].predict(expected["rows"])["price"], expected["resumed"], atol=0.05
         )
+
+
+def unpickled(name):
+    return pickle.loads((FOLDERS[0] / "pickles" / f"{name}.pickle").read_bytes())
+
+
+def test_a_pickled_model_and_task_give_the_answers_that_they_gave():
+    model, task = unpickled("model"), unpickled("task")
+    check_answers(model, FOLDERS[0], "model.onnx")
+    check_answers({**model, "south": task}, FOLDERS[0], "model.onnx")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("pickled_again", [False, True])
+def test_pickled_estimators_open_whole(pickled_again, tmp_path):
+    expected = expected_in(FOLDERS[0] / "pickles")
+    rows = pd.DataFrame(expected_in(FOLDERS[0])["rows"])[["weight", "colour"]]
+    estimators = unpickled("classifier"), unpickled("regressor")
+    classifier, regressor = pickle.loads(pickle.dumps(estimators)) if pickled_again else estimators
+    assert classifier.predict(rows).tolist() == expected["labels"]
+    np.testing.assert_allclose(classifier.predict_proba(rows), expected["classifier"], atol=1e-4)
+    assert str(regressor.model_.summary) == expected["summary"]
+    to_onnx(regressor.model_, tmp_path / "m.onnx")
+    for found in (regressor, regressor.model_["task"], tomrt.load(tmp_path / "m.onnx")["task"]):
+        np.testing.assert_allclose(found.predict(rows), expected["regressor"], atol=1e-3)

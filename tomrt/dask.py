@@ -8,7 +8,7 @@ import pyarrow as pa
 from tomrt.base.extras import require
 from tomrt.cells.names import positions
 from tomrt.inference.frames import joined, predicted_table
-from tomrt.task import Task
+from tomrt.task import Task, predictor_of
 
 __all__ = ["predict"]
 
@@ -30,7 +30,7 @@ def predict(task: Task, frame: Any, *, proba: bool = False, keep: Sequence[str] 
 
 def _partition(frame: Any, task: Task, proba: bool, kept: list[str]) -> Any:
     placeholders = pa.table({str(name): pa.nulls(len(frame)) for name in kept})
-    table = joined(placeholders, predicted_table(task, frame, proba))
+    table = joined(placeholders, predicted_table(predictor_of(task), frame, proba))
     found = table.to_pandas().set_index(frame.index)
     for name, source in zip(table.column_names, kept, strict=False):
         found[name] = frame[source]

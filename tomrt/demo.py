@@ -17,6 +17,7 @@ from tomrt.base.paths import check_output, os_errors
 from tomrt.export import to_onnx
 from tomrt.formats.writing import write_table
 from tomrt.inference import scores
+from tomrt.task import predictor_of
 from tomrt.training import Table, fit
 
 _TRAINING_SECONDS = 30
@@ -43,7 +44,7 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
     rows = []
     for table in tables:
         task = model[table.name]
-        (found,) = scores.evaluate(task, table.frame, "split").values()
+        (found,) = scores.evaluate(predictor_of(task), table.frame, "split").values()
         cells = np.column_stack([table.frame[name] for name in task.columns])
         times = [
             _microseconds_per_row(task, np.resize(cells, (n, cells.shape[1]))) for n in (1, _BATCH)

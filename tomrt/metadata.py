@@ -101,10 +101,7 @@ def _architecture(entry: object, version: int) -> Architecture:
     given = _checked(entry, _NETWORK_1 if version == 1 else _NETWORK)
     if given["kind"] not in KINDS:
         raise UnknownFeatureError(f"the model {given['kind'][:40]!r}")
-    found = Architecture(**given)
-    plain = found.kind == "tom" or found == Architecture.csmtl(found.width, found.depth)
-    _check(plain, "embedding_size")
-    return found
+    return Architecture(**given)
 
 
 def _task(entry: object, networks: int, version: int) -> Schema:

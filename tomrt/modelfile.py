@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from numpy.typing import NDArray
+from onnx import ModelProto, TensorProto
 
 from tomrt import metadata
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.base.paths import os_errors
-from tomrt.network import Architecture, Network
-from tomrt.onnx_messages import ModelProto, TensorProto
-from tomrt.schema import Schema, starts
+from tomrt.network import Network
+from tomrt.schema import Schema
 
 FORMAT_VERSION = 2
 VERSION_KEY = "tomrt.format_version"
@@ -122,11 +122,7 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
     networks = []
     for index, architecture in enumerate(architectures):
         dims = tensors.get(f"{prefix(index)}embeddings", TensorProto()).dims
-        variables = max(
-            [1, *dims[:1], *(_embeddings_used(architecture, t) for t in members[index])]
-        )
-        if architecture.kind == "csmtl" and len({_layout(task) for task in members[index]}) != 1:
-            raise TomrtError("its csMTL tasks do not share their columns")
+        variables = max([1, *dims[:1], architecture.embeddings_needed(members[index])])
         shapes = architecture.shapes(variables, next(iter(members[index]), None))
         weights = {name: _weight(tensors, prefix(index) + name, shapes[name]) for name in shapes}
         if architecture.fixed_knots:
@@ -141,18 +137,6 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
 def _check_knots(knots: NDArray[np.float32]) -> None:
     if np.abs(knots).max() > metadata.MAX_SCALED or (np.diff(knots) < 0).any():
         raise TomrtError("its knots are out of range or out of order")
-
-
-def _embeddings_used(architecture: Architecture, task: Schema) -> int:
-    if architecture.kind == "tom":
-        return task.outputs.stop
-    if task.fills:
-        raise TomrtError("a csMTL task cannot fill")
-    return max(task.first_variable + 1, starts(task.context_columns)[-1])
-
-
-def _layout(task: Schema) -> object:
-    return task.columns, task.context, len(task.outputs)
 
 
 def _weight(

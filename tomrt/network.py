@@ -1,6 +1,6 @@
 """A trained network as plain arrays: what training hands to export, and a file to the runtime."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ from tomrt.base.limits import (
 from tomrt.kernels.folded import KNOTS
 from tomrt.schema import Schema, starts
 
-KINDS = ("tom", "csmtl")
+KINDS = {"tom": "TOM", "csmtl": "csMTL"}
 # The weights that have a row for each variable.
 PER_VARIABLE = ("embeddings", "knots")
 # For a variable with no column to choose them from. A label is observed as 1, which is among them.
@@ -45,8 +45,9 @@ class Architecture:
     def __post_init__(self) -> None:
         if self.kind not in KINDS:
             raise TomrtError(f"the model is {' or '.join(KINDS)}, not {self.kind!r}.")
-        if self.fixed_knots and self.kind != "tom":
-            raise TomrtError("only TOM has fixed knots.")
+        tom_only = (self.scaled_sum, self.shared_decoder, self.fixed_knots)
+        if self.kind == "csmtl" and (any(tom_only) or self.embedding_size != self.width):
+            raise TomrtError("csMTL has only a width and a depth.")
         limits = {"width": MAX_WIDTH, "depth": MAX_DEPTH, "embedding_size": MAX_EMBEDDING_SIZE}
         for name, most in limits.items():
             value = getattr(self, name)
@@ -60,6 +61,17 @@ class Architecture:
                 f"task {task.name!r} has {count:,} numbers, categories and classes, and the limit "
                 f"at this width and depth is {most:,}. Leave some columns out."
             )
+
+    def embeddings_needed(self, tasks: Sequence[Schema]) -> int:
+        """Raises TomrtError if the tasks cannot share one such network."""
+        if self.kind == "tom":
+            return max((task.outputs.stop for task in tasks), default=0)
+        if any(task.fills for task in tasks):
+            raise TomrtError("a csMTL task cannot fill")
+        if len({(task.columns, task.context, len(task.outputs)) for task in tasks}) != 1:
+            raise TomrtError("its csMTL tasks do not share their columns")
+        contexts = starts(tasks[0].context_columns)[-1]
+        return max(contexts, *(task.first_variable + 1 for task in tasks))
 
     def blocks(self, part: str) -> list[str]:
         """The names of the residual blocks of "encoder", "core" or "decoder"."""

@@ -13,11 +13,13 @@ from tomrt.backends.interface import Options
 from tomrt.cells.columns import named_columns, to_array
 from tomrt.cells.containers import library_of
 from tomrt.cells.values import LabelCodes
-from tomrt.model import open_model
+from tomrt.inference.loaded import Predictors
+from tomrt.model import Model
 from tomrt.task import Task
 from tomrt.training.data.fields import count_labels
 from tomrt.training.fitting import fit
 from tomrt.training.table import Table
+from tomrt.training.trained import contents_of
 
 _TASK = "task"
 
@@ -81,7 +83,7 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         if model.summary.interrupted:
             raise KeyboardInterrupt  # Else a search would go on with a half-trained candidate.
         self.model_ = model
-        self._task = open_model(model._contents, "native", Options.checked())[_TASK]
+        self._task = Model(Predictors(contents_of(model), "native", Options.checked()))[_TASK]
 
     def _rows(self, rows: Any) -> tuple[Task, dict[str, Any]]:
         check_is_fitted(self)

@@ -1,17 +1,8 @@
 """How a run went: each target's validation score beside a constant guess."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from tomrt.backends import native
-from tomrt.backends.interface import Options
 from tomrt.base.display import number, text_table
-from tomrt.compiler.fold import fold
-from tomrt.inference.scores import score
-from tomrt.network import Network
-from tomrt.schema import Category, Schema, number_from, spans
-from tomrt.training.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -50,28 +41,3 @@ class Summary:
             f"Trained for {self.steps:,} steps in {self.seconds:.0f} s on {self.device}{ending}."
         )
         return "\n".join([*self.notes, text_table(header, rows), timing])
-
-
-def validation_scores(network: Network, schema: Schema, dataset: Dataset) -> list[TargetScore]:
-    """On the compiled kernel, so with the true encoder and the weights as they are exported."""
-    task = fold(network, schema)
-    scaled_already = np.vstack([np.zeros(len(schema.columns)), np.ones(len(schema.columns))])
-    task = replace(task, column_scaling=np.vstack([scaled_already, task.column_scaling[2:]]))
-    answers = native.open_backend(Options(1)).compile(task).answers(dataset.validation.cells)
-    found = []
-    for index, (target, span) in enumerate(zip(schema.targets, spans(schema.targets), strict=True)):
-        truth = dataset.validation.targets[:, index].astype(np.float64)
-        known = dataset.train.targets[:, index].astype(np.float64)
-        known = known[~np.isnan(known)] if not np.isnan(known).all() else np.zeros(1)
-        if isinstance(target, Category):
-            predicted = answers[:, span].argmax(axis=1)
-            guess = float(np.bincount(known.astype(np.intp)).argmax())
-        else:
-            predicted = number_from(target, answers[:, span.start])
-            truth = truth * target.scale + target.centre
-            guess = float(known.mean()) * target.scale + target.centre
-        ours, constant = score(target, predicted, truth), score(target, np.array(guess), truth)
-        classes = target.size if isinstance(target, Category) else None
-        figures = (ours.metric, ours.value, constant.value, ours.rows)
-        found.append(TargetScore(schema.name, target.name, classes, *figures))
-    return found

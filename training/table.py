@@ -1,8 +1,17 @@
 """A user's table, and what they tell us about it."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Any
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import MAX_TASKS
+from tomrt.base.paths import PathLike, table_name
+from tomrt.cells.names import columns_in
+from tomrt.formats.dialect import Dialect
+from tomrt.formats.training_file import read_training_file
 
 Names = str | Sequence[str]
 
@@ -36,8 +45,53 @@ class Table:
     dates: str | None = None
     na: Names = ()
 
+    @classmethod
+    def from_file(
+        cls,
+        path: PathLike,
+        target: Names,
+        *,
+        name: str | None = None,
+        decimal: str | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        **fields: Any,
+    ) -> "Table":
+        """Read a file as `tomrt train` does. The `name` is by default the file's.
+
+        `decimal`, `header`, `sheet` and `encoding` are that command's flags, and `fields` are any
+        other arguments of `Table`. With `header=False`, a target may be "3" or "last".
+        """
+        unread = cls(name or table_name(path), None, target, **fields)
+        dialect = Dialect(
+            decimal, tuple(as_names(unread.na)), header, sheet, unread.dates, encoding
+        )
+        labels = [unread.classification, unread.categorical, unread.drop]
+        frame, targets = read_training_file(
+            Path(path).expanduser(),
+            target if isinstance(target, str) else as_names(target),
+            dialect,
+            lambda present: columns_in(
+                present, [name for each in labels for name in as_names(each)]
+            ),
+        )
+        return replace(unread, frame=frame, target=targets)
+
 
 def as_names(names: Names | bool) -> list[str]:
     if isinstance(names, bool):
         return []
     return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
+
+
+def checked_tables(tables: list[Table]) -> list[Table]:
+    if not 1 <= len(tables) <= MAX_TASKS or not all(isinstance(t, Table) for t in tables):
+        raise TomrtError(f"training takes from 1 to {MAX_TASKS:,} of Table(name, frame, target).")
+    if not all(isinstance(table.name, str) and table.name for table in tables):
+        raise TomrtError("a table has no name. Give each a name, as text.")
+    if doubled := [name for name, n in Counter(table.name for table in tables).items() if n > 1]:
+        raise TomrtError(
+            f"more than one task is named {listed(doubled)}. Name each, as in NAME=FILE:TARGET."
+        )
+    return tables

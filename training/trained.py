@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from tomrt import modelfile
 from tomrt.backends.interface import Runner
 from tomrt.base.errors import unknown_task
+from tomrt.inference.predictor import Predictor
 from tomrt.modelfile import Contents
 from tomrt.task import Task
 from tomrt.training.models import eager
@@ -13,7 +16,7 @@ from tomrt.training.summary import Summary
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainedModel(Mapping[str, Task]):
-    """Maps each name to a task that predicts in plain PyTorch: slowly, and by definition rightly.
+    """Maps each name to a task that predicts in eager PyTorch: slowly, and by definition rightly.
 
     `tomrt.export.to_onnx` writes it for the fast runtime. `print(model.summary)` shows its scores.
     """
@@ -24,14 +27,28 @@ class TrainedModel(Mapping[str, Task]):
     def __getitem__(self, name: str) -> Task:
         for schema in self._contents.tasks:
             if schema.name == name:
-                return Task(schema, self._compile)
+                return Task(Predictor(schema, self._compile))
         raise unknown_task(name, self)
 
-    def _compile(self, task: Task) -> Runner:
-        return Runner(eager.predictor(self._contents.network_of(task._schema), task._schema), 0)
+    def _compile(self, predictor: Predictor) -> Runner:
+        schema = predictor.schema
+        return Runner(eager.answerer(self._contents.network_of(schema), schema), 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In the file's format, which is checked when it is read and outlasts our classes."""
+        return _received, (modelfile.without_graph(self._contents), self.summary)
 
     def __iter__(self) -> Iterator[str]:
         return (schema.name for schema in self._contents.tasks)
 
     def __len__(self) -> int:
         return len(self._contents.tasks)
+
+
+def contents_of(model: TrainedModel) -> Contents:
+    return model._contents  # noqa: SLF001
+
+
+# Users' pickles call it by name. Older ones name the class and its two fields.
+def _received(data: bytes, summary: Summary) -> TrainedModel:
+    return TrainedModel(modelfile.parse(data, "the pickled model"), summary)

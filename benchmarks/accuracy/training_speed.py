@@ -12,10 +12,11 @@ from tomrt.base.display import text_table
 from tomrt.network import Architecture
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
-from tomrt.training.loop.recipe import DEFAULT, PAPER
 from tomrt.training.loop.run import start
 from tomrt.training.loop.schedule import LinearDecay
 from tomrt.training.models.tom import TOM
+from tomrt.training.plans.default import DEFAULT
+from tomrt.training.plans.paper import PAPER
 
 # Each recipe, and its steps in a round.
 LOOPS = {
@@ -33,7 +34,7 @@ def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> fl
     with start(seed, None, None, "cpu", False) as run:
         model = TOM(recipe.architecture, datasets[-1].schema.outputs.stop, recipe.embedding_spread)
         criterion, rows = Objective(model, datasets, recipe, run.rng), []
-        for sampler in criterion._samplers:
+        for sampler in criterion.samplers:
 
             def counted(size: int, draw: object = sampler.draw) -> object:
                 rows.append(len(drawn := draw(size)))

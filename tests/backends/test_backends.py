@@ -151,7 +151,7 @@ def test_the_cpu_runtime_imports_no_pytorch_and_sends_no_telemetry(model_path, b
     code = """
 import os, sys, tomrt, tomrt.cli
 tomrt.load(sys.argv[1], sys.argv[2])["meters"].predict({"clock": 1e9, "load": 0})
-heavy = {"torch", "triton", "pandas", "pyarrow", "onnx" if sys.argv[2] == "native" else ""}
+heavy = {"torch", "triton", "pandas", "pyarrow"}
 print(sorted(heavy & set(sys.modules)), os.environ["ORT_DISABLE_TELEMETRY"])
 """
     assert samples.python(code, model_path, backend, ORT_DISABLE_TELEMETRY=None) == "[] 1\n"

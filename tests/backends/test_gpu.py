@@ -23,6 +23,7 @@ from tomrt.kernels.folded import Blocks
 from tomrt.kernels.gpu import config, launch
 from tomrt.kernels.gpu.config import config_for, prefers_tables
 from tomrt.kernels.gpu.ramp_packing import column_tables
+from tomrt.training.trained import contents_of
 
 DEFAULT_SHAPE = {"fixed_knots": True, "shared_decoder": True}
 both = pytest.mark.parametrize("backend", ["triton", "triton-full"])
@@ -81,7 +82,9 @@ def test_host_arrays_pass_through_in_chunks_and_in_order(backend, monkeypatch):
 
 @both
 def test_tensors_go_in_and_come_out_on_the_device(model_path, backend, device, monkeypatch):
-    monkeypatch.setattr("tomrt.task.is_on_gpu", lambda rows: isinstance(rows, OnlyDLPack))
+    monkeypatch.setattr(
+        "tomrt.inference.predictor.is_on_gpu", lambda rows: isinstance(rows, OnlyDLPack)
+    )
     model = tomrt.load(model_path, backend)
     rows = torch.randn(9, 5, generator=torch.Generator().manual_seed(0)).T
     expected = tomrt.load(model_path, "native")["parts"].predict(rows.numpy())
@@ -200,4 +203,4 @@ def test_a_seed_repeats_on_a_gpu():
 
     first, second = (fit(samples.tables(), steps=20, progress=False) for _ in range(2))
     assert first.summary.device == "cuda"
-    assert first._contents.properties() == second._contents.properties()
+    assert contents_of(first).properties() == contents_of(second).properties()

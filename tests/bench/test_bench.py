@@ -74,8 +74,8 @@ def test_the_command_times_a_models_own_task_beside_every_peer(cli):
     network, schema = samples.random_task([0, 2], [2, 0], width=8, depth=1)
     write_model(modelfile.Contents((network,), (schema,)), "m.onnx")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(workloads, "DEFAULT_ROWS", (64,))
-        patch.setattr("tomrt.cli.bench._DEFAULT_SECONDS", 1e9)
+        patch.setattr(run, "DEFAULT_ROWS", (64,))
+        patch.setattr("tomrt.bench.run._DEFAULT_SECONDS", 1e9)
         status, out, _ = cli("bench", "m.onnx", "--json", "--plot", "chart.png")
     case = json.loads(out)["cases"][0]
     assert (status, case["task"], case["skipped"]) == (0, "task", {})

@@ -16,6 +16,7 @@ from tests import samples
 from tomrt.cells.columns import try_numbers
 from tomrt.cells.rows import RowCounts, RowReader
 from tomrt.cells.values import UNSEEN, LabelCodes, to_number
+from tomrt.task import predictor_of
 
 pl = pytest.importorskip("polars")
 BIRD = {"wing": 25.0, "island": "South", "mass": 4000, "ringed": True}
@@ -52,7 +53,7 @@ def test_every_form_of_table(model, form, rows, monkeypatch):
     task = model["birds"]
     frame = samples.birds(600)[task.columns]
     expected = task.predict_proba(frame)[:rows]
-    monkeypatch.setattr(task._reader, "_chunk_rows", 256)
+    monkeypatch.setattr(predictor_of(task).reader, "_chunk_rows", 256)
     found = task.predict_proba(FORMS[form](frame[:rows]))
     assert found.shape == (rows, 3)
     np.testing.assert_array_equal(found, expected)
@@ -100,7 +101,7 @@ def test_answers_are_in_the_users_labels_and_units(model):
 def test_a_missing_cell_is_unobserved(model, column, missing):
     cells = np.array([[25.0, 0, 4000, 1]])
     cells[0, list(BIRD).index(column)] = np.nan
-    expected = model["birds"]._answers(cells, 0)
+    expected = predictor_of(model["birds"]).answers(cells, 0)
     np.testing.assert_array_equal(model["birds"].predict_proba({**BIRD, column: missing}), expected)
     assert not np.array_equal(expected, model["birds"].predict_proba(BIRD))
 
@@ -189,12 +190,12 @@ def test_the_record_reader_matches_its_twin_or_declines(record):
     if cells is None:
         assert isinstance(record["c0"], str) or np.isinf(record["c0"])
     else:
-        np.testing.assert_array_equal(cells, [reader._record(record, 0, RowCounts())])
+        np.testing.assert_array_equal(cells, [reader._record(record, 0, RowCounts())])  # noqa: SLF001
 
 
 def test_memory_beyond_the_output_is_flat(model, monkeypatch):
     task = model["meters"]
-    monkeypatch.setattr(task._reader, "_chunk_rows", 1_000)
+    monkeypatch.setattr(predictor_of(task).reader, "_chunk_rows", 1_000)
     rows = np.zeros((100_000, 2), dtype=np.int32)
     task.predict(rows[:2_000])
     tracemalloc.start()

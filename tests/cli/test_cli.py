@@ -9,7 +9,7 @@ import pytest
 import tomrt
 from tests import samples
 from tomrt import demo
-from tomrt.cli.options import parse_source
+from tomrt.jobs.arguments import parse_file_argument
 
 QUICK = ("--steps", 3, "--width", 8)
 
@@ -90,6 +90,16 @@ def test_inspect_and_export(cli):
     assert Path("t.onnx").stat().st_size > 0
 
 
+def test_exporting_one_task_needs_no_pytorch():
+    code = """
+import sys
+sys.modules["torch"] = None
+from tomrt.cli import main
+main(["export", "m.onnx", "--task", "parts", "-o", "t.onnx"])
+"""
+    assert samples.python(code).startswith("Wrote t.onnx")
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -100,6 +110,7 @@ def test_inspect_and_export(cli):
         ("train birds.csv:species --drop beak -o out", "--drop names 'beak'"),
         ("train birds.csv:species -o nowhere/out", "cannot write nowhere/out"),
         ("train birds.csv:species -o birds.csv", "also an input"),
+        ("train birds.csv:species --encoding klingon -o out", "no encoding 'klingon'"),
         ("predict nothing.onnx birds.csv -o out", "cannot read nothing.onnx"),
         ("predict birds.csv birds.csv -o out", "birds.csv is damaged"),
         ("predict m.onnx birds.csv --task fish -o out", "no task 'fish'"),
@@ -130,7 +141,7 @@ def test_a_mistake_gets_one_line_and_no_output(cli, command, message):
 )
 def test_names_may_hold_the_separators(file, typed, task, targets):
     Path(file).touch()
-    source = parse_source(typed)
+    source = parse_file_argument(typed)
     assert (source.task, source.path, source.targets) == (task, Path(file), targets)
 
 
@@ -139,3 +150,9 @@ def test_the_demo_scores_and_times_every_table(capfd):
     rows = [line.split() for line in capfd.readouterr().out.splitlines()[-5:]]
     assert [row[0] for row in rows] == list(tomrt.load("demo.onnx"))
     assert all(float(figure.replace(",", "")) > 0 for row in rows for figure in row[2:])
+
+
+def test_inspect_alone_says_why_a_backend_does_not_work(cli, monkeypatch):
+    monkeypatch.setenv("TOMRT_ISA", "z80")
+    status, out, _ = cli("inspect")
+    assert status == 0 and "native       no          TOMRT_ISA is 'z80'" in out

@@ -13,8 +13,10 @@ from tomrt.compiler.graph_builder import ints
 from tomrt.export import model_file, task_to_onnx, to_onnx
 from tomrt.export.model_graph import model_graph
 from tomrt.export.task_graph import task_graph
+from tomrt.kernels import reference
 from tomrt.network import EVEN_KNOTS
 from tomrt.training.models import eager
+from tomrt.training.trained import contents_of
 
 INPUTS = ("values", "input_variables", "output_variables")
 
@@ -45,7 +47,7 @@ def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained,
 
 def test_a_caller_may_add_embeddings_without_knots(trained, model_path):
     network, schema = samples.widened(trained, 5)
-    own = trained._contents.networks[0].weights["embeddings"]
+    own = contents_of(trained).networks[0].weights["embeddings"]
     values = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
     feed = {
         "values": values,
@@ -87,7 +89,7 @@ def test_a_file_holds_several_networks(tmp_path):
     model_file.write_model(contents, tmp_path / "m.onnx")
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     for (network, schema), task in zip(made, tomrt.load(tmp_path / "m.onnx").values(), strict=True):
-        expected = eager.predictor(network, schema)(np.array([[6.0, 1]]))
+        expected = eager.answerer(network, schema)(np.array([[6.0, 1]]))
         np.testing.assert_allclose(task.predict_proba([6.0, "v1"]), expected, atol=1e-4)
 
 
@@ -127,13 +129,14 @@ def test_users_names_never_collide_with_the_graphs(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["model", "task"])
-def test_an_export_that_differs_from_pytorch_leaves_the_old_file(
+def test_an_export_that_is_wrong_leaves_the_old_file(
     trained, model_path, tmp_path, monkeypatch, kind
 ):
-    right = eager.outputs
-    monkeypatch.setattr(eager, "outputs", lambda *arguments: 1.01 * right(*arguments))
+    judge = eager if kind == "model" else reference
+    right = judge.answers
+    monkeypatch.setattr(judge, "answers", lambda *arguments: 1.01 * right(*arguments))
     path = tmp_path / "old.onnx"
     path.write_bytes(b"old")
-    with pytest.raises(tomrt.TomrtError, match="differs from PyTorch"):
+    with pytest.raises(tomrt.TomrtError, match=r"differs from (PyTorch|the reference)"):
         to_onnx(trained, path) if kind == "model" else task_to_onnx(model_path, "birds", path)
     assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("old.onnx", b"old")]

@@ -1,9 +1,7 @@
 import csv
-import errno
 import gzip
 import io
 
-import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
@@ -11,24 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.formats.files import read
 from tomrt import TomrtError
-from tomrt.base.errors import about
-from tomrt.base.paths import atomic_write
-from tomrt.cells.columns import to_array, try_numbers
 from tomrt.formats import text_encoding
-from tomrt.formats.number_formats import NumberNormaliser
-from tomrt.formats.reading import open_table
-from tomrt.formats.source import Dialect
-from tomrt.formats.writing import write_table
 
 CLEAN = 'id,town,size\n007,"Évry, Sud",1.5\n008,Gap,\n'
 EXPECTED = {"id": ["007", "008"], "town": ["Évry, Sud", "Gap"], "size": ["1.5", None]}
-
-
-def read(tmp_path, data, expected=("size",), **dialect):
-    (tmp_path / "t.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
-    with open_table(tmp_path / "t.csv", expected, Dialect(**dialect)) as source, about("t.csv"):
-        return pa.concat_tables(source.parts(range(len(source.header))))
+SHEET = [["id", "town ", "size"], ["007", "Évry, Sud", 1.5], [], ["008", "Gap"]]
 
 
 def workbook(**sheets):
@@ -44,9 +31,6 @@ def workbook(**sheets):
 def parquet(columns):
     pyarrow.parquet.write_table(pa.table(columns), file := io.BytesIO())
     return file.getvalue()
-
-
-SHEET = [["id", "town ", "size"], ["007", "Évry, Sud", 1.5], [], ["008", "Gap"]]
 
 
 @pytest.mark.parametrize(
@@ -151,81 +135,3 @@ def test_one_of_several_sheets_can_be_chosen(tmp_path):
 def test_bad_files(tmp_path, data, message):
     with pytest.raises(TomrtError, match=rf"t\.csv: .*{message}"):
         read(tmp_path, data)
-
-
-@pytest.mark.parametrize(
-    ("cells", "neighbour", "decimal", "expected"),
-    [
-        (["1,5", "NA"], "x", None, [1.5, np.nan]),
-        (["1,234.5", "2"], "x", None, [1234.5, 2]),
-        (["1.234,5", "1 000"], "x", None, [1234.5, 1000]),
-        (["0,125", "1,250"], "x", None, [0.125, 1.25]),
-        (["1,234", "2"], "0.5", None, [1234, 2]),
-        (["1,234", "2"], "0,5", None, [1.234, 2]),
-        (["1.234", "2"], "0,5", None, [1234, 2]),
-        (["1.234", "2"], "x", None, [1.234, 2]),
-        (["1,23,456", "2"], "x", None, [123456, 2]),
-        (["1,234", "2"], "x", ",", [1.234, 2]),
-    ],
-)
-def test_decimal_commas_and_thousands(cells, neighbour, decimal, expected):
-    table = NumberNormaliser([0, 1], Dialect(decimal))(pa.table({"a": cells, "b": [neighbour] * 2}))
-    np.testing.assert_array_equal(try_numbers(to_array(table["a"])), expected)
-
-
-def test_an_ambiguous_comma_names_the_flag():
-    with pytest.raises(TomrtError, match=r"'a'.*'1,234'.*--decimal"):
-        NumberNormaliser([0], Dialect())(pa.table({"a": ["1,234", "7"]}))
-
-
-def test_later_parts_cannot_change_what_a_mark_meant():
-    clean = NumberNormaliser([0], Dialect())
-    clean(pa.table({"a": ["1.234"]}))
-    with pytest.raises(TomrtError, match=r"'1\.234'.*--decimal"):
-        clean(pa.table({"a": ["2,5"]}))
-    clean = NumberNormaliser([0], Dialect())
-    found = [clean(pa.table({"a": [cell]}))["a"] for cell in ("2,5", "1.234", "1,234", "2.5")]
-    assert [try_numbers(to_array(part))[0] for part in found] == [2.5, 1234, 1.234, np.inf]
-
-
-def test_a_users_own_words_for_missing():
-    table = pa.table({"a": ["-999.0", " Unknown", "5"], "b": [1, -999, 2]})
-    found = NumberNormaliser([], Dialect(na=("-999", "unknown")))(table)
-    assert found.to_pydict() == {"a": [None, None, "5"], "b": [1, None, 2]}
-
-
-RISKY, SAFE = ["=1+1", "@SUM(A1)", "-A1", "+cmd|x"], ["+", "-", "-1.5", "a=b", 'say "hi",\nok', "é"]
-
-
-def test_labels_stay_text_in_a_spreadsheet(tmp_path):
-    for name in ("o.csv", "o.xlsx"):
-        write_table(iter([pa.table({"=y": RISKY + SAFE})]), tmp_path / name)
-    with (tmp_path / "o.csv").open(newline="") as file:
-        assert [cell for (cell,) in csv.reader(file)] == [f"'{c}" for c in ["=y", *RISKY]] + SAFE
-    cells = [cell for (cell,) in openpyxl.load_workbook(tmp_path / "o.xlsx").active]
-    assert [(c.value, c.data_type) for c in cells] == [(c, "s") for c in ["=y", *RISKY, *SAFE]]
-
-
-@pytest.mark.parametrize("name", ["o.csv", "o.tsv", "o.csv.gz", "o.jsonl", "o.xlsx", "o.parquet"])
-def test_what_we_write_we_read_back(tmp_path, name):
-    part = pa.table({"town": SAFE, "size": ["007", None] * 3})
-    write_table(iter([part, part]), tmp_path / name)
-    assert read(tmp_path, (tmp_path / name).read_bytes()) == pa.concat_tables([part, part])
-
-
-def test_a_failed_write_leaves_the_old_file_whole(tmp_path):
-    path = tmp_path / "old"
-    path.write_text("old")
-    with pytest.raises(TomrtError, match="Free some space"), atomic_write(path) as file:
-        file.write(b"half")
-        raise OSError(errno.ENOSPC, "No space left on device")
-    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("old", "old")]
-
-
-def test_a_write_keeps_links_and_permissions(tmp_path):
-    (tmp_path / "real").touch(0o600)
-    (tmp_path / "link").symlink_to("real")
-    with atomic_write(tmp_path / "link") as file:
-        file.write(b"new")
-    assert (tmp_path / "real").read_bytes() == b"new"
-    assert (tmp_path / "real").stat().st_mode & 0o777 == 0o600

@@ -90,10 +90,21 @@ def test_only_small_batches_split_their_variables():
 def test_it_is_a_proper_operator_with_gradients():
     given = [tensor.nan_to_num().requires_grad_() for tensor in arguments(3, 2, 32, 1)]
     torch.library.opcheck(torch.ops.tomrt.film_sum, given)
-    found, expected = (
-        torch.autograd.grad(f(*given).square().sum(), given) for f in (film_sum, unfused_film_sum)
-    )
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+    gradients = torch.autograd.grad(film_sum(*given).sum(), given)
+    # Against the kernel's own slopes, since the backward pass is the reference's.
+    for place, gradient in enumerate(gradients):
+        step = 1e-3 * gradient / gradient.abs().max()
+        above, below = (
+            film_sum(*given[:place], given[place] + move, *given[place + 1 :]).double().sum()
+            for move in (step, -step)
+        )
+        assert (above - below).item() / 2 == pytest.approx((gradient * step).sum().item(), rel=0.02)
+
+
+def test_a_missing_cell_has_no_gradient():
+    x, *terms = arguments(9, 5, 32, 1)
+    (gradient,) = torch.autograd.grad(film_sum(x.requires_grad_(), *terms).sum(), x)
+    assert x.isnan().any() and torch.equal(gradient == 0, x.isnan())
 
 
 def test_wrong_arguments_are_refused():

@@ -16,7 +16,9 @@ from tests import samples
 from tests.samples import random_task
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import difference, probe_cells
+from tomrt.inference.loaded import load_predictors
 from tomrt.kernels import _native, reference
+from tomrt.task import predictor_of
 
 every_isa = pytest.mark.parametrize("isa", _native.instruction_sets())
 BEST = _native.instruction_sets()[0]
@@ -148,7 +150,7 @@ def test_wrong_cells_never_reach_the_kernel(cells):
 
 def test_the_instruction_set_can_be_forced(model_path, monkeypatch):
     monkeypatch.setenv("TOMRT_ISA", "plain")
-    assert tomrt.load(model_path, "native")._backend.detail.startswith("plain")
+    assert load_predictors(model_path, "native").backend.detail.startswith("plain")
     monkeypatch.setenv("TOMRT_ISA", "mmx")
     with pytest.raises(tomrt.TomrtError, match="TOMRT_ISA is 'mmx'"):
         tomrt.load(model_path, "native")
@@ -159,7 +161,7 @@ def test_many_threads_share_one_model_while_it_forgets_tasks(model_path, monkeyp
     expected = {
         name: tomrt.load(model_path, "native")[name].predict(f) for name, f in frames.items()
     }
-    monkeypatch.setattr("tomrt.model.MODEL_MEMORY_BYTES", 1)
+    monkeypatch.setattr("tomrt.inference.loaded.MODEL_MEMORY_BYTES", 1)
     model = tomrt.load(model_path, "native", threads=2)
     names = list(frames) * 30
     with ThreadPoolExecutor(8) as pool:
@@ -168,7 +170,7 @@ def test_many_threads_share_one_model_while_it_forgets_tasks(model_path, monkeyp
         ):
             np.testing.assert_array_equal(found, expected[name])
     model["parts"].predict(np.zeros(9))
-    assert [name for name, task in model.items() if task._runner] == ["parts"]
+    assert [name for name, task in model.items() if predictor_of(task).runner] == ["parts"]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

@@ -26,6 +26,7 @@ from tomrt.server import limits
 from tomrt.server.batching import Batcher
 from tomrt.server.protocols import open_inference, rows_json
 from tomrt.server.protocols.messages import RefusedError, TooLargeForNowError
+from tomrt.task import predictor_of
 
 BIRD = {"wing": 24.5, "island": "South", "mass": 3_000, "ringed": True}
 ONE = {"rows": [BIRD]}
@@ -212,8 +213,10 @@ def test_any_change_to_a_request_gets_an_answer_or_a_refusal(model, data, value)
     owner[data.draw(st.sampled_from([*owner] or ["binary_data_size"]))] = value
     for protocol in (rows_json, open_inference):
         try:
-            cells, finish = protocol.parse(model["birds"], json.dumps(request).encode(), None, True)
-            reply = finish(model["birds"]._answers(cells, 0))
+            cells, finish = protocol.parse(
+                predictor_of(model["birds"]), json.dumps(request).encode(), None, True
+            )
+            reply = finish(predictor_of(model["birds"]).answers(cells, 0))
         except (tomrt.TomrtError, RefusedError, TooLargeForNowError):
             continue
         assert (reply.status, reply.rows) == (200, len(cells))
@@ -225,9 +228,9 @@ def test_requests_that_come_together_share_a_batch_and_fail_alone(model):
     class Counted(SimpleNamespace):
         __hash__ = object.__hash__
 
-        def _answers(self, cells, first):
+        def answers(self, cells):
             batches.append(len(cells))
-            return model["meters"]._answers(cells, first)
+            return predictor_of(model["meters"]).answers(cells)
 
     def question(load):
         return np.array([[1e9, float(load)]]), lambda answers: answers.item()

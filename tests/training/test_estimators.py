@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.model_selection import cross_val_score
@@ -18,21 +20,32 @@ def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
 
-def test_in_a_pipeline_under_cross_validation():
+def test_in_a_pipeline_under_cross_validation(teachers):
     frame = samples.parts()
-    pipeline = make_pipeline(StandardScaler(), TOMRegressor(steps=90, width=32))
+    pipeline = make_pipeline(StandardScaler(), TOMRegressor(steps=100, width=32))
     assert cross_val_score(pipeline, frame.iloc[:, :9], frame.length, cv=2).min() > 0.8
+    assert len(teachers) == 4
 
 
-def test_a_frame_with_text_and_gaps_predicts_as_its_export_does(tmp_path):
+def test_a_frame_with_text_and_gaps_predicts_as_its_export_does(tmp_path, teachers):
     frame = samples.birds()
     rows, species = frame.drop(columns="species"), frame.species
-    estimator = TOMClassifier(steps=90, width=32).fit(rows, species)
-    assert estimator.score(rows, species) > 0.85
+    estimator = TOMClassifier(steps=100, width=32).fit(rows, species)
+    assert estimator.score(rows, species) > 0.85 and len(teachers) == 2
     to_onnx(estimator.model_, tmp_path / "m.onnx")
     task = tomrt.load(tmp_path / "m.onnx", "native")["task"]
     np.testing.assert_array_equal(task.predict_proba(rows), estimator.predict_proba(rows))
     np.testing.assert_array_equal(task.predict(rows), estimator.predict(rows))
+
+
+def test_a_pickle_holds_its_model_in_the_files_format():
+    rows = samples.parts(30)
+    estimator = TOMRegressor(steps=2, width=8).fit(rows.iloc[:, :9], rows.length)
+    data = pickle.dumps(estimator)
+    assert b"tomrt.network" not in data
+    again = pickle.loads(data)
+    np.testing.assert_array_equal(*(e.predict(rows.iloc[:, :9]) for e in (again, estimator)))
+    assert again.model_.summary.steps == 2
 
 
 @pytest.mark.parametrize(

@@ -3,24 +3,15 @@ import pandas as pd
 import pytest
 import torch
 
+import tomrt
 from tests import samples
+from tests.samples import linked, weights
 from tomrt import TomrtError
-from tomrt.network import Architecture
-from tomrt.schema import Category, Number
 from tomrt.training import Table, fit
-from tomrt.training.data.dataset import prepare
 from tomrt.training.loop import schedule
-from tomrt.training.models.tom import TOM
+from tomrt.training.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
-
-
-def weights(model):
-    return np.concatenate([w.ravel() for w in model._contents.initializers().values()])
-
-
-def dataset(frame, target="y", **options):
-    return prepare(Table("t", frame, target, **options), 0, np.random.default_rng(0))
 
 
 def test_one_run_learns_every_table(trained):
@@ -34,12 +25,15 @@ def test_one_run_learns_every_table(trained):
     assert (trained["birds"].predict(fresh) == fresh.species).mean() > 0.9
 
 
-def test_a_seed_repeats_exactly_and_leaves_the_callers_state_alone():
+def test_a_seed_repeats_exactly_and_leaves_the_callers_state_alone(teachers):
+    tables = [Table("b", samples.birds(60), "species"), Table("m", samples.meters(70), "reading")]
+    taught = {**QUICK, "steps": 100}
     before = torch.get_rng_state()
-    first = weights(fit(samples.tables(), seed=3, **QUICK))
+    first = weights(fit(tables, seed=3, **taught))
+    assert teachers == ["b", "m"] * 2
     assert torch.equal(before, torch.get_rng_state())
-    np.testing.assert_array_equal(first, weights(fit(samples.tables(), 3, time_limit=900, **QUICK)))
-    assert not np.array_equal(first, weights(fit(samples.tables(), seed=4, **QUICK)))
+    np.testing.assert_array_equal(first, weights(fit(tables, 3, time_limit=900, **taught)))
+    assert not np.array_equal(first, weights(fit(tables, seed=4, **taught)))
 
 
 def test_test_rows_are_never_read():
@@ -49,82 +43,15 @@ def test_test_rows_are_never_read():
     first, second = (
         fit([Table("t", f, "species", split_column="split")], **QUICK) for f in (frame, spoiled)
     )
-    assert first._contents.tasks == second._contents.tasks
+    assert contents_of(first).tasks == contents_of(second).tasks
     assert first.summary.scores[0].rows == 30
     np.testing.assert_array_equal(weights(first), weights(second))
-
-
-@pytest.mark.parametrize(
-    ("limit", "steps", "cut_short"), [(101, 100, False), (40, 40, True), (0.5, 1, True)]
-)
-def test_a_time_limit_shortens_the_schedule_only_if_it_must(limit, steps, cut_short):
-    run, seen = schedule.Cosine(100, limit, iter(range(1_000)).__next__), []
-    while run.progress < 1:
-        run.advance()
-        seen.append(run.progress)
-    assert (run.step, run.cut_short) == (steps, cut_short)
-    assert np.diff(seen).max(initial=0) < 0.05
 
 
 def test_a_diverged_run_says_so(monkeypatch):
     monkeypatch.setattr(schedule.Cosine, "rate", lambda self: 1e30)
     with pytest.raises(TomrtError, match="diverged"):
         fit(samples.tables(), **QUICK)
-
-
-def test_the_model_has_the_files_shapes_and_starts_as_skipinit():
-    architecture = Architecture(8, 4, 3)
-    state = TOM(architecture, 11).state_dict()
-    assert {name: tuple(value.shape) for name, value in state.items()} == architecture.shapes(11)
-    assert [float(v) for name, v in state.items() if name.endswith("alpha")] == [0] * 10
-
-
-@pytest.mark.parametrize(
-    ("values", "options", "labels"),
-    [
-        (["1", "2"], {}, (1, 2)),
-        (["007", "12", "9"], {}, ("007", "12", "9")),
-        (["1.0", "2.0"], {}, (1.0, 2.0)),
-        (["e\u0301", "\u00e9", "a"], {}, ("a", "\u00e9")),
-        (["True", "False"], {}, (False, True)),
-        (["NA", "DE", ""], {}, ("DE", "NA")),
-        (["yes", "no", "NA"], {}, ("no", "yes")),
-        (list(range(26)), {}, tuple(range(26))),
-        ([0.5, 1.5, 2.5], {}, None),
-        (list(range(0, 90, 3)), {}, None),
-        ([1, 2, 3], {"regression": "y"}, None),
-        ([0.5, 1.5, 2.5], {"classification": True}, (0.5, 1.5, 2.5)),
-    ],
-)
-def test_a_target_is_a_class_or_a_number(values, options, labels):
-    y = values * 6
-    (target,) = dataset({"x": list(range(len(y))), "y": y}, **options).schema.targets
-    assert repr(getattr(target, "labels", None)) == repr(labels)
-
-
-def test_columns_are_numbers_categories_or_left_out_with_a_note():
-    frame = pd.DataFrame(
-        {
-            "Unnamed: 0": range(40),
-            "power": ["?", *map(str, range(90, 51, -1))],
-            "doors": ["2", "4", "5+", "4"] * 10,
-            "zip": [10, 20] * 20,
-            "name": [f"car {i}" for i in range(40)],
-            "empty": None,
-            "y": [None, *"ab" * 19, "a"],
-        }
-    )
-    found = dataset(frame, categorical="zip")
-    kinds = {column.name: type(column) for column in found.schema.columns}
-    assert kinds == {"power": Number, "doors": Category, "zip": Category}
-    for expected in ("column 1", "'name'", "'empty'", "skipped 1 rows"):
-        assert expected in " ".join(found.notes)
-
-
-def test_every_class_keeps_a_training_row():
-    found = dataset({"x": range(30), "y": [*"abcdefghij", *"z" * 20]})
-    assert len(set(found.train.targets[:, 0])) == 11
-    assert len(found.validation) == 4
 
 
 @pytest.mark.parametrize(
@@ -166,3 +93,18 @@ def test_bad_settings(options):
 def test_two_rows_are_enough_to_train():
     model = fit([Table("t", {"x": [1, 2], "y": ["a", "b"]}, "y")], steps=60, progress=False)
     assert model["t"].predict([[1], [2]]).tolist() == ["a", "b"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"model": "gbm"}, "no model 'gbm'"),
+        ({"loss": "l1"}, "no loss 'l1'"),
+        ({"model": "csmtl", "autoencode": True}, "csMTL does not take --autoencode"),
+        ({"embeddings": {"c": [1]}}, "no variable is named 'c'"),
+        ({"embeddings": {"a": [1, 2], "b": [1]}}, "'b' must be 2 finite numbers"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(tomrt.TomrtError, match=message):
+        fit([Table("t", linked(), "y")], **options)

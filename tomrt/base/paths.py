@@ -12,6 +12,7 @@ from tomrt.base.errors import TomrtError
 
 PathLike = str | os.PathLike[str]
 
+_TABLE_SUFFIXES = ".csv .tsv .txt .data .parquet .gz .xlsx .jsonl .ndjson .json".split()  # noqa: SIM905
 _CURES = {
     errno.ENOENT: "Check the path.",
     errno.EISDIR: "Name a file.",
@@ -70,3 +71,11 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 def temporary_sibling(target: Path) -> Path:
     return target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
+
+
+def table_name(path: PathLike) -> str:
+    """The file's name, without the endings that say its format."""
+    stem = Path(path)
+    while stem.suffix.lower() in _TABLE_SUFFIXES:
+        stem = stem.with_suffix("")
+    return stem.name

@@ -6,6 +6,8 @@ from typing import Any
 from tomrt.backends.interface import Backend, Options
 from tomrt.bench.contest import Contender, Entry
 from tomrt.bench.workloads import Workload
+from tomrt.inference.loaded import Predictors
+from tomrt.inference.predictor import undecoded
 from tomrt.kernels.folded import Floats
 from tomrt.model import Model
 
@@ -17,16 +19,16 @@ def contender(
     tables: bool,
     convert: Callable[[Floats], Any] | None = None,
 ) -> Contender:
-    model = Model(workload.contents, backend, (backend.name, Options.checked()))
-    task = model[workload.schema.name]
+    predictors = Predictors(workload.contents, backend.name, Options.checked(), backend)
+    predictor, task = predictors[workload.schema.name], Model(predictors)[workload.schema.name]
     call = task.predict_proba if workload.is_classifier else task.predict
 
     def answers(rows: Any) -> Any:
-        found = call(rows) if workload.is_classifier else task._in_chunks(rows, lambda y: y)
+        found = call(rows) if workload.is_classifier else predictor.run(rows, undecoded)
         return found.cpu().numpy() if hasattr(found, "cpu") else found
 
     def prepare(rows: int) -> Entry:
-        task._compiled()
+        predictor.compiled()
         return Entry(call, convert or workload.users_rows, answers)
 
     return Contender(name, False, workload.folded_flops(tables), prepare)

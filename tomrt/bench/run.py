@@ -5,23 +5,35 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from tomrt import modelfile
 from tomrt.backends import native, onnx_runtime
 from tomrt.backends.gpu import backend as gpu_backend
 from tomrt.backends.gpu.driver import has_gpu
 from tomrt.backends.interface import Options
+from tomrt.base.display import progress_bar
 from tomrt.base.errors import TomrtError
 from tomrt.base.extras import require
 from tomrt.bench import ours
 from tomrt.bench.contest import Arena, Contender, run_case
 from tomrt.bench.machine import describe
-from tomrt.bench.workloads import Workload
+from tomrt.bench.workloads import DEFAULT_ROWS, FULL_ROWS, Workload, of_grid, of_model
 from tomrt.kernels import _native
 
 # Compilations start within this share of the budget, spread over the tasks. No case starts after
 # that one.
 _COMPILE_UNTIL, _START_UNTIL = 0.7, 0.85
+_DEFAULT_SECONDS = 110
+
+
+def benchmark(model: Path | None, full: bool = False, threads: int = 1) -> dict[str, Any]:
+    """`tomrt bench`: of a model file's tasks, or else of random networks."""
+    tasks = of_grid(full) if model is None else of_model(modelfile.read(model))
+    rows, budget = (FULL_ROWS, math.inf) if full else (DEFAULT_ROWS, _DEFAULT_SECONDS)
+    with progress_bar("timing") as progress:
+        return run(list(tasks), rows, threads, budget, report=progress)
 
 
 def run(

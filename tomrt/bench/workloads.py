@@ -54,8 +54,6 @@ class Workload:
         """Per row, for the network as written, with its `encoder` run or else read from tables."""
         shape = self.network.architecture
         variables = len(self.schema.inputs) + len(self.schema.outputs)
-        if shape.kind == "csmtl":
-            return 2 * shape.width * (variables + shape.width * (shape.depth - 1))
         inputs, outputs = len(self.schema.inputs), len(self.schema.outputs)
         matmuls = len(shape.blocks("core")) + outputs * len(shape.blocks("decoder"))
         matmuls += encoder * inputs * len(shape.blocks("encoder"))

@@ -14,7 +14,6 @@ from tomrt.base.errors import TomrtError
 from tomrt.cells.containers import is_column, library_of
 from tomrt.cells.dates import not_a_date, to_day
 from tomrt.cells.values import MISSING_NUMBER_WORDS, LabelCodes, is_missing, not_a_number, to_number
-from tomrt.formats.stored import StoredTable
 
 
 def to_array(values: Any) -> pa.Array:
@@ -46,7 +45,7 @@ def named_columns(table: Any) -> tuple[Sequence[object], Any]:
         return names, lambda position: table.iloc[:, position]
     if library == "polars" and hasattr(table, "to_series"):
         return table.columns, table.to_series
-    if isinstance(table, pa.Table | pa.RecordBatch | StoredTable):
+    if hasattr(table, "column_names") and hasattr(table, "column"):  # As in Arrow.
         return table.column_names, table.column
     if isinstance(table, Mapping):
         columns = list(table.values())

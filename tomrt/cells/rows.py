@@ -39,7 +39,7 @@ class RowCounts:
 
     def warn(self) -> None:
         if message := self.warning():
-            warnings.warn(message, UnseenCategoryWarning, stacklevel=5)
+            warnings.warn(message, UnseenCategoryWarning, stacklevel=6)
 
 
 def with_absent(names: Sequence[str], rows: Any) -> Any:

@@ -12,8 +12,7 @@ import typer
 
 from tomrt.base.errors import TomrtError
 from tomrt.cli import bench, demo, export, inspect, predict, serve, train
-from tomrt.cli.options import note
-from tomrt.jobs.load_tables import fill_bare_flags
+from tomrt.cli.options import fill_bare_flags, note
 
 app = typer.Typer(
     help="One model for all your tables, compiled to microseconds.",

@@ -1,17 +1,12 @@
 """`tomrt bench`."""
 
 import json
-import math
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tomrt import modelfile
-from tomrt.base.display import progress_bar
 from tomrt.cli.options import AsJson
-
-_DEFAULT_SECONDS = 110
 
 
 def bench(
@@ -25,18 +20,13 @@ def bench(
 ) -> None:
     """Time every backend beside every installed peer, after checking their answers."""
     from tomrt.base.charts import check_chart
-    from tomrt.bench import report, workloads
+    from tomrt.bench import report
     from tomrt.bench.plot import draw
-    from tomrt.bench.run import run
+    from tomrt.bench.run import benchmark
 
     if plot is not None:
         check_chart(plot)
-    tasks = workloads.of_grid(full) if model is None else workloads.of_model(modelfile.read(model))
-    rows = workloads.FULL_ROWS if full else workloads.DEFAULT_ROWS
-    with progress_bar("timing") as progress:
-        results = run(
-            list(tasks), rows, threads, math.inf if full else _DEFAULT_SECONDS, report=progress
-        )
+    results = benchmark(model, full, threads)
     print(json.dumps(results, indent=1) if as_json else report.as_text(results))
     if plot is not None:
         draw(results, plot)

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from tomrt import modelfile
-from tomrt.cli.options import ModelPath, TaskName, pick_task
+from tomrt.cli.options import ModelPath, TaskName
+from tomrt.jobs.arguments import pick_task
 
 
 def export(

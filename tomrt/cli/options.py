@@ -1,17 +1,14 @@
-"""Arguments and helpers that several commands share."""
+"""The flags that several commands share."""
 
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tomrt.base.display import printable
-from tomrt.base.errors import TomrtError, listed
-
-if TYPE_CHECKING:
-    from tomrt.formats.source import Dialect
+from tomrt.formats.dialect import Dialect
+from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, Names, parse_file_argument
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `tomrt train`.")]
 TaskName = Annotated[str | None, typer.Option("--task", help="Needed if there are several.")]
@@ -33,78 +30,51 @@ Sheet = Annotated[str | None, typer.Option(help="The sheet of an xlsx file.")]
 Dates = Annotated[
     str | None, typer.Option(metavar="dmy|mdy", help="The order in a date such as 03/05/2024.")
 ]
+Encoding = Annotated[
+    str | None,
+    typer.Option(help="Of text files that are not Unicode or Windows-1252, as in cp1251."),
+]
 AllowMissing = Annotated[
     bool, typer.Option("--allow-missing", help="Take an absent column as unobserved.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
-_SUFFIXES = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".data",
-    ".parquet",
-    ".gz",
-    ".xlsx",
-    ".jsonl",
-    ".ndjson",
-    ".json",
-)
 FORMATS = "CSV, TSV, Parquet, JSON Lines or xlsx."
 
 
-def dialect(decimal: Decimal, na: Na, header: Header, sheet: Sheet, dates: Dates) -> "Dialect":
-    from tomrt.formats.source import Dialect  # It imports pyarrow, which takes a while.
+def _names(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
 
-    return Dialect(decimal, tuple(na or ()), header, sheet, dates)
+
+Classification = Annotated[Names, _names("[TARGETS]", "Take these targets, or all, as classes.")]
+Regression = Annotated[Names, _names("[TARGETS]", "Take these targets, or all, as numbers.")]
+Categorical = Annotated[Names, _names("COLUMNS", "Take these inputs as categories.")]
+Numeric = Annotated[Names, _names("COLUMNS", "Take these inputs as numbers.")]
+Drop = Annotated[Names, _names("COLUMNS", "Leave these columns out.")]
+Context = Annotated[Names, _names("COLUMNS", "csMTL's context: identifiers or real values.")]
+ExactLabels = Annotated[Names, _names("COLUMNS", "Keep labels apart that differ only in case.")]
+SplitColumn = Annotated[
+    str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
+]
+
+
+def dialect(
+    decimal: Decimal, na: Na, header: Header, sheet: Sheet, dates: Dates, encoding: Encoding
+) -> Dialect:
+    return Dialect(decimal, tuple(na or ()), header, sheet, dates, encoding)
 
 
 def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-@dataclass(frozen=True)
-class Source:
-    """[NAME=]FILE[:TARGETS], as typed."""
-
-    name: str | None
-    path: Path
-    targets: str
-
-    @property
-    def task(self) -> str:
-        stem = self.path
-        while stem.suffix.lower() in _SUFFIXES:
-            stem = stem.with_suffix("")
-        return self.name or stem.name
-
-
-def parse_source(text: str) -> Source:
-    """A path or a column may itself hold = or :, so prefer a reading whose file exists."""
-    name, equals, rest = text.partition("=")
-    named = [(name, rest)] if equals and name and ":" not in name and "/" not in name else []
-    readings = []
-    for given, spec in [*named, (None, text)]:
-        cuts = [place for place, character in enumerate(spec) if character == ":"]
-        for cut in [*reversed(cuts), len(spec)]:
-            readings.append(Source(given, Path(spec[:cut]).expanduser(), spec[cut + 1 :]))
-    return next((source for source in readings if _exists(source.path)), readings[0])
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists() and not path.is_dir()
-    except OSError:
-        return False
-
-
-def pick_task(tasks: list[str], asked: str | None, source: Source | None = None) -> str:
-    """The task that was asked for, the one named after the file, or the only one."""
-    if asked is not None:
-        return asked
-    if source and (source.name or source.task in tasks):
-        return source.task
-    if len(tasks) == 1:
-        return tasks[0]
-    subject = f"{source.path} is named after no task" if source else "the model has several tasks"
-    raise TomrtError(f"{subject}. Pass --task with one of {listed(tasks)}.")
+def fill_bare_flags(arguments: list[str]) -> list[str]:
+    """Give --classification and --regression a value where they have none, as typer wants one."""
+    filled = []
+    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        filled.append(argument)
+        if argument in KIND_FLAGS and (
+            following.startswith("-") or parse_file_argument(following).path.is_file()
+        ):
+            filled.append(EVERY_TARGET)
+    return filled

@@ -1,29 +1,27 @@
 """`tomrt train` and `tomrt add`."""
 
-import os
+import atexit
+import gc
 import signal
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tomrt import modelfile
-from tomrt.base.paths import check_output
+from tomrt.cli import options as flags
 from tomrt.cli.options import (
     FORMATS,
     Dates,
     Decimal,
+    Encoding,
     Header,
     ModelPath,
     Na,
     Sheet,
     dialect,
-    parse_source,
 )
-from tomrt.jobs import load_tables as flags
-
-if TYPE_CHECKING:
-    from tomrt.training import TrainedModel
+from tomrt.jobs.arguments import ColumnFlags, parse_file_argument
 
 _SPEC = "[NAME=]FILE:TARGET[,TARGET]"
 
@@ -48,6 +46,7 @@ def train(
     header: Header = None,
     sheet: Sheet = None,
     dates: Dates = None,
+    encoding: Encoding = None,
     exact_labels: flags.ExactLabels = None,
     time_limit: TimeLimit = None,
     steps: Steps = None,
@@ -88,21 +87,18 @@ def train(
 
     TARGETS and COLUMNS are names with commas between them. TASK:NAME means that task's alone.
     """
-    from tomrt.formats.embedding_file import read_embeddings
+    from tomrt.jobs.train_files import is_first_process, train_files
 
-    sources = [parse_source(text) for text in tables]
-    check_output(output, [*(source.path for source in sources), *filter(None, [embeddings])])
-    known = read_embeddings(embeddings, decimal) if embeddings else None
-    stated = flags.ColumnFlags(
+    _spare_the_collector()
+    stated = ColumnFlags(
         classification, regression, categorical, numeric, drop, context, exact_labels, split_column
     )
-    loaded = flags.load_tables(sources, stated, dialect(decimal, na, header, sheet, dates))
-
-    from tomrt.training import fit
-
-    trained = fit(
-        loaded,
-        seed,
+    summary = train_files(
+        [parse_file_argument(text) for text in tables],
+        output,
+        stated,
+        dialect(decimal, na, header, sheet, dates, encoding),
+        seed=seed,
         model=model,
         preset=preset,
         time_limit=time_limit,
@@ -113,15 +109,14 @@ def train(
         loss=loss,
         autoencode=autoencode,
         subsets=subsets,
-        embeddings=known,
+        embeddings=embeddings,
         learn_embeddings=learn_embeddings,
         checkpoint=checkpoint,
         device=device,
     )
-    # Under torchrun every process ends with the same model, and the first one writes it.
-    if "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0":
-        _write(trained, output)
-    if trained.summary.interrupted:
+    if is_first_process():
+        _report(summary, output)
+    if summary.interrupted:
         raise typer.Exit(128 + signal.SIGINT)
 
 
@@ -141,6 +136,7 @@ def add(
     header: Header = None,
     sheet: Sheet = None,
     dates: Dates = None,
+    encoding: Encoding = None,
     exact_labels: flags.ExactLabels = None,
     min_skill: Annotated[
         float | None, typer.Option(help="csMTL: the share of a constant guess's error to remove.")
@@ -151,25 +147,34 @@ def add(
     device: Device = None,
 ) -> None:
     """Teach a model one more table, with none of its old data."""
-    source = parse_source(table)
-    modelfile.read(model)
-    check_output(output, [source.path])
-    stated = flags.ColumnFlags(
+    from tomrt.jobs.train_files import add_file
+
+    _spare_the_collector()
+    stated = ColumnFlags(
         classification, regression, categorical, numeric, drop, context, exact_labels, split_column
     )
-    (loaded,) = flags.load_tables([source], stated, dialect(decimal, na, header, sheet, dates))
-
-    from tomrt import training
-
-    grown = training.add(
-        model, loaded, seed, min_skill=min_skill, time_limit=time_limit, steps=steps, device=device
+    summary = add_file(
+        model,
+        parse_file_argument(table),
+        output,
+        stated,
+        dialect(decimal, na, header, sheet, dates, encoding),
+        seed=seed,
+        min_skill=min_skill,
+        time_limit=time_limit,
+        steps=steps,
+        device=device,
     )
-    _write(grown, output)
+    _report(summary, output)
 
 
-def _write(model: "TrainedModel", output: Path) -> None:
-    from tomrt.export import to_onnx
-
-    to_onnx(model, output)
-    print(model.summary)
+def _report(summary: object, output: Path) -> None:
+    print(summary)
     print(f"Wrote {output}. If a target is the wrong kind, pass --classification or --regression.")
+
+
+def _spare_the_collector() -> None:
+    """PyTorch and scikit-learn import a million objects. Looking through them takes seconds."""
+    gc.set_threshold(100_000)
+    # Triton reports its objects as leaks if they are not collected at exit.
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())

@@ -11,8 +11,9 @@ import pyarrow.csv
 
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_ROW_BYTES
+from tomrt.formats.dialect import Dialect
 from tomrt.formats.headers import SAMPLE_RECORDS, best_first_row, check_header
-from tomrt.formats.source import Dialect, Source, from_rows, numbered
+from tomrt.formats.source import Source, from_rows, numbered
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES_IN_A_CELL = 10_000

@@ -8,13 +8,14 @@ from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
 from tomrt.cells.columns import to_array, to_numbers
 from tomrt.cells.names import positions
+from tomrt.formats.dialect import Dialect
 from tomrt.formats.number_formats import NumberNormaliser
 from tomrt.formats.reading import open_table
-from tomrt.formats.source import Dialect
 
 
-def read_embeddings(path: PathLike, decimal: str | None) -> dict[str, NDArray[np.float64]]:
-    dialect = Dialect(decimal)
+def read_embeddings(path: PathLike, tables: Dialect) -> dict[str, NDArray[np.float64]]:
+    """It shares only the decimal mark and the encoding with the `tables`."""
+    dialect = Dialect(tables.decimal, encoding=tables.encoding)
     with open_table(path, ["variable"], dialect) as source, about(path):
         header = source.header
         (key,) = positions(["variable"], header)

@@ -6,7 +6,8 @@ from itertools import pairwise
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.values import to_number
-from tomrt.formats.source import Dialect, named_among
+from tomrt.formats.dialect import Dialect
+from tomrt.formats.source import named_among
 
 SAMPLE_RECORDS = 60
 

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from tomrt.base.errors import TomrtError
 from tomrt.cells.columns import is_text, text_bytes, to_array, without
 from tomrt.cells.values import MISSING_NUMBER_WORDS, NUMBER_PATTERN
-from tomrt.formats.source import Dialect
+from tomrt.formats.dialect import Dialect
 
 _SPACES = " '\u00a0\u202f\u2019"
 _SEPARATOR_BYTES = [b",", b" ", b"'", b"\xc2", b"\xe2"]

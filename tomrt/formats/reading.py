@@ -20,8 +20,9 @@ from tomrt.base.errors import TomrtError, about, first_line
 from tomrt.base.paths import PathLike, os_errors
 from tomrt.cells.columns import is_text
 from tomrt.formats.delimited import open_delimited
+from tomrt.formats.dialect import Dialect
 from tomrt.formats.json_lines import open_json_lines
-from tomrt.formats.source import Dialect, Source, from_rows
+from tomrt.formats.source import Source, from_rows
 from tomrt.formats.text_encoding import utf8_blocks
 
 _PARQUET_CELLS = 1 << 20
@@ -88,9 +89,8 @@ def _open(file: IO[bytes], expected: Collection[str], dialect: Dialect) -> Sourc
     def blocks() -> Iterator[bytes]:
         file.seek(0)
         zipped = magic.startswith(b"\x1f\x8b")
-        return utf8_blocks(
-            cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if zipped else file
-        )
+        text = cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if zipped else file
+        return utf8_blocks(text, dialect.encoding)
 
     if b"".join(next(blocks(), b"")[:256].split()).startswith((b'{"', b'[{"')):
         return open_json_lines(blocks, lambda: file.tell() / size)

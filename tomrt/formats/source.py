@@ -1,4 +1,4 @@
-"""What every reader of a format gives, and what the user may say about a file."""
+"""What every reader of a format gives."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -11,18 +11,6 @@ from tomrt.base.limits import MAX_FILE_COLUMNS
 from tomrt.cells.values import loose_name
 
 PART_CELLS = 1 << 19
-
-
-@dataclass(frozen=True)
-class Dialect:
-    decimal: str | None = None
-    # More words that mean a missing cell.
-    na: tuple[str, ...] = ()
-    # None takes the first row as names, unless it looks like data.
-    header: bool | None = None
-    sheet: str | None = None
-    # "dmy" or "mdy", for dates such as 03/05/2024.
-    dates: str | None = None
 
 
 @dataclass(frozen=True)

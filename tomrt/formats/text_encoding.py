@@ -1,44 +1,69 @@
-"""A text file of any size as blocks of UTF-8."""
+"""A text file of any size as blocks of UTF-8. The standard library decodes it, strictly."""
 
 import codecs
+import json
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO
 
 from tomrt.base.errors import TomrtError
+from tomrt.base.limits import MAX_ROW_BYTES
 
 BLOCK_BYTES = 4 << 20
+_CURE = "Save it as UTF-8, or name its encoding in --encoding."
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
+# UTF-8 that Windows-1252 does not hold by chance, as it may where É comes before a quotation mark.
+_SURELY_UTF8 = re.compile(
+    "[\x80-\u017f\u0380-\u03ff\u2000-\u20ff\U00010000-\U0010ffff]|[\x80-\ud7ff]{2}"
+)
 
 
-def utf8_blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """From UTF-8, UTF-16 or Windows-1252. A block may end anywhere but inside a character."""
-    block = file.read(BLOCK_BYTES)
-    encoding = _wide_encoding(block)
-    if encoding is None and b"\0" in block[:4096]:
+def utf8_blocks(file: IO[bytes], stated: str | None) -> Iterator[bytes]:
+    """Unless its encoding is `stated`, the file is Unicode or else Windows-1252."""
+    if stated is not None:
+        _check_name(stated)
+    blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES), b"")
+    first = next(blocks, b"")
+    encoding, blocks = stated or json.detect_encoding(first), chain([first], blocks)
+    if not stated and encoding.startswith("utf-8") and b"\0" in first[:4096]:
         raise TomrtError("this is not a table that tomrt reads. Save it as CSV, xlsx or Parquet.")
-    decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
-    if block.startswith(codecs.BOM_UTF8):
-        block, encoding = block[len(codecs.BOM_UTF8) :], "utf-8"
-    while block:
-        following = file.read(BLOCK_BYTES)
-        pending = decoder.getstate()[0]
-        if encoding in (None, "utf-8", "cp1252") and not pending and block.isascii():
+    if not stated and encoding == "utf-8":
+        while (block := next(blocks, b"")) and block.isascii():
             yield block
-        else:
-            try:
-                text = decoder.decode(block, final=not following)
-                encoding = encoding or (None if text.isascii() else "utf-8")
-            except UnicodeDecodeError:
-                if encoding is not None:
-                    raise TomrtError(f"part of it is not {encoding}. Save it as UTF-8.") from None
-                encoding, decoder = "cp1252", codecs.getincrementaldecoder("cp1252")()
-                text = decoder.decode(pending + block)
-            yield text.encode()
-        block = following
+        blocks = chain([block], blocks)
+        if _NOT_UTF8.search(_as_utf8(block)):
+            encoding, blocks = "cp1252", map(_without_utf8, blocks)
+    try:
+        texts = codecs.iterdecode(blocks, encoding)
+        yield next(texts, "").removeprefix("\ufeff").encode()
+        yield from map(str.encode, texts)
+    except UnicodeDecodeError as error:
+        raise _not_in(encoding, error) from None
 
 
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # With no mark, UTF-16 still shows in the zero byte beside each Latin letter.
-    zeros = [start[offset:64:2].count(0) > len(start[:64]) / 4 for offset in (0, 1)]
-    return {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get((zeros[0], zeros[1]))
+def _check_name(name: str) -> None:
+    try:
+        b"\0\0\0\0".decode(name)
+    except (LookupError, ValueError):
+        raise TomrtError(
+            f"there is no encoding {name!r}. Give --encoding a name such as cp1251 or shift_jis."
+        ) from None
+
+
+def _as_utf8(block: bytes) -> str:
+    """Each bad byte becomes a surrogate. A full block may end inside a character."""
+    return codecs.utf_8_decode(block, "surrogateescape", len(block) < BLOCK_BYTES)[0]
+
+
+def _without_utf8(block: bytes) -> bytes:
+    if _SURELY_UTF8.search(_as_utf8(block)):
+        block.decode()  # Its error says where the bad byte is.
+        raise TomrtError(f"its end is UTF-8, and its start is not. {_CURE}")
+    return block
+
+
+def _not_in(encoding: str, error: UnicodeDecodeError) -> TomrtError:
+    encoding = "utf-8" if error.encoding == "utf-8" else encoding
+    before = error.object[max(0, error.start - 40) : error.start].decode(encoding, "ignore")
+    return TomrtError(f"the text after {before!r} is not {encoding}. {_CURE}")

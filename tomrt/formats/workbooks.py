@@ -13,8 +13,9 @@ import pyarrow as pa
 from tomrt.base.errors import TomrtError, first_line, listed
 from tomrt.base.limits import MAX_WORKBOOK_BYTES
 from tomrt.cells.values import loose_name
+from tomrt.formats.dialect import Dialect
 from tomrt.formats.headers import SAMPLE_RECORDS, best_first_row, check_header
-from tomrt.formats.source import PART_CELLS, Dialect, Source, in_parts, numbered
+from tomrt.formats.source import PART_CELLS, Source, in_parts, numbered
 
 
 def open_workbook(file: IO[bytes], expected: Collection[str], dialect: Dialect) -> Source:

@@ -1,7 +1,7 @@
 """Complete missing cells with an autoencoding task."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +12,20 @@ from tomrt.cells.containers import is_column
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.rows import RowCounts
 from tomrt.cells.values import LabelCodes
+from tomrt.inference.predictor import Predictor
 from tomrt.schema import Category
-
-if TYPE_CHECKING:
-    from tomrt.task import Task
 
 
 def fill(
-    autoencoder: "Task", required: int, rows: Any, counts: RowCounts | None = None
+    predictor: Predictor, rows: Any, counts: RowCounts | None = None
 ) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
-    """Every field by name, and which cells were filled. Fields past `required` may be absent."""
-    given = _by_name(autoencoder.columns, required, rows)
-    cells = np.vstack([chunk for _, chunk in autoencoder._reader.in_chunks(given, counts)[1]])
+    """Every field by name, and which cells were filled. The targets may be absent."""
+    autoencoder = predictor.autoencoder
+    given = _by_name(list(autoencoder.columns), len(predictor.columns), rows)
+    cells = autoencoder.read(given, counts=counts)
     missing = np.isnan(cells)
-    filled = autoencoder._decide(autoencoder._answers(cells, 0))
-    for field, column, gaps in zip(autoencoder._schema.columns, cells.T, missing.T, strict=True):
+    filled = autoencoder.predictions(autoencoder.answers(cells))
+    for field, column, gaps in zip(autoencoder.schema.columns, cells.T, missing.T, strict=True):
         values = filled[field.name]
         if not isinstance(field, Category):
             values[~gaps] = column[~gaps]

@@ -10,35 +10,35 @@ import pyarrow.compute as pc
 from tomrt.cells.columns import is_text, to_array
 from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.rows import RowCounts
+from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.filling import fill
-from tomrt.schema import Category, number_from, spans
-from tomrt.task import Task
+from tomrt.inference.predictor import Predictor, undecoded
+from tomrt.schema import Category
 
 
-def completed(task: Task, table: pa.Table) -> pa.Table:
+def completed(predictor: Predictor, table: pa.Table) -> pa.Table:
     """With each of the task's columns that it lacks as missing cells, at its end."""
-    present = set(columns_in(task.columns, table.column_names))
-    for name in task.columns if present else ():
+    present = set(columns_in(predictor.columns, table.column_names))
+    for name in predictor.columns if present else ():
         if name not in present:
             table = table.append_column(name, pa.nulls(table.num_rows))
     return table
 
 
 def predicted_table(
-    task: Task, rows: Any, proba: bool, counts: RowCounts | None = None
+    predictor: Predictor, rows: Any, proba: bool, counts: RowCounts | None = None
 ) -> pa.Table:
     """A column per target and, with `proba`, one named TARGET_CLASS per class."""
-    answers = task._in_chunks(rows, lambda found: found, counts)
-    targets, classes = [], []
-    for target, span in zip(task._schema.targets, spans(task._schema.targets), strict=True):
-        if isinstance(target, Category):
-            best = answers[:, span].argmax(axis=1).astype(np.int32)
-            targets.append((target.name, pa.DictionaryArray.from_arrays(best, list(target.labels))))
-            pairs = zip(target.labels, answers[:, span].T, strict=True)
-            classes += [(f"{target.name}_{label}", values) for label, values in pairs if proba]
-        else:
-            targets.append((target.name, number_from(target, answers[:, span.start])))
-    return _table(targets + classes)
+    answers, columns = predictor.run_in_chunks(rows, undecoded, counts), []
+    for decoder in predictor.decoders:
+        cells = decoder.cells(answers)
+        if isinstance(decoder, ClassDecoder):
+            cells = pa.DictionaryArray.from_arrays(cells.astype(np.int32), list(decoder.labels))
+        columns.append((decoder.name, cells))
+    for decoder in predictor.classifiers if proba else ():
+        names = (f"{decoder.name}_{label}" for label in decoder.labels)
+        columns += zip(names, decoder.probabilities(answers).T, strict=True)
+    return _table(columns)
 
 
 def joined(kept: pa.Table, predicted: pa.Table) -> pa.Table:
@@ -58,11 +58,13 @@ def _table(columns: Iterable[tuple[str, Any]]) -> pa.Table:
     return pa.table(named)
 
 
-def filled_table(task: Task, table: pa.Table, as_written: pa.Table, counts: RowCounts) -> pa.Table:
+def filled_table(
+    predictor: Predictor, table: pa.Table, as_written: pa.Table, counts: RowCounts
+) -> pa.Table:
     """The table's own columns, then any target that it lacks. Only missing cells change."""
-    filled, missing = fill(task._autoencoder, len(task.columns), table, counts)
+    filled, missing = fill(predictor, table, counts)
     names = as_written.column_names
-    for field, gaps in zip(task._autoencoder._schema.columns, missing.T, strict=True):
+    for field, gaps in zip(predictor.autoencoder.schema.columns, missing.T, strict=True):
         name, values = field.name, filled[field.name]
         if not has_column(name, names):
             added = to_array(values)

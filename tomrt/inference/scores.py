@@ -1,7 +1,6 @@
 """Score predictions: accuracy for a class, root mean squared error for a number."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,8 +12,8 @@ from tomrt.cells.columns import to_array, to_codes, to_numbers
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
 from tomrt.cells.values import LabelCodes
+from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.schema import Category, Field
-from tomrt.task import Task
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,10 @@ def score(target: Field, predicted: NDArray[Any], truth: NDArray[Any]) -> Score:
     return Score("rmse", math.sqrt(np.mean(errors**2)) if rows else math.nan, rows)
 
 
-def evaluate(task: Task, table: Any, split_column: str | None = None) -> dict[str, Score]:
+def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) -> dict[str, Score]:
     """Each target's score on an Arrow table, or on its test rows if it has a split column."""
     names = table.column_names
-    places = positions(task.targets, names)
+    places = positions(predictor.targets, names)
     rows = np.arange(table.num_rows)
     if split_column is not None:
         split = to_array(table.column(positions([split_column], names)[0]))
@@ -44,17 +43,16 @@ def evaluate(task: Task, table: Any, split_column: str | None = None) -> dict[st
             read_split(split, split_column, to_array(table.column(places[0]))) == TEST
         )
     try:
-        found = task.predict(table.take(rows))
+        answers = predictor.run(table.take(rows), undecoded)
     except TomrtError:
-        task.predict(table)  # Raises the error with its row in the whole table.
+        predictor.run(table, undecoded)  # Raises the error with its row in the whole table.
         raise
     scores = {}
-    for target, place in zip(task._schema.targets, places, strict=True):
-        predicted = found[target.name] if isinstance(found, dict) else found
+    for decoder, place in zip(predictor.decoders, places, strict=True):
+        target, predicted = decoder.target, decoder.cells(answers)
         cells = to_array(table.column(place)).take(rows)
         if isinstance(target, Category):
-            codes = LabelCodes(target.labels)
-            predicted, truth = to_codes(to_array(predicted), codes), to_codes(cells, codes)
+            truth = to_codes(cells, LabelCodes(target.labels))
         else:
             truth = to_numbers(cells, target.name, rows)
         scores[target.name] = score(target, predicted, truth)
@@ -62,13 +60,3 @@ def evaluate(task: Task, table: Any, split_column: str | None = None) -> dict[st
             kind = "row" if split_column is None else "test row"
             raise TomrtError(f"no {kind} has a value for {target.name!r}. Add rows to score.")
     return scores
-
-
-def as_json(scores: Mapping[str, Score]) -> dict[str, Any]:
-    """A task's entry: its metric, averaged if it has several targets, and then each target's."""
-    entry: dict[str, Any] = {}
-    for metric in dict.fromkeys(found.metric for found in scores.values()):
-        entry[metric] = float(np.mean([s.value for s in scores.values() if s.metric == metric]))
-    if len(scores) > 1:
-        entry["targets"] = {name: {s.metric: s.value} for name, s in scores.items()}
-    return entry

@@ -1,90 +1,30 @@
 """From FILE:TARGET arguments and the flags about columns to training's tables."""
 
-import atexit
-import gc
-import re
-import sys
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
-import typer
-
-from tomrt.base.errors import TomrtError, about, listed
-from tomrt.cells.names import positions
+from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.values import loose_name
-from tomrt.cli.options import Source, parse_source
+from tomrt.formats.dialect import Dialect
+from tomrt.formats.training_file import read_training_file
+from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, ColumnFlags, FileArgument
 
 if TYPE_CHECKING:
-    from tomrt.formats.source import Dialect
     from tomrt.training import Table
 
-_POSITION = re.compile(r"(column)?[0-9]+|last|-1")
-_EVERY_TARGET = "*"
-_KIND_FLAGS = ("--classification", "--regression")
 
-Names = list[str] | None
-
-
-def _names(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
-
-Classification = Annotated[Names, _names("[TARGETS]", "Take these targets, or all, as classes.")]
-Regression = Annotated[Names, _names("[TARGETS]", "Take these targets, or all, as numbers.")]
-Categorical = Annotated[Names, _names("COLUMNS", "Take these inputs as categories.")]
-Numeric = Annotated[Names, _names("COLUMNS", "Take these inputs as numbers.")]
-Drop = Annotated[Names, _names("COLUMNS", "Leave these columns out.")]
-Context = Annotated[Names, _names("COLUMNS", "csMTL's context: identifiers or real values.")]
-ExactLabels = Annotated[Names, _names("COLUMNS", "Keep labels apart that differ only in case.")]
-SplitColumn = Annotated[
-    str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
-]
-
-
-@dataclass(frozen=True)
-class ColumnFlags:
-    classification: Names
-    regression: Names
-    categorical: Names
-    numeric: Names
-    drop: Names
-    context: Names
-    exact_labels: Names
-    split_column: str | None
-
-
-def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect") -> list["Table"]:
+def load_tables(
+    files: Sequence[FileArgument], flags: ColumnFlags, dialect: Dialect
+) -> list["Table"]:
     """Files and flags are checked before PyTorch is imported, so that a slip is told at once."""
-    from tomrt.formats.number_formats import NumberNormaliser
-    from tomrt.formats.reading import open_table
-    from tomrt.formats.stored import StoredTable
-
     frames, targets = [], []
-    labels = [*(flags.classification or ()), *(flags.categorical or ()), *(flags.drop or ())]
-    for source in sources:
-        # A file whose target has a name has a header, so that both kinds can be trained together.
-        by_place = all(_POSITION.fullmatch(part) for part in source.targets.split(","))
-        own = (
-            dialect
-            if by_place or not source.targets
-            else replace(dialect, header=dialect.header or None)
-        )
-        with (
-            open_table(source.path, [source.targets, *source.targets.split(",")], own) as file,
-            about(source.path),
-        ):
-            targets.append(_targets(source, file.header, own.header is False))
-            known = _spellings("", [source.task], [file.header])
-            as_written = {
-                name
-                for part in _parts(labels, known)
-                for _, name in known.get(loose_name(part), ())
-            }
-            places = [place for place, name in enumerate(file.header) if name not in as_written]
-            clean = NumberNormaliser(places, own, file.typed)
-            frames.append(StoredTable(map(clean, file.parts(range(len(file.header))))))
-    tasks, headers = [s.task for s in sources], [frame.column_names for frame in frames]
+    for file in files:
+        labels = partial(_label_columns, flags, file.task)
+        frame, names = read_training_file(file.path, file.targets, dialect, labels)
+        frames.append(frame)
+        targets.append(names)
+    tasks, headers = [file.task for file in files], [frame.column_names for frame in frames]
     classes = _assign("--classification", flags.classification, tasks, targets)
     numbers = _assign("--regression", flags.regression, tasks, targets)
     categorical, numeric, drop, context, exact = (
@@ -92,11 +32,8 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
         for name in ("categorical", "numeric", "drop", "context", "exact_labels")
     )
 
-    _spare_the_collector()
-    from tomrt.backends import sessions
     from tomrt.training import Table
 
-    sessions.runtime()  # Export needs it, so find out before training.
     tables = []
     for i, frame in enumerate(frames):
         tables.append(
@@ -119,23 +56,10 @@ def load_tables(sources: Sequence[Source], flags: ColumnFlags, dialect: "Dialect
     return tables
 
 
-def _spare_the_collector() -> None:
-    """PyTorch and scikit-learn import a million objects. Looking through them takes seconds."""
-    gc.set_threshold(100_000)
-    # Triton reports its objects as leaks if they are not collected at exit.
-    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
-
-
-def _targets(source: Source, header: list[str], unnamed: bool) -> list[str]:
-    if not source.targets.strip():
-        raise TomrtError(f"name its target, as in FILE:TARGET. The columns are {listed(header)}.")
-    names = [source.targets] if source.targets in header else source.targets.split(",")
-    cure = "Check the spelling. If the file has no header, pass --no-header and FILE:last"
-    if unnamed:
-        names = [
-            header[-1] if n in ("last", "-1") else f"column{n}" if n.isdigit() else n for n in names
-        ]
-    return [header[place] for place in positions(names, header, cure)]
+def _label_columns(flags: ColumnFlags, task: str, header: list[str]) -> set[str]:
+    values = [*(flags.classification or ()), *(flags.categorical or ()), *(flags.drop or ())]
+    known = _spellings("", [task], [header])
+    return {name for part in _parts(values, known) for _, name in known.get(loose_name(part), ())}
 
 
 def _spellings(
@@ -145,7 +69,7 @@ def _spellings(
     known: dict[str, list[tuple[int, str]]] = {}
     for index, (task, names) in enumerate(zip(tasks, columns, strict=True)):
         for name in names:
-            for spelling in {name, f"{task}:{name}", *([task] if flag in _KIND_FLAGS else [])}:
+            for spelling in {name, f"{task}:{name}", *([task] if flag in KIND_FLAGS else [])}:
                 known.setdefault(loose_name(spelling), []).append((index, name))
     return known
 
@@ -161,7 +85,7 @@ def _assign(
     known = _spellings(flag, tasks, columns)
     found: list[list[str]] = [[] for _ in tasks]
     for part in _parts(values or [], known):
-        if part == _EVERY_TARGET and flag in _KIND_FLAGS:
+        if part == EVERY_TARGET and flag in KIND_FLAGS:
             continue
         if loose_name(part) not in known:
             choices = listed(dict.fromkeys(name for names in columns for name in names))
@@ -175,16 +99,4 @@ def _stated(
     values: list[str] | None, named: list[str], other: list[str], targets: list[str]
 ) -> list[str]:
     """A bare flag means every target that the other flag does not name."""
-    return [t for t in targets if t not in other] if _EVERY_TARGET in (values or []) else named
-
-
-def fill_bare_flags(arguments: list[str]) -> list[str]:
-    """Give --classification and --regression a value where they have none, as typer wants one."""
-    filled = []
-    for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
-        filled.append(argument)
-        if argument in _KIND_FLAGS and (
-            following.startswith("-") or parse_source(following).path.is_file()
-        ):
-            filled.append(_EVERY_TARGET)
-    return filled
+    return [t for t in targets if t not in other] if EVERY_TARGET in (values or []) else named

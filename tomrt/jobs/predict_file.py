@@ -20,13 +20,14 @@ from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.rows import RowCounts
 from tomrt.cells.values import loose_name
 from tomrt.formats.date_orders import DateOrders
+from tomrt.formats.dialect import Dialect
 from tomrt.formats.number_formats import NumberNormaliser
 from tomrt.formats.reading import open_table
-from tomrt.formats.source import Dialect, Source, numbered
+from tomrt.formats.source import Source, numbered
 from tomrt.formats.writing import write_table
 from tomrt.inference.frames import completed, filled_table, joined, predicted_table
+from tomrt.inference.predictor import Predictor
 from tomrt.schema import Number, source_of
-from tomrt.task import Task
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class OutputOptions:
 
 
 def predict_file(
-    task: Task,
+    predictor: Predictor,
     path: PathLike,
     output: Path | None,
     options: OutputOptions,
@@ -57,24 +58,26 @@ def predict_file(
             kept = positions(keep, source.header)
             everything = range(len(source.header))
             places = (
-                everything if options.fill else _places(task, source, kept, options.allow_missing)
+                everything
+                if options.fill
+                else _places(predictor, source, kept, options.allow_missing)
             )
-            for table, as_written in _cleaned(task, source, places, dialect):
+            for table, as_written in _cleaned(predictor, source, places, dialect):
                 filled = _filled_rows(as_written)
                 if not filled.all():
                     empty.setdefault("first", counts.rows + int(filled.argmin()) + 1)
                     empty["rows"] += int((~filled).sum())
                 if options.allow_missing:
-                    table = completed(task, table)
+                    table = completed(predictor, table)
                 if options.fill:
-                    found = filled_table(task, table, as_written, counts)
+                    found = filled_table(predictor, table, as_written, counts)
                 else:
                     copied = as_written.select([places.index(place) for place in kept])
-                    found = joined(copied, predicted_table(task, table, options.proba, counts))
+                    found = joined(copied, predicted_table(predictor, table, options.proba, counts))
                 yield found.filter(filled) if options.skip_empty_rows else found
                 report(source.done(), f"{counts.rows:,} rows")
 
-    with _open_for(task, path, dialect) as source, closing(_ahead(answered(source))) as parts:
+    with _open_for(predictor, path, dialect) as source, closing(_ahead(answered(source))) as parts:
         write_table(parts, output)
     if empty and not options.skip_empty_rows:
         warnings.warn(
@@ -85,25 +88,27 @@ def predict_file(
     return counts
 
 
-def read_for(task: Task, path: PathLike, dialect: Dialect, allow_missing: bool) -> pa.Table:
+def read_for(
+    predictor: Predictor, path: PathLike, dialect: Dialect, allow_missing: bool
+) -> pa.Table:
     """The whole file, with normalised numbers."""
-    with _open_for(task, path, dialect) as source, about(path):
-        parts = _cleaned(task, source, range(len(source.header)), dialect)
+    with _open_for(predictor, path, dialect) as source, about(path):
+        parts = _cleaned(predictor, source, range(len(source.header)), dialect)
         whole = pa.concat_tables([table for table, _ in parts])
-        return completed(task, whole) if allow_missing else whole
+        return completed(predictor, whole) if allow_missing else whole
 
 
 @contextmanager
-def _open_for(task: Task, path: PathLike, dialect: Dialect) -> Iterator[Source]:
-    with open_table(path, [*task.columns, *task.targets], dialect) as source:
+def _open_for(predictor: Predictor, path: PathLike, dialect: Dialect) -> Iterator[Source]:
+    with open_table(path, [*predictor.columns, *predictor.targets], dialect) as source:
         unnamed = source.header == numbered(len(source.header)) and dialect.header is False
-        if unnamed and not set(task.columns) <= set(source.header):
-            if len(source.header) != len(task.columns):
+        if unnamed and not set(predictor.columns) <= set(source.header):
+            if len(source.header) != len(predictor.columns):
                 raise TomrtError(
-                    f"{path}: with no header, it needs just these {len(task.columns)} columns, in "
-                    f"order: {listed(task.columns)}. Or add a header."
+                    f"{path}: with no header, it needs just these {len(predictor.columns)} "
+                    f"columns, in order: {listed(predictor.columns)}. Or add a header."
                 )
-            source = replace(source, header=task.columns)
+            source = replace(source, header=list(predictor.columns))
         yield source
 
 
@@ -111,27 +116,29 @@ def _names(typed: str, header: Sequence[str]) -> list[str]:
     return [typed] if has_column(typed, header) else typed.split(",")
 
 
-def _places(task: Task, source: Source, kept: Sequence[int], allow_missing: bool) -> Sequence[int]:
+def _places(
+    predictor: Predictor, source: Source, kept: Sequence[int], allow_missing: bool
+) -> Sequence[int]:
     """Only the columns that are needed. Text is read whole, to tell which rows are empty."""
-    present = columns_in(task.columns, source.header)
-    if len(present) < len(task.columns) and not (present and allow_missing):
+    present = columns_in(predictor.columns, source.header)
+    if len(present) < len(predictor.columns) and not (present and allow_missing):
         cure = "or pass --allow-missing" if present else "or pass --no-header if the file has none"
-        positions(task.columns, source.header, f"Check the spelling, add the column, {cure}")
+        positions(predictor.columns, source.header, f"Check the spelling, add the column, {cure}")
     needed = positions(present, source.header)
     return sorted({*needed, *kept}) if source.typed else range(len(source.header))
 
 
 def _cleaned(
-    task: Task, source: Source, places: Sequence[int], dialect: Dialect
+    predictor: Predictor, source: Source, places: Sequence[int], dialect: Dialect
 ) -> Generator[tuple[pa.Table, pa.Table]]:
     """Each part with normalised numbers, and as it was written."""
-    fields = task._schema.columns + task._schema.targets
+    fields = predictor.schema.columns + predictor.schema.targets
     numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
     names = [source.header[place] for place in places]
     found = {
         place: numbers[key] for place, key in enumerate(map(loose_name, names)) if key in numbers
     }
-    dialect = replace(dialect, na=(*dialect.na, *task._schema.na))
+    dialect = replace(dialect, na=(*dialect.na, *predictor.schema.na))
     clean = NumberNormaliser(
         [place for place, field in found.items() if not field.source], dialect, source.typed
     )

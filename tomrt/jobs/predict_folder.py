@@ -9,9 +9,9 @@ from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.extras import require
 from tomrt.base.paths import os_errors, temporary_sibling
 from tomrt.cells.rows import RowCounts
-from tomrt.formats.source import Dialect
+from tomrt.formats.dialect import Dialect
+from tomrt.inference.predictor import Predictor
 from tomrt.jobs.predict_file import OutputOptions, predict_file
-from tomrt.task import Task
 
 _CONNECT_SECONDS = 10
 
@@ -19,7 +19,7 @@ Job = tuple[Path, Path, OutputOptions, Dialect]
 
 
 def predict_folder(
-    task: Task,
+    predictor: Predictor,
     folder: Path,
     output: Path | None,
     options: OutputOptions,
@@ -44,9 +44,11 @@ def predict_folder(
         jobs = [(folder.resolve() / file, draft / file, options, dialect) for file in files]
         for parent in {written.parent for _, written, _, _ in jobs}:
             parent.mkdir(parents=True, exist_ok=True)
-        here = (predict_file(task, *job) for job in jobs)
+        here = (predict_file(predictor, *job) for job in jobs)
         total = RowCounts()
-        with closing(here if scheduler is None else _on_cluster(task, jobs, scheduler)) as results:
+        with closing(
+            here if scheduler is None else _on_cluster(predictor, jobs, scheduler)
+        ) as results:
             for done, counts in enumerate(results, 1):
                 total.rows += counts.rows
                 total.unseen.update(counts.unseen)
@@ -75,7 +77,7 @@ def _publish(draft: Path, files: Sequence[Path], output: Path) -> None:
     draft.replace(output)
 
 
-def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[RowCounts]:
+def _on_cluster(predictor: Predictor, jobs: Sequence[Job], address: str) -> Generator[RowCounts]:
     distributed = require("distributed", "dask")
     try:
         client = distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -85,7 +87,7 @@ def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[RowC
         ) from None
     with client:
         # As a result and not scattered, so that the scheduler can make it again if it is lost.
-        sent = client.submit(_same, task)
+        sent = client.submit(_same, predictor)
         futures = [client.submit(predict_file, sent, *job, pure=False) for job in jobs]
         try:
             for future in distributed.as_completed(futures, loop=client.loop):
@@ -99,5 +101,5 @@ def _on_cluster(task: Task, jobs: Sequence[Job], address: str) -> Generator[RowC
             ) from None
 
 
-def _same(task: Task) -> Task:
-    return task
+def _same(predictor: Predictor) -> Predictor:
+    return predictor

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
+from tomrt.inference.predictor import Predictor
 from tomrt.server.protocols.messages import Question, Reply
-from tomrt.task import Task
 
 
 class Batcher:
@@ -18,31 +18,33 @@ class Batcher:
     """
 
     def __init__(self) -> None:
-        self._waiting: dict[Task, list[tuple[Callable[[], Question], asyncio.Future[Reply]]]] = {}
+        self._waiting: dict[
+            Predictor, list[tuple[Callable[[], Question], asyncio.Future[Reply]]]
+        ] = {}
 
-    def reply(self, task: Task, parse: Callable[[], Question]) -> asyncio.Future[Reply]:
+    def reply(self, predictor: Predictor, parse: Callable[[], Question]) -> asyncio.Future[Reply]:
         loop = asyncio.get_running_loop()
-        if task not in self._waiting:
-            self._waiting[task] = []
-            loop.call_soon(self._run, task)
+        if predictor not in self._waiting:
+            self._waiting[predictor] = []
+            loop.call_soon(self._run, predictor)
         future = loop.create_future()
-        self._waiting[task].append((parse, future))
+        self._waiting[predictor].append((parse, future))
         return future
 
-    def _run(self, task: Task) -> None:
+    def _run(self, predictor: Predictor) -> None:
         asked = []
-        for parse, future in self._waiting.pop(task):
+        for parse, future in self._waiting.pop(predictor):
             try:
                 asked.append((*parse(), future))
             except Exception as error:
                 _settle(future, future.set_exception, error)
         together, start = None, 0
         with suppress(Exception):  # Then each runs alone below, so that only the culprit fails.
-            together = task._answers(np.concatenate([cells for cells, _, _ in asked]), 0)
+            together = predictor.answers(np.concatenate([cells for cells, _, _ in asked]))
         for cells, finish, future in asked:
             rows = slice(start, start := start + len(cells))
             try:
-                reply = finish(task._answers(cells, 0) if together is None else together[rows])
+                reply = finish(predictor.answers(cells) if together is None else together[rows])
             except Exception as error:
                 _settle(future, future.set_exception, error)
             else:

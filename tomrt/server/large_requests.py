@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 from tomrt.backends.gpu import driver
 from tomrt.base.errors import TomrtError
+from tomrt.inference.predictor import Predictor
 from tomrt.server import limits
 from tomrt.server.protocols.messages import Question, RefusedError, Reply, refusal
-from tomrt.task import Task
 
-Parser = Callable[[Task, bytes, str | None, bool], Question]
+Parser = Callable[[Predictor, bytes, str | None, bool], Question]
 
 
 class LargeRequests:
@@ -35,14 +35,16 @@ class LargeRequests:
             self._held -= 1
 
     async def reply(
-        self, parse: Parser, task: Task, body: bytes, header_length: str | None
+        self, parse: Parser, predictor: Predictor, body: bytes, header_length: str | None
     ) -> Reply:
         context = multiprocessing.get_context("spawn")
         pool = self._pool = self._pool or ProcessPoolExecutor(
             1, context, _start, (driver.is_withheld(),)
         )
         try:
-            return await asyncio.wrap_future(pool.submit(_reply, parse, task, body, header_length))
+            return await asyncio.wrap_future(
+                pool.submit(_reply, parse, predictor, body, header_length)
+            )
         except BrokenExecutor:
             self._pool = None if self._pool is pool else self._pool
             raise RefusedError(503, "the process for large requests died. Try again.") from None
@@ -71,9 +73,9 @@ def _start(has_the_gpu: bool) -> None:
     when_orphaned(lambda: os._exit(0))
 
 
-def _reply(parse: Parser, task: Task, body: bytes, header_length: str | None) -> Reply:
+def _reply(parse: Parser, predictor: Predictor, body: bytes, header_length: str | None) -> Reply:
     try:
-        cells, finish = parse(task, body, header_length, False)
-        return finish(task._answers(cells, 0))
+        cells, finish = parse(predictor, body, header_length, False)
+        return finish(predictor.answers(cells))
     except (RefusedError, TomrtError) as error:
         return refusal(error)

@@ -41,7 +41,8 @@ def serve(watched: WatchedModel, host: str, port: int, workers: int) -> None:
         if token is None and not ipaddress.ip_address(address).is_loopback:
             log.warning("anyone who can reach %s may predict. Set %s.", address, TOKEN_VARIABLE)
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        log.info(printable(f"serving {listed(watched.model)} on {watched.model.backend} at {url}"))
+        backend = watched.model.backend.name
+        log.info(printable(f"serving {listed(watched.model)} on {backend} at {url}"))
         if workers == 1:
             worker.run(listener, watched, token, None)
         else:

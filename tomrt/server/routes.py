@@ -13,7 +13,8 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.model import Model
+from tomrt.inference.loaded import Predictors
+from tomrt.inference.predictor import Predictor
 from tomrt.server import limits, metrics
 from tomrt.server.batching import Batcher
 from tomrt.server.connections import IDLE, SENDING, WORKING, Clients, Connection
@@ -28,7 +29,6 @@ from tomrt.server.protocols.messages import (
     refusal,
 )
 from tomrt.server.protocols.open_inference import HEADER_LENGTH
-from tomrt.task import Task
 
 _PROBES = {"/v2/health/live": {"live": True}, "/v2/health/ready": {"ready": True}}
 
@@ -37,7 +37,7 @@ log = logging.getLogger("tomrt")
 
 class Routes:
     def __init__(
-        self, model: Model, token: str | None, counts: metrics.Metrics, clients: Clients
+        self, model: Predictors, token: str | None, counts: metrics.Metrics, clients: Clients
     ) -> None:
         self._token = None if token is None else token.encode(errors="surrogateescape")
         self._counts, self._batcher = counts, Batcher()
@@ -46,7 +46,7 @@ class Routes:
         self.draining = False
         self.serve(model)
 
-    def serve(self, model: Model) -> None:
+    def serve(self, model: Predictors) -> None:
         """A request that has begun keeps the task that it began with."""
         self._model = model
         self._posts: dict[str, tuple[Parser, str]] = {}
@@ -58,7 +58,7 @@ class Routes:
         for name in model:
             self._add_task(model, name)
 
-    def _add_task(self, model: Model, name: str) -> None:
+    def _add_task(self, model: Predictors, name: str) -> None:
         self._posts[f"/predict/{name}"] = rows_json.parse, name
         for path in (f"/v2/models/{name}", f"/v2/models/{name}/versions/{open_inference.VERSION}"):
             self._posts[f"{path}/infer"] = open_inference.parse, name
@@ -78,7 +78,7 @@ class Routes:
                 reply = self._other(request.method, path)
             else:
                 parse, name = self._posts[path]
-                task, content = self._model[name], request.content
+                predictor, content = self._model[name], request.content
                 header_length = (
                     None if parse is rows_json.parse else request.headers.get(HEADER_LENGTH)
                 )
@@ -89,17 +89,17 @@ class Routes:
                 try:
                     if len(body) > limits.SMALL_BYTES or not content.at_eof():
                         raise TooLargeForNowError
-                    if task._runner is None:
+                    if predictor.runner is None:
                         connection.enter(WORKING)
-                        await asyncio.to_thread(task._compiled)
+                        await asyncio.to_thread(predictor.compiled)
                     if self._arriving:
-                        question = partial(parse, task, body, header_length, True)
-                        reply = await self._batcher.reply(task, question)
+                        question = partial(parse, predictor, body, header_length, True)
+                        reply = await self._batcher.reply(predictor, question)
                     else:
-                        cells, finish = parse(task, body, header_length, True)
-                        reply = finish(task._answers(cells, 0))
+                        cells, finish = parse(predictor, body, header_length, True)
+                        reply = finish(predictor.answers(cells))
                 except TooLargeForNowError:
-                    reply, response = await self._large(request, parse, task, body)
+                    reply, response = await self._large(request, parse, predictor, body)
         except (RefusedError, TomrtError) as error:
             reply = refusal(error)
         except Exception as error:
@@ -112,7 +112,7 @@ class Routes:
         return self._response(reply) if response is None else response
 
     async def _large(
-        self, request: web.BaseRequest, parse: Parser, task: Task, body: bytes
+        self, request: web.BaseRequest, parse: Parser, predictor: Predictor, body: bytes
     ) -> tuple[Reply, web.Response]:
         connection: Connection = request.protocol  # type: ignore[assignment]
         too_long = RefusedError(
@@ -125,7 +125,9 @@ class Routes:
             if len(body) > limits.BODY_BYTES:
                 raise too_long
             connection.enter(WORKING)
-            reply = await self.large.reply(parse, task, body, request.headers.get(HEADER_LENGTH))
+            reply = await self.large.reply(
+                parse, predictor, body, request.headers.get(HEADER_LENGTH)
+            )
             connection.enter(SENDING, len(reply.body))
             response = self._response(reply)
             try:

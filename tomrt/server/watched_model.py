@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError
-from tomrt.model import Model, load
+from tomrt.inference.loaded import Predictors, load_predictors
 
 POLL_SECONDS = 0.2
 # These compile before they are served, and any others on their first request.
@@ -37,8 +37,8 @@ class WatchedModel:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def _load(self) -> Model:
-        return load(self.path, self.backend, self.threads, precision=self.precision)
+    def _load(self) -> Predictors:
+        return load_predictors(self.path, self.backend, self.threads, self.precision)
 
     def refresh(self, in_use: Collection[str] = ()) -> bool | None:
         """Whether a new file was taken, or None if there is none. It blocks while it compiles."""
@@ -64,13 +64,13 @@ class WatchedModel:
             # Wait until it stops changing, in case it is being copied in place.
             settled, last = last, self._signature()
             if last == settled != self._seen:
-                in_use = [name for name, task in self.model._tasks.items() if task._runner]
+                in_use = self.model.in_use()
                 if (taken := await asyncio.to_thread(self.refresh, in_use)) is not None:
                     on_change(taken)
                     gc.collect()  # A model and its tasks refer to each other.
 
 
-def _compiled(model: Model, in_use: Collection[str]) -> Model:
+def _compiled(model: Predictors, in_use: Collection[str]) -> Predictors:
     for name in {*itertools.islice(model, _READY_TASKS), *in_use} & set(model):
-        model[name]._compiled()
+        model[name].compiled()
     return model

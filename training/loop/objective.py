@@ -42,19 +42,19 @@ class Objective:
         self._model, self._recipe, self._rng = model, recipe, rng
         views = [as_trained(dataset, recipe) for dataset in datasets]
         self._schemas = [view.schema for view in views]
-        self._samplers: list[Sampler | SoftLabelSampler] = [Sampler(v, recipe, rng) for v in views]
+        self.samplers: list[Sampler | SoftLabelSampler] = [Sampler(v, recipe, rng) for v in views]
         losses = [Loss(s.targets, recipe.loss, recipe.label_smoothing) for s in self._schemas]
         self._losses: list[Callable[[Tensor, np.ndarray], Tensor]] = list(losses)
         for task, taught in (soft_labels or {}).items():
-            self._samplers[task] = SoftLabelSampler(taught, _HIDDEN_IN_SOFT_LABELS, rng)
+            self.samplers[task] = SoftLabelSampler(taught, _HIDDEN_IN_SOFT_LABELS, rng)
             self._losses[task] = losses[task].against_soft_labels
         self._monitored = [self._monitor(view.validation) for view in views]
         self._grids = [Grid(v.schema, self._knots(v), rng) for v in views if recipe.knots]
         self._chances = chances(sizes or [len(view.train) for view in views], recipe)
         processes = processes or ProcessGroup()
         self._tasks, self._rows = batch_shape(len(views), recipe, processes.count)
-        # ProcessGroup average their gradients, and the paper sums over tables.
-        self._scale = processes.count if recipe.as_published else 1 / self._tasks
+        # The processes' own gradients are averaged.
+        self._scale = processes.count if recipe.sums_gradients else 1 / self._tasks
         self._in_parallel = processes.parallel(model)
         for module in model.modules():
             if isinstance(module, nn.Dropout):
@@ -62,7 +62,7 @@ class Objective:
 
     def _knots(self, dataset: Dataset) -> np.ndarray:
         assert isinstance(self._model, TOM) and self._recipe.knots
-        if (knots := eager.knots_of(self._model, dataset.schema)) is None:
+        if (knots := self._model.knots_of(dataset.schema)) is None:
             return moving_knots(dataset, self._recipe.knots, self._rng)
         return knots.cpu().numpy()[None, are_numbers(dataset.schema.columns)]
 
@@ -76,24 +76,24 @@ class Objective:
     def backward(self) -> float:
         """Add one step's gradients, and return its loss."""
         chosen = self._rng.choice(len(self._schemas), self._tasks, replace=False, p=self._chances)
-        drawn = {int(task): self._samplers[task].draw(self._rows) for task in chosen}
+        drawn = {int(task): self.samplers[task].draw(self._rows) for task in chosen}
         if self._grids:
             return self._back(partial(self._on_grids, drawn))
         self._model.train()
         # One table at a time, because the true encoder holds rows x variables x width.
-        return sum(self._back(partial(self._as_written, *pair)) for pair in drawn.items())
+        return sum(self._back(partial(self._on_cells, *pair)) for pair in drawn.items())
 
     def _back(self, compute: Callable[[], Tensor]) -> float:
         loss = self._in_parallel(compute)
         torch.autograd.backward(loss * self._scale)
         return loss.item() / self._tasks
 
-    def _as_written(self, task: int, rows: Rows) -> Tensor:
+    def _on_cells(self, task: int, rows: Rows) -> Tensor:
         outputs = eager.run(self._model, self._schemas[task], rows.cells)
         return self._losses[task](outputs, rows.targets)
 
     def _on_grids(self, drawn: Mapping[int, Rows]) -> Tensor:
-        rates = np.array([self._recipe.dropout * self._samplers[task].noise for task in drawn])
+        rates = np.array([self._recipe.dropout * self.samplers[task].noise for task in drawn])
         active = partial(self._dropped, rates) if rates.any() else torch.relu
         activities = []
 
@@ -124,9 +124,9 @@ class Objective:
 
     @torch.no_grad()
     def validation(self) -> float:
-        """Summed over the tables. The paper watches accuracy, not the loss."""
+        """Summed over the tables."""
         self._model.eval()
-        kind = "error" if self._recipe.as_published else self._recipe.loss
+        kind = "error" if self._recipe.validates_on_error else self._recipe.loss
         return sum(
             float(Loss(self._schemas[task].targets, kind)(self._outputs(task, rows), rows.targets))
             for task, rows in enumerate(self._monitored)

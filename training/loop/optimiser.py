@@ -75,7 +75,7 @@ class Optimiser:
                     counts,
                 ),
                 fused=True,
-                decoupled_weight_decay=not recipe.as_published,
+                decoupled_weight_decay=recipe.decoupled_weight_decay,
                 amsgrad=False,
                 beta1=0.9,
                 beta2=recipe.second_moment,

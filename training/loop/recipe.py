@@ -18,6 +18,7 @@ class Recipe:
     size_power: float = 0.5
     rows_per_step: int = 512
     most_rows_per_task: int = 128
+    with_replacement: bool = True
     # Without fixed knots, a step runs the encoder on this many that move, or if None on every cell.
     knots: int | None = 8
 
@@ -36,13 +37,15 @@ class Recipe:
     # The weight of an L1 penalty on the ReLUs after the sum, since the CPU kernel skips zeros.
     # A staged run has it only in the second stage: from the start, it slows wide tables' learning.
     sparsity: float = 0
-    # The paper's optimiser and schedule: Adam with L2 on summed gradients, halved on a plateau.
-    as_published: bool = False
+    # Else the gradient has an L2 term, as in Adam before AdamW.
+    decoupled_weight_decay: bool = True
+    # Add the tasks' gradients, in place of taking their mean.
+    sums_gradients: bool = False
+    # Validate on the share of wrong classes, in place of the loss.
+    validates_on_error: bool = False
 
     # Validate and keep an EMA of the weights, which is steady at a high learning rate.
     ema: bool = False
-    # Train in two stages, the second on the validation rows too. See stages.py.
-    staged: bool = False
     # The most rows that a teacher labels for a small table, in each stage.
     teacher_rows: int = 0
     # Multiplies the planned steps.
@@ -65,58 +68,6 @@ class Recipe:
         )
 
 
-DEFAULT = Recipe(
-    Architecture(shared_decoder=True, fixed_knots=True),
-    skip_init=False,
-    rows_per_step=1_024,
-    most_rows_per_task=512,
-    label_smoothing=0,
-    learning_rate=3e-3,
-    second_moment=0.95,
-    matrix_rate=0.03,
-    ema=True,
-    staged=True,
-    teacher_rows=12_000,
-    noise_fading=1.5,
-    sparsity=0.002,
-    brief_below=800,
-)
-
-CSMTL = Recipe(
-    Architecture.csmtl(width=128, depth=2),
-    knots=None,
-    effort=2,
-    learning_rate=5e-3,
-    embedding_boost=3,
-    dropout=0.1,
-    hidden_cells=0.03,
-    swapped_cells=0.03,
-)
-
-# For the UCI tables, from the paper's appendix C.
-PAPER = Recipe(
-    Architecture(128, 10, 128, scaled_sum=False),
-    embedding_spread=1e-3**0.5,
-    tasks_per_step=32,
-    size_power=0,
-    rows_per_step=32 * 200,
-    most_rows_per_task=200,
-    knots=None,
-    loss="squared-hinge",
-    label_smoothing=0,
-    learning_rate=1e-3,
-    embedding_boost=1,
-    weight_decay=1e-5,
-    gradient_clip=math.inf,
-    as_published=True,
-    dropout=0.5,
-    hidden_cells=0,
-    swapped_cells=0,
-)
-
-
-PRESETS = {"default": DEFAULT, "paper": PAPER}
-
 ROWS_POWER = 0.42
 _MOST_STEPS = 50_000
 
@@ -125,19 +76,6 @@ def with_true_encoder(recipe: Recipe) -> Recipe:
     """Checkpoints of format 1 hold runs of this recipe, so it must stay as it is."""
     shape = replace(recipe.architecture, fixed_knots=False)
     return replace(recipe, architecture=shape, sparsity=0, brief_below=0)
-
-
-def for_lone_taught_table(recipe: Recipe, rows: int, most_rows: int) -> Recipe:
-    """The teacher does the generalising. Imitating it takes no longer past `most_rows`, and a
-    small table's is simple enough for fewer, bolder steps."""
-    if rows >= recipe.brief_below:
-        return replace(recipe, effort=min(1, most_rows / rows) ** ROWS_POWER)
-    return replace(
-        recipe,
-        effort=(rows / recipe.brief_below) ** 1.2,
-        matrix_rate=1.5 * recipe.matrix_rate,
-        most_rows_per_task=384,
-    )
 
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:

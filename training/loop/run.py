@@ -15,16 +15,13 @@ from torch import Tensor, nn
 
 from tomrt.base.display import progress_bar
 from tomrt.base.errors import TomrtError, listed
-from tomrt.modelfile import Contents
-from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.checkpoint import Checkpoint
 from tomrt.training.loop.distributed import ProcessGroup, join
 from tomrt.training.loop.optimise import Criterion, optimise
 from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
-from tomrt.training.summary import Summary, TargetScore, validation_scores
-from tomrt.training.trained import TrainedModel
+from tomrt.training.summary import TargetScore
 
 CHECKPOINT_SECONDS = 5.0
 
@@ -135,28 +132,6 @@ class Run:
             yield
         finally:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    def finish(self, contents: Contents, datasets: Sequence[Dataset]) -> TrainedModel:
-        steps, interrupted = sum(schedule.step for schedule in self.schedules), self.interrupted()
-        if interrupted and not steps:
-            raise KeyboardInterrupt
-        schemas = {schema.name: schema for schema in contents.tasks}
-        scores: list[TargetScore] = []
-        for dataset in datasets:
-            schema = schemas[dataset.schema.name]
-            scores += self.scores.get(schema.name) or validation_scores(
-                contents.network_of(schema), schema, dataset
-            )
-        summary = Summary(
-            tuple(scores),
-            (*(f"{d.schema.name}: {note}" for d in datasets for note in d.notes), *self.notes),
-            steps,
-            self.processes.clock() - self.started,
-            str(self.device) + f" in {self.processes.count} processes" * (self.processes.count > 1),
-            self.cut_short or any(schedule.cut_short for schedule in self.schedules),
-            interrupted,
-        )
-        return TrainedModel(contents, summary)
 
 
 @contextmanager

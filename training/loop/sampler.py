@@ -47,10 +47,10 @@ class Sampler:
 
     def draw(self, size: int) -> Rows:
         rng, cells, recipe = self._rng, self._rows.cells, self._recipe
-        if recipe.as_published:
-            rows = rng.choice(len(cells), min(size, len(cells)), replace=False)
-        else:
+        if recipe.with_replacement:
             rows = rng.integers(len(cells), size=size)
+        else:
+            rows = rng.choice(len(cells), min(size, len(cells)), replace=False)
         draws = rng.random((len(rows), cells.shape[1]), dtype=np.float32)
         draws[:, len(self.schema.primary) :] = 0.5  # A context is never disturbed.
         swapped = draws < recipe.swapped_cells * self.noise

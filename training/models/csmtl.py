@@ -7,7 +7,8 @@ from the context to the first hidden layer are the embeddings.
 import torch
 from torch import Tensor, nn
 
-from tomrt.network import Architecture
+from tomrt.network import Architecture, Network
+from tomrt.schema import Schema, starts
 from tomrt.training.models.tom import CoreBlock
 
 
@@ -37,3 +38,17 @@ class CsMTL(nn.Module):
     def forward(self, values: Tensor, context_weights: Tensor, task_weights: Tensor) -> Tensor:
         outputs: Tensor = self.output(self.hidden(values, context_weights, task_weights))
         return outputs
+
+    def embeddings_of(self, task: Schema) -> tuple[Tensor, Tensor]:
+        z = self.embeddings
+        return z[: starts(task.context_columns)[-1]], z[task.first_variable]
+
+    def for_task(self, task: Schema, values: Tensor) -> Tensor:
+        outputs: Tensor = self(values, *self.embeddings_of(task))
+        return outputs
+
+    @classmethod
+    def shaped_like(cls, network: Network) -> "CsMTL":
+        weights = network.weights
+        sizes = weights["input.weight"].shape[1], len(weights["output.bias"])
+        return cls(network.architecture, len(weights["embeddings"]), *sizes)

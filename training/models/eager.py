@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor
 from tomrt.backends.interface import refuse_infinity
 from tomrt.kernels.folded import Floats
 from tomrt.network import Network
-from tomrt.schema import Schema, answers_from, scale_cells, starts, variable_values
+from tomrt.schema import Schema, answers_from, scale_cells, variable_values
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.tom import TOM
 
@@ -20,32 +19,12 @@ _CELLS_AT_ONCE = 2_048
 
 
 Model = TOM | CsMTL
-
-
-def embeddings_of(model: Model, schema: Schema) -> tuple[Tensor, Tensor]:
-    """What a model's `forward` takes after the values."""
-    z = model.embeddings
-    if isinstance(model, CsMTL):
-        return z[: starts(schema.context_columns)[-1]], z[schema.first_variable]
-    return z[schema.inputs.start : schema.inputs.stop], z[
-        schema.outputs.start : schema.outputs.stop
-    ]
-
-
-def knots_of(model: TOM, schema: Schema) -> Tensor | None:
-    return None if model.knots is None else model.knots[schema.inputs.start : schema.inputs.stop]
+_MODELS: dict[str, type[Model]] = {"tom": TOM, "csmtl": CsMTL}
 
 
 def run(model: Model, schema: Schema, scaled: Floats) -> Tensor:
-    values = torch.from_numpy(variable_values(schema.columns, scaled)).to(model.embeddings.device)
-    first, second = embeddings_of(model, schema)
-    if not isinstance(model, TOM):
-        return cast(Tensor, model(values, first, second))
-    # Most of a large category's variables are in none of these rows.
-    seen, knots = ~values.isnan().all(dim=0), knots_of(model, schema)
-    return cast(
-        Tensor, model(values[:, seen], first[seen], second, None if knots is None else knots[seen])
-    )
+    values = torch.from_numpy(variable_values(schema.columns, scaled))
+    return model.for_task(schema, values.to(model.embeddings.device))
 
 
 @torch.no_grad()
@@ -66,19 +45,13 @@ def to_network(model: Model) -> Network:
 
 
 def from_network(network: Network) -> Model:
-    shape, weights = network.architecture, network.weights
-    model: Model
     with torch.random.fork_rng(devices=[]):
-        if shape.kind == "csmtl":
-            sizes = weights["input.weight"].shape[1], len(weights["output.bias"])
-            model = CsMTL(shape, len(weights["embeddings"]), *sizes)
-        else:
-            model = TOM(shape, len(weights["embeddings"]))
-    model.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
+        model = _MODELS[network.architecture.kind].shaped_like(network)
+    model.load_state_dict({name: torch.tensor(value) for name, value in network.weights.items()})
     return model.eval()
 
 
-def predictor(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:
+def answerer(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:
     return partial(answers, from_network(network), schema)
 
 

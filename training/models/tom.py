@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tomrt.kernels.folded import LEAST_GAP
-from tomrt.network import EVEN_KNOTS, Architecture
+from tomrt.network import EVEN_KNOTS, Architecture, Network
+from tomrt.schema import Schema
 
 
 class FiLM(nn.Linear):
@@ -139,3 +140,21 @@ class TOM(nn.Module):
                 parameter.detach().fill_(min(1.0, 3 / self.shape.depth))
             elif name.endswith("film.bias") and name != "encoder.film.bias":
                 parameter.detach()[: self.shape.width] += 1
+
+    def embeddings_of(self, task: Schema) -> tuple[Tensor, Tensor]:
+        z, inputs, outputs = self.embeddings, task.inputs, task.outputs
+        return z[inputs.start : inputs.stop], z[outputs.start : outputs.stop]
+
+    def knots_of(self, task: Schema) -> Tensor | None:
+        return None if self.knots is None else self.knots[task.inputs.start : task.inputs.stop]
+
+    def for_task(self, task: Schema, values: Tensor) -> Tensor:
+        (z_in, z_out), knots = self.embeddings_of(task), self.knots_of(task)
+        # Most of a large category's variables are in none of these rows.
+        seen = ~values.isnan().all(dim=0)
+        y: Tensor = self(values[:, seen], z_in[seen], z_out, None if knots is None else knots[seen])
+        return y
+
+    @classmethod
+    def shaped_like(cls, network: Network) -> "TOM":
+        return cls(network.architecture, len(network.weights["embeddings"]))

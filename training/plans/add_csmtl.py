@@ -1,4 +1,8 @@
-"""csMTL's machine lifelong learning: learn in the short term, judge, and consolidate."""
+"""Add a table to csMTL, by the paper's machine lifelong learning.
+
+A short-term network learns the table, and cross-validation judges it. If it is good enough, the
+long-term network rehearses virtual examples: the new task's from it, and the rest from itself.
+"""
 
 import copy
 from collections.abc import Callable
@@ -10,17 +14,19 @@ import torch
 from torch import Tensor, nn
 
 from tomrt.base.errors import TomrtError, listed
+from tomrt.inference.decoding import ClassDecoder, decoders_of
 from tomrt.modelfile import Contents
-from tomrt.schema import Category, Schema, answers_from, number_from, spans, starts
+from tomrt.schema import Category, Schema, answers_from, spans, starts
 from tomrt.training.data.dataset import Dataset, Rows, prepare
-from tomrt.training.loop import recipe
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.sampler import Sampler
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.short_term import ShortTerm
+from tomrt.training.plans.csmtl import CSMTL
 from tomrt.training.plans.rehearsal import Examples, imitation, outputs_of, virtual_cells
+from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, as_names
 from tomrt.training.trained import TrainedModel
 
@@ -28,8 +34,8 @@ MIN_SKILL = 0.2
 SHORT_TERM_STEPS, CONSOLIDATION_STEPS = 300, 1_200
 _FOLDS = 3
 _BATCH = 256
-_CONSOLIDATION = replace(recipe.CSMTL, learning_rate=3e-3, weight_decay=0)
-_SHORT_TERM = replace(recipe.CSMTL, weight_decay=0.1)
+_CONSOLIDATION = replace(CSMTL, learning_rate=3e-3, weight_decay=0)
+_SHORT_TERM = replace(CSMTL, weight_decay=0.1)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,10 @@ class _Criterion:
         return loss.item()
 
 
-def add_to_csmtl(contents: Contents, table: Table, min_skill: float, run: Run) -> TrainedModel:
+def add_to_csmtl(
+    contents: Contents, table: Table, min_skill: float | None, run: Run
+) -> TrainedModel:
+    min_skill = MIN_SKILL if min_skill is None else min_skill
     old = {task.name: task for task in contents.tasks}
     first = contents.tasks[0]
     context = [column.name for column in first.context_columns]
@@ -73,8 +82,8 @@ def add_to_csmtl(contents: Contents, table: Table, min_skill: float, run: Run) -
     )
     kind = "practice" if table.name in old else "a new task"
     run.notes.append(f"{table.name}: {verdict}; consolidated as {kind}")
-    return run.finish(
-        replace(grown, networks=(eager.to_network(student), *grown.networks[1:])), [dataset]
+    return finish(
+        run, replace(grown, networks=(eager.to_network(student), *grown.networks[1:])), [dataset]
     )
 
 
@@ -110,7 +119,7 @@ class _NewTask:
             run,
         )
         self._before, self._old_tasks = before, old_tasks
-        self._loss = Loss(self._schema.targets, "cross-entropy", recipe.CSMTL.label_smoothing)
+        self._loss = Loss(self._schema.targets, "cross-entropy", CSMTL.label_smoothing)
         self._labels = [
             place
             for place, column in enumerate(self._schema.columns)
@@ -216,16 +225,17 @@ class _NewTask:
 
 def _skill(schema: Schema, outputs: np.ndarray, truth: np.ndarray) -> float:
     answers, skills = answers_from(schema.targets, outputs), []
-    for target, span, column in zip(schema.targets, spans(schema.targets), truth.T, strict=True):
+    for decoder, column in zip(decoders_of(schema.targets), truth.T, strict=True):
         known = ~np.isnan(column)
-        found, wanted = answers[known, span], column[known].astype(np.float64)
+        wanted = column[known].astype(np.float64)
         if not known.any():
             continue
-        if isinstance(target, Category):
+        if isinstance(decoder, ClassDecoder):
             # The Brier score, which unlike accuracy can tell when a rare class has been learned.
-            wanted = np.eye(target.size)[wanted.astype(np.intp)]
+            found = decoder.probabilities(answers[known])
+            wanted = np.eye(decoder.target.size)[wanted.astype(np.intp)]
         else:
-            found = (number_from(target, found[:, 0]) - target.centre) / target.scale
+            found = (decoder.cells(answers[known]) - decoder.target.centre) / decoder.target.scale
         error, constant = (
             np.square(found - wanted).sum(),
             np.square(wanted - wanted.mean(axis=0)).sum(),

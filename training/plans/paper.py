@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from torch import Tensor
 
 from tomrt.modelfile import Contents
+from tomrt.network import Architecture
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.recipe import Recipe
@@ -14,7 +16,32 @@ from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Plateau
 from tomrt.training.models.eager import Model
 from tomrt.training.plans.copies import with_copies
+from tomrt.training.plans.plan import Plan
+from tomrt.training.plans.tom import prepare_apart, tom_recipe, untrained_tom
 
+# For the UCI tables, from the paper's appendix C.
+PAPER = Recipe(
+    Architecture(128, 10, 128, scaled_sum=False),
+    embedding_spread=1e-3**0.5,
+    tasks_per_step=32,
+    size_power=0,
+    rows_per_step=32 * 200,
+    most_rows_per_task=200,
+    knots=None,
+    loss="squared-hinge",
+    label_smoothing=0,
+    learning_rate=1e-3,
+    embedding_boost=1,
+    weight_decay=1e-5,
+    gradient_clip=math.inf,
+    with_replacement=False,
+    decoupled_weight_decay=False,
+    sums_gradients=True,
+    validates_on_error=True,
+    dropout=0.5,
+    hidden_cells=0,
+    swapped_cells=0,
+)
 LARGE_TASK_ROWS = 5_000
 EPOCH_STEPS, PATIENCE, HALVINGS = 10_000, 20, 5
 FINE_RATE, FINE_PATIENCE, FINE_SMOOTHING = 1e-4, 100, 10
@@ -22,7 +49,7 @@ FINE_RATE, FINE_PATIENCE, FINE_SMOOTHING = 1e-4, 100, 10
 _JOINT_SHARE = 0.75
 
 
-def train_as_published(
+def _train(
     model: Model,
     datasets: Sequence[Dataset],
     recipe: Recipe,
@@ -44,3 +71,6 @@ def train_as_published(
         run.train("fine-tuning", copy, criterion, fine, schedule, own_frozen)
 
     return with_copies(model, datasets, large, fine_tune, run, frozen)
+
+
+PLAN = Plan(partial(tom_recipe, PAPER), prepare_apart, untrained_tom, _train)

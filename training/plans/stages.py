@@ -1,4 +1,8 @@
-"""The default plan: train and validate, finish on every row, then let large tasks go on alone."""
+"""Two stages: train and validate at a constant rate, then finish on every row as it decays.
+
+The first stage gives the summary its honest scores, and the second learns the validation rows too.
+In each, a small table's rows give way to a teacher's soft labels.
+"""
 
 import sys
 from collections.abc import Collection, Sequence
@@ -9,20 +13,17 @@ import numpy as np
 from torch import Tensor
 
 from tomrt.base.display import progress_bar
-from tomrt.modelfile import Contents
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.objective import Objective, batch_shape, chances
-from tomrt.training.loop.recipe import Recipe, for_lone_taught_table, planned_steps
+from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Constant, LinearDecay
 from tomrt.training.models import eager
-from tomrt.training.plans.copies import with_copies
-from tomrt.training.summary import validation_scores
+from tomrt.training.plans.validation import validation_scores
 from tomrt.training.teachers.distillation import SoftLabels, can_teach, make_soft_labels
 
 # Above this, a table has more to teach than its share of one network can hold.
 LARGE_ROWS = 1_000
-_MOST_COPIES = 200
 # Beside other tables, one that will get a copy counts as this many rows: it needs only a start.
 _STARTING_ROWS = 100
 _FIRST_STAGE = 0.5
@@ -36,38 +37,7 @@ _ALL_TEACHER_CELLS = 1 << 26
 S = TypeVar("S", Constant, LinearDecay)
 
 
-def train(
-    model: eager.Model,
-    datasets: Sequence[Dataset],
-    recipe: Recipe,
-    run: Run,
-    frozen: Tensor | None,
-) -> Contents:
-    if not recipe.staged:
-        criterion = Objective(model, datasets, recipe, run.rng, processes=run.processes)
-        schedule = run.cosine(planned_steps(recipe, [len(dataset.train) for dataset in datasets]))
-        run.train("training", model, criterion, recipe, schedule, frozen)
-        return Contents((eager.to_network(model),), tuple(d.schema for d in datasets))
-
-    by_size = sorted(datasets, key=lambda dataset: -len(dataset.train))[:_MOST_COPIES]
-    large = [d for d in by_size if len(d.train) > LARGE_ROWS and len(datasets) > 1]
-    alone = replace(recipe, knots=16)
-    unfinished = {dataset.schema.name for dataset in large}
-    # A step of several tables takes about as long as two steps of one.
-    joint = 2 * planned_steps(recipe, _sizes(datasets, unfinished))
-    share = joint / (joint + sum(planned_steps(alone, [len(d.train)]) for d in large))
-    if len(datasets) == 1 and recipe.teacher_rows and can_teach(datasets[0]):
-        recipe = for_lone_taught_table(recipe, len(datasets[0].train), LARGE_ROWS)
-    learn("training", model, datasets, recipe, run, frozen, share, unfinished)
-
-    def fine_tune(copy: eager.Model, own: Dataset, known: Tensor | None, time: float) -> None:
-        title = f"fine-tuning {own.schema.network} of {len(large)}"
-        learn(title, copy, [own], alone, run, known, time)
-
-    return with_copies(model, datasets, large, fine_tune, run, frozen)
-
-
-def learn(
+def train_in_two_stages(
     title: str,
     model: eager.Model,
     datasets: Sequence[Dataset],
@@ -78,7 +48,7 @@ def learn(
     unfinished: Collection[str] = (),
 ) -> None:
     """Two stages. The `unfinished` tasks keep their validation rows back, and get no teacher."""
-    sizes = _sizes(datasets, unfinished)
+    sizes = sampled_sizes(datasets, unfinished)
     steps = run.steps or planned_steps(recipe, sizes)
     first = max(1, round(_FIRST_STAGE * steps))
 
@@ -110,7 +80,7 @@ def learn(
     stage(f"{title}, on all rows", whole, recipe, LinearDecay, second, rest)
 
 
-def _sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:
+def sampled_sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:
     """Capped, so that a table of a million rows does not starve one of fifty."""
     most = LARGE_ROWS if len(datasets) > 1 else sys.maxsize
     return [

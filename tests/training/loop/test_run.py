@@ -13,6 +13,7 @@ import torch
 
 import tomrt
 from tests import samples
+from tests.samples import weights
 from tomrt.training import Table, fit
 from tomrt.training.loop import distributed, run
 from tomrt.training.loop.objective import Objective
@@ -23,10 +24,6 @@ QUICK = {"steps": 20, "width": 16, "progress": False}
 
 class Killed(BaseException):
     pass
-
-
-def weights(model):
-    return np.concatenate([w.ravel() for w in model._contents.initializers().values()])
 
 
 def at_step(monkeypatch, step, action=lambda: None):
@@ -62,6 +59,20 @@ def test_a_killed_run_resumes_to_the_very_same_model(monkeypatch, tmp_path, step
     assert len(taken) == unbroken.summary.steps + 1
     np.testing.assert_array_equal(weights(resumed), weights(unbroken))
     assert resumed.summary.scores == unbroken.summary.scores
+
+
+@pytest.mark.parametrize(("step", "refitted"), [(20, 2), (80, 1)])
+def test_so_does_one_with_teachers(monkeypatch, tmp_path, teachers, step, refitted):
+    monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
+    tables, taught = [Table("b", samples.birds(60), "species")], {**QUICK, "steps": 100}
+    unbroken = fit(tables, **taught)
+    at_step(monkeypatch, step, kill)
+    with pytest.raises(Killed):
+        fit(tables, checkpoint=tmp_path, **taught)
+    teachers.clear()
+    resumed = fit(tables, checkpoint=tmp_path, **taught)
+    assert teachers == ["b"] * refitted
+    np.testing.assert_array_equal(weights(resumed), weights(unbroken))
 
 
 def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(tmp_path):
@@ -111,11 +122,14 @@ def test_a_diverged_run_leaves_no_model(cli, monkeypatch):
 
 WORKER = """
 import os
+from unittest.mock import Mock
 from tests import samples
 from tomrt.export import to_onnx
 from tomrt.training import fit
-model = fit(samples.tables()[::2], steps=90, width=32, time_limit=500, progress=False)
-assert "2 processes" in str(model.summary)
+from tomrt.training.plans import stages
+stages.make_soft_labels = Mock(wraps=stages.make_soft_labels)
+model = fit(samples.tables()[::2], steps=100, width=32, time_limit=500, progress=False)
+assert "2 processes" in str(model.summary) and stages.make_soft_labels.call_count == 4
 to_onnx(model, os.path.join(os.environ["FOLDER"], os.environ["RANK"] + ".onnx"))
 """
 

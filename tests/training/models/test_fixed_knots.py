@@ -17,6 +17,7 @@ from tomrt.training.data.knots import fixed_knots, moving_knots
 from tomrt.training.models import eager, fast_step
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.weighted_sums import weighted_sums
+from tomrt.training.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
 
@@ -91,5 +92,5 @@ def test_the_served_function_is_the_validated_one(tmp_path):
     [({}, True), ({"autoencode": True}, True), ({"preset": "paper"}, False)],
 )
 def test_only_the_papers_preset_keeps_the_true_encoder(options, fixed):
-    (network,) = fit(samples.tables()[:1], **QUICK, **options)._contents.networks
+    (network,) = contents_of(fit(samples.tables()[:1], **QUICK, **options)).networks
     assert network.architecture.fixed_knots == ("knots" in network.weights) == fixed

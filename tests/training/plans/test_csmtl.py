@@ -13,6 +13,7 @@ from tomrt import backends
 from tomrt.export import task_to_onnx, to_onnx
 from tomrt.jobs import embeddings
 from tomrt.training import Table, add, fit
+from tomrt.training.trained import contents_of
 
 RULES = {
     "up": lambda f: f.a > 0,
@@ -80,7 +81,8 @@ def test_a_real_valued_context_and_a_vector_of_targets():
 def test_tasks_with_other_ranges_and_labels_share_one_scale():
     first = pd.DataFrame({"x": np.linspace(0, 1, 40), "c": ["p", "q"] * 20, "y": [0, 1] * 20})
     second = pd.DataFrame({"X": np.linspace(9, 10, 40), "c": ["q", "r"] * 20, "z": [1, 2] * 20})
-    one, two = train([Table("1", first, "y"), Table("2", second, "z")], steps=1)._contents.tasks
+    trained = train([Table("1", first, "y"), Table("2", second, "z")], steps=1)
+    one, two = contents_of(trained).tasks
     x, c = one.columns
     assert two.columns == (x, c) and c.labels == ("p", "q", "r")
     assert (x.centre, x.scale) == pytest.approx((5, 4.5), abs=0.1)
@@ -106,9 +108,9 @@ def test_the_context_weights_are_the_overridable_embeddings(by_column, tmp_path)
 
 
 def test_relatedness_is_the_correlation_of_context_weights(by_file):
-    names, matrix = embeddings.relatedness(by_file._contents)
+    names, matrix = embeddings.relatedness(contents_of(by_file))
     np.testing.assert_allclose(
-        matrix, np.corrcoef(by_file._contents.networks[0].weights["embeddings"]), atol=1e-6
+        matrix, np.corrcoef(contents_of(by_file).networks[0].weights["embeddings"]), atol=1e-6
     )
     assert names == ["up", "nearly up", "down"]
     assert matrix[0, 1] > 0.3 > 0 > matrix[0, 2]
@@ -128,10 +130,12 @@ def test_tables_must_share_their_columns(second, message):
 
 
 def test_a_new_task_is_consolidated_and_the_old_are_kept(by_file):
-    before = by_file._contents.properties()
+    before = contents_of(by_file).properties()
     grown = add(by_file, Table("red", rows("red"), "y"), steps=300, progress=False)
-    assert list(grown) == [*by_file, "red"] and by_file._contents.properties() == before
-    assert grown._contents.networks[0].architecture == by_file._contents.networks[0].architecture
+    assert list(grown) == [*by_file, "red"] and contents_of(by_file).properties() == before
+    assert (
+        contents_of(grown).networks[0].architecture == contents_of(by_file).networks[0].architecture
+    )
     assert all(accuracy(grown[rule], rows(rule, 500, seed=1)) > 0.92 for rule in grown)
 
 

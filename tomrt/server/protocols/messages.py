@@ -10,10 +10,10 @@ import orjson
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.rows import RowCounts, with_absent
+from tomrt.cells.rows import RowCounts
+from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
 from tomrt.server import limits
-from tomrt.task import Task
 
 JSON = {"Content-Type": "application/json"}
 
@@ -69,23 +69,17 @@ def _decode_loosely(body: bytes, error: orjson.JSONDecodeError) -> Any:
     raise TomrtError(f"the body is not JSON ({error}). See /openapi.json.")
 
 
-def check_size(task: Task, rows: int, small: bool) -> None:
-    answers = rows * task._outputs
+def check_size(predictor: Predictor, rows: int, small: bool) -> None:
+    answers = rows * predictor.outputs
     if rows > limits.SMALL_ROWS or answers > limits.SMALL_ANSWERS:
-        most = min(limits.ROWS, limits.ANSWERS // task._outputs)
+        most = min(limits.ROWS, limits.ANSWERS // predictor.outputs)
         if rows > most:
             raise RefusedError(413, f"{rows:,} rows are too many. Send at most {most:,} at a time.")
         if small and rows > 1:
             raise TooLargeForNowError
 
 
-def read_cells(task: Task, rows: Any, allow_missing: bool) -> tuple[Floats, str | None]:
+def read_cells(predictor: Predictor, rows: Any, allow_missing: bool) -> tuple[Floats, str | None]:
     """The cells, and any warning about them."""
-    if allow_missing:
-        rows = with_absent(task.columns, rows)
-    cells = task._reader.at_once(rows)
-    if cells is not None:
-        return cells, None
     counts = RowCounts()
-    chunks = [chunk for _, chunk in task._reader.in_chunks(rows, counts)[1]]
-    return chunks[0] if len(chunks) == 1 else np.vstack(chunks), counts.warning()
+    return predictor.read(rows, allow_missing, counts), counts.warning()

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import has_column
-from tomrt.schema import Category, Number, probability_names, source_of, spans
+from tomrt.inference.decoding import ClassDecoder
+from tomrt.inference.predictor import Predictor
+from tomrt.schema import Number, probability_names, source_of
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.messages import (
     JSON,
@@ -21,7 +23,6 @@ from tomrt.server.protocols.messages import (
     encode,
     read_cells,
 )
-from tomrt.task import Task
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 # A task has one version, whichever file it came from.
@@ -32,12 +33,14 @@ def server_metadata() -> dict[str, Any]:
     return {"name": "tomrt", "version": version("tomrt"), "extensions": ["binary_tensor_data"]}
 
 
-def model_metadata(task: Task) -> dict[str, Any]:
-    numeric = {source_of(c): isinstance(c, Number) and not c.source for c in task._schema.columns}
-    outputs = _outputs(task, np.zeros((1, task._outputs))).items()
-    classes = {t.name: t.labels for t in task._schema.targets if isinstance(t, Category)}
+def model_metadata(predictor: Predictor) -> dict[str, Any]:
+    numeric = {
+        source_of(c): isinstance(c, Number) and not c.source for c in predictor.schema.columns
+    }
+    outputs = _outputs(predictor, np.zeros((1, predictor.outputs))).items()
+    classes = {decoder.name: decoder.labels for decoder in predictor.classifiers}
     return {
-        "name": task.name,
+        "name": predictor.name,
         "versions": [VERSION],
         "platform": "tomrt",
         "inputs": [
@@ -49,7 +52,7 @@ def model_metadata(task: Task) -> dict[str, Any]:
     }
 
 
-def parse(task: Task, body: bytes, header_length: str | None, small: bool) -> Question:
+def parse(predictor: Predictor, body: bytes, header_length: str | None, small: bool) -> Question:
     cut = len(body)
     if header_length is not None:
         digits = header_length.isascii() and header_length.isdigit() and len(header_length) < 12
@@ -58,9 +61,11 @@ def parse(task: Task, body: bytes, header_length: str | None, small: bool) -> Qu
     request = decode(body[:cut])
     inputs = request.get("inputs")
     if type(inputs) is not list or not inputs:
-        raise TomrtError(f"the request has no inputs. Send one for each of {listed(task.columns)}.")
+        raise TomrtError(
+            f"the request has no inputs. Send one for each of {listed(predictor.columns)}."
+        )
     shapes = [tensors.shape_of(tensor) for tensor in inputs]
-    check_size(task, max(rows for rows, _ in shapes), small)
+    check_size(predictor, max(rows for rows, _ in shapes), small)
     binary, named = memoryview(body)[cut:], {}
     for tensor in inputs:
         if tensor["name"] in named:
@@ -69,14 +74,18 @@ def parse(task: Task, body: bytes, header_length: str | None, small: bool) -> Qu
     if binary:
         raise TomrtError("the body is longer than its inputs. Check each binary_data_size.")
     allowed = tensors.parameters(request).get("allow_missing") is True
-    cells, warning = read_cells(task, _rows(task, named, shapes), allowed)
-    return cells, partial(_reply, task, request, warning)
+    cells, warning = read_cells(predictor, _rows(predictor, named, shapes), allowed)
+    return cells, partial(_reply, predictor, request, warning)
 
 
-def _rows(task: Task, named: dict[str, Any], shapes: list[tuple[int, int]]) -> Any:
+def _rows(predictor: Predictor, named: dict[str, Any], shapes: list[tuple[int, int]]) -> Any:
     """A tensor per column, or one of [rows, columns] under any other name."""
     (rows, width), first = shapes[0], next(iter(named))
-    if len(named) == 1 and width == len(task.columns) and not has_column(first, task.columns):
+    if (
+        len(named) == 1
+        and width == len(predictor.columns)
+        and not has_column(first, predictor.columns)
+    ):
         cells = named[first]
         if isinstance(cells, np.ndarray):
             return cells.reshape(rows, width)
@@ -85,7 +94,7 @@ def _rows(task: Task, named: dict[str, Any], shapes: list[tuple[int, int]]) -> A
         if shape != (rows, 1):
             raise TomrtError(
                 f"input {name!r} needs the shape [{rows}]. Or send one input of "
-                f"[rows, {len(task.columns)}], in this order: {listed(task.columns)}."
+                f"[rows, {len(predictor.columns)}], in this order: {listed(predictor.columns)}."
             )
     if rows == 0 or (all(isinstance(cells, np.ndarray) for cells in named.values()) and rows > 32):
         return named
@@ -93,27 +102,26 @@ def _rows(task: Task, named: dict[str, Any], shapes: list[tuple[int, int]]) -> A
     return [dict(zip(named, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
-def _outputs(task: Task, answers: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
-    schema, decided = task._schema, task._decide(answers)
-    names, found = probability_names(schema), {}
-    for target, span in zip(schema.targets, spans(schema.targets), strict=True):
-        found[target.name] = decided[target.name] if isinstance(decided, dict) else decided
-        if target.name in names:
-            found[names[target.name]] = answers[:, span]
+def _outputs(predictor: Predictor, answers: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+    names, found = probability_names(predictor.schema), {}
+    for decoder in predictor.decoders:
+        found[decoder.name] = decoder.predictions(answers)
+        if isinstance(decoder, ClassDecoder):
+            found[names[decoder.name]] = decoder.probabilities(answers)
     return found
 
 
 def _reply(
-    task: Task, request: dict[str, Any], warning: str | None, answers: NDArray[np.float64]
+    predictor: Predictor, request: dict[str, Any], warning: str | None, answers: NDArray[np.float64]
 ) -> Reply:
-    outputs = _outputs(task, answers)
+    outputs = _outputs(predictor, answers)
     asked = request.get("outputs") or [{"name": name} for name in outputs]
     in_binary = tensors.parameters(request).get("binary_data_output", False)
     described, blobs = [], []
     for entry in asked if type(asked) is list else [{}]:
         name = entry.get("name") if type(entry) is dict else None
         if type(name) is not str or name not in outputs:
-            offered = listed(_outputs(task, answers[:0]))
+            offered = listed(_outputs(predictor, answers[:0]))
             raise TomrtError(
                 f"cannot give the output {name!r}. Ask once each for any of {offered}."
             )
@@ -126,7 +134,7 @@ def _reply(
             described[-1]["parameters"] = {"binary_data_size": len(blobs[-1])}
         else:
             described[-1]["data"] = values.ravel().tolist()
-    document = {"model_name": task.name, "model_version": VERSION, "outputs": described}
+    document = {"model_name": predictor.name, "model_version": VERSION, "outputs": described}
     if (given := request.get("id")) is not None:
         if type(given) is not str:
             raise TomrtError("the request's id must be a string.")

@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from tomrt.model import Model
+from tomrt.inference.loaded import Predictors
 from tomrt.schema import Category, Field, Schema, source_of
 from tomrt.server import limits
 
@@ -16,8 +16,8 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "requir
 _MODEL = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
 
 
-def describe(model: Model, needs_token: bool) -> Document:
-    paths = {f"/predict/{quote(name)}": _predict(model[name]._schema) for name in model}
+def describe(model: Predictors, needs_token: bool) -> Document:
+    paths = {f"/predict/{quote(name)}": _predict(model[name].schema) for name in model}
     infer = _operation("Predict, by the Open Inference Protocol", _OBJECT, _OBJECT)
     paths |= {
         "/v2": {"get": _operation("The server's name and extensions", _OBJECT)},

@@ -1,9 +1,5 @@
-"""What tools for tables are known to get wrong, on every backend and through the commands."""
+"""What tools for tables are known to get wrong, on every backend."""
 
-import io
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +21,6 @@ LABELS = {
     "country": ["NA", "DE", "FR"],
     "word": ["été", "=A1", "$5$"],
 }
-QUICK = ("--steps", 3, "--width", 8)
 
 
 @pytest.fixture(scope="module", params=backends.NAMES)
@@ -106,83 +101,7 @@ def test_labels_in_a_written_file_and_a_plot_are_text(cli, labelled):
     assert "word=$5$" in Path("z.svg").read_text()
 
 
-def test_a_file_may_lack_a_column_only_with_the_flag(cli, model_path):
-    Path("birds.csv").write_text("wing,island,species\n25,South,gull\n")
-    assert (
-        "'mass', 'ringed'" in (err := cli("predict", model_path, "birds.csv")[2])
-        and "--allow-missing" in err
-    )
-    assert cli("predict", model_path, "birds.csv", "--allow-missing") == (0, "species\ngull\n", "")
-    assert "1.00" in cli("evaluate", model_path, "birds.csv", "--allow-missing")[1]
-
-
-def loosely_typed(frame):
-    frame = frame.copy()
-    frame.loc[::7, "island"] = frame.island.str.upper()
-    frame.loc[::9, "species"] = " " + frame.species.str.title()
-    return frame
-
-
-SAVED = {
-    "t.parquet": lambda frame, path: frame.to_parquet(path),
-    "t.xlsx": lambda frame, path: frame.to_excel(path, startrow=2, index=False),
-    "t.jsonl": lambda frame, path: frame.to_json(path, orient="records", lines=True),
-    "t.tsv.gz": lambda frame, path: frame.to_csv(path, sep="\t", na_rep="?"),
-    "t.txt": lambda frame, path: frame.to_csv(path, sep=";", decimal=",", encoding="cp1252"),
-    "t.csv": lambda frame, path: loosely_typed(frame).to_csv(path, encoding="utf-16", na_rep="NA"),
-}
-
-
-@pytest.mark.parametrize("name", SAVED)
-def test_any_ordinary_file_trains_the_model_that_a_clean_one_does(cli, name):
-    frame = samples.birds(90)
-    frame.to_csv("clean.csv", index=False)
-    SAVED[name](frame, name)
-    assert cli("train", "t=clean.csv:species", *QUICK, "-o", "clean.onnx")[0] == 0
-    assert cli("train", f"{name}:species", *QUICK)[0] == 0
-    assert Path("model.onnx").read_bytes() == Path("clean.onnx").read_bytes()
-    for command, flag in ("predict", "--proba"), ("evaluate", "--json"):
-        assert cli(command, "model.onnx", name, flag) == cli(
-            command, "model.onnx", "clean.csv", flag
-        )
-
-
-def test_codes_that_differ_in_case_stay_apart_and_a_flag_keeps_words_apart():
-    def classes(labels, **options):
-        table = Table("t", {"x": np.arange(12) % 5, "y": labels * 4}, "y", **options)
-        return fit([table], steps=1, width=4, progress=False)["t"].classes
-
-    assert classes(["Aa", "aa", "AA"]) == ["AA", "Aa", "aa"]
-    assert classes(["Polish", "polish", "x"]) == ["Polish", "x"]
-    assert classes(["Polish", "polish", "x"], exact_labels="y") == ["Polish", "polish", "x"]
-
-
-def test_a_file_with_no_header_needs_the_flag_and_then_trains_and_predicts(cli):
-    samples.birds(60).fillna({"wing": -999}).to_csv("t.csv", index=False, header=False)
-    assert "--no-header" in cli("train", "t.csv:auk")[2]
-    assert cli("train", "t.csv:last", "--no-header", "--na=-999", *QUICK)[0] == 0
-    assert tomrt.modelfile.read("model.onnx").tasks[0].columns[0].centre == pytest.approx(20, abs=2)
-    assert "--no-header" in cli("predict", "model.onnx", "t.csv")[2]
-    found = pd.read_csv(io.StringIO(cli("predict", "model.onnx", "t.csv", "--no-header")[1]))
-    assert (list(found), len(found)) == (["column5"], 60)
-    Path("t.csv").write_text("-999,West,3000,True\n,West,3000,True\n")
-    _, first, second = cli("predict", "model.onnx", "t.csv", "--no-header", "--proba")[1].split()
-    assert first == second
-
-
-def test_inspect_alone_says_why_a_backend_does_not_work(cli, monkeypatch):
-    monkeypatch.setenv("TOMRT_ISA", "z80")
-    status, out, _ = cli("inspect")
-    assert status == 0 and "native       no          TOMRT_ISA is 'z80'" in out
-
-
-def test_a_kill_during_a_write_leaves_the_old_file_whole(tmp_path):
-    (tmp_path / "old").write_text("old")
-    code = """
-import os
-from tomrt.base.paths import atomic_write
-with atomic_write("old") as file:
-    file.write(b"half"), file.flush(), os.kill(os.getpid(), 9)
-"""
-    assert subprocess.run([sys.executable, "-c", code], cwd=tmp_path).returncode == -signal.SIGKILL
-    assert (tmp_path / "old").read_text() == "old"
+def test_the_warning_of_unseen_categories_points_at_the_caller(model_path):
+    with pytest.warns(tomrt.UnseenCategoryWarning) as caught:
+        tomrt.load(model_path, "native")["birds"].predict(BIRD | {"island": "Atlantis"})
+    assert [warning.filename for warning in caught] == [__file__]

@@ -1,0 +1,70 @@
+"""Write one task's graph, once it agrees with the NumPy reference. It needs no PyTorch."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt import modelfile
+from tomrt.backends import sessions
+from tomrt.base.errors import unknown_task
+from tomrt.base.paths import PathLike, atomic_write, check_output
+from tomrt.cells.dates import in_cycle
+from tomrt.compiler.fold import fold
+from tomrt.compiler.probes import probe_cells
+from tomrt.export.checks import check_answers
+from tomrt.export.task_graph import task_graph
+from tomrt.inference.decoding import ClassDecoder, decoders_of
+from tomrt.kernels import reference
+from tomrt.schema import (
+    Category,
+    Field,
+    Number,
+    scaling,
+    source_of,
+)
+
+_PROBE_ROWS = 64
+
+
+def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
+    """Write one task of a model file as a graph that onnxruntime runs without tomrt."""
+    contents = modelfile.read(model)
+    schemas = {schema.name: schema for schema in contents.tasks}
+    if task not in schemas:
+        raise unknown_task(task, schemas)
+    check_output(path, [model])
+    schema = schemas[task]
+    network = contents.network_of(schema)
+    data = task_graph(network, schema)
+    folded = fold(network, schema)
+    cells = probe_cells(folded, _PROBE_ROWS)
+    feed: dict[str, NDArray[Any]] = {}
+    for column, values in zip(schema.columns, cells.T, strict=True):
+        given = feed.setdefault(source_of(column), _as_input(column, values))
+        if isinstance(column, Number):
+            values[:] = in_cycle(given, column.period)
+    outputs = iter(sessions.start(data, threads=1).run(None, feed))
+    found = []
+    for target in schema.targets:
+        predicted = next(outputs)
+        found.append(next(outputs) if isinstance(target, Category) else predicted)
+    answers, expected = reference.answers(folded, cells), []
+    for decoder in decoders_of(schema.targets):
+        decode = decoder.probabilities if isinstance(decoder, ClassDecoder) else decoder.predictions
+        expected.append(decode(answers))
+    in_units = replace(folded, target_scaling=scaling(schema.targets)[:2])
+    check_answers(
+        task, in_units, np.column_stack(found), np.column_stack(expected), "the reference"
+    )
+    with atomic_write(path) as file:
+        file.write(data)
+
+
+def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:
+    if not isinstance(column, Category):
+        return cells.copy()
+    return np.array(
+        ["" if np.isnan(c) else str(column.labels[int(c)]) for c in cells], dtype=object
+    )

@@ -1,0 +1,67 @@
+import gzip
+
+import pytest
+
+from tests.formats.files import read
+from tomrt import TomrtError
+from tomrt.formats import text_encoding
+
+FILLER = "Bern,1\n" * 50
+
+
+@pytest.fixture(params=[64, text_encoding.BLOCK_BYTES], autouse=True)
+def block_bytes(request, monkeypatch):
+    monkeypatch.setattr(text_encoding, "BLOCK_BYTES", request.param)
+
+
+def towns(tmp_path, data, **dialect):
+    return set(read(tmp_path, data, **dialect)["town"].to_pylist())
+
+
+@pytest.mark.parametrize("late", [False, True])
+@pytest.mark.parametrize(
+    ("town", "encoding"),
+    [
+        *((town, "utf-8") for town in ("Zürich", "€5", "京", "Łódź", "😀", "\ufffd")),
+        *((town, "cp1252") for town in ("Zürich", "€5", "„Maß“", "CAFÉ\u201d é", "ÅÄÖ ßø")),
+        *(("Łódź €", name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be")),
+    ],
+)
+def test_unicode_and_windows_1252_need_no_flag(tmp_path, town, encoding, late):
+    text = "town,size\n" + FILLER * late + f"{town},2\n" + FILLER
+    assert towns(tmp_path, text.encode(encoding)) == {"Bern", town}
+
+
+def test_a_bad_byte_may_be_the_last(tmp_path):
+    assert towns(tmp_path, "size,town\n1,Lomé".encode("cp1252")) == {"Lomé"}
+
+
+@pytest.mark.parametrize("town", ["Zürich", "l\u2019Isle", "Москва", "北京", "μg"])
+@pytest.mark.parametrize("gap", ["", FILLER])
+@pytest.mark.parametrize("order", [1, -1])
+def test_one_bad_byte_in_utf8_is_a_message(tmp_path, town, gap, order):
+    lines = [f"{town},2\n".encode(), gap.encode(), b"Lom\xe9,3\n"][::order]
+    with pytest.raises(TomrtError, match=r"t\.csv: .*(Lom|its start).*--encoding"):
+        read(tmp_path, b"town,size\n" + b"".join(lines))
+
+
+@pytest.mark.parametrize(
+    ("town", "encoding"), [("Москва", "cp1251"), ("東京", "shift_jis"), ("Zürich", "UTF-8")]
+)
+def test_any_other_encoding_can_be_named(tmp_path, town, encoding):
+    mark = "\ufeff" * (encoding == "UTF-8")
+    for text in (f"town,size\n{town},2\n", f'{{"town": "{town}", "size": 2}}'):
+        data = (mark + text).encode(encoding)
+        for saved in (data, gzip.compress(data)):
+            assert towns(tmp_path, saved, encoding=encoding) == {town}
+
+
+@pytest.mark.parametrize("name", ["klingon", "", "base64", "a\0"])
+def test_a_name_that_is_no_encoding(tmp_path, name):
+    with pytest.raises(TomrtError, match="there is no encoding"):
+        read(tmp_path, "town,size\n", encoding=name)
+
+
+def test_a_named_encoding_is_never_second_guessed(tmp_path):
+    with pytest.raises(TomrtError, match=r"after '.*Z' is not utf-8"):
+        read(tmp_path, "town,size\nZürich,2\n".encode("cp1252"), encoding="utf-8")

@@ -1,0 +1,16 @@
+"""What the user may say about a file."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    decimal: str | None = None
+    # More words that mean a missing cell.
+    na: tuple[str, ...] = ()
+    # None takes the first row as names, unless it looks like data.
+    header: bool | None = None
+    sheet: str | None = None
+    # "dmy" or "mdy", for dates such as 03/05/2024.
+    dates: str | None = None
+    encoding: str | None = None

@@ -1,0 +1,60 @@
+"""From a backend's answers to the user's labels and units.
+
+Answers are [rows, outputs], as an array or a tensor, with each target's outputs side by side. A new
+kind of output gets a method here.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from tomrt.schema import Category, Field, Label, Number, number_from, spans
+
+
+class NumberDecoder:
+    def __init__(self, target: Number, span: slice) -> None:
+        self.target, self.name, self._output = target, target.name, span.start
+
+    def predictions(self, answers: Any) -> Any:
+        return number_from(self.target, answers[:, self._output])
+
+    # As the target's own cells would be read, for scoring.
+    cells = predictions
+
+
+class ClassDecoder:
+    def __init__(self, target: Category, span: slice | None) -> None:
+        """With no `span`, the answers are all this target's, which spares a slice."""
+        self.target, self.name, self._span = target, target.name, span
+        self.labels: tuple[Label, ...] = target.labels
+        self._is_text = isinstance(target.labels[0], str)
+        self._labels = np.array(target.labels, dtype=object if self._is_text else None)
+
+    def probabilities(self, answers: Any) -> Any:
+        return answers if self._span is None else answers[:, self._span]
+
+    def cells(self, answers: Any) -> Any:
+        """The code of each row's most likely label."""
+        return self.probabilities(answers).argmax(1)
+
+    def predictions(self, answers: Any) -> Any:
+        best = (answers if self._span is None else answers[:, self._span]).argmax(1)
+        if type(best) is np.ndarray:
+            return self._labels.take(best)
+        if self._is_text:
+            return self._labels[best.cpu().numpy()]
+        import torch
+
+        return torch.as_tensor(self._labels, device=best.device)[best]
+
+
+Decoder = NumberDecoder | ClassDecoder
+
+
+def decoders_of(targets: tuple[Field, ...]) -> list[Decoder]:
+    return [
+        ClassDecoder(target, span if len(targets) > 1 else None)
+        if isinstance(target, Category)
+        else NumberDecoder(target, span)
+        for target, span in zip(targets, spans(targets), strict=True)
+    ]

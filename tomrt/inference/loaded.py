@@ -1,0 +1,111 @@
+"""A model file on a backend: a predictor for each task, compiled on first use."""
+
+import random
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from tomrt import backends, modelfile
+from tomrt.backends.interface import Backend, Options, Runner
+from tomrt.base.errors import unknown_task
+from tomrt.base.limits import MODEL_MEMORY_BYTES
+from tomrt.base.paths import PathLike
+from tomrt.compiler.fold import Compiler
+from tomrt.inference.predictor import Predictor
+from tomrt.modelfile import Contents
+from tomrt.schema import Schema
+
+RECEIVED_TASKS = 32
+
+# How a model travels: in the file's format, with its backend, threads and precision.
+Shipment = tuple[bytes, str, int, str]
+
+
+class Predictors(Mapping[str, "LoadedPredictor"]):
+    """It is safe to share between threads and across a fork."""
+
+    def __init__(
+        self, contents: Contents, name: str, options: Options, backend: Backend | None = None
+    ) -> None:
+        """`name` is the backend that was asked for, which another process opens for itself."""
+        self.contents, self.backend = contents, backend or backends.choose(name, options)
+        self._settings = (name, options.threads, options.precision)
+        self._schemas = {schema.name: schema for schema in contents.tasks}
+        self._made: dict[str, LoadedPredictor] = {}
+        self._compilers: dict[int, Compiler] = {}
+        # The compiled tasks with their sizes, and the sum of those.
+        self._held: list[tuple[Predictor, int]] = []
+        self._bytes = 0
+        self._chance = random.Random(0)
+
+    def __getitem__(self, name: str) -> "LoadedPredictor":
+        if found := self._made.get(name):
+            return found
+        if name not in self._schemas:
+            raise unknown_task(name, self)
+        return self._made.setdefault(name, LoadedPredictor(self, self._schemas[name]))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._schemas)
+
+    def __len__(self) -> int:
+        return len(self._schemas)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return received, self.shipment(self.contents)
+
+    def shipment(self, contents: Contents) -> Shipment:
+        return modelfile.without_graph(contents), *self._settings
+
+    def in_use(self) -> list[str]:
+        return [name for name, predictor in list(self._made.items()) if predictor.runner]
+
+    def compile(self, predictor: Predictor) -> Runner:
+        # No lock, which a fork could inherit held: two threads at worst compile the same task.
+        schema = predictor.schema
+        if schema.network not in self._compilers:
+            self._compilers.setdefault(schema.network, Compiler(self.contents.network_of(schema)))
+        runner = self.backend.compile(self._compilers[schema.network].fold(schema))
+        self._bytes += runner.nbytes
+        # At random: callers that go round their tasks would always want the oldest next.
+        with suppress(IndexError, ValueError):  # The list is empty.
+            while self._bytes > MODEL_MEMORY_BYTES:
+                evicted, size = self._held.pop(self._chance.randrange(len(self._held)))
+                evicted.runner = None
+                self._bytes -= size
+        self._held.append((predictor, runner.nbytes))
+        return runner
+
+
+class LoadedPredictor(Predictor):
+    """It travels to a worker as its own network alone, and is checked on arrival."""
+
+    def __init__(self, owner: Predictors, schema: Schema) -> None:
+        super().__init__(schema, owner.compile)
+        self._owner = owner
+
+    def shipment(self) -> Shipment:
+        network = self._owner.contents.network_of(self.schema)
+        return self._owner.shipment(Contents((network,), (replace(self.schema, network=0),)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return received_predictor, self.shipment()
+
+
+def load_predictors(
+    path: PathLike, backend: str = "auto", threads: int | None = None, precision: str = "float32"
+) -> Predictors:
+    return Predictors(modelfile.read(path), backend, Options.checked(threads, precision))
+
+
+def received(data: bytes, backend: str, threads: int, precision: str) -> Predictors:
+    contents = modelfile.parse(data, "the model that was sent")
+    return Predictors(contents, backend, Options.checked(threads, precision))
+
+
+@lru_cache(maxsize=RECEIVED_TASKS)
+def received_predictor(data: bytes, backend: str, threads: int, precision: str) -> LoadedPredictor:
+    """The same one, however often it is sent, so that it compiles once in each process."""
+    return next(iter(received(data, backend, threads, precision).values()))

@@ -1,0 +1,132 @@
+"""One task's way from rows to predictions, which every caller shares.
+
+    rows -> `read` -> cells -> `answers` -> answers -> `decoders` -> labels and numbers
+
+`run` does all three, in chunks. The server calls them apart, to answer many requests at once.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.backends.interface import Runner
+from tomrt.base.errors import TomrtError
+from tomrt.cells.containers import is_on_gpu
+from tomrt.cells.dated_rows import DatedRowReader
+from tomrt.cells.rows import RowCounts, RowReader, with_absent
+from tomrt.cells.values import not_a_number
+from tomrt.inference.decoding import ClassDecoder, decoders_of
+from tomrt.kernels.folded import Floats
+from tomrt.schema import Label, Schema, autoencoding, has_dates
+
+Decode = Callable[[Any], Any]
+
+
+def undecoded(answers: Any) -> Any:
+    return answers
+
+
+class Predictor:
+    def __init__(self, schema: Schema, compile_task: Callable[["Predictor"], Runner]) -> None:
+        self.schema, self.name, self._compile = schema, schema.name, compile_task
+        # None until its first use, and again if its model needs the memory.
+        self.runner: Runner | None = None
+        self.reader = (DatedRowReader if has_dates(schema) else RowReader)(schema)
+        self.columns, self.targets = self.reader.names, [target.name for target in schema.targets]
+        self.outputs = len(schema.outputs)
+        self.decoders = decoders_of(schema.targets)
+        self.classifiers = [each for each in self.decoders if isinstance(each, ClassDecoder)]
+        # What a user gets: one target's own, or else a dict by target name.
+        self.predictions: Decode = self.decoders[0].predictions
+        self.probabilities: Decode = undecoded
+        if len(self.decoders) > 1:
+            self.predictions = lambda y: {d.name: d.predictions(y) for d in self.decoders}
+            self.probabilities = lambda y: {d.name: d.probabilities(y) for d in self.classifiers}
+
+    @property
+    def classes(self) -> list[Label] | dict[str, list[Label]] | None:
+        """The labels, shaped as `probabilities` is. None if no target is a class."""
+        found = {decoder.name: list(decoder.labels) for decoder in self.classifiers}
+        return found.get(self.targets[0]) if len(self.targets) == 1 else found or None
+
+    @cached_property
+    def autoencoder(self) -> "Predictor":
+        """It reads and predicts every column and target."""
+        if not self.schema.fills:
+            raise TomrtError(
+                f"task {self.name!r} cannot fill cells. Train it again with --autoencode."
+            )
+        return Predictor(autoencoding(self.schema), self._compile)
+
+    def compiled(self) -> Runner:
+        self.runner = runner = self.runner or self._compile(self)
+        return runner
+
+    def read(
+        self, rows: Any, allow_missing: bool = False, counts: RowCounts | None = None
+    ) -> Floats:
+        """All the rows' cells. With `counts`, its owner warns of unseen categories."""
+        rows = with_absent(self.columns, rows) if allow_missing else rows
+        if (cells := self.reader.at_once(rows)) is not None:
+            return cells
+        chunks = [chunk for _, chunk in self.reader.in_chunks(rows, counts)[1]]
+        return chunks[0] if len(chunks) == 1 else np.vstack(chunks)
+
+    def answers(self, cells: Floats, first_row: int = 0) -> NDArray[np.float64]:
+        try:
+            return (self.runner or self.compiled()).answers(cells)
+        except (FloatingPointError, OverflowError) as error:
+            raise self._refusal(error, cells, first_row) from None
+
+    def run(self, rows: Any, decode: Decode, allow_missing: bool = False) -> Any:
+        if allow_missing:
+            rows = with_absent(self.columns, rows)
+        cells = self.reader.at_once(rows)
+        if cells is None:
+            return self.run_in_chunks(rows, decode)
+        # This is `answers`, written out: a lone row would feel one more call.
+        try:
+            return decode((self.runner or self.compiled()).answers(cells))
+        except (FloatingPointError, OverflowError) as error:
+            raise self._refusal(error, cells, 0) from None
+
+    def run_in_chunks(self, rows: Any, decode: Decode, counts: RowCounts | None = None) -> Any:
+        """Memory beyond the input and the output stays flat in the number of rows."""
+        if is_on_gpu(rows):
+            return decode(self._on_device(rows))
+        count, chunks = self.reader.in_chunks(rows, counts)
+        self.compiled().expect(count)
+        whole: dict[str, NDArray[Any]] = {}
+        for start, cells in chunks:
+            found = decode(self.answers(cells, start + (counts.rows if counts else 0)))
+            several = isinstance(found, dict)
+            for name, part in (found if several else {"": found}).items():
+                if len(part) == count:
+                    whole[name] = part
+                    continue
+                if name not in whole:
+                    whole[name] = np.empty((count, *part.shape[1:]), part.dtype)
+                whole[name][start : start + len(part)] = part
+        return whole if several else whole[""]
+
+    def _refusal(self, error: ArithmeticError, cells: Floats, first_row: int) -> TomrtError:
+        if isinstance(error, OverflowError):
+            return TomrtError("the model's weights overflow float32. Train it again.")
+        row, column = np.argwhere(np.isinf(cells))[0]
+        return not_a_number(cells[row, column], self.columns[column], first_row + row)
+
+    def _on_device(self, rows: Any) -> Any:
+        run = self.compiled().on_device
+        if run is None:
+            raise TomrtError(
+                "these rows are on a GPU, and this backend reads host memory. "
+                "Load the model with backend='triton-full', or copy the rows to the host."
+            )
+        if not self.reader.all_numbers:
+            raise TomrtError(
+                f"task {self.name!r} has labels or dates, which no tensor holds. Pass a table."
+            )
+        return run(rows)

@@ -1,0 +1,71 @@
+"""`tomrt inspect`: what a model holds, and which backends work here."""
+
+from pathlib import Path
+
+from tomrt import backends, modelfile
+from tomrt.base.display import text_table
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.paths import check_output
+from tomrt.jobs import embeddings
+from tomrt.network import KINDS
+from tomrt.schema import Category, Field
+
+
+def describe(
+    model: Path | None, plot: Path | None = None, relatedness: bool = False, task: str | None = None
+) -> str:
+    """It also draws the `plot`: of the embeddings, or of their `relatedness` to the `task`."""
+    if model is None:
+        if plot or relatedness:
+            raise TomrtError("--plot and --relatedness need a model. Name its file.")
+        return _backends()
+    contents = modelfile.read(model)
+    if plot is not None:
+        check_output(plot, [model])
+    if relatedness:
+        text = embeddings.relatedness_text(contents, task)
+        if plot is not None:
+            embeddings.draw_relatedness(contents, task, plot)
+        return text
+    if plot is not None:
+        embeddings.draw_embeddings(contents, plot)
+    return "\n\n".join([_networks(contents), _columns(contents), _backends()])
+
+
+def _networks(contents: modelfile.Contents) -> str:
+    network, *copies = contents.networks
+    shape, size = network.architecture, sum(w.size for w in network.weights.values())
+    text = (
+        f"{KINDS[shape.kind]} of width {shape.width}, depth {shape.depth} and embedding "
+        f"size {shape.embedding_size}: {size:,} parameters"
+    )
+    owners = listed(task.name for task in contents.tasks if task.network)
+    return f"{text}\nOwn copies for: {owners}" if copies else text
+
+
+def _columns(contents: modelfile.Contents) -> str:
+    rows = [
+        [schema.name, role, field.name, _holds(field, noun)]
+        for schema in contents.tasks
+        for role, noun, fields in [
+            ("target", "classes", schema.targets),
+            ("input", "categories", schema.primary),
+            ("context", "identifiers", schema.context_columns),
+        ]
+        for field in fields
+    ]
+    return text_table(["task", "role", "column", "holds"], rows)
+
+
+def _holds(field: Field, noun: str) -> str:
+    if isinstance(field, Category):
+        return f"{field.size} {noun}: {listed(field.labels, 6)}"
+    if field.source:
+        return f"a cycle of the date {field.source!r}" if field.period else "dates"
+    return f"numbers, mean {field.centre:.6g}"
+
+
+def _backends() -> str:
+    found = backends.survey().items()
+    states = [[name, "yes" if works else "no", detail] for name, (works, detail) in found]
+    return text_table(["backend", "works here", ""], states)

@@ -1,0 +1,60 @@
+"""`tomrt evaluate`: score a model on files that hold the right answers."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tomrt.base.display import number, text_table
+from tomrt.base.errors import TomrtError, about
+from tomrt.formats.dialect import Dialect
+from tomrt.inference.loaded import Predictors
+from tomrt.inference.scores import Score, evaluate
+from tomrt.jobs.arguments import FileArgument, pick_task
+from tomrt.jobs.predict_file import read_for
+
+# By task, and then by target.
+Scores = dict[str, dict[str, Score]]
+
+
+def evaluate_files(
+    predictors: Predictors,
+    files: Sequence[FileArgument],
+    dialect: Dialect,
+    task: str | None = None,
+    split_column: str | None = None,
+    allow_missing: bool = False,
+) -> Scores:
+    scores = {}
+    for file in files:
+        name = pick_task(list(predictors), task, file)
+        if name in scores:
+            raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
+        table = read_for(predictors[name], file.path, dialect, allow_missing)
+        with about(file.path):
+            scores[name] = evaluate(predictors[name], table, split_column)
+    return scores
+
+
+def scores_as_text(scores: Scores) -> str:
+    rows = [
+        [task, target, found.metric, number(found.value), f"{found.rows:,}"]
+        for task, targets in scores.items()
+        for target, found in targets.items()
+    ]
+    return text_table(["task", "target", "metric", "score", "rows"], rows)
+
+
+def scores_as_json(scores: Scores) -> str:
+    return json.dumps({"tasks": {task: _entry(own) for task, own in scores.items()}}, indent=2)
+
+
+def _entry(scores: Mapping[str, Score]) -> dict[str, Any]:
+    """A task's entry: its metric, averaged if it has several targets, and then each target's."""
+    entry: dict[str, Any] = {}
+    for metric in dict.fromkeys(found.metric for found in scores.values()):
+        entry[metric] = float(np.mean([s.value for s in scores.values() if s.metric == metric]))
+    if len(scores) > 1:
+        entry["targets"] = {name: {s.metric: s.value} for name, s in scores.items()}
+    return entry

@@ -1,0 +1,66 @@
+"""From files to a model file: `tomrt train` and `tomrt add`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tomrt import modelfile
+from tomrt.backends import sessions
+from tomrt.base.paths import check_output
+from tomrt.export import to_onnx
+from tomrt.formats.dialect import Dialect
+from tomrt.formats.embedding_file import read_embeddings
+from tomrt.jobs.arguments import ColumnFlags, FileArgument
+from tomrt.jobs.load_tables import load_tables
+
+if TYPE_CHECKING:
+    from tomrt.training.summary import Summary
+
+
+def train_files(
+    files: Sequence[FileArgument],
+    output: Path,
+    flags: ColumnFlags,
+    dialect: Dialect,
+    embeddings: Path | None = None,
+    **settings: Any,
+) -> "Summary":
+    """`settings` are those of `fit`."""
+    check_output(output, [*(file.path for file in files), *filter(None, [embeddings])])
+    known = read_embeddings(embeddings, dialect) if embeddings else None
+    tables = load_tables(files, flags, dialect)
+    sessions.runtime()  # Export needs it, so find out before training.
+
+    from tomrt.training import fit
+
+    trained = fit(tables, embeddings=known, **settings)
+    if is_first_process():
+        to_onnx(trained, output)
+    return trained.summary
+
+
+def add_file(
+    model: Path,
+    file: FileArgument,
+    output: Path,
+    flags: ColumnFlags,
+    dialect: Dialect,
+    **settings: Any,
+) -> "Summary":
+    """`settings` are those of `add`."""
+    modelfile.read(model)
+    check_output(output, [file.path])
+    (table,) = load_tables([file], flags, dialect)
+    sessions.runtime()
+
+    from tomrt.training import add
+
+    grown = add(model, table, **settings)
+    to_onnx(grown, output)
+    return grown.summary
+
+
+def is_first_process() -> bool:
+    """Under torchrun every process ends with the same model, and the first one writes it."""
+    return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"

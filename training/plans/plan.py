@@ -1,0 +1,78 @@
+"""What a way to train must give `fit`, and the steps that they have in common."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import MAX_CLASSES
+from tomrt.modelfile import Contents
+from tomrt.schema import Field, Number, has_dates
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run
+from tomrt.training.models.eager import Model
+from tomrt.training.table import Table
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asked for. None leaves it to the plan."""
+
+    width: int | None
+    depth: int | None
+    embedding_size: int | None
+    loss: str | None
+    autoencode: bool
+    subsets: bool
+    has_known_embeddings: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    # It refuses settings and tables that the plan cannot take.
+    recipe: Callable[[Settings, Sequence[Table]], Recipe]
+    prepare: Callable[[Sequence[Table], np.random.Generator], list[Dataset]]
+    untrained: Callable[[Recipe, Sequence[Dataset]], Model]
+    # The tensor marks the embeddings that are frozen.
+    train: Callable[[Model, Sequence[Dataset], Recipe, Run, Tensor | None], Contents]
+
+
+def with_settings(recipe: Recipe, settings: Settings) -> Recipe:
+    sizes = {name: getattr(settings, name) for name in ("width", "depth", "embedding_size")}
+    shape = replace(recipe.architecture, **{k: v for k, v in sizes.items() if v is not None})
+    return replace(
+        recipe,
+        architecture=shape,
+        loss=settings.loss or recipe.loss,
+        autoencode=settings.autoencode,
+        subsets=settings.subsets,
+    )
+
+
+def for_recipe(dataset: Dataset, recipe: Recipe) -> Dataset:
+    """Note in the schema what the runtime must know about how the task is trained."""
+    schema = dataset.schema
+    recipe.architecture.check_room(schema)
+    if recipe.autoencode and (wide := [c.name for c in schema.columns if c.size > MAX_CLASSES]):
+        raise TomrtError(
+            f"{schema.name}: {listed(wide)} has over {MAX_CLASSES:,} categories to predict. "
+            "Name it in --drop, or leave out --autoencode."
+        )
+    if recipe.autoencode and has_dates(schema):
+        raise TomrtError(
+            f"{schema.name}: a date cannot be filled. Name it in --drop, or leave out --autoencode."
+        )
+
+    def marked(fields: tuple[Field, ...]) -> tuple[Field, ...]:
+        squashed = recipe.loss == "binary-cross-entropy"
+        return tuple(replace(f, squashed=squashed) if isinstance(f, Number) else f for f in fields)
+
+    columns = marked(schema.columns) if recipe.autoencode else schema.columns
+    fills = recipe.autoencode and recipe.subsets
+    return replace(
+        dataset,
+        schema=replace(schema, columns=columns, targets=marked(schema.targets), fills=fills),
+    )

@@ -1,0 +1,66 @@
+"""Score a run on its validation rows, and sum it up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tomrt.backends import native
+from tomrt.backends.interface import Options
+from tomrt.compiler.fold import fold
+from tomrt.inference.predictor import Predictor
+from tomrt.inference.scores import score
+from tomrt.modelfile import Contents
+from tomrt.network import Network
+from tomrt.schema import Category, Schema
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.run import Run
+from tomrt.training.summary import Summary, TargetScore
+from tomrt.training.trained import TrainedModel
+
+
+def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> TrainedModel:
+    steps, interrupted = sum(schedule.step for schedule in run.schedules), run.interrupted()
+    if interrupted and not steps:
+        raise KeyboardInterrupt
+    schemas = {schema.name: schema for schema in contents.tasks}
+    scores: list[TargetScore] = []
+    for dataset in datasets:
+        schema = schemas[dataset.schema.name]
+        scores += run.scores.get(schema.name) or validation_scores(
+            contents.network_of(schema), schema, dataset
+        )
+    summary = Summary(
+        tuple(scores),
+        (*(f"{d.schema.name}: {note}" for d in datasets for note in d.notes), *run.notes),
+        steps,
+        run.processes.clock() - run.started,
+        str(run.device) + f" in {run.processes.count} processes" * (run.processes.count > 1),
+        run.cut_short or any(schedule.cut_short for schedule in run.schedules),
+        interrupted,
+    )
+    return TrainedModel(contents, summary)
+
+
+def validation_scores(network: Network, schema: Schema, dataset: Dataset) -> list[TargetScore]:
+    """On the compiled kernel, as the exported model will run."""
+    task = fold(network, schema)
+    scaled_already = np.vstack([np.zeros(len(schema.columns)), np.ones(len(schema.columns))])
+    task = replace(task, column_scaling=np.vstack([scaled_already, task.column_scaling[2:]]))
+    predictor = Predictor(schema, lambda _: native.open_backend(Options(1)).compile(task))
+    answers, found = predictor.answers(dataset.validation.cells), []
+    for index, decoder in enumerate(predictor.decoders):
+        target, predicted = decoder.target, decoder.cells(answers)
+        truth = dataset.validation.targets[:, index].astype(np.float64)
+        known = dataset.train.targets[:, index].astype(np.float64)
+        known = known[~np.isnan(known)] if not np.isnan(known).all() else np.zeros(1)
+        if isinstance(target, Category):
+            guess = float(np.bincount(known.astype(np.intp)).argmax())
+        else:
+            truth = truth * target.scale + target.centre
+            guess = float(known.mean()) * target.scale + target.centre
+        ours, constant = score(target, predicted, truth), score(target, np.array(guess), truth)
+        classes = target.size if isinstance(target, Category) else None
+        figures = (ours.metric, ours.value, constant.value, ours.rows)
+        found.append(TargetScore(schema.name, target.name, classes, *figures))
+    return found
