@@ -42,7 +42,7 @@ _CALLS = 10
 def sweep(
     kernel: str, precision: str, width: int, rows: int, tiles: Sequence[dict]
 ) -> Iterator[dict | None]:
-    """At 30 columns. A tile is timed only if it compiles and gives the twin's answers."""
+    """At 30 columns. A tile is timed only if it compiles and gives the right answers."""
     device, on_ramps = find_device()[0], kernel == "ramps"
     capability, (schema,) = config.capability_of(device), random_model(30, 2, 3).tasks
     shape = Architecture(width, shared_decoder=True, fixed_knots=on_ramps)

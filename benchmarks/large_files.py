@@ -73,12 +73,7 @@ def main() -> None:
             arrow = min(seconds_of(read, source) for _ in range(2)) + seconds_of(
                 write, answers, output
             )
-            figures = {
-                "tomrt": ours,
-                "pyarrow": arrow,
-                "kernel": kernel,
-                "criterion": 2 * arrow + kernel,
-            }
+            figures = {"tomrt": ours, "pyarrow": arrow, "kernel": kernel}
             found[suffix] = {**figures, "MB at a fifth": peaks[0], "MB": peaks[1]}
     rows = [[suffix, *(f"{value:.1f}" for value in r.values())] for suffix, r in found.items()]
     print(text_table(["seconds", *found["csv"]], rows))

@@ -91,9 +91,9 @@ def _softmax_in_memory(
             top = higher
         tl.debug_barrier()
         for first in range(start, end, _OUTPUTS):
-            at, wanted = row_answers + first + lane, live & (first + lane < end)
-            logits = tl.load(at, mask=wanted, other=float("-inf")).to(tl.float32)
-            tl.store(at, (tl.exp(logits - top) / total).to(tl.float64), mask=wanted)
+            at, valid = row_answers + first + lane, live & (first + lane < end)
+            logits = tl.load(at, mask=valid, other=float("-inf")).to(tl.float32)
+            tl.store(at, (tl.exp(logits - top) / total).to(tl.float64), mask=valid)
 
 
 @triton.jit

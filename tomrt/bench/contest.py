@@ -74,10 +74,10 @@ def run_case(
             entry = contender.prepare(timed)
             inputs = [entry.convert(cells[:timed]) for cells in pool]
             memory = arena.peak_bytes(lambda: entry.call(inputs[0]))  # noqa: B023
-            twin = (
+            task = (
                 replace(workload.folded, knots=None) if contender.as_published else workload.folded
             )
-            error = _error(twin, arena, entry.answers(inputs[0]), pool[0][:timed])
+            error = _error(task, arena, entry.answers(inputs[0]), pool[0][:timed])
         except Exception as failure:  # A peer's compiler may be missing, or a GPU out of memory.
             if not contender.is_peer and not isinstance(failure, TomrtError):
                 raise
@@ -120,11 +120,11 @@ def run_case(
     return {**workload.describe(), **where, "results": results, "skipped": skipped}
 
 
-def _error(twin: Folded, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
+def _error(task: Folded, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
     picked = np.unique(np.linspace(0, len(cells) - 1, _CHECKED_ROWS).astype(np.intp))
     if not arena.sums_only:
-        return difference(twin, found[picked], reference.answers(twin, cells[picked]))
-    expected = reference.film_sum(twin, cells[picked])
+        return difference(task, found[picked], reference.answers(task, cells[picked]))
+    expected = reference.film_sum(task, cells[picked])
     return float(
         np.nan_to_num(np.abs(found[picked] - expected).max() / np.abs(expected).max(), nan=np.inf)
     )

@@ -1,4 +1,9 @@
-"""Fold a task's embeddings into its network, in float64. They are constant when serving."""
+"""Fold a task's embeddings into its network, in float64. They are constant when serving.
+
+FiLM's terms depend on a variable's embedding alone, so each block keeps its shared matrix and gets
+a gain and a shift for each variable. A category's input is always 1, so its whole encoding is a
+constant. csMTL folds to the same arrays, with no blocks in its encoder or decoder.
+"""
 
 from collections.abc import Sequence
 from typing import Any

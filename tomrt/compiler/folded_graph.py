@@ -1,4 +1,4 @@
-"""A folded task in standard ONNX operators. `tomrt.kernels.reference` is its twin."""
+"""A folded task in standard ONNX operators. It is tested against `tomrt.kernels.reference`."""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Find the header among a file's first rows. Title rows may stand above it, or it may be absent."""
+"""Find the header among a file's first rows. Title rows may stand above it, or it may be absent.
+
+The header is the row that names the most expected columns. Ties go to a row that is well filled,
+then to one as wide as most others, and then to the earliest.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Sequence

@@ -1,4 +1,9 @@
-"""A text file of any size as blocks of UTF-8. The standard library decodes it, strictly."""
+"""A text file of any size as blocks of UTF-8. The standard library decodes it, strictly.
+
+A byte order mark or zero bytes tell UTF-16. Otherwise the first block that is not ASCII decides
+between UTF-8 and Windows-1252, which Excel saves. Windows-1252 accepts nearly any bytes, so a file
+that also holds sure UTF-8 is refused: it is UTF-8 with a bad byte.
+"""
 
 import codecs
 import json

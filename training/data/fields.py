@@ -201,18 +201,18 @@ def class_field(column: Column, notes: list[str]) -> Category:
 
 
 def input_field(
-    column: Column, train: NDArray[np.intp], categorical: bool, wanted: bool, notes: list[str]
+    column: Column, train: NDArray[np.intp], categorical: bool, keep: bool, notes: list[str]
 ) -> Number | Category | None:
     """Describe an input from its training rows, or give None and a note if it is left out.
 
-    A `wanted` one stays even if it is constant or numbers the rows.
+    With `keep`, it stays even if it is constant or numbers the rows.
     """
     name, constant = column.name, f"left out {column.name!r}: it has the same value in every row"
     numbers = None if categorical else numbers_in(column, "--categorical")
     if numbers is not None and not np.isnan(seen := numbers[train]).all():
-        if not wanted and seen.min() == seen.max():
+        if not keep and seen.min() == seen.max():
             notes.append(constant)
-        elif not wanted and is_row_id(
+        elif not keep and is_row_id(
             name, numbers[in_order := np.sort(train)], column.rows[in_order]
         ):
             notes.append(f"left out {name!r}: it numbers the rows, like an ID (--numeric keeps it)")
@@ -220,7 +220,7 @@ def input_field(
             return number_field(name, seen)
         return None
     counts = merged_spellings(column, count_labels(column.array.take(train)), notes)
-    if not wanted and len(counts) == 1 and counts.total() == len(train):
+    if not keep and len(counts) == 1 and counts.total() == len(train):
         notes.append(constant)
         return None
     if not counts:

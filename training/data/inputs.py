@@ -49,8 +49,8 @@ def described(
                 continue
             if not labels and (found := fields.numbers_in(column, "--categorical")) is not None:
                 column = replace(column, array=to_array(found))
-            wanted = keep_idle or place in numeric or place in context
-            field = fields.input_field(column, rows, labels, wanted, own_notes)
+            keep = keep_idle or place in numeric or place in context
+            field = fields.input_field(column, rows, labels, keep, own_notes)
             if field and place in context:
                 own_notes.append(_context_note(field, labels))
             if field:

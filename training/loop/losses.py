@@ -45,11 +45,13 @@ class Loss:
 
     def against_soft_labels(self, outputs: Tensor, answers: np.ndarray) -> Tensor:
         """Against a teacher's probabilities and numbers, one for each output."""
-        wanted = torch.from_numpy(answers).to(outputs.device)
+        soft_labels = torch.from_numpy(answers).to(outputs.device)
         if len(self._classes) == 1 and not len(self._numbers):
-            return functional.cross_entropy(outputs, wanted)
-        parts = [functional.cross_entropy(outputs[:, s], wanted[:, s]) for _, s in self._classes]
-        errors = (outputs - wanted)[:, self._number_outputs].square().mean(dim=0).sum()
+            return functional.cross_entropy(outputs, soft_labels)
+        parts = [
+            functional.cross_entropy(outputs[:, s], soft_labels[:, s]) for _, s in self._classes
+        ]
+        errors = (outputs - soft_labels)[:, self._number_outputs].square().mean(dim=0).sum()
         return sum(parts, errors) / (len(parts) + len(self._numbers))
 
     def _of_numbers(self, y: Tensor, truth: Tensor) -> Tensor:

@@ -110,9 +110,9 @@ class Objective:
 
     def _forward(self, cells: Mapping[int, np.ndarray], active: fast_step.Active) -> list[Tensor]:
         assert isinstance(self._model, TOM)
-        wanted = [self._schemas[task].outputs for task in cells]
+        outputs = [self._schemas[task].outputs for task in cells]
         batches = [self._grids[task].interpolate(part) for task, part in cells.items()]
-        return fast_step.forward(self._model, wanted, batches, active)
+        return fast_step.forward(self._model, outputs, batches, active)
 
     def _dropped(self, rates: np.ndarray, h: Tensor) -> Tensor:
         """ReLU and each table's dropout. Random bytes are ten times cheaper than random floats."""

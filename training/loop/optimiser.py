@@ -1,4 +1,8 @@
-"""A model's trainable weights, with all that the optimiser remembers about them."""
+"""A model's trainable weights, with all that the optimiser remembers about them.
+
+The blocks' matrices learn by Muon if the recipe gives them a rate, and the rest by Adam. Validation
+sees an EMA of the weights, and the best EMA so far is kept, so a stage can end on either.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

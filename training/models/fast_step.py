@@ -1,4 +1,8 @@
-"""The forward pass of a training step, on several tables at once. `TOM.forward` is its twin."""
+"""A training step's forward pass, on several tables at once. `TOM.forward` is its reference.
+
+The encoder runs once at every table's knots, and a row's sum is a sparse weighted sum of those
+vectors. So its cost does not follow the rows, and all the tables' rows pass the core as one matrix.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -16,11 +20,11 @@ Active = Callable[[Tensor], Tensor]
 
 def forward(
     model: TOM,
-    wanted: Sequence[Sequence[int]],
+    outputs: Sequence[Sequence[int]],
     batches: Sequence[Batch],
     active: Active = torch.relu,
 ) -> list[Tensor]:
-    """Each table's `wanted` variables, as [rows, outputs]. The batches have as many rows.
+    """Each table's output variables, as [rows, outputs]. The batches have as many rows.
 
     `active` is the ReLU after the sum, with any dropout. It sees [tables * rows, width].
     """
@@ -29,8 +33,8 @@ def forward(
         weight, bias = core.alpha * core.linear.weight, core.alpha * core.linear.bias
         h = (h + bias).addmm_(active(h), weight.T)
 
-    counts = [len(variables) for variables in wanted]
-    z = model.embeddings.index_select(0, torch.from_numpy(np.concatenate(wanted)).to(h.device))
+    counts = [len(variables) for variables in outputs]
+    z = model.embeddings.index_select(0, torch.from_numpy(np.concatenate(outputs)).to(h.device))
     blocks = cast(list[FiLMBlock], list(model.decoder.blocks))
     # The last block and the output layer collapse into two dot products.
     gamma, beta = model.decoder.film.terms(z)

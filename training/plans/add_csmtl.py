@@ -180,8 +180,8 @@ class _NewTask:
 
     def _imitation(self, student: nn.Module, teacher: nn.Module, examples: Examples) -> Tensor:
         with torch.no_grad():
-            wanted = outputs_of(teacher, self._schema, examples)
-        return imitation(self._schema, outputs_of(student, self._schema, examples), wanted)
+            expected = outputs_of(teacher, self._schema, examples)
+        return imitation(self._schema, outputs_of(student, self._schema, examples), expected)
 
     def cross_validated_skill(self) -> float:
         """The share of a constant guess's error that is gone. One holdout is too noisy."""
@@ -227,19 +227,19 @@ def _skill(schema: Schema, outputs: np.ndarray, truth: np.ndarray) -> float:
     answers, skills = answers_from(schema.targets, outputs), []
     for decoder, column in zip(decoders_of(schema.targets), truth.T, strict=True):
         known = ~np.isnan(column)
-        wanted = column[known].astype(np.float64)
+        expected = column[known].astype(np.float64)
         if not known.any():
             continue
         if isinstance(decoder, ClassDecoder):
             # The Brier score, which unlike accuracy can tell when a rare class has been learned.
             found = decoder.probabilities(answers[known])
-            wanted = np.eye(decoder.target.size)[wanted.astype(np.intp)]
+            expected = np.eye(decoder.target.size)[expected.astype(np.intp)]
         else:
             found = (decoder.cells(answers[known]) - decoder.target.centre) / decoder.target.scale
         error, constant = (
-            np.square(found - wanted).sum(),
-            np.square(wanted - wanted.mean(axis=0)).sum(),
+            np.square(found - expected).sum(),
+            np.square(expected - expected.mean(axis=0)).sum(),
         )
         # If the target never varies, a small error is all that can be asked.
-        skills.append(1 - error / max(constant, 0.01 * len(wanted)))
+        skills.append(1 - error / max(constant, 0.01 * len(expected)))
     return float(np.mean(skills))

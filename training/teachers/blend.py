@@ -1,4 +1,9 @@
-"""A slow, accurate predictor of one target: randomised trees and three kernel machines, blended."""
+"""A slow, accurate predictor of one target: randomised trees and three kernel machines, blended.
+
+Each member can answer for a row as if it had never seen it: the trees out of bag, and the machines
+by leave-one-out. Non-negative least squares on those answers gives their shares, so no row is held
+out. The machines differ in how they measure the distance between rows.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -12,7 +17,7 @@ from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
 from tomrt.training.teachers.kernel_ridge import JUDGED_ROWS, fit_kernel_ridge
 
-Predictor = Callable[[Float32s], Float32s]
+Teacher = Callable[[Float32s], Float32s]
 
 _TREES = 64
 _THREADED_ROWS = 1_000
@@ -23,18 +28,17 @@ _LAPLACE_CELLS = 160_000
 _PRIOR = 8.0
 
 
-def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Predictor:
+def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Teacher:
     """The rows are in random order. `y` is [rows, outputs], with a class as one-hot."""
     forest, out_of_bag, importances = _forest(x, y, is_class, seed)
     members, left_out = [forest], [out_of_bag[-JUDGED_ROWS:]]
     x, y = x[-_KERNEL_ROWS:], y[-_KERNEL_ROWS:]
     spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T, bias=True)))
     views = [
-        (2, np.diag(np.sqrt(importances))),  # Blind to the columns that the trees had no use for.
-        (
-            2,
-            directions / np.sqrt(np.maximum(spreads, 0) + 1e-3),
-        ),  # Sees small differences of columns.
+        # Blind to the columns that the trees had no use for.
+        (2, np.diag(np.sqrt(importances))),
+        # Whitened, so it sees small differences of columns.
+        (2, directions / np.sqrt(np.maximum(spreads, 0) + 1e-3)),
     ]
     if x.size <= _LAPLACE_CELLS:
         views.append((1, np.eye(x.shape[1])))
@@ -59,7 +63,7 @@ def _through(
 
 def _forest(
     x: Float32s, y: Float32s, is_class: bool, seed: int
-) -> tuple[Predictor, Float32s, Float32s]:
+) -> tuple[Teacher, Float32s, Float32s]:
     """The forest, each row's answer from the trees that never saw it, and each column's use."""
     ensemble = require("sklearn.ensemble", "train")
     kind = ensemble.ExtraTreesClassifier if is_class else ensemble.ExtraTreesRegressor
@@ -91,6 +95,6 @@ def _shares(left_out: list[Float32s], y: Float32s) -> Float32s:
     # The last equation holds the shares to a sum of 1. Errors are in units of a usual one.
     unit = min(1.0, 2 * np.sqrt(np.square(errors).sum(axis=0).min() / len(y)) + 1e-6)
     system = np.vstack([errors / unit, _PRIOR**0.5 * np.eye(count), np.full(count, 1e4)])
-    wanted = np.concatenate([np.zeros(len(errors)), np.full(count, _PRIOR**0.5 / count), [1e4]])
-    shares = require("scipy.optimize", "train").nnls(system, wanted)[0]
+    right_side = np.concatenate([np.zeros(len(errors)), np.full(count, _PRIOR**0.5 / count), [1e4]])
+    shares = require("scipy.optimize", "train").nnls(system, right_side)[0]
     return np.asarray(shares / shares.sum(), dtype=np.float32)

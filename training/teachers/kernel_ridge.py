@@ -1,4 +1,8 @@
-"""Kernel ridge regression that tunes itself on leave-one-out error, which it gets for free."""
+"""Kernel ridge regression that tunes itself on leave-one-out error, which it gets for free.
+
+With G the inverse of the kernel matrix plus the ridge, and weights w = G y, row i's leave-one-out
+residual is w[i] / G[i, i]. One eigendecomposition of the kernel gives that for every ridge.
+"""
 
 from dataclasses import dataclass
 

@@ -111,6 +111,6 @@ def _whole_network(task: Folded, precision: str, device: Any, tables: bool | Non
     chosen = config.config_for(*shape, len(task.decoder.weight))
     if tables is None:
         tables = config.prefers_tables(chosen, len(task.encoder.weight))
-    wanted = tables or task.knots is not None
-    stacked = stack_tables(task, TASK_TABLE_BYTES) if wanted else None
+    needs_tables = tables or task.knots is not None
+    stacked = stack_tables(task, TASK_TABLE_BYTES) if needs_tables else None
     return launch.direct(task, chosen, device, stacked)
