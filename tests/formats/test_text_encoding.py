@@ -65,3 +65,10 @@ def test_a_name_that_is_no_encoding(tmp_path, name):
 def test_a_named_encoding_is_never_second_guessed(tmp_path):
     with pytest.raises(TomrtError, match=r"after '.*Z' is not utf-8"):
         read(tmp_path, "town,size\nZürich,2\n".encode("cp1252"), encoding="utf-8")
+
+
+def test_unmarked_utf16_that_starts_outside_latin_1_is_told_its_flag(tmp_path):
+    data = "Łuk,town\n1,Łódź\n".encode("utf-16-le")
+    with pytest.raises(TomrtError, match=r"zero bytes.*--encoding utf-16-le"):
+        read(tmp_path, data)
+    assert towns(tmp_path, data, encoding="utf-16-le") == {"Łódź"}

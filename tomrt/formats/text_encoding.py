@@ -32,7 +32,10 @@ def utf8_blocks(file: IO[bytes], stated: str | None) -> Iterator[bytes]:
     first = next(blocks, b"")
     encoding, blocks = stated or json.detect_encoding(first), chain([first], blocks)
     if not stated and encoding.startswith("utf-8") and b"\0" in first[:4096]:
-        raise TomrtError("this is not a table that tomrt reads. Save it as CSV, xlsx or Parquet.")
+        raise TomrtError(
+            "this is not a table that tomrt reads: it holds zero bytes. Save it as CSV, xlsx or "
+            "Parquet, or if it is UTF-16 pass --encoding utf-16-le."
+        )
     if not stated and encoding == "utf-8":
         while (block := next(blocks, b"")) and block.isascii():
             yield block
