@@ -21,8 +21,13 @@ def parser(description: str | None, data: str | None = None) -> argparse.Argumen
     found = argparse.ArgumentParser(description=description)
     if data:
         found.add_argument("--data", type=Path, required=True, help=data)
-    found.add_argument("--results", type=Path, default=RESULTS, help="where results are written")
+    found.add_argument("--results", type=_folder, default=RESULTS, help="where results are written")
     return found
+
+
+def _folder(name: str) -> Path:
+    Path(name).mkdir(parents=True, exist_ok=True)
+    return Path(name)
 
 
 def tomrt(*arguments: object) -> str:
