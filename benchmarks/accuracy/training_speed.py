@@ -1,4 +1,4 @@
-"""Rows per second of the default training step, against the paper's plain loop, in one run."""
+"""Rows per second of the default training step, against the paper's loop, in one run."""
 
 import time
 from dataclasses import replace
@@ -14,9 +14,9 @@ from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.run import start
 from tomrt.training.loop.schedule import LinearDecay
-from tomrt.training.models.tom import TOM
 from tomrt.training.plans.default import DEFAULT
 from tomrt.training.plans.paper import PAPER
+from tomrt.training.plans.tom import untrained_tom
 
 # Each recipe, and its steps in a round.
 LOOPS = {
@@ -32,7 +32,7 @@ ROUNDS = 3
 
 def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> float:
     with start(seed, None, None, "cpu", False) as run:
-        model = TOM(recipe.architecture, datasets[-1].schema.outputs.stop, recipe.embedding_spread)
+        model = untrained_tom(recipe, datasets)
         criterion, rows = Objective(model, datasets, recipe, run.rng), []
         for sampler in criterion.samplers:
 

@@ -1,0 +1,29 @@
+"""`tomrt bench --full` on three tasks of the UCI model: a narrow, a middling and a wide one."""
+
+from pathlib import Path
+
+from benchmarks.common import parser, save
+from tomrt import modelfile
+from tomrt.bench import report
+from tomrt.bench.plot import draw
+from tomrt.bench.run import run
+from tomrt.bench.workloads import FULL_ROWS, Workload
+
+TASKS = ("iris", "breast-cancer-wisc-diag", "arrhythmia")
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("model", type=Path, help="from `benchmarks.accuracy.uci --keep`")
+    args = options.parse_args()
+    contents = modelfile.read(args.model)
+    tasks = {task.name: task for task in contents.tasks}
+    workloads = [Workload(contents.network_of(tasks[name]), tasks[name]) for name in TASKS]
+    results = run(workloads, FULL_ROWS)
+    print(report.as_text(results))
+    save(args.results / "cpu_trained.json", results)
+    draw(results, args.results / "cpu_trained.png")
+
+
+if __name__ == "__main__":
+    main()
