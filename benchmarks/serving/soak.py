@@ -17,6 +17,7 @@ from benchmarks.serving.harness import TASK, lua_strings, running, train, wrk
 from tomrt.base.paths import atomic_write
 from tomrt.server.protocols import open_inference
 from tomrt.server.protocols.messages import refusal
+from tomrt.task import predictor_of
 
 SWAP_SECONDS = 3
 BAD_EVERY = 10
@@ -35,7 +36,7 @@ def request(index: int, cells: list[list]) -> str:
 def right_reply(task: runtime.Task, body: str) -> str:
     """It holds the request's ID or its bad cell, so one that went to another would not match."""
     try:
-        cells, finish = open_inference.parse(task, body.encode(), None, False)
+        cells, finish = open_inference.parse(predictor_of(task), body.encode(), None, False)
     except runtime.TomrtError as error:
         return refusal(error).body.decode()
     return finish(task.predict_proba(cells)).body.decode()
