@@ -125,7 +125,7 @@ class RowReader:
     ) -> tuple[int, Iterator[tuple[int, Floats]]]:
         """The number of rows, and each chunk's first row and cells. There is at least one chunk.
 
-        With a `counts`, the rows go on from those that it has counted, and its owner warns.
+        With `counts`, the rows go on from those that it has counted, and its owner warns.
         """
         own = counts or RowCounts()
         count, slicer = self._slicer(rows, own)

@@ -12,7 +12,7 @@ def serve(
     model: ModelPath,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes any free one.")] = 8000,
-    workers: Annotated[int, typer.Option(help="ProcessGroup. Give each a core.")] = 1,
+    workers: Annotated[int, typer.Option(help="Processes. Give each a core.")] = 1,
     backend: BackendName = "auto",
     threads: Threads = None,
     precision: Precision = "float32",
