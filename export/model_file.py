@@ -8,7 +8,7 @@ from tomrt.backends import sessions
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.base.paths import PathLike, atomic_write
-from tomrt.compiler.fold import fold
+from tomrt.compiler.fold import Compiler
 from tomrt.compiler.probes import probe_cells
 from tomrt.export.checks import check_answers
 from tomrt.export.model_graph import inputs_for, model_graph
@@ -42,8 +42,9 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
     stored = modelfile.parse(data, "the exported model")
     session = sessions.start(data, threads=1)
     model_of = lru_cache(1)(lambda index: eager.from_network(contents.networks[index]))
+    compiler_of = lru_cache(1)(lambda index: Compiler(stored.networks[index]))
     for schema in sorted(stored.tasks, key=lambda task: task.network):
-        task = fold(stored.network_of(schema), schema)
+        task = compiler_of(schema.network).fold(schema)
         cells = probe_cells(task, _PROBE_ROWS)
         values = variable_values(schema.columns, scale_cells(schema.columns, cells))
         feed = inputs_for(stored, schema, values)
