@@ -62,7 +62,6 @@ def watch(*arguments: object) -> tuple[float, int]:
 
 
 def save(path: Path, results: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         file.write(json.dumps({"machine": describe(), **results}, indent=1).encode() + b"\n")
 

@@ -88,7 +88,7 @@ def folded_graph(kind: type, contents: Contents, variables: int) -> float:
     np.testing.assert_allclose(
         folded.run(None, feed)[1], answers(workload.folded, cells), atol=1e-4
     )
-    task = replace(workload.folded, knots=None) if peer.as_published else workload.folded
+    task = workload.expected_of(peer.as_published)
     np.testing.assert_allclose(plain(values), answers(task, cells), atol=1e-4)
     seconds = medians(
         {"plain": (plain, [values]), "folded": (lambda f: folded.run(None, f), [feed])}

@@ -1,7 +1,7 @@
 """One case: check that every contender gives the right answer, then time them in turns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -74,9 +74,7 @@ def run_case(
             entry = contender.prepare(timed)
             inputs = [entry.convert(cells[:timed]) for cells in pool]
             memory = arena.peak_bytes(lambda: entry.call(inputs[0]))  # noqa: B023
-            task = (
-                replace(workload.folded, knots=None) if contender.as_published else workload.folded
-            )
+            task = workload.expected_of(contender.as_published)
             error = _error(task, arena, entry.answers(inputs[0]), pool[0][:timed])
         except Exception as failure:  # A peer's compiler may be missing, or a GPU out of memory.
             if not contender.is_peer and not isinstance(failure, TomrtError):

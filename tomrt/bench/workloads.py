@@ -29,6 +29,10 @@ class Workload:
     def folded(self) -> Folded:
         return fold(self.network, self.schema)
 
+    def expected_of(self, as_published: bool) -> Folded:
+        """What a contender must compute. As published, the encoder runs on every cell."""
+        return replace(self.folded, knots=None) if as_published else self.folded
+
     @property
     def contents(self) -> Contents:
         return Contents((self.network,), (replace(self.schema, network=0),))
