@@ -43,7 +43,9 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
     session = sessions.start(data, threads=1)
     model_of = lru_cache(1)(lambda index: eager.from_network(contents.networks[index]))
     compiler_of = lru_cache(1)(lambda index: Compiler(stored.networks[index]))
-    for schema in sorted(stored.tasks, key=lambda task: task.network):
+    # Members differ only in their rows of one weight, so the first few stand for all.
+    samples = [f.only(range(min(len(f.members), _PROBE_ROWS))).mixed() for f in stored.families]
+    for schema in sorted((*stored.tasks, *samples), key=lambda task: task.network):
         task = compiler_of(schema.network).fold(schema)
         cells = probe_cells(task, _PROBE_ROWS)
         values = variable_values(schema.columns, scale_cells(schema.columns, cells))

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.compiler.graph_builder import Graph, ints
+from tomrt.family import Mixed
 from tomrt.kernels.folded import KNOTS, LEAST_GAP
-from tomrt.metadata import NETWORK_STRIDE
+from tomrt.metadata import FIRST_MEMBER, NETWORK_STRIDE
 from tomrt.modelfile import Contents, prefix
 from tomrt.network import EVEN_KNOTS, Architecture
 from tomrt.schema import Schema, starts
@@ -31,6 +32,9 @@ def model_graph(contents: Contents) -> bytes:
     for index, network in enumerate(contents.networks):
         for name, weight in network.variables.items():
             g.input(prefix(index) + name, np.float32, (f"{prefix(index)}{name}", weight.shape[1]))
+    for family in contents.families:
+        name = f"{prefix(family.shared.network)}contexts"
+        g.input(name, np.float32, (name, family.contexts.shape[1]))
     variables, chosen = _Variables("input_variables", "output_variables"), ""
     if len(contents.networks) > 1:
         variables, chosen = _within_their_network(g, variables)
@@ -42,7 +46,15 @@ def model_graph(contents: Contents) -> bytes:
 def inputs_for(
     contents: Contents, task: Schema, values: NDArray[np.float32]
 ) -> dict[str, NDArray[Any]]:
-    """What the graph needs to run a task on its variables' values."""
+    """What the graph needs to run a lone task or a family on its variables' values."""
+    if isinstance(task, Mixed):
+        shared = task.family.shared
+        feed = inputs_for(contents, shared, values[:, : len(shared.inputs)])
+        members = task.network * NETWORK_STRIDE + FIRST_MEMBER + np.arange(task.columns[-1].size)
+        return feed | {
+            "values": np.hstack([feed["values"], values[:, len(shared.inputs) :]]),
+            "input_variables": np.append(feed["input_variables"], members),
+        }
     inputs, outputs = np.array(task.inputs), np.array(task.outputs)
     if contents.network_of(task).architecture.kind == "csmtl":
         inputs = np.append(np.arange(len(inputs)), starts(task.primary)[-1] + task.first_variable)
@@ -77,7 +89,8 @@ def _choose(
     """Runs the chosen one of these networks. Halving keeps the nesting shallow."""
     if len(networks) == 1:
         architecture = contents.networks[networks[0]].architecture
-        return _network(g, architecture, prefix(networks[0]), variables)
+        is_family = any(family.shared.network == networks[0] for family in contents.families)
+        return _network(g, architecture, prefix(networks[0]), variables, is_family)
     half = len(networks) // 2
     branches = {}
     for side, part in (("then_branch", networks[:half]), ("else_branch", networks[half:])):
@@ -105,7 +118,25 @@ def _hats(g: Graph, x: str, knots: str) -> str:
     )
 
 
-def _network(g: Graph, architecture: Architecture, scope: str, variables: _Variables) -> str:
+def _without_members(g: Graph, scope: str, inputs: str) -> tuple[str, str, str]:
+    """The values and variables with the members unobserved, and each row's context."""
+    first, zero = np.int64(FIRST_MEMBER), np.int64(0)
+    is_member = g("GreaterOrEqual", inputs, first)
+    counted = g("And", is_member, g("Not", g("IsNaN", "values")))
+    vectors = g("Gather", f"{scope}contexts", g("Max", g("Sub", inputs, first), zero))
+    contexts = g("MatMul", g("Where", counted, "values", np.float32(0)), vectors)
+    values = g("Where", is_member, np.float32("nan"), "values")
+    return values, g("Where", is_member, zero, inputs), contexts
+
+
+def _network(
+    g: Graph, architecture: Architecture, scope: str, variables: _Variables, is_family: bool
+) -> str:
+    given, contexts = "values", None
+    if is_family:
+        given, inputs, contexts = _without_members(g, scope, variables.inputs)
+        variables = _Variables(inputs, variables.outputs)
+
     def linear(layer: str, h: str) -> str:
         product = g("MatMul", h, g("Transpose", f"{scope}{layer}.weight"))
         return g("Add", product, f"{scope}{layer}.bias")
@@ -123,14 +154,15 @@ def _network(g: Graph, architecture: Architecture, scope: str, variables: _Varia
 
     if architecture.kind == "csmtl":
         weights = g("Concat", g("Transpose", f"{scope}input.weight"), f"{scope}embeddings", axis=0)
-        x = g("Where", g("IsNaN", "values"), np.float32(0), "values")
+        x = g("Where", g("IsNaN", given), np.float32(0), given)
         h = g("Add", g("MatMul", x, g("Gather", weights, variables.inputs)), f"{scope}input.bias")
+        h = g("Add", h, contexts) if contexts else h
         y = linear("output", g("Relu", blocks("core", h, None)))
         return g("Gather", y, variables.outputs, axis=1)
 
     z_in = g("Gather", f"{scope}embeddings", variables.inputs)
     z_out = g("Gather", f"{scope}embeddings", variables.outputs)
-    values = g("Unsqueeze", "values", ints(2))
+    values = g("Unsqueeze", given, ints(2))
     missing = g("IsNaN", values)
     observed = g.cast(g("Not", missing), np.float32)
     x = g("Where", missing, np.float32(0), values)
@@ -147,5 +179,7 @@ def _network(g: Graph, architecture: Architecture, scope: str, variables: _Varia
         h = g("ReduceSum", g("Mul", observed, encoder(x, z_in)), ints(1))
     if architecture.scaled_sum:
         h = g("Div", h, g("Sqrt", g("Max", g("ReduceSum", observed, ints(1)), np.float32(1))))
+    if contexts:
+        h = g("Add", h, g("Unsqueeze", contexts, ints(1)))
     h = blocks("decoder", blocks("core", h, None), z_out)
     return g("Squeeze", linear("decoder.output", film("decoder", h, z_out)), ints(2))

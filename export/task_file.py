@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from tomrt import modelfile
 from tomrt.backends import sessions
-from tomrt.base.errors import unknown_task
 from tomrt.base.paths import PathLike, atomic_write, check_output
 from tomrt.cells.dates import in_cycle
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
 from tomrt.export.checks import check_answers
 from tomrt.export.task_graph import task_graph
+from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, decoders_of
 from tomrt.kernels import reference
 from tomrt.schema import (
@@ -31,11 +31,8 @@ _PROBE_ROWS = 64
 def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     """Write one task of a model file as a graph that onnxruntime runs without tomrt."""
     contents = modelfile.read(model)
-    schemas = {schema.name: schema for schema in contents.tasks}
-    if task not in schemas:
-        raise unknown_task(task, schemas)
+    schema = contents.schema(task)
     check_output(path, [model])
-    schema = schemas[task]
     network = contents.network_of(schema)
     data = task_graph(network, schema)
     folded = fold(network, schema)
@@ -50,13 +47,17 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     for target in schema.targets:
         predicted = next(outputs)
         found.append(next(outputs) if isinstance(target, Category) else predicted)
+    exported = np.column_stack(found)
+    if isinstance(schema, Mixed):
+        exported = schema.family.answer_conversion.to_shared(exported, cells[:, -1])
+        cells = schema.family.column_conversion.to_shared(cells, cells[:, -1])
     answers, expected = reference.answers(folded, cells), []
     for decoder in decoders_of(schema.targets):
         decode = decoder.probabilities if isinstance(decoder, ClassDecoder) else decoder.predictions
         expected.append(decode(answers))
     in_units = replace(folded, target_scaling=scaling(schema.targets)[:2])
     check_answers(
-        task, in_units, np.column_stack(found), np.column_stack(expected), "the reference"
+        task, in_units, exported, np.column_stack(expected), "the reference"
     )
     with atomic_write(path) as file:
         file.write(data)

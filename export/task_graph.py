@@ -7,10 +7,11 @@ import numpy as np
 from tomrt.compiler import folded_graph
 from tomrt.compiler.fold import fold
 from tomrt.compiler.graph_builder import Graph, ints
+from tomrt.family import Conversion, Mixed
 from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
-from tomrt.schema import Category, Field, Schema, probability_names, source_of
+from tomrt.schema import Category, Field, Schema, probability_names, source_of, starts
 
 
 def task_graph(network: Network, schema: Schema) -> bytes:
@@ -19,16 +20,25 @@ def task_graph(network: Network, schema: Schema) -> bytes:
     sources = {source_of(column): column for column in schema.columns}
     inputs = {name: _input(g, name, column) for name, column in sources.items()}
     task = fold(network, schema)
-    columns = (_in_cycle(g, inputs[source_of(column)], column) for column in schema.columns)
+    columns = [_in_cycle(g, inputs[source_of(column)], column) for column in schema.columns]
+    members, answer_units = columns[-1], {}
+    if isinstance(schema, Mixed):
+        for place, (factor, shift) in _units(g, schema.family.column_conversion, members).items():
+            columns[place] = g("Add", g("Mul", columns[place], factor), shift)
+        answer_units = _units(g, schema.family.answer_conversion, members)
     cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in columns), axis=0)
     answers = folded_graph.target_answers(g, task, *folded_graph.film_sum(g, task, cells))
-    for target, answer in zip(schema.targets, answers, strict=True):
+    for target, output, answer in zip(schema.targets, starts(schema.targets), answers, strict=False):
         if not isinstance(target, Category):
             if target.squashed:
                 spread = np.float64(target.scale * (target.high - target.low))
                 least = np.float64(target.centre + target.scale * target.low)
                 answer = g("Add", g("Mul", g("Sigmoid", answer), spread), least)
-            g.output(target.name, g("Squeeze", answer, ints(1)), np.float64, ["rows"])
+            answer = g("Squeeze", answer, ints(1))
+            if output in answer_units:
+                factor, shift = answer_units[output]
+                answer = g("Div", g("Sub", answer, shift), factor)
+            g.output(target.name, answer, np.float64, ["rows"])
             continue
         labels = np.array(
             target.labels, dtype=object if isinstance(target.labels[0], str) else None
@@ -38,6 +48,15 @@ def task_graph(network: Network, schema: Schema) -> bytes:
         g.output(probabilities[target.name], answer, np.float64, ["rows", target.size])
     properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(task_entry(schema))}
     return g.model("task", properties)
+
+
+def _units(g: Graph, conversion: Conversion, members: str) -> dict[int, tuple[str, str]]:
+    """For each place that is converted, every row's factor and shift."""
+    if not conversion.places:
+        return {}
+    rows = g.cast(g("Where", g("IsNaN", members), np.float64(-1), members), np.int64)
+    pairs = zip(conversion.places, conversion.factors.T, conversion.shifts.T, strict=True)
+    return {at: (g("Gather", factors, rows), g("Gather", shifts, rows)) for at, factors, shifts in pairs}
 
 
 def _in_cycle(g: Graph, days: str, column: Field) -> str:

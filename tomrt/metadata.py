@@ -6,25 +6,32 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import (
     MAX_CATEGORIES,
     MAX_CLASSES,
     MAX_COLUMNS,
+    MAX_MEMBERS,
     MAX_METADATA_BYTES,
     MAX_TASKS,
 )
 from tomrt.cells.dates import ORDERS
+from tomrt.family import Family, Layout
 from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
 
 MAX_SCALED = 1e6
 # Network K's variables are numbered from K times this, so that they tell the graph which to run.
 NETWORK_STRIDE = 1_000_000_000
+# Within a family's network, its members are the variables from here on.
+FIRST_MEMBER = 500_000_000
 
 # Each object's keys and their types. A reader refuses any other key, so one that is added later
 # must be written only where it is needed: the rest of the files then still open in this release.
-_DOCUMENT = {"networks": list, "tasks": list}
+_DOCUMENT = {"networks": list, "tasks": list, "families": list}
 _NETWORK_1 = {
     "width": int,
     "depth": int,
@@ -44,6 +51,16 @@ _TASK = {
     "fills": bool,
     "na": list,
 }
+_FAMILY = {
+    "shared": dict,
+    "task_column": str,
+    "members": list,
+    "layouts": list,
+    "layout_of": list,
+    "units": dict,
+    "noise": list,
+}
+_LAYOUT = {"columns": dict, "targets": list}
 _CATEGORY = {"name": str, "labels": list}
 _NUMBER = {
     "name": str,
@@ -62,9 +79,23 @@ class UnknownFeatureError(TomrtError):
     """The file is for a later release."""
 
 
-def dump(architectures: Sequence[Architecture], tasks: Sequence[Schema]) -> str:
+def dump(
+    architectures: Sequence[Architecture], tasks: Sequence[Schema], families: Sequence[Family]
+) -> str:
     networks = [_entry(architecture, _NETWORK) for architecture in architectures]
-    return json.dumps({"networks": networks, "tasks": [task_entry(task) for task in tasks]})
+    document = {"networks": networks, "tasks": [task_entry(task) for task in tasks]}
+    if families:
+        document["families"] = [_family_entry(family) for family in families]
+    return json.dumps(document)
+
+
+def _family_entry(family: Family) -> dict[str, Any]:
+    return _entry(family, _FAMILY) | {
+        "shared": task_entry(family.shared),
+        "layouts": [{"columns": dict(x.columns), "targets": x.targets} for x in family.layouts],
+        "layout_of": family.layout_of.tolist(),
+        "units": {name: units.tolist() for name, units in family.units.items()},
+    }
 
 
 def task_entry(task: Schema) -> dict[str, Any]:
@@ -82,19 +113,73 @@ def _entry(source: object, keys: Mapping[str, type]) -> dict[str, Any]:
     return {key: getattr(source, key) for key in keys}
 
 
-def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema]]:
-    """Trusts nothing. Raises TomrtError with the first thing that is wrong."""
+def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], list[Family]]:
+    """Trusts nothing. Raises TomrtError with the first thing that is wrong.
+
+    The families lack their vectors, which are among the weights.
+    """
     if len(text) > MAX_METADATA_BYTES:
         raise TomrtError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):
         raise TomrtError("its metadata is not JSON") from None
-    document = _checked(document, _DOCUMENT)
+    document = _checked({"families": []} | document if type(document) is dict else {}, _DOCUMENT)
     networks = [_architecture(e, version) for e in _entries(document, "networks", MAX_TASKS)]
-    tasks = [_task(e, len(networks), version) for e in _entries(document, "tasks", MAX_TASKS)]
-    _check(_distinct([task.name for task in tasks]), "tasks")
-    return networks, tasks
+    families = [_family(e, networks) for e in _entries(document, "families", MAX_TASKS, least=0)]
+    entries = _entries(document, "tasks", MAX_TASKS, least=0 if families else 1)
+    tasks = [_task(entry, len(networks), version) for entry in entries]
+    members = [name for family in families for name in family.members]
+    _check(len(members) <= MAX_MEMBERS, "members")
+    _check(_distinct([*(task.name for task in tasks), *(f.name for f in families), *members]), "tasks")
+    owners = [*{task.network for task in tasks}, *(family.shared.network for family in families)]
+    _check(_distinct(owners), "network")
+    return networks, tasks, families
+
+
+def _family(entry: object, networks: Sequence[Architecture]) -> Family:
+    given = _checked(entry, _FAMILY)
+    shared, members = _task(given["shared"], len(networks), 2), _entries(given, "members", MAX_MEMBERS)
+    _check(not (shared.context or shared.fills or networks[shared.network].scaled_sum), "shared")
+    _check(_are_names(members), "members")
+    fields = shared.columns + shared.targets
+    _check(given["task_column"] not in {*map(source_of, fields), *(f.name for f in fields)}, "task_column")
+    layouts = [_layout(e, shared) for e in _entries(given, "layouts", len(members))]
+    layout_of = _array(given["layout_of"], int, len(members), "layout_of")
+    _check(bool(((layout_of >= 0) & (layout_of < len(layouts))).all()), "layout_of")
+    numbers, units = {f.name for f in fields if isinstance(f, Number) and not f.source}, {}
+    for name, pair in given["units"].items():
+        _check(name in numbers and type(pair) is list and len(pair) == 2, "units")
+        units[name] = np.stack([_array(part, float, len(members), "units") for part in pair])
+        _check(bool((units[name][0] > 1e-150).all() and (abs(units[name]) < 1e150).all()), "units")
+    noise = _array(given["noise"], float, len(shared.targets), "noise")
+    _check(bool((noise > 0).all()), "noise")
+    nothing = np.empty((0, 0), dtype=np.float32)
+    described = given["task_column"], tuple(members), tuple(layouts), layout_of, units
+    family = Family(shared, *described, nothing, nothing, tuple(noise.tolist()))
+    _check(_distinct(family.labels), "members")
+    return family
+
+
+def _layout(entry: object, shared: Schema) -> Layout:
+    given = _checked(entry, _LAYOUT)
+    own, sources = [*given["columns"], *given["targets"]], list(given["columns"].values())
+    _check(_are_names(own) and _distinct(own) and _are_names(sources), "layouts")
+    _check(_distinct(sources) and set(sources) <= set(map(source_of, shared.columns)), "layouts")
+    _check(len(given["targets"]) == len(shared.targets), "layouts")
+    return Layout(tuple(given["columns"].items()), tuple(given["targets"]))
+
+
+def _are_names(values: list[Any]) -> bool:
+    return set(map(type, values)) == {str} and all(values) and _is_sound("".join(values))
+
+
+def _array(values: Any, kind: type, length: int, key: str) -> NDArray[Any]:
+    _check(type(values) is list and len(values) == length and set(map(type, values)) == {kind}, key)
+    _check(_is_sound(min(values)) and _is_sound(max(values)), key)
+    array = np.array(values, dtype=kind)
+    _check(bool(np.isfinite(array).all()), key)
+    return array
 
 
 def _architecture(entry: object, version: int) -> Architecture:
@@ -164,14 +249,14 @@ def _is_sound(value: object) -> bool:
     return not isinstance(value, int) or -(2**63) <= value < 2**63
 
 
-def _entries(entry: Mapping[str, Any], key: str, most: int) -> list[Any]:
+def _entries(entry: Mapping[str, Any], key: str, most: int, least: int = 1) -> list[Any]:
     found: list[Any] = entry[key]
-    if not 1 <= len(found) <= most:
-        raise TomrtError(f"its metadata has {len(found):,} {key}, outside 1 to {most:,}")
+    if not least <= len(found) <= most:
+        raise TomrtError(f"its metadata has {len(found):,} {key}, outside {least} to {most:,}")
     return found
 
 
-def _distinct(values: list[Any]) -> bool:
+def _distinct(values: Sequence[Any]) -> bool:
     return len(set(values)) == len(values)
 
 

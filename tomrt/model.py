@@ -22,6 +22,11 @@ class Model(Mapping[str, Task]):
         """The name of the backend in use. Under "auto", it changes when the GPU is opened."""
         return self._predictors.backend.name
 
+    @property
+    def families(self) -> list[str]:
+        """Their names. Each is a task too, for rows of any member, but iterating leaves it out."""
+        return list(self._predictors.families)
+
     def __getitem__(self, name: str) -> Task:
         task = self._tasks.get(name)
         return task or self._tasks.setdefault(name, _LoadedTask(self._predictors[name]))
@@ -52,8 +57,8 @@ def _received(data: bytes, backend: str, threads: int, precision: str) -> Model:
 
 
 @lru_cache(maxsize=loaded.RECEIVED_TASKS)
-def _received_task(data: bytes, backend: str, threads: int, precision: str) -> Task:
-    return _LoadedTask(loaded.received_predictor(data, backend, threads, precision))
+def _received_task(data: bytes, backend: str, threads: int, precision: str, name: str | None = None) -> Task:
+    return _LoadedTask(loaded.received_predictor(data, backend, threads, precision, name))
 
 
 def load(

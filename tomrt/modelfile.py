@@ -4,7 +4,8 @@ import hashlib
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,10 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto
 
 from tomrt import metadata
-from tomrt.base.errors import TomrtError
+from tomrt.base.errors import TomrtError, unknown_task
 from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.base.paths import os_errors
+from tomrt.family import Family
 from tomrt.network import Network
 from tomrt.schema import Schema
 
@@ -29,20 +31,45 @@ ONE_TASK_KEY = "tomrt.task"
 @dataclass(frozen=True)
 class Contents:
     networks: tuple[Network, ...]
+    # Those that are in no family.
     tasks: tuple[Schema, ...]
+    families: tuple[Family, ...] = ()
 
     def network_of(self, task: Schema) -> Network:
         return self.networks[task.network]
 
+    @cached_property
+    def names(self) -> dict[str, Schema | Family]:
+        """Each lone task with its schema, then each member with its family."""
+        found: dict[str, Schema | Family] = {task.name: task for task in self.tasks}
+        for family in self.families:
+            found |= dict.fromkeys(family.members, family)
+        return found
+
+    def schema(self, name: str) -> Schema:
+        """Of a lone task, a member or a family."""
+        found = self.names.get(name)
+        if isinstance(found, Family):
+            return found.member(found.rows[name])
+        mixed = (family.mixed() for family in self.families if family.name == name)
+        if (schema := found or next(mixed, None)) is None:
+            raise unknown_task(name, [*(family.name for family in self.families), *self.names])
+        return schema
+
     def initializers(self) -> dict[str, NDArray[np.float32]]:
-        return {
+        found = {
             prefix(index) + name: weight
             for index, network in enumerate(self.networks)
             for name, weight in network.weights.items()
         }
+        for family in self.families:
+            scope = prefix(family.shared.network)
+            found |= {f"{scope}contexts": family.contexts, f"{scope}prior": family.prior}
+        return found
 
     def properties(self) -> dict[str, str]:
-        schema = metadata.dump([network.architecture for network in self.networks], self.tasks)
+        architectures = [network.architecture for network in self.networks]
+        schema = metadata.dump(architectures, self.tasks, self.families)
         return {
             VERSION_KEY: str(FORMAT_VERSION),
             SCHEMA_KEY: schema,
@@ -111,12 +138,12 @@ def parse(data: bytes, source: str) -> Contents:
 
 def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) -> Contents:
     schema = properties.get(SCHEMA_KEY, "")
-    architectures, tasks = metadata.parse(schema, version)
+    architectures, tasks, families = metadata.parse(schema, version)
     tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
     if any(tensor.data_location != TensorProto.DEFAULT for tensor in tensors.values()):
         raise TomrtError("it keeps weights in another file")
     members: list[list[Schema]] = [[] for _ in architectures]
-    for task in tasks:
+    for task in (*tasks, *(family.shared for family in families)):
         architectures[task.network].check_room(task)
         members[task.network].append(task)
     networks = []
@@ -128,10 +155,21 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
         if architecture.fixed_knots:
             _check_knots(weights["knots"])
         networks.append(Network(architecture, weights))
-    contents = Contents(tuple(networks), tuple(tasks))
+    families = [_with_vectors(f, tensors, architectures[f.shared.network].width) for f in families]
+    contents = Contents(tuple(networks), tuple(tasks), tuple(families))
     if properties.get(CHECKSUM_KEY) != _checksum(schema, contents.initializers()):
         raise TomrtError("its weights or schema changed after it was written")
     return contents
+
+
+def _with_vectors(family: Family, tensors: Mapping[str, TensorProto], width: int) -> Family:
+    scope = prefix(family.shared.network)
+    directions = max([1, *tensors.get(f"{scope}prior", TensorProto()).dims[:1]])
+    return replace(
+        family,
+        contexts=_weight(tensors, f"{scope}contexts", (len(family.members), width)),
+        prior=_weight(tensors, f"{scope}prior", (min(directions, 1 + width), width)),
+    )
 
 
 def _check_knots(knots: NDArray[np.float32]) -> None:

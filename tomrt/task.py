@@ -5,6 +5,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
+from tomrt.family import Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.schema import Label
 
@@ -36,6 +37,12 @@ class Task:
     def classes(self) -> list[Label] | dict[str, list[Label]] | None:
         """The labels, in the order of `predict_proba`. None if no target is a class."""
         return self._predictor.classes
+
+    @property
+    def members(self) -> list[str]:
+        """A family's tasks. The last of its `columns` says which one a row is for."""
+        schema = self._predictor.schema
+        return list(schema.family.members) if isinstance(schema, Mixed) else []
 
     def predict(self, rows: Any, *, allow_missing: bool = False) -> Any:
         """Each row's most likely label, or its number."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from tomrt import modelfile
 from tomrt.backends.interface import Runner
-from tomrt.base.errors import unknown_task
 from tomrt.inference.predictor import Predictor
 from tomrt.modelfile import Contents
 from tomrt.task import Task
@@ -24,11 +23,13 @@ class TrainedModel(Mapping[str, Task]):
     _contents: Contents
     summary: Summary
 
+    @property
+    def families(self) -> list[str]:
+        """Their names. Each is a task too, for rows of any member, but iterating leaves it out."""
+        return [family.name for family in self._contents.families]
+
     def __getitem__(self, name: str) -> Task:
-        for schema in self._contents.tasks:
-            if schema.name == name:
-                return Task(Predictor(schema, self._compile))
-        raise unknown_task(name, self)
+        return Task(Predictor(self._contents.schema(name), self._compile))
 
     def _compile(self, predictor: Predictor) -> Runner:
         schema = predictor.schema
@@ -39,10 +40,10 @@ class TrainedModel(Mapping[str, Task]):
         return _received, (modelfile.without_graph(self._contents), self.summary)
 
     def __iter__(self) -> Iterator[str]:
-        return (schema.name for schema in self._contents.tasks)
+        return iter(self._contents.names)
 
     def __len__(self) -> int:
-        return len(self._contents.tasks)
+        return len(self._contents.names)
 
 
 def contents_of(model: TrainedModel) -> Contents:

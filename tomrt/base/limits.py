@@ -6,7 +6,9 @@ MAX_CLASSES = 1_000
 MAX_VARIABLES = 100_000
 # A task's variables times the width times the depth, which sets the memory to compile it.
 MAX_FOLDED_TERMS = 1 << 26
+# Of a model: its lone tasks and families, and then its families' members in all.
 MAX_TASKS = 10_000
+MAX_MEMBERS = 1_000_000
 MAX_WIDTH = 1_024
 MAX_DEPTH = 32
 MAX_EMBEDDING_SIZE = 1_024

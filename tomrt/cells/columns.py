@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -167,16 +167,31 @@ def to_days(
     return days
 
 
-@lru_cache(maxsize=4_096)
+_LOOKUPS: WeakKeyDictionary[LabelCodes, pc.SetLookupOptions] = WeakKeyDictionary()
+
+
 def _lookup(labels: LabelCodes) -> pc.SetLookupOptions:
-    return pc.SetLookupOptions(pa.array(labels.written, pa.large_string()))
+    if (found := _LOOKUPS.get(labels)) is None:
+        found = _LOOKUPS[labels] = pc.SetLookupOptions(pa.array(labels.written, pa.large_string()))
+    return found
 
 
 def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
-    if is_text(array):
-        # Usually every cell is written exactly as its label is, and one lookup does it.
-        found = pc.call_function("index_in", [array], _lookup(labels))
-        if found.null_count == array.null_count:
-            return try_numbers(found)
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    # A lookup hashes every label anew, which a few cells of a large category would feel.
+    if not (is_text(array) or is_numeric(array)) or len(labels.written) > 32 * (len(array) + 8):
+        return _cell_by_cell(array, labels)
+    # Usually every cell is written exactly as its label is, and one lookup does it.
+    text = array if is_text(array) else array.cast(pa.string())
+    found = pc.call_function("index_in", [text], _lookup(labels))
+    codes = try_numbers(found)
+    if found.null_count > array.null_count:
+        others = np.flatnonzero(np.isnan(codes))
+        codes[others] = _cell_by_cell(array.take(others), labels)
+    return codes
+
+
+def _cell_by_cell(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
     cells, index = distinct(array)
     return np.array([labels.code(cell) for cell in cells])[index]

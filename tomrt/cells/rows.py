@@ -14,6 +14,7 @@ from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
 from tomrt.cells.containers import is_column, library_of
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.values import UNSEEN, LabelCodes, not_a_number, to_number
+from tomrt.family import Mixed
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Category, Schema
 
@@ -21,6 +22,8 @@ from tomrt.schema import Category, Schema
 _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
 _ARRAY = np.ndarray
+# Unknown members are counted under this, which is no column's name.
+_STRANGERS = ""
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -34,8 +37,14 @@ class RowCounts:
     unseen: Counter[str] = field(default_factory=Counter)
 
     def warning(self) -> str | None:
-        where = ", ".join(f"{cells:,} in {name!r}" for name, cells in (+self.unseen).items())
-        return f"categories not seen in training were taken as missing: {where}" if where else None
+        unseen, parts = +self.unseen, []
+        if strangers := unseen.pop(_STRANGERS, 0):
+            parts.append(
+                f"rows of tasks that are not in the family got the family's own answer: {strangers:,}"
+            )
+        if where := ", ".join(f"{cells:,} in {name!r}" for name, cells in unseen.items()):
+            parts.append(f"categories not seen in training were taken as missing: {where}")
+        return "; ".join(parts) or None
 
     def warn(self) -> None:
         if message := self.warning():
@@ -73,6 +82,9 @@ class RowReader:
             LabelCodes(column.labels) if isinstance(column, Category) else None
             for column in schema.columns
         ]
+        self._tallies = dict(zip(self.names, self.names, strict=True))
+        if isinstance(schema, Mixed):
+            self._tallies[self.names[-1]] = _STRANGERS
         self.all_numbers = not any(self._codes)
         self._one_row = (1, len(self.names)) if self.all_numbers else None
         exact = tuple(codes.exact if codes else None for codes in self._codes)
@@ -190,7 +202,7 @@ class RowReader:
                 raise TomrtError(
                     f"column {name!r}, row {row + 1}: it holds several values. Give one."
                 )
-            counts.unseen[name] += (code := codes.code(cell)) == UNSEEN
+            counts.unseen[self._tallies[name]] += (code := codes.code(cell)) == UNSEEN
             cells.append(np.nan if code == UNSEEN else code)
         return cells
 
@@ -241,7 +253,8 @@ class RowReader:
                     column = getattr(column, "iloc", column)[start:stop]
                 if codes:
                     out[:] = to_codes(to_array(column), codes)
-                    counts.unseen[name] += int(np.count_nonzero(strange := out == UNSEEN))
+                    strange = out == UNSEEN
+                    counts.unseen[self._tallies[name]] += int(np.count_nonzero(strange))
                     out[strange] = np.nan
                 else:
                     out[:] = self._numbers(

@@ -6,6 +6,7 @@ import reprlib
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 
@@ -76,10 +77,14 @@ class LabelCodes:
         self.exact: dict[object, float] = {label: float(i) for i, label in enumerate(labels)}
         self.written = [str(label) for label in labels]
         self._written = {text: float(i) for i, text in enumerate(self.written)}
-        self._loose: dict[str, float] = {}
-        for code, label in enumerate(labels):
+
+    @cached_property
+    def _loose(self) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for code, label in enumerate(self.written):
             key = loose_label(label)
-            self._loose[key] = UNSEEN if key in self._loose else float(code)
+            found[key] = UNSEEN if key in found else float(code)
+        return found
 
     def code(self, cell: object) -> float:
         """The label's position, NaN for a missing cell, or UNSEEN."""

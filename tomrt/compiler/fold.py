@@ -12,6 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
+from tomrt.compiler.members import for_member, for_mixed
+from tomrt.family import Member, Mixed
 from tomrt.kernels import reference
 from tomrt.kernels.folded import Blocks, Folded
 from tomrt.network import Network
@@ -40,8 +42,14 @@ class Compiler:
             for names in (self._encoder, core, self._decoder, self._last)
         }
         self._core = self._blocks(core, None)
+        self._family: Folded | None = None  # A network has at most one.
 
     def fold(self, schema: Schema) -> Folded:
+        if isinstance(schema, Member | Mixed):
+            shared = self._family = self._family or self.fold(schema.family.shared)
+            if isinstance(schema, Member):
+                return for_member(shared, schema)
+            return for_mixed(shared, schema)
         is_number = are_numbers(schema.columns)
         own = self._fold_tom if self._shape.kind == "tom" else self._fold_csmtl
         arrays = own(schema, is_number)

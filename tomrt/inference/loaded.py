@@ -9,10 +9,10 @@ from typing import Any
 
 from tomrt import backends, modelfile
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.base.errors import unknown_task
 from tomrt.base.limits import MODEL_MEMORY_BYTES
 from tomrt.base.paths import PathLike
 from tomrt.compiler.fold import Compiler
+from tomrt.family import Member, Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.modelfile import Contents
 from tomrt.schema import Schema
@@ -24,7 +24,7 @@ Shipment = tuple[bytes, str, int, str]
 
 
 class Predictors(Mapping[str, "LoadedPredictor"]):
-    """It is safe to share between threads and across a fork."""
+    """It is safe to share between threads and across a fork. Iterating leaves out the families."""
 
     def __init__(
         self, contents: Contents, name: str, options: Options, backend: Backend | None = None
@@ -32,7 +32,7 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         """`name` is the backend that was asked for, which another process opens for itself."""
         self.contents, self.backend = contents, backend or backends.choose(name, options)
         self._settings = (name, options.threads, options.precision)
-        self._schemas = {schema.name: schema for schema in contents.tasks}
+        self.families = [family.name for family in contents.families]
         self._made: dict[str, LoadedPredictor] = {}
         self._compilers: dict[int, Compiler] = {}
         # The compiled tasks with their sizes, and the sum of those.
@@ -43,15 +43,13 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
     def __getitem__(self, name: str) -> "LoadedPredictor":
         if found := self._made.get(name):
             return found
-        if name not in self._schemas:
-            raise unknown_task(name, self)
-        return self._made.setdefault(name, LoadedPredictor(self, self._schemas[name]))
+        return self._made.setdefault(name, LoadedPredictor(self, self.contents.schema(name)))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._schemas)
+        return iter(self.contents.names)
 
     def __len__(self) -> int:
-        return len(self._schemas)
+        return len(self.contents.names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return received, self.shipment(self.contents)
@@ -86,9 +84,14 @@ class LoadedPredictor(Predictor):
         super().__init__(schema, owner.compile)
         self._owner = owner
 
-    def shipment(self) -> Shipment:
-        network = self._owner.contents.network_of(self.schema)
-        return self._owner.shipment(Contents((network,), (replace(self.schema, network=0),)))
+    def shipment(self) -> tuple[Any, ...]:
+        schema = self.schema
+        networks = (self._owner.contents.network_of(schema),)
+        if not isinstance(schema, Member | Mixed):
+            return self._owner.shipment(Contents(networks, (replace(schema, network=0),)))
+        family = schema.family.only([schema.row]) if isinstance(schema, Member) else schema.family
+        family = replace(family, shared=replace(family.shared, network=0))
+        return *self._owner.shipment(Contents(networks, (), (family,))), self.name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return received_predictor, self.shipment()
@@ -106,6 +109,9 @@ def received(data: bytes, backend: str, threads: int, precision: str) -> Predict
 
 
 @lru_cache(maxsize=RECEIVED_TASKS)
-def received_predictor(data: bytes, backend: str, threads: int, precision: str) -> LoadedPredictor:
+def received_predictor(
+    data: bytes, backend: str, threads: int, precision: str, name: str | None = None
+) -> LoadedPredictor:
     """The same one, however often it is sent, so that it compiles once in each process."""
-    return next(iter(received(data, backend, threads, precision).values()))
+    predictors = received(data, backend, threads, precision)
+    return predictors[name or next(iter(predictors))]

@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +19,7 @@ from tomrt.cells.containers import is_on_gpu
 from tomrt.cells.dated_rows import DatedRowReader
 from tomrt.cells.rows import RowCounts, RowReader, with_absent
 from tomrt.cells.values import not_a_number
+from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, decoders_of
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Label, Schema, autoencoding, has_dates
@@ -27,6 +29,20 @@ Decode = Callable[[Any], Any]
 
 def undecoded(answers: Any) -> Any:
     return answers
+
+
+def _in_own_units(runner: Runner, schema: Schema) -> Runner:
+    """A mixed batch's rows each get their own member's columns and units."""
+    if not isinstance(schema, Mixed):
+        return runner
+    before, after = schema.family.column_conversion, schema.family.answer_conversion
+
+    def answers(cells: Floats) -> NDArray[np.float64]:
+        members = cells[:, -1]
+        found = runner.answers(before.to_shared(cells, members) if before.places else cells)
+        return after.to_own(found, members) if after.places else found
+
+    return replace(runner, answers=answers) if before.places or after.places else runner
 
 
 class Predictor:
@@ -62,7 +78,7 @@ class Predictor:
         return Predictor(autoencoding(self.schema), self._compile)
 
     def compiled(self) -> Runner:
-        self.runner = runner = self.runner or self._compile(self)
+        self.runner = runner = self.runner or _in_own_units(self._compile(self), self.schema)
         return runner
 
     def read(

@@ -55,7 +55,7 @@ class Routes:
             "/v2": open_inference.server_metadata,
             "/openapi.json": lambda: openapi.describe(model, self._token is not None),
         }
-        for name in model:
+        for name in (*model.families, *model):
             self._add_task(model, name)
 
     def _add_task(self, model: Predictors, name: str) -> None:

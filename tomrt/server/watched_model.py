@@ -71,6 +71,7 @@ class WatchedModel:
 
 
 def _compiled(model: Predictors, in_use: Collection[str]) -> Predictors:
-    for name in {*itertools.islice(model, _READY_TASKS), *in_use} & set(model):
-        model[name].compiled()
+    for name in {*itertools.islice(itertools.chain(model.families, model), _READY_TASKS), *in_use}:
+        if name in model:
+            model[name].compiled()
     return model

@@ -43,8 +43,9 @@ class CsMTL(nn.Module):
         z = self.embeddings
         return z[: starts(task.context_columns)[-1]], z[task.first_variable]
 
-    def for_task(self, task: Schema, values: Tensor) -> Tensor:
-        outputs: Tensor = self(values, *self.embeddings_of(task))
+    def for_task(self, task: Schema, values: Tensor, contexts: Tensor | None = None) -> Tensor:
+        of_columns, own = self.embeddings_of(task)
+        outputs: Tensor = self(values, of_columns, own if contexts is None else own + contexts)
         return outputs
 
     @classmethod

@@ -23,12 +23,14 @@ def forward(
     outputs: Sequence[Sequence[int]],
     batches: Sequence[Batch],
     active: Active = torch.relu,
+    contexts: Tensor | None = None,
 ) -> list[Tensor]:
     """Each table's output variables, as [rows, outputs]. The batches have as many rows.
 
     `active` is the ReLU after the sum, with any dropout. It sees [tables * rows, width].
     """
     h = _encode(model, batches)
+    h = h if contexts is None else h + contexts
     for core in cast(Sequence[CoreBlock], model.core.blocks):
         weight, bias = core.alpha * core.linear.weight, core.alpha * core.linear.bias
         h = (h + bias).addmm_(active(h), weight.T)

@@ -115,9 +115,12 @@ class TOM(nn.Module):
         self.decoder = Decoder(shape)
 
     def forward(
-        self, values: Tensor, z_in: Tensor, z_out: Tensor, knots: Tensor | None = None
+        self, values: Tensor, z_in: Tensor, z_out: Tensor, knots: Tensor | None = None, contexts: Tensor | None = None
     ) -> Tensor:
-        """[rows, inputs], with NaN for the unobserved, to [rows, outputs]."""
+        """[rows, inputs], with NaN for the unobserved, to [rows, outputs].
+
+        In a family, `contexts` holds each row's member's vector.
+        """
         missing = values.isnan()
         x, observed = values.masked_fill(missing, 0), (~missing).to(values.dtype)
         if knots is None:
@@ -125,7 +128,7 @@ class TOM(nn.Module):
         else:
             weights = observed.unsqueeze(-1) * hats(x, knots)
             h = weights.flatten(1) @ self.encoder(knots, z_in.unsqueeze(1)).flatten(0, 1)
-        return self.after_sum(h, observed, z_out)
+        return self.after_sum(h if contexts is None else h + contexts, observed, z_out)
 
     def after_sum(self, h: Tensor, observed: Tensor, z_out: Tensor) -> Tensor:
         if self.shape.scaled_sum:
@@ -148,11 +151,12 @@ class TOM(nn.Module):
     def knots_of(self, task: Schema) -> Tensor | None:
         return None if self.knots is None else self.knots[task.inputs.start : task.inputs.stop]
 
-    def for_task(self, task: Schema, values: Tensor) -> Tensor:
+    def for_task(self, task: Schema, values: Tensor, contexts: Tensor | None = None) -> Tensor:
         (z_in, z_out), knots = self.embeddings_of(task), self.knots_of(task)
         # Most of a large category's variables are in none of these rows.
         seen = ~values.isnan().all(dim=0)
-        y: Tensor = self(values[:, seen], z_in[seen], z_out, None if knots is None else knots[seen])
+        knots = None if knots is None else knots[seen]
+        y: Tensor = self(values[:, seen], z_in[seen], z_out, knots, contexts)
         return y
 
     @classmethod

@@ -17,7 +17,8 @@ _MODEL = [{"name": "model", "in": "path", "required": True, "schema": {"type": "
 
 
 def describe(model: Predictors, needs_token: bool) -> Document:
-    paths = {f"/predict/{quote(name)}": _predict(model[name].schema) for name in model}
+    names = (*model.families, *model)
+    paths = {f"/predict/{quote(name)}": _predict(model.contents.schema(name)) for name in names}
     infer = _operation("Predict, by the Open Inference Protocol", _OBJECT, _OBJECT)
     paths |= {
         "/v2": {"get": _operation("The server's name and extensions", _OBJECT)},

@@ -1,0 +1,174 @@
+"""Related tasks that share their variables and one network. Each member owns a context vector.
+
+A member adds its vector to the sum over variables. To the family's own task the member is one more
+category, so a batch that mixes members is a single pass.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.kernels.folded import Float32s, Floats
+from tomrt.schema import Category, Field, Number, Schema, source_of, starts
+
+# A factor and a shift that change nothing.
+SAME_UNITS = np.array([[1.0], [0.0]])
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A member's columns in its own order, as (its spelling, the family's), and its targets."""
+
+    columns: tuple[tuple[str, str], ...]
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    # Every column and target, under the family's name.
+    shared: Schema
+    task_column: str
+    members: tuple[str, ...]
+    layouts: tuple[Layout, ...]
+    layout_of: NDArray[np.intp]
+    # For a number that members measure differently, [2, members]: factor * own + shift is ours.
+    units: Mapping[str, NDArray[np.float64]]
+    contexts: Float32s  # [members, width]
+    # What a newcomer is expected to be like: a mean context, then the directions of their spread.
+    prior: Float32s
+    # Each target's squared error on rows that were held out, scaled as the network sees it.
+    noise: tuple[float, ...]
+
+    @property
+    def name(self) -> str:
+        return self.shared.name
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return {member: row for row, member in enumerate(self.members)}
+
+    @cached_property
+    def labels(self) -> tuple[str, ...]:
+        """What the task column calls each member. FAMILY. before a name only keeps it apart."""
+        prefix = f"{self.name}."
+        return tuple(member.removeprefix(prefix) for member in self.members)
+
+    def only(self, rows: Sequence[int]) -> "Family":
+        """With these members, and no trace of the others but in the shared weights."""
+        kept = np.asarray(rows, dtype=np.intp)
+        used, layout_of = np.unique(self.layout_of[kept], return_inverse=True)
+        return replace(
+            self,
+            members=tuple(self.members[row] for row in rows),
+            layouts=tuple(self.layouts[place] for place in used),
+            layout_of=layout_of,
+            units={name: units[:, kept] for name, units in self.units.items()},
+            contexts=self.contexts[kept],
+        )
+
+    def member(self, row: int) -> "Member":
+        shared, layout = self.shared, self.layouts[self.layout_of[row]]
+        by_source: dict[str, list[int]] = {}
+        for place, column in enumerate(shared.columns):
+            by_source.setdefault(source_of(column), []).append(place)
+        names = {place: own for own, source in layout.columns for place in by_source[source]}
+        return Member(
+            self.members[row],
+            tuple(self._as_own(shared.columns[place], own, row) for place, own in names.items()),
+            tuple(
+                self._as_own(target, own, row)
+                for target, own in zip(shared.targets, layout.targets, strict=True)
+            ),
+            shared.network,
+            na=shared.na,
+            family=self,
+            row=row,
+            places=tuple(names),
+        )
+
+    def _as_own(self, shared: Field, name: str, row: int) -> Field:
+        if isinstance(shared, Number) and shared.source:
+            return replace(shared, name=name + shared.name[len(shared.source) :], source=name)
+        if isinstance(shared, Number) and shared.name in self.units:
+            factor, shift = self.units[shared.name][:, row].tolist()
+            centre, scale = (shared.centre - shift) / factor, shared.scale / factor
+            return replace(shared, name=name, centre=centre, scale=scale)
+        return replace(shared, name=name)
+
+    def mixed(self) -> "Mixed":
+        shared = self.shared
+        columns = (*shared.columns, Category(self.task_column, self.labels))
+        return Mixed(self.name, columns, shared.targets, shared.network, na=shared.na, family=self)
+
+    @cached_property
+    def column_conversion(self) -> "Conversion":
+        """A factor of NaN hides a column from a member that does not have it."""
+        has = [{source for _, source in layout.columns} for layout in self.layouts]
+        found = {}
+        for place, column in enumerate(self.shared.columns):
+            lacks = np.array([source_of(column) not in sources for sources in has])
+            if lacks.any() or column.name in self.units:
+                units = self.units.get(column.name, SAME_UNITS)
+                found[place] = np.where(lacks[self.layout_of], np.nan, units)
+        return Conversion.of(found, len(self.members))
+
+    @cached_property
+    def answer_conversion(self) -> "Conversion":
+        targets = self.shared.targets
+        found = {
+            output: self.units[target.name]
+            for target, output in zip(targets, starts(targets), strict=False)
+            if target.name in self.units
+        }
+        return Conversion.of(found, len(self.members))
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """Between members' units and the family's, for some of an array's columns."""
+
+    places: list[int]
+    # [members + 1, places]. The last row, for an unknown member, changes nothing.
+    factors: NDArray[np.float64]
+    shifts: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, units: Mapping[int, NDArray[np.float64]], members: int) -> "Conversion":
+        table = np.tile(SAME_UNITS[:, :, None], (1, members + 1, len(units)))
+        for index, own in enumerate(units.values()):
+            table[:, :members, index] = own
+        return cls(list(units), *table)
+
+    def to_shared(self, values: Floats, codes: Floats) -> NDArray[np.float64]:
+        rows, converted = _rows(codes), values.astype(np.float64)
+        converted[:, self.places] = values[:, self.places] * self.factors[rows] + self.shifts[rows]
+        return converted
+
+    def to_own(self, values: Floats, codes: Floats) -> NDArray[np.float64]:
+        rows, converted = _rows(codes), values.astype(np.float64)
+        converted[:, self.places] = (values[:, self.places] - self.shifts[rows]) / self.factors[rows]
+        return converted
+
+
+def _rows(codes: Floats) -> NDArray[np.intp]:
+    return np.where(np.isnan(codes), -1, codes).astype(np.intp)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member(Schema):
+    """One member as a task. Its variables are its family's, so `first_variable` means nothing."""
+
+    family: Family = field(repr=False)
+    row: int
+    # Each of its columns among the family's.
+    places: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixed(Schema):
+    """A family as a task. Its last column says which member a row is for."""
+
+    family: Family = field(repr=False)
