@@ -56,9 +56,7 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
         decode = decoder.probabilities if isinstance(decoder, ClassDecoder) else decoder.predictions
         expected.append(decode(answers))
     in_units = replace(folded, target_scaling=scaling(schema.targets)[:2])
-    check_answers(
-        task, in_units, exported, np.column_stack(expected), "the reference"
-    )
+    check_answers(task, in_units, exported, np.column_stack(expected), "the reference")
     with atomic_write(path) as file:
         file.write(data)
 

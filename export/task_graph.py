@@ -28,7 +28,9 @@ def task_graph(network: Network, schema: Schema) -> bytes:
         answer_units = _units(g, schema.family.answer_conversion, members)
     cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in columns), axis=0)
     answers = folded_graph.target_answers(g, task, *folded_graph.film_sum(g, task, cells))
-    for target, output, answer in zip(schema.targets, starts(schema.targets), answers, strict=False):
+    for target, output, answer in zip(
+        schema.targets, starts(schema.targets), answers, strict=False
+    ):
         if not isinstance(target, Category):
             if target.squashed:
                 spread = np.float64(target.scale * (target.high - target.low))
@@ -56,7 +58,9 @@ def _units(g: Graph, conversion: Conversion, members: str) -> dict[int, tuple[st
         return {}
     rows = g.cast(g("Where", g("IsNaN", members), np.float64(-1), members), np.int64)
     pairs = zip(conversion.places, conversion.factors.T, conversion.shifts.T, strict=True)
-    return {at: (g("Gather", factors, rows), g("Gather", shifts, rows)) for at, factors, shifts in pairs}
+    return {
+        at: (g("Gather", factors, rows), g("Gather", shifts, rows)) for at, factors, shifts in pairs
+    }
 
 
 def _in_cycle(g: Graph, days: str, column: Field) -> str:

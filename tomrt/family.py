@@ -149,7 +149,9 @@ class Conversion:
 
     def to_own(self, values: Floats, codes: Floats) -> NDArray[np.float64]:
         rows, converted = _rows(codes), values.astype(np.float64)
-        converted[:, self.places] = (values[:, self.places] - self.shifts[rows]) / self.factors[rows]
+        converted[:, self.places] = (values[:, self.places] - self.shifts[rows]) / self.factors[
+            rows
+        ]
         return converted
 
 

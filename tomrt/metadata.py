@@ -131,7 +131,9 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
     tasks = [_task(entry, len(networks), version) for entry in entries]
     members = [name for family in families for name in family.members]
     _check(len(members) <= MAX_MEMBERS, "members")
-    _check(_distinct([*(task.name for task in tasks), *(f.name for f in families), *members]), "tasks")
+    _check(
+        _distinct([*(task.name for task in tasks), *(f.name for f in families), *members]), "tasks"
+    )
     owners = [*{task.network for task in tasks}, *(family.shared.network for family in families)]
     _check(_distinct(owners), "network")
     return networks, tasks, families
@@ -139,11 +141,17 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
 
 def _family(entry: object, networks: Sequence[Architecture]) -> Family:
     given = _checked(entry, _FAMILY)
-    shared, members = _task(given["shared"], len(networks), 2), _entries(given, "members", MAX_MEMBERS)
+    shared, members = (
+        _task(given["shared"], len(networks), 2),
+        _entries(given, "members", MAX_MEMBERS),
+    )
     _check(not (shared.context or shared.fills or networks[shared.network].scaled_sum), "shared")
     _check(_are_names(members), "members")
     fields = shared.columns + shared.targets
-    _check(given["task_column"] not in {*map(source_of, fields), *(f.name for f in fields)}, "task_column")
+    _check(
+        given["task_column"] not in {*map(source_of, fields), *(f.name for f in fields)},
+        "task_column",
+    )
     layouts = [_layout(e, shared) for e in _entries(given, "layouts", len(members))]
     layout_of = _array(given["layout_of"], int, len(members), "layout_of")
     _check(bool(((layout_of >= 0) & (layout_of < len(layouts))).all()), "layout_of")

@@ -57,7 +57,9 @@ def _received(data: bytes, backend: str, threads: int, precision: str) -> Model:
 
 
 @lru_cache(maxsize=loaded.RECEIVED_TASKS)
-def _received_task(data: bytes, backend: str, threads: int, precision: str, name: str | None = None) -> Task:
+def _received_task(
+    data: bytes, backend: str, threads: int, precision: str, name: str | None = None
+) -> Task:
     return _LoadedTask(loaded.received_predictor(data, backend, threads, precision, name))
 
 

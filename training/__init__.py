@@ -8,13 +8,14 @@ require("torch", "train")
 
 from tomrt.training.adding import add  # noqa: E402
 from tomrt.training.fitting import fit  # noqa: E402
+from tomrt.training.removing import remove  # noqa: E402
 from tomrt.training.table import Table  # noqa: E402
 from tomrt.training.trained import TrainedModel  # noqa: E402
 
 if TYPE_CHECKING:
     from tomrt.training.estimators import TOMClassifier, TOMRegressor
 
-__all__ = ["TOMClassifier", "TOMRegressor", "Table", "TrainedModel", "add", "fit"]
+__all__ = ["TOMClassifier", "TOMRegressor", "Table", "TrainedModel", "add", "fit", "remove"]
 
 
 def __getattr__(name: str) -> Any:

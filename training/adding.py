@@ -1,38 +1,116 @@
-"""`add`: teach a trained model one more table, with none of the old data."""
+"""`add`: teach a trained model more tables, with none of the old data."""
 
-from tomrt import modelfile
-from tomrt.base.errors import TomrtError, about
-from tomrt.base.limits import MAX_TASKS
+from collections.abc import Iterable, Sequence
+from dataclasses import replace as replaced
+
+from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
-from tomrt.training.loop.run import start
+from tomrt.modelfile import Contents
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.grouping import recognised
+from tomrt.training.loop.run import Run, start
+from tomrt.training.plans import assembly, csmtl, default
 from tomrt.training.plans.add_csmtl import add_to_csmtl
+from tomrt.training.plans.add_members import add_members
 from tomrt.training.plans.add_tom import add_to_tom
+from tomrt.training.plans.family import train_families
+from tomrt.training.plans.gathering import found_families, with_long_tables_split
+from tomrt.training.plans.plan import Plan, Settings, for_recipe
+from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables
-from tomrt.training.trained import TrainedModel, contents_of
+from tomrt.training.trained import TrainedModel, read_contents
 
-_PLANS = {"tom": add_to_tom, "csmtl": add_to_csmtl}
+_PLANS = {"tom": default.PLAN, "csmtl": csmtl.PLAN}
 
 
 def add(
     model: TrainedModel | PathLike,
-    table: Table,
+    table: Table | Iterable[Table],
     seed: int = 0,
     *,
+    replace: bool = False,
     min_skill: float | None = None,
     time_limit: float | None = None,
     steps: int | None = None,
     device: str | None = None,
     progress: bool = True,
 ) -> TrainedModel:
-    """Return a new model that also knows the table. `model`, a file or from `fit`, is unchanged.
+    """Return a new model that also knows the tables. `model`, a file or from `fit`, is unchanged.
 
-    TOM learns the task's embeddings alone, so every old answer keeps its bits. csMTL learns the
-    task in a short-term network, and raises TomrtError unless that removes `min_skill` (0.2) of a
-    constant guess's error; then it consolidates. Under csMTL, rows for a known task are practice.
+    A table with a family's columns joins it, and a known member is fitted again from these rows.
+    So is a known lone task, with `replace`. Under TOM every other answer keeps its bits. csMTL
+    raises TomrtError unless it removes `min_skill` of the old model's error on the rows.
+    docs/lifelong.md has the rest.
     """
-    contents = contents_of(model) if isinstance(model, TrainedModel) else modelfile.read(model)
-    checked_tables([table])
-    if len(contents.tasks) >= MAX_TASKS:
-        raise TomrtError(f"the model already has {MAX_TASKS:,} tasks. Train another one.")
-    with start(seed, steps, time_limit, device, progress) as run, about(table.name):
-        return _PLANS[contents.networks[0].architecture.kind](contents, table, min_skill, run)
+    contents = read_contents(model)
+    tables = with_long_tables_split(checked_tables([table] if isinstance(table, Table) else table))
+    kind = contents.networks[0].architecture.kind
+    with start(seed, steps, time_limit, device, progress) as run:
+        joining, others = recognised(tables, contents.families, {t.name for t in contents.tasks})
+        for name, own in joining.items():
+            contents = add_members(contents, name, own, min_skill, run)
+        known = [t for t in others if t.name in contents.names and t.task_column is None]
+        others = [replaced(t, family=False) if t in known else t for t in others]
+        taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in known}
+        plan = _PLANS[kind]
+        recipe = plan.family_recipe(Settings())
+        open_to = "none" if kind == "csmtl" and contents.tasks else plan.open_to
+        lone, families = found_families(others, recipe, open_to, run, taken)
+        if clash := [table.name for table in lone if table.name in taken]:
+            raise TomrtError(
+                f"{listed(clash)} is a family. Give another name, as in NAME=FILE:TARGET."
+            )
+        assembly.check_room(contents, len(lone) - len(known), families)
+        part, datasets = _with_lone_tables(contents, lone, plan, replace, min_skill, run)
+        if lone:
+            contents = assembly.with_lone_part(
+                assembly.without(contents, {t.name for t in known}), part
+            )
+        contents = train_families(contents, families, recipe, run)
+        return finish(run, contents, datasets + [data.dataset for data in families])
+
+
+def _with_lone_tables(
+    contents: Contents,
+    tables: Sequence[Table],
+    plan: Plan,
+    replace: bool,
+    min_skill: float | None,
+    run: Run,
+) -> tuple[Contents, list[Dataset]]:
+    part, datasets = assembly.lone_part(contents), []
+    is_tom = plan is default.PLAN
+    for table in tables:
+        if (
+            table.name in contents.names
+            and not replace
+            and (is_tom or table.name not in part.names)
+        ):
+            raise TomrtError(
+                f"{table.name}: the model has a task of this name. Pass --replace to fit it again, "
+                "or give it another name, as in NAME=FILE:TARGET."
+            )
+    for table in tables:
+        old = next((task for task in part.tasks if task.name == table.name), None)
+        owned_network = bool(old) and sum(task.network == old.network for task in part.tasks) == 1
+        if old and replace:
+            part = assembly.without(part, {table.name})
+        if not part.tasks or (owned_network and replace):
+            alone, dataset = _on_a_new_network(table, plan, run)
+            part = assembly.beside(part, alone)
+        else:
+            with about(table.name):
+                part, dataset = (
+                    add_to_tom(part, table, run)
+                    if is_tom
+                    else add_to_csmtl(part, table, min_skill, run)
+                )
+        datasets.append(dataset)
+    return part, datasets
+
+
+def _on_a_new_network(table: Table, plan: Plan, run: Run) -> tuple[Contents, Dataset]:
+    recipe = plan.recipe(Settings(), [table])
+    (dataset,) = (for_recipe(each, recipe) for each in plan.prepare([table], run.rng))
+    model = plan.untrained(recipe, [dataset]).to(run.device)
+    return plan.train(model, [dataset], recipe, run, None), dataset

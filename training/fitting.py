@@ -11,9 +11,11 @@ from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.checkpoint import Checkpoint
 from tomrt.training.loop.fingerprint import identify
 from tomrt.training.loop.losses import LOSSES
-from tomrt.training.loop.recipe import with_true_encoder
+from tomrt.training.loop.recipe import planned_steps, with_true_encoder
 from tomrt.training.loop.run import start
-from tomrt.training.plans import csmtl, default, paper
+from tomrt.training.plans import assembly, csmtl, default, paper, shared
+from tomrt.training.plans.family import train_families
+from tomrt.training.plans.gathering import found_families, with_long_tables_split
 from tomrt.training.plans.plan import Plan, Settings, for_recipe
 from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables
@@ -23,6 +25,7 @@ from tomrt.training.trained import TrainedModel
 PLANS = {
     ("tom", "default"): default.PLAN,
     ("tom", "paper"): paper.PLAN,
+    ("tom", "shared"): shared.PLAN,
     ("csmtl", "default"): csmtl.PLAN,
 }
 
@@ -49,11 +52,13 @@ def fit(
 ) -> TrainedModel:
     """Train one model, "tom" or "csmtl", on all the tables. docs/training.md explains each option.
 
-    None takes the value of the `preset`, which is "default" or "paper". A run repeats exactly for
-    a seed on one machine, unless `time_limit`, in seconds, cuts it short. With a `checkpoint`
-    folder, the same call resumes a killed run. Ctrl-C returns the best model so far.
+    None takes the value of the `preset`, which is "default", "shared" or "paper". A run repeats
+    exactly for a seed on one machine, unless `time_limit`, in seconds, cuts it short. With a
+    `checkpoint` folder, the same call resumes a killed run. Ctrl-C returns the best model so far.
     """
-    tables = checked_tables([tables] if isinstance(tables, Table) else list(tables))
+    tables = with_long_tables_split(
+        checked_tables([tables] if isinstance(tables, Table) else tables)
+    )
     known = known_embeddings.checked(embeddings or {}, embedding_size)
     if known:
         embedding_size = len(next(iter(known.values())))
@@ -65,19 +70,42 @@ def fit(
 
     with start(seed, steps, time_limit, device, progress, alone=False) as run:
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
+        family_recipe, is_current = plan.family_recipe(settings), True
         if run.checkpoint and run.checkpoint.version == 1:
-            recipe = with_true_encoder(recipe)
-        datasets = [for_recipe(dataset, recipe) for dataset in plan.prepare(tables, run.rng)]
+            recipe, family_recipe, is_current = with_true_encoder(recipe), None, False
+        lone, families = found_families(tables, family_recipe, plan.open_to, run)
+        assembly.check_room(assembly.NOTHING, len(lone), families)
+        datasets = [for_recipe(d, recipe) for d in plan.prepare(lone, run.rng)] if lone else []
+        everything = datasets + [data.dataset for data in families]
         # Checkpoints hold a hash of this list, so it must stay as it is.
         asked = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
-        identify(run, datasets, [*asked, autoencode, subsets, learn_embeddings], known)
-        tasks = [dataset.schema for dataset in datasets]
-        network = plan.untrained(recipe, datasets).to(run.device)
-        given = known_embeddings.place(known, tasks, network.embeddings) if known else None
-        frozen = None if learn_embeddings else given
+        asked += [autoencode, subsets, learn_embeddings, *(data.membership() for data in families)]
+        identify(run, everything, asked, known)
+
         with run.stopping_on_ctrl_c():
-            contents = plan.train(network, datasets, recipe, run, frozen)
-        return finish(run, contents, datasets)
+            if plan is default.PLAN and is_current and settings.are_plain:
+                other = shared.PLAN.recipe(settings, lone)
+                if shared.wins_trial(datasets, other, run):
+                    plan, recipe = shared.PLAN, other
+                    run.notes.append("chose --preset shared, which did better in a short trial")
+            lone_steps = planned_steps(recipe, [len(d.train) for d in datasets]) if lone else 0
+            names = [table.name for table in lone]
+            contents = train_families(
+                assembly.NOTHING, families, family_recipe, run, names, lone_steps
+            )
+            if lone and contents.names and run.interrupted():
+                run.notes.append(
+                    "the tables outside families were not trained, and are not in the model"
+                )
+            elif lone:
+                network = plan.untrained(recipe, datasets).to(run.device)
+                tasks = [dataset.schema for dataset in datasets]
+                given = known_embeddings.place(known, tasks, network.embeddings) if known else None
+                part = plan.train(
+                    network, datasets, recipe, run, None if learn_embeddings else given
+                )
+                contents = assembly.with_lone_part(contents, part)
+        return finish(run, contents, everything)
 
 
 def _plan(model: str, preset: str) -> Plan:

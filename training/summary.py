@@ -1,8 +1,11 @@
 """How a run went: each target's validation score beside a constant guess."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tomrt.base.display import number, text_table
+from tomrt.base.display import number, printable, text_table
+
+# A larger family's members get no rows of their own.
+_MOST_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,27 @@ class TargetScore:
 
 
 @dataclass(frozen=True)
+class FamilyScore:
+    """One target of a family, over all of its members."""
+
+    together: TargetScore
+    members: tuple[str, ...]
+    # On a sample of members: their count, the family's skill, and that of a teacher for each alone.
+    sharing: tuple[int, float, float] | None = None
+
+    def remark(self) -> str:
+        assert self.sharing
+        count, together, alone = self.sharing
+        gain = f"gained {together - alone:.1f} points" if together > alone else "gained nothing"
+        sample = f", on {count} of its tasks" if count < len(self.members) else ""
+        return (
+            f"{self.together.task}: sharing {gain}. Of a constant guess's squared error in "
+            f"{self.together.target!r}, it removes {together:.1f}% together and {alone:.1f}% with "
+            f"each task alone{sample}."
+        )
+
+
+@dataclass(frozen=True)
 class Summary:
     scores: tuple[TargetScore, ...]
     notes: tuple[str, ...]
@@ -25,19 +49,33 @@ class Summary:
     device: str
     cut_short: bool
     interrupted: bool
+    families: tuple[FamilyScore, ...] = ()
 
     def __str__(self) -> str:
+        if not self.scores:
+            return "\n".join(self.notes)
         header = ["task", "target", "taken as", "metric", "validation", "constant guess", "rows"]
+        hidden = {m for f in self.families if len(f.members) > _MOST_LISTED for m in f.members}
+        shown = [
+            *(
+                replace(f.together, task=f"{f.together.task} ({len(f.members):,} tasks)")
+                for f in self.families
+                if len(f.members) > 1
+            ),
+            *(score for score in self.scores if score.task not in hidden),
+        ]
         rows = [
             [
                 *(s.task, s.target, f"class (of {s.classes})" if s.classes else "number", s.metric),
                 *(number(s.score), number(s.constant_guess), f"{s.rows:,}"),
             ]
-            for s in self.scores
+            for s in shown
         ]
         ending = ", cut short by the time limit" if self.cut_short else ""
         ending = ", then interrupted: this is the best model so far" if self.interrupted else ending
         timing = (
             f"Trained for {self.steps:,} steps in {self.seconds:.0f} s on {self.device}{ending}."
         )
-        return "\n".join([*self.notes, text_table(header, rows), timing])
+        timing = timing if self.steps else f"Fitted in {self.seconds:.2f} s."
+        sharing = [printable(family.remark()) for family in self.families if family.sharing]
+        return "\n".join([*self.notes, text_table(header, rows), *sharing, timing])

@@ -1,13 +1,13 @@
 """A user's table, and what they tell us about it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.base.limits import MAX_TASKS
+from tomrt.base.limits import MAX_MEMBERS
 from tomrt.base.paths import PathLike, table_name
 from tomrt.cells.names import columns_in
 from tomrt.formats.dialect import Dialect
@@ -28,6 +28,10 @@ class Table:
     csMTL's context columns: identifiers, such as a store, or real values. `exact_labels` names
     columns whose labels stay apart if they differ only in case. `dates` is "dmy" or "mdy".
     `na` are more words or numbers that mean a missing cell, here and in files that are predicted.
+
+    Tables whose targets and most of whose columns match by name are a family, and learn from each
+    other. `family` settles it: a family's name, or False for none. With a `task_column`, each of
+    its labels is a task, in a family that is by default named after the table.
     """
 
     name: str
@@ -44,6 +48,8 @@ class Table:
     exact_labels: Names = ()
     dates: str | None = None
     na: Names = ()
+    task_column: str | None = None
+    family: str | Literal[False] | None = None
 
     @classmethod
     def from_file(
@@ -67,7 +73,7 @@ class Table:
         dialect = Dialect(
             decimal, tuple(as_names(unread.na)), header, sheet, unread.dates, encoding
         )
-        labels = [unread.classification, unread.categorical, unread.drop]
+        labels = [unread.classification, unread.categorical, unread.drop, unread.task_column or ()]
         frame, targets = read_training_file(
             Path(path).expanduser(),
             target if isinstance(target, str) else as_names(target),
@@ -85,11 +91,19 @@ def as_names(names: Names | bool) -> list[str]:
     return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
 
 
-def checked_tables(tables: list[Table]) -> list[Table]:
-    if not 1 <= len(tables) <= MAX_TASKS or not all(isinstance(t, Table) for t in tables):
-        raise TomrtError(f"training takes from 1 to {MAX_TASKS:,} of Table(name, frame, target).")
+def checked_tables(given: Iterable[Table]) -> list[Table]:
+    tables = list(given) if isinstance(given, Iterable) else []
+    if not 1 <= len(tables) <= MAX_MEMBERS or not all(isinstance(t, Table) for t in tables):
+        raise TomrtError(f"training takes from 1 to {MAX_MEMBERS:,} of Table(name, frame, target).")
     if not all(isinstance(table.name, str) and table.name for table in tables):
         raise TomrtError("a table has no name. Give each a name, as text.")
+    for table in tables:
+        if not (
+            table.family is None
+            or table.family is False
+            or (isinstance(table.family, str) and table.family)
+        ):
+            raise TomrtError(f"{table.name}: a family is a name or False, not {table.family!r}.")
     if doubled := [name for name, n in Counter(table.name for table in tables).items() if n > 1]:
         raise TomrtError(
             f"more than one task is named {listed(doubled)}. Name each, as in NAME=FILE:TARGET."

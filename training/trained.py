@@ -6,6 +6,7 @@ from typing import Any
 
 from tomrt import modelfile
 from tomrt.backends.interface import Runner
+from tomrt.base.paths import PathLike
 from tomrt.inference.predictor import Predictor
 from tomrt.modelfile import Contents
 from tomrt.task import Task
@@ -48,6 +49,10 @@ class TrainedModel(Mapping[str, Task]):
 
 def contents_of(model: TrainedModel) -> Contents:
     return model._contents  # noqa: SLF001
+
+
+def read_contents(model: TrainedModel | PathLike) -> Contents:
+    return contents_of(model) if isinstance(model, TrainedModel) else modelfile.read(model)
 
 
 # Users' pickles call it by name. Older ones name the class and its two fields.

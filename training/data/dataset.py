@@ -21,6 +21,7 @@ from tomrt.training.table import Table, as_names
 
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_ROWS = 5_000
+UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Dataset:
     notes: tuple[str, ...]
     # Both parts, which are views of it.
     whole: Rows | None = None
+    # Where the table has each of those rows, not counting its test rows.
+    origins: NDArray[np.intp] | None = None
 
     def with_all_rows(self) -> "Dataset":
         assert self.whole is not None
@@ -57,14 +60,19 @@ def prepare(
     rng: np.random.Generator,
     like: Schema | None = None,
     keep_idle: bool = False,
+    members: NDArray[np.intp] | None = None,
+    is_validation: NDArray[np.bool_] | None = None,
 ) -> Dataset:
     """With `like`, the table gets that task's fields, and only its context may gain labels.
 
-    `keep_idle` keeps constant columns and row numbers.
+    `keep_idle` keeps constant columns and row numbers. A family gives each row's member, and its
+    split.
     """
     notes: list[str] = []
     check_order(table.dates)
-    inputs, targets, split = _columns(table, notes)
+    inputs, targets, split = read_columns(table, notes)
+    if is_validation is not None and not is_validation.all():
+        split = np.where(is_validation, VAL, TRAIN)
     outputs = target_fields(table, targets, notes) if like is None else targets_like(targets, like)
     truth = np.stack([encode(*pair) for pair in zip(targets, outputs, strict=True)], axis=1)
     labelled = ~np.isnan(truth).all(axis=1)
@@ -72,10 +80,10 @@ def prepare(
         notes.append(f"skipped {int((~labelled).sum()):,} rows with no value for the target")
     train = np.flatnonzero(labelled & (split == TRAIN))
     validation = np.flatnonzero(labelled & (split == VAL))
-    if len(train) < 2:
+    if len(train) < (2 if members is None or like is None else 1):
         raise TomrtError(f"{len(train)} training rows are too few. Give at least 2.")
     if not len(validation):
-        train, validation = _hold_out(train, truth[:, 0], outputs[0], rng)
+        train, validation = _hold_out(train, truth[:, 0], outputs[0], members, rng)
 
     # Every labelled row is trained on in the end, so all of them describe the columns.
     rows = np.concatenate([train, validation])
@@ -99,10 +107,10 @@ def prepare(
     whole = Rows(cells, truth)
     notes += leakage.leaks(schema, cells, truth)
     parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
-    return Dataset(schema, *parts, tuple(notes), whole)
+    return Dataset(schema, *parts, tuple(notes), whole, rows)
 
 
-def _columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDArray[np.int8]]:
+def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDArray[np.int8]]:
     """The inputs, the targets and the split, all without the test rows."""
     present, column_at = named_columns(table.frame)
     names = [str(name) for name in present]
@@ -124,7 +132,7 @@ def _columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDAr
         raise TomrtError("it has no rows to train on. Add some.")
     inputs = []
     for position in sorted(set(range(len(names))) - reserved):
-        if re.fullmatch(r"\s*|Unnamed: [0-9]+", names[position]):
+        if UNNAMED.fullmatch(names[position]):
             notes.append(f"left out column {position + 1}: it has no name, like a row index")
         else:
             inputs.append(position)
@@ -143,11 +151,17 @@ def _columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDAr
 
 
 def _hold_out(
-    rows: NDArray[np.intp], truth: NDArray[np.float64], target: Field, rng: np.random.Generator
+    rows: NDArray[np.intp],
+    truth: NDArray[np.float64],
+    target: Field,
+    members: NDArray[np.intp] | None,
+    rng: np.random.Generator,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Hold out rows evenly across the target's values. Every class keeps a training row."""
+    """Hold out rows evenly across members and the target's values. Every class keeps a training row."""
     shuffled = rng.permutation(rows)
     ordered = shuffled[np.argsort(truth[shuffled], kind="stable")]
+    if members is not None:
+        ordered = ordered[np.argsort(members[ordered], kind="stable")]
     spare = ordered
     if isinstance(target, Category):
         spare = np.delete(ordered, np.unique(truth[ordered], return_index=True)[1])

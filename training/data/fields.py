@@ -31,6 +31,7 @@ CLIP = 4.0
 FEW_VALUES = 20
 _RARE_ROWS = 5
 _CODE_LENGTH = 2
+_OPEN_ENDED = re.compile(r"\s*([0-9]+ ?\+|[<>\u2264\u2265]=? ?[0-9]+)\s*")
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,10 @@ def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
     bad, good = np.isinf(numbers), np.isfinite(numbers)
     if not bad.any():
         return numbers
-    # Among a few values, a common word such as 5+ is a label, and a rare one is a slip.
+    # Among a few values, 5+ or a common word is a label, and a rare word is a slip.
     rare = bad.sum() <= max(1, good.sum() / 100)
+    if rare and not is_numeric(column.array):
+        rare = not all(_OPEN_ENDED.fullmatch(str(x)) for x in column.array.filter(bad).to_pylist())
     mostly_numbers = good.sum() >= 9 * bad.sum() and (rare or len(np.unique(numbers[good])) > 10)
     if is_numeric(column.array) or mostly_numbers:
         first = int(bad.argmax())

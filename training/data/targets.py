@@ -16,11 +16,11 @@ from tomrt.training.table import Table, as_names
 
 
 def target_fields(table: Table, targets: list[Column], notes: list[str]) -> tuple[Field, ...]:
-    kinds = _stated_kinds(table, [target.name for target in targets])
+    kinds = stated_kinds(table, [target.name for target in targets])
     return tuple(_target_field(*pair, notes) for pair in zip(targets, kinds, strict=True))
 
 
-def _stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
+def stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
     """For each target: True for a class, False for a number, None where the user did not say."""
     classes = positions(as_names(table.classification), targets)
     numbers = positions(as_names(table.regression), targets)
@@ -66,7 +66,7 @@ def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
     names = [field.name for field in like.targets]
     if len(targets) != len(names):
         raise TomrtError(
-            f"csMTL's tasks share their outputs. Name {len(names)}, like {listed(names)}."
+            f"the model's tasks share their outputs. Name {len(names)}, like {listed(names)}."
         )
     if sorted(names) == sorted(column.name for column in targets):
         targets.sort(key=lambda column: names.index(column.name))
@@ -75,7 +75,7 @@ def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
             codes = LabelCodes(field.labels)
             if new := [x for x in fields.count_labels(column.array) if not codes.code(x) >= 0]:
                 raise TomrtError(
-                    f"target {column.name!r} has the new classes {listed(new)}, and csMTL's are "
+                    f"target {column.name!r} has the new classes {listed(new)}, and the model's are "
                     f"{listed(field.labels)}. Rename them, or train a new model."
                 )
     return tuple(replace(f, name=c.name) for c, f in zip(targets, like.targets, strict=True))

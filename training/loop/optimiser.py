@@ -63,7 +63,7 @@ class Optimiser:
             places = [
                 place
                 for place, (name, p) in enumerate(self._weights.items())
-                if (name == "embeddings") == is_embedding and p.grad is not None
+                if name.endswith("embeddings") == is_embedding and p.grad is not None
             ]
             weights, first, second, counts = (
                 [tensors[place] for place in places]

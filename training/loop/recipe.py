@@ -75,7 +75,8 @@ _MOST_STEPS = 50_000
 def with_true_encoder(recipe: Recipe) -> Recipe:
     """Checkpoints of format 1 hold runs of this recipe, so it must stay as it is."""
     shape = replace(recipe.architecture, fixed_knots=False)
-    return replace(recipe, architecture=shape, sparsity=0, brief_below=0)
+    taught = recipe.teacher_rows if shape.kind == "tom" else 0
+    return replace(recipe, architecture=shape, sparsity=0, brief_below=0, teacher_rows=taught)
 
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:

@@ -21,7 +21,7 @@ from tomrt.training.loop.optimise import Criterion, optimise
 from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
-from tomrt.training.summary import TargetScore
+from tomrt.training.summary import FamilyScore, TargetScore
 
 CHECKPOINT_SECONDS = 5.0
 
@@ -39,6 +39,7 @@ class Run:
     schedules: list[Schedule] = field(default_factory=list)
     # Each task's scores, if they were taken before its validation rows were trained on.
     scores: dict[str, Sequence[TargetScore]] = field(default_factory=dict)
+    families: list[FamilyScore] = field(default_factory=list)
     cut_short: bool = False
     _asked_to_stop: bool = False
 
@@ -59,9 +60,12 @@ class Run:
     def interrupted(self) -> bool:
         return bool(self.processes.all_max(self._asked_to_stop))
 
-    def random_key(self, *parts: int) -> list[int]:
-        """A seed for one use in the next stage, whatever was drawn or skipped before it."""
-        return [self.seed, len(self.schedules), self.processes.rank, *parts]
+    def random_key(self, *parts: int, shared: bool = False) -> list[int]:
+        """A seed for one use in the next stage, whatever was drawn or skipped before it.
+
+        Each process has its own, unless it is `shared`.
+        """
+        return [self.seed, len(self.schedules), 0 if shared else self.processes.rank, *parts]
 
     def saved_progress(self) -> float | None:
         """How far an earlier run took the next stage."""

@@ -115,7 +115,12 @@ class TOM(nn.Module):
         self.decoder = Decoder(shape)
 
     def forward(
-        self, values: Tensor, z_in: Tensor, z_out: Tensor, knots: Tensor | None = None, contexts: Tensor | None = None
+        self,
+        values: Tensor,
+        z_in: Tensor,
+        z_out: Tensor,
+        knots: Tensor | None = None,
+        contexts: Tensor | None = None,
     ) -> Tensor:
         """[rows, inputs], with NaN for the unobserved, to [rows, outputs].
 

@@ -1,58 +1,48 @@
 """Add a table to csMTL, by the paper's machine lifelong learning.
 
-A short-term network learns the table, and cross-validation judges it. If it is good enough, the
-long-term network rehearses virtual examples: the new task's from it, and the rest from itself.
+Cross-validation compares what the old model answers for the rows with a new context alone, and
+with a short-term network on top of that. Only if the last is clearly best does the long-term network
+rehearse virtual examples: the new task's from it, and the rest from itself.
 """
 
-import copy
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.inference.decoding import ClassDecoder, decoders_of
+from tomrt.family import Family
 from tomrt.modelfile import Contents
-from tomrt.schema import Category, Schema, answers_from, spans, starts
-from tomrt.training.data.dataset import Dataset, Rows, prepare
-from tomrt.training.loop.losses import Loss
+from tomrt.network import Network
+from tomrt.schema import Category, Schema, spans, starts
+from tomrt.training.data.dataset import VALIDATION_SHARE, Dataset, Rows, prepare
+from tomrt.training.data.family import MemberRows
 from tomrt.training.loop.run import Run
-from tomrt.training.loop.sampler import Sampler
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
-from tomrt.training.models.short_term import ShortTerm
-from tomrt.training.plans.csmtl import CSMTL
-from tomrt.training.plans.rehearsal import Examples, imitation, outputs_of, virtual_cells
-from tomrt.training.plans.validation import finish
+from tomrt.training.models.frozen import Frozen
+from tomrt.training.plans.consolidation import NewTask
+from tomrt.training.plans.csmtl import with_contexts
+from tomrt.training.plans.joining import Joiner, prior_of
+from tomrt.training.plans.rehearsal import virtual_cells
+from tomrt.training.plans.validation import validation_scores
 from tomrt.training.table import Table, as_names
-from tomrt.training.trained import TrainedModel
+from tomrt.training.teachers.distillation import as_answers
 
-MIN_SKILL = 0.2
-SHORT_TERM_STEPS, CONSOLIDATION_STEPS = 300, 1_200
 _FOLDS = 3
-_BATCH = 256
-_CONSOLIDATION = replace(CSMTL, learning_rate=3e-3, weight_decay=0)
-_SHORT_TERM = replace(CSMTL, weight_decay=0.1)
-
-
-@dataclass(frozen=True)
-class _Criterion:
-    loss: Callable[[], Tensor]
-    validation: Callable[[], float] = lambda: 0.0  # A tie keeps the latest weights.
-
-    def backward(self) -> float:
-        loss = self.loss()
-        torch.autograd.backward(loss)
-        return loss.item()
+_VIRTUAL_ROWS = 512
+_LEAST_JUDGED_ROWS = 50
+# Consolidating moves every old answer a little, so it must remove this share of the error left.
+_CLEAR_GAIN = 0.15
+# Against a constant guess's error: what counts as no better, and as contradicting the model.
+_NO_BETTER, _CONTRADICTED = 0.95, 1.2
+# A known context has seen rows before, so it moves less than a new one.
+_PRACTICE_SPREAD = 0.5
 
 
 def add_to_csmtl(
     contents: Contents, table: Table, min_skill: float | None, run: Run
-) -> TrainedModel:
-    min_skill = MIN_SKILL if min_skill is None else min_skill
+) -> tuple[Contents, Dataset]:
     old = {task.name: task for task in contents.tasks}
     first = contents.tasks[0]
     context = [column.name for column in first.context_columns]
@@ -65,25 +55,158 @@ def add_to_csmtl(
     dataset = prepare(table, 0, run.rng, like=old.get(table.name, first))
     grown, tasks = _with_room(contents, dataset.schema)
     dataset = replace(dataset, schema=tasks[table.name])
-    long_term = cast(CsMTL, eager.from_network(grown.networks[0]).to(run.device))
-    new_task = _NewTask(
-        long_term, dataset, first, [tasks[name].first_variable for name in old], run
+    old_tasks = [tasks[name].first_variable for name in old]
+    lesson = _Lesson(grown.networks[0], dataset, first, old_tasks, run)
+    network, verdict = lesson.learned(min_skill)
+    run.notes.append(
+        f"{table.name}: {verdict}, as {'practice' if table.name in old else 'a new task'}"
     )
+    return replace(grown, networks=(network, *grown.networks[1:])), dataset
 
-    skill = new_task.cross_validated_skill()
-    verdict = f"the short-term network removed {max(skill, 0):.0%} of a constant guess's error"
-    if not skill >= min_skill:
-        raise TomrtError(
-            f"{verdict}, which is not accurate enough to keep, so nothing was changed. "
-            f"Give it more rows, or a --min-skill below {min_skill}."
-        )
-    student = new_task.consolidated(
-        new_task.short_term(dataset.train, dataset.validation, share=0.2)
+
+def teach_member(
+    network: Network, family: Family, row: int, rows: MemberRows, min_skill: float | None, run: Run
+) -> tuple[Network, Family]:
+    """The same for a family, which is one long table whose context is the task column."""
+    mixed, count = family.mixed(), len(family.members)
+    schema = Schema(family.name, mixed.columns, mixed.targets, first_variable=count, context=1)
+    order, held = run.rng.permutation(len(rows)), round(VALIDATION_SHARE * len(rows))
+    whole = Rows(
+        np.pad(rows.cells, [(0, 0), (0, 1)], constant_values=row)[order], rows.targets[order]
     )
-    kind = "practice" if table.name in old else "a new task"
-    run.notes.append(f"{table.name}: {verdict}; consolidated as {kind}")
-    return finish(
-        run, replace(grown, networks=(eager.to_network(student), *grown.networks[1:])), [dataset]
+    parts = whole.part(slice(len(rows) - held)), whole.part(slice(len(rows) - held, None))
+    lesson = _Lesson(
+        with_contexts(network, family.contexts),
+        Dataset(schema, *parts, (), whole),
+        schema,
+        [count],
+        run,
+    )
+    taught, verdict = lesson.learned(min_skill)
+    run.notes.append(f"{family.members[row]}: {verdict}")
+    contexts, own = np.split(taught.weights["embeddings"], [count])
+    return taught.with_variables(embeddings=own), replace(family, contexts=contexts)
+
+
+class _Lesson:
+    """New rows, and the ways in which a network could learn them."""
+
+    def __init__(
+        self, network: Network, dataset: Dataset, before: Schema, old_tasks: list[int], run: Run
+    ) -> None:
+        """`before` is a task as it was, without the context labels that are new."""
+        assert dataset.whole is not None
+        self._network, self._dataset, self._whole = network, dataset, dataset.whole
+        self._schema, self._before, self._old_tasks, self._run = (
+            dataset.schema,
+            before,
+            old_tasks,
+            run,
+        )
+        self._truth = as_answers(self._schema.targets, self._whole.targets)
+
+    def learned(self, min_skill: float | None) -> tuple[Network, str]:
+        """The network, and what to tell the user. Raises TomrtError if the rows are no use."""
+        old, joined, short_term, constant = self._errors()
+        lead = (joined if joined.sum() < old.sum() else old) - short_term
+        clear = lead.sum() > max(
+            _CLEAR_GAIN * min(joined.sum(), old.sum()), 2 * lead.std() * len(lead) ** 0.5
+        )
+        best = short_term.sum() if clear else min(joined.sum(), old.sum())
+        skill = 1 - best / max(old.sum(), 1e-12)
+        verdict = f"the new rows removed {skill:.0%} of the old model's error on them"
+        if min_skill is not None and not skill >= min_skill:
+            raise TomrtError(
+                f"{verdict}, which is not accurate enough to keep, so nothing was changed. "
+                f"Give it more rows, or a --min-skill below {min_skill}."
+            )
+        is_noise = best > _NO_BETTER * constant.sum() and old.sum() > _CONTRADICTED * constant.sum()
+        if min_skill is None and is_noise and len(old) >= _LEAST_JUDGED_ROWS:
+            raise TomrtError(
+                "the rows contradict the model, and nothing learned from them beats a constant "
+                "guess, so nothing was changed. Check the target, or pass --min-skill 0."
+            )
+        network, train, schema = self._network, self._dataset.train, self._schema
+        if clear:
+            new_task = self._new_task(self._joined(train))
+            short = new_task.short_term(train, self._dataset.validation, share=0.2)
+            return eager.to_network(new_task.consolidated(short)), f"{verdict}; consolidated"
+        if joined.sum() >= old.sum():
+            return network, "the old model's answers for these rows could not be bettered, and stay"
+        self._run.scores.setdefault(
+            schema.name, validation_scores(self._joined(train), schema, self._dataset)
+        )
+        return self._joined(self._whole), f"{verdict}; only their own context changed"
+
+    def _new_task(self, network: Network) -> NewTask:
+        long_term = cast(CsMTL, eager.from_network(network).to(self._run.device))
+        return NewTask(long_term, self._dataset, self._before, self._old_tasks, self._run)
+
+    def _answers(self, network: Network, cells: np.ndarray) -> np.ndarray:
+        return Frozen(network, self._schema).answers(cells, np.zeros(1, dtype=np.float32))
+
+    def _errors(self) -> np.ndarray:
+        """Each row's squared error, as if it had not been trained on. One holdout is too noisy.
+
+        They are the old model's, a new context's, a short-term network's, and a constant guess's.
+        """
+        cells, targets, rng = self._whole.cells, self._whole.targets, self._run.rng
+        found, known = np.empty((4, *self._truth.shape)), cells.copy()
+        for place, column in enumerate(self._before.columns):
+            if isinstance(column, Category):
+                known[cells[:, place] >= column.size, place] = np.nan
+        found[:3] = self._answers(self._network, known)
+        # The model's own constant: a new task may well be worth learning for its level alone.
+        anywhere = virtual_cells(self._before, cells, _VIRTUAL_ROWS, rng)
+        is_class = np.repeat(
+            *zip(*((isinstance(t, Category), t.size) for t in self._schema.targets), strict=True)
+        )
+        found[3] = self._answers(self._network, anywhere).mean(axis=0) * is_class
+        folds = rng.permutation(len(cells)) % _FOLDS
+        for held in (folds == fold for fold in np.unique(folds) if len(cells) > 1):
+            kept = Rows(cells[~held], targets[~held])
+            found[1:3, held] = self._answers(joined := self._joined(kept), cells[held])
+            if len(cells) >= _LEAST_JUDGED_ROWS // 2:
+                outputs = self._new_task(joined).outputs(kept, cells[held])
+                found[2, held] = Frozen(joined, self._schema).finished(outputs).numpy()
+        return np.nansum(np.square(found - self._truth), axis=2)
+
+    def _joined(self, rows: Rows) -> Network:
+        """With the rows' own context weights moved, about as far as their peers' lie apart."""
+        schema, embeddings = self._schema, self._network.weights["embeddings"].copy()
+        owners, peers = np.full(len(rows), schema.first_variable), self._old_tasks
+        if peers == [schema.first_variable]:
+            if not schema.context or not isinstance(schema.columns[-1], Category):
+                return self._network
+            first = spans(schema.context_columns)[-1].start
+            named = ~np.isnan(rows.cells[:, -1])
+            rows, peers = (
+                Rows(rows.cells[named], rows.targets[named]),
+                list(first + np.arange(self._before.columns[-1].size)),
+            )
+            owners = first + rows.cells[:, -1].astype(np.intp)
+        moved, members = np.unique(owners, return_inverse=True)
+        prior = prior_of(embeddings[peers]) * (_PRACTICE_SPREAD if set(moved) <= set(peers) else 1)
+        prior[0] = 0
+        errors = self._answers(self._network, rows.cells) - as_answers(schema.targets, rows.targets)
+        noise = tuple(_noise(errors[:, span], members) for span in spans(schema.targets))
+        joiner = Joiner(self._network, schema, prior, noise)
+        embeddings[moved] += joiner.contexts(MemberRows.of(rows, members), len(moved), self._run)
+        return self._network.with_variables(embeddings=embeddings)
+
+
+def _noise(errors: np.ndarray, members: np.ndarray) -> float:
+    """The squared error that is left once each member's own level is allowed for."""
+    known = ~np.isnan(errors[:, 0])
+    errors, members = errors[known], members[known]
+    counts = np.bincount(members)
+    means = (
+        np.column_stack([np.bincount(members, e) for e in errors.T])
+        / np.maximum(counts, 1)[:, None]
+    )
+    return float(
+        (np.square(errors - means[members]).sum() + 1)
+        / (len(errors) - np.count_nonzero(counts) + 1)
     )
 
 
@@ -104,142 +227,3 @@ def _with_room(contents: Contents, new: Schema) -> tuple[Contents, dict[str, Sch
         tasks[name] = replace(tasks[name], columns=new.columns, first_variable=row)
     networks = (network.with_variables(embeddings=np.vstack(parts)), *contents.networks[1:])
     return Contents(networks, tuple(tasks.values())), tasks
-
-
-class _NewTask:
-    """One table's rows, and the frozen network that they are new to."""
-
-    def __init__(
-        self, long_term: CsMTL, dataset: Dataset, before: Schema, old_tasks: list[int], run: Run
-    ) -> None:
-        self._long_term, self._dataset, self._schema, self._run = (
-            long_term,
-            dataset,
-            dataset.schema,
-            run,
-        )
-        self._before, self._old_tasks = before, old_tasks
-        self._loss = Loss(self._schema.targets, "cross-entropy", CSMTL.label_smoothing)
-        self._labels = [
-            place
-            for place, column in enumerate(self._schema.columns)
-            if place >= len(self._schema.primary) and isinstance(column, Category)
-        ]
-        self._taught = {tuple(row) for row in dataset.train.cells[:, self._labels].tolist()}
-
-    def _own(self, cells: np.ndarray) -> Examples:
-        return Examples(cells, np.full(len(cells), self._schema.first_variable))
-
-    def _old_examples(self, count: int) -> tuple[Examples, np.ndarray]:
-        """Virtual examples of what was known, and which of them are in this table's contexts."""
-        rng = self._run.rng
-        cells = virtual_cells(self._before, self._dataset.train.cells, count, rng)
-        tasks = rng.choice(self._old_tasks, count)
-        taught = np.array([tuple(row) in self._taught for row in cells[:, self._labels].tolist()])
-        return Examples(cells, tasks), taught & (tasks == self._schema.first_variable)
-
-    def _new_examples(self, count: int) -> Examples:
-        rng, real, primary = self._run.rng, self._dataset.train.cells, len(self._schema.primary)
-        cells = virtual_cells(self._schema, real, count, rng)
-        cells[:, self._labels] = real[rng.integers(len(real), size=count)][:, self._labels]
-        cells[: count // 4, :primary] = real[rng.integers(len(real), size=count // 4), :primary]
-        return self._own(cells)
-
-    def short_term(self, train: Rows, validation: Rows | None, share: float) -> ShortTerm:
-        schema = self._schema
-        model = ShortTerm(self._long_term, len(schema.inputs)).to(self._run.device)
-        sampler = Sampler(replace(self._dataset, train=train), _SHORT_TERM, self._run.rng)
-        # Practice adds to what a task knew. The more rows it brings, the less the old counts.
-        memory = 100 / (100 + len(train)) if schema.first_variable in self._old_tasks else 0
-
-        def loss() -> Tensor:
-            rows = sampler.draw(_BATCH // 2)
-            total = self._loss(outputs_of(model, schema, self._own(rows.cells)), rows.targets)
-            if memory:
-                examples, taught = self._old_examples(_BATCH)
-                if taught.any():
-                    known = Examples(examples.cells[taught], examples.tasks[taught])
-                    total = total + memory * self._imitation(model, self._long_term, known)
-            return total
-
-        def error() -> float:
-            if not validation:
-                return 0.0
-            with torch.no_grad():
-                return float(
-                    self._loss(
-                        outputs_of(model, schema, self._own(validation.cells)), validation.targets
-                    )
-                )
-
-        planned = max(SHORT_TERM_STEPS, min(len(train) // 8, 3_000))
-        self._run.train(
-            "", model, _Criterion(loss, error), _SHORT_TERM, self._run.cosine(planned, share)
-        )
-        return model
-
-    def _imitation(self, student: nn.Module, teacher: nn.Module, examples: Examples) -> Tensor:
-        with torch.no_grad():
-            expected = outputs_of(teacher, self._schema, examples)
-        return imitation(self._schema, outputs_of(student, self._schema, examples), expected)
-
-    def cross_validated_skill(self) -> float:
-        """The share of a constant guess's error that is gone. One holdout is too noisy."""
-        train, validation = self._dataset.train, self._dataset.validation
-        cells, truth = (
-            np.vstack([train.cells, validation.cells]),
-            np.vstack([train.targets, validation.targets]),
-        )
-        folds = self._run.rng.permutation(len(cells)) % _FOLDS
-        outputs = np.empty((len(cells), len(self._schema.outputs)), dtype=np.float32)
-        for held in (folds == fold for fold in np.unique(folds)):
-            model = self.short_term(Rows(cells[~held], truth[~held]), None, share=0.1)
-            with torch.no_grad():
-                for rows in np.array_split(np.flatnonzero(held), 1 + held.sum() // 4_096):
-                    outputs[rows] = (
-                        outputs_of(model, self._schema, self._own(cells[rows])).cpu().numpy()
-                    )
-        return _skill(self._schema, outputs, truth)
-
-    def consolidated(self, short_term: ShortTerm) -> CsMTL:
-        """Rehearse old tasks from the long-term network, and the new from the short-term one."""
-        student = copy.deepcopy(self._long_term)
-
-        def loss() -> Tensor:
-            total = self._imitation(student, short_term, self._new_examples(_BATCH))
-            examples, taught = self._old_examples(2 * _BATCH)
-            if taught.all():
-                return total
-            others = Examples(examples.cells[~taught], examples.tasks[~taught])
-            return total + 3 * self._imitation(student, self._long_term, others)
-
-        self._run.train(
-            "consolidating",
-            student,
-            _Criterion(loss),
-            _CONSOLIDATION,
-            self._run.cosine(CONSOLIDATION_STEPS),
-        )
-        return student
-
-
-def _skill(schema: Schema, outputs: np.ndarray, truth: np.ndarray) -> float:
-    answers, skills = answers_from(schema.targets, outputs), []
-    for decoder, column in zip(decoders_of(schema.targets), truth.T, strict=True):
-        known = ~np.isnan(column)
-        expected = column[known].astype(np.float64)
-        if not known.any():
-            continue
-        if isinstance(decoder, ClassDecoder):
-            # The Brier score, which unlike accuracy can tell when a rare class has been learned.
-            found = decoder.probabilities(answers[known])
-            expected = np.eye(decoder.target.size)[expected.astype(np.intp)]
-        else:
-            found = (decoder.cells(answers[known]) - decoder.target.centre) / decoder.target.scale
-        error, constant = (
-            np.square(found - expected).sum(),
-            np.square(expected - expected.mean(axis=0)).sum(),
-        )
-        # If the target never varies, a small error is all that can be asked.
-        skills.append(1 - error / max(constant, 0.01 * len(expected)))
-    return float(np.mean(skills))

@@ -6,29 +6,22 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError
 from tomrt.modelfile import Contents
-from tomrt.training.data.dataset import prepare
+from tomrt.training.data.dataset import Dataset, prepare
 from tomrt.training.data.knots import fixed_knots
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
 from tomrt.training.plans import stages
 from tomrt.training.plans.default import DEFAULT
 from tomrt.training.plans.plan import for_recipe
-from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, as_names
-from tomrt.training.trained import TrainedModel
 
 _EMBEDDINGS_ONLY = replace(
     DEFAULT, embedding_boost=60, most_rows_per_task=128, teacher_rows=5_000, effort=0.4, sparsity=0
 )
 
 
-def add_to_tom(contents: Contents, table: Table, min_skill: float | None, run: Run) -> TrainedModel:
+def add_to_tom(contents: Contents, table: Table, run: Run) -> tuple[Contents, Dataset]:
     """No old answer can suffer, so a task is kept whatever its skill."""
-    if any(task.name == table.name for task in contents.tasks):
-        raise TomrtError(
-            "the model has a task of this name, and TOM never changes an old answer. "
-            "Give it another, as in NAME=FILE:TARGET."
-        )
     if as_names(table.context):
         raise TomrtError("a context is for csMTL, and this model is TOM. Leave it out.")
     # The shared weights only know what the old tasks asked of them, so the new one asks the same.
@@ -53,9 +46,7 @@ def add_to_tom(contents: Contents, table: Table, min_skill: float | None, run: R
     old, new = shared.variables, eager.to_network(model).variables
     grown = shared.with_variables(**{name: np.vstack([old[name], new[name]]) for name in old})
     task = replace(dataset.schema, first_variable=len(old["embeddings"]))
-    return finish(
-        run, Contents((grown, *contents.networks[1:]), (*contents.tasks, task)), [dataset]
-    )
+    return Contents((grown, *contents.networks[1:]), (*contents.tasks, task)), dataset
 
 
 def _starting_embeddings(

@@ -3,20 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from torch import Tensor
 
 from tomrt.base.errors import TomrtError
+from tomrt.kernels.folded import Float32s
 from tomrt.modelfile import Contents
-from tomrt.network import Architecture
-from tomrt.schema import starts
-from tomrt.training.data.dataset import Dataset
+from tomrt.network import Architecture, Network
+from tomrt.schema import Category, starts
+from tomrt.training.data.dataset import Dataset, Rows
 from tomrt.training.data.pooling import prepare_together
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
+from tomrt.training.plans.founding import FAMILY, Founding
 from tomrt.training.plans.plan import Plan, Settings, with_settings
+from tomrt.training.plans.validation import validation_scores
 from tomrt.training.table import Table
 
 CSMTL = Recipe(
@@ -28,6 +32,7 @@ CSMTL = Recipe(
     dropout=0.1,
     hidden_cells=0.03,
     swapped_cells=0.03,
+    teacher_rows=FAMILY.teacher_rows,
 )
 
 
@@ -50,10 +55,45 @@ def _untrained(recipe: Recipe, datasets: Sequence[Dataset]) -> CsMTL:
 def _train(
     model: eager.Model, datasets: Sequence[Dataset], recipe: Recipe, run: Run, frozen: Tensor | None
 ) -> Contents:
+    if recipe.teacher_rows and recipe.loss == "cross-entropy" and _has_members(datasets):
+        return _train_as_family(datasets[0], recipe, run)
     objective = Objective(model, datasets, recipe, run.rng, processes=run.processes)
     schedule = run.cosine(planned_steps(recipe, [len(dataset.train) for dataset in datasets]))
     run.train("training", model, objective, recipe, schedule, frozen)
     return Contents((eager.to_network(model),), tuple(dataset.schema for dataset in datasets))
 
 
-PLAN = Plan(_recipe, prepare_together, _untrained, _train)
+def _family_recipe(settings: Settings) -> Recipe | None:
+    shape = _recipe(settings, []).architecture
+    return replace(FAMILY, architecture=shape, sparsity=0) if settings.are_plain else None
+
+
+def _has_members(datasets: Sequence[Dataset]) -> bool:
+    """Whether it is one long table, whose only context names a task in every row."""
+    whole, context = datasets[0].whole, datasets[0].schema.context_columns
+    named = len(datasets) == len(context) == 1 and isinstance(context[0], Category)
+    return named and whole is not None and not np.isnan(whole.cells[:, -1]).any()
+
+
+def _train_as_family(dataset: Dataset, recipe: Recipe, run: Run) -> Contents:
+    """A family's teacher keeps it from learning each context's few rows by heart."""
+    assert dataset.whole is not None
+    schema, whole = dataset.schema, dataset.whole
+    shared = replace(schema, columns=schema.primary, context=0, first_variable=0)
+    primary = replace(dataset, schema=shared, whole=Rows(whole.cells[:, :-1], whole.targets))
+    members, everyone = whole.cells[:, -1].astype(np.intp), np.arange(schema.columns[-1].size)
+    recipe = replace(FAMILY, architecture=recipe.architecture, sparsity=0)
+    founding = Founding(primary, members, everyone, recipe, run)
+    founding.train(1)
+    run.scores[schema.name] = validation_scores(with_contexts(*founding.first), schema, dataset)
+    return Contents(
+        (with_contexts(founding.model.network(), founding.model.all_contexts()),), (schema,)
+    )
+
+
+def with_contexts(network: Network, contexts: Float32s) -> Network:
+    """A family's network as that of one long table, whose context is the task column."""
+    return network.with_variables(embeddings=np.vstack([contexts, network.weights["embeddings"]]))
+
+
+PLAN = Plan(_recipe, prepare_together, _untrained, _train, _family_recipe, "all")

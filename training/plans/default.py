@@ -14,7 +14,8 @@ from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
 from tomrt.training.plans import stages
 from tomrt.training.plans.copies import with_copies
-from tomrt.training.plans.plan import Plan
+from tomrt.training.plans.founding import FAMILY
+from tomrt.training.plans.plan import Plan, Settings, with_settings
 from tomrt.training.plans.stages import sampled_sizes, train_in_two_stages
 from tomrt.training.plans.tom import prepare_apart, tom_recipe, untrained_tom
 from tomrt.training.teachers.distillation import can_teach
@@ -75,4 +76,11 @@ def _for_lone_taught_table(recipe: Recipe, rows: int) -> Recipe:
     )
 
 
-PLAN = Plan(partial(tom_recipe, DEFAULT), prepare_apart, untrained_tom, _train)
+def _family_recipe(settings: Settings) -> Recipe | None:
+    recipe = replace(FAMILY, architecture=replace(DEFAULT.architecture, scaled_sum=False))
+    return with_settings(recipe, settings) if settings.are_plain else None
+
+
+PLAN = Plan(
+    partial(tom_recipe, DEFAULT), prepare_apart, untrained_tom, _train, _family_recipe, "matching"
+)

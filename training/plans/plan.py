@@ -21,13 +21,19 @@ from tomrt.training.table import Table
 class Settings:
     """What the user asked for. None leaves it to the plan."""
 
-    width: int | None
-    depth: int | None
-    embedding_size: int | None
-    loss: str | None
-    autoencode: bool
-    subsets: bool
-    has_known_embeddings: bool
+    width: int | None = None
+    depth: int | None = None
+    embedding_size: int | None = None
+    loss: str | None = None
+    autoencode: bool = False
+    subsets: bool = False
+    has_known_embeddings: bool = False
+
+    @property
+    def are_plain(self) -> bool:
+        """Whether a teacher can stand in for the rows, as a family's does."""
+        special = self.autoencode or self.subsets or self.has_known_embeddings
+        return not special and self.loss in (None, "cross-entropy")
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,9 @@ class Plan:
     untrained: Callable[[Recipe, Sequence[Dataset]], Model]
     # The tensor marks the embeddings that are frozen.
     train: Callable[[Model, Sequence[Dataset], Recipe, Run, Tensor | None], Contents]
+    # None if it takes no families, and else which tables are one unasked: "matching" or "all".
+    family_recipe: Callable[[Settings], Recipe | None] = lambda settings: None
+    open_to: str = "none"
 
 
 def with_settings(recipe: Recipe, settings: Settings) -> Recipe:

@@ -24,12 +24,12 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
     if interrupted and not steps:
         raise KeyboardInterrupt
     schemas = {schema.name: schema for schema in contents.tasks}
-    scores: list[TargetScore] = []
     for dataset in datasets:
-        schema = schemas[dataset.schema.name]
-        scores += run.scores.get(schema.name) or validation_scores(
-            contents.network_of(schema), schema, dataset
-        )
+        if (schema := schemas.get(dataset.schema.name)) and schema.name not in run.scores:
+            run.scores[schema.name] = validation_scores(
+                contents.network_of(schema), schema, dataset
+            )
+    scores = [score for name in contents.names for score in run.scores.get(name, ())]
     summary = Summary(
         tuple(scores),
         (*(f"{d.schema.name}: {note}" for d in datasets for note in d.notes), *run.notes),
@@ -38,6 +38,7 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
         str(run.device) + f" in {run.processes.count} processes" * (run.processes.count > 1),
         run.cut_short or any(schedule.cut_short for schedule in run.schedules),
         interrupted,
+        tuple(run.families),
     )
     return TrainedModel(contents, summary)
 

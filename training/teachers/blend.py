@@ -17,7 +17,7 @@ from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
 from tomrt.training.teachers.kernel_ridge import JUDGED_ROWS, fit_kernel_ridge
 
-Teacher = Callable[[Float32s], Float32s]
+Predict = Callable[[Float32s], Float32s]
 
 _TREES = 64
 _THREADED_ROWS = 1_000
@@ -28,7 +28,7 @@ _LAPLACE_CELLS = 160_000
 _PRIOR = 8.0
 
 
-def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Teacher:
+def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Predict:
     """The rows are in random order. `y` is [rows, outputs], with a class as one-hot."""
     forest, out_of_bag, importances = _forest(x, y, is_class, seed)
     members, left_out = [forest], [out_of_bag[-JUDGED_ROWS:]]
@@ -49,7 +49,9 @@ def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Teacher:
         left_out.append(machine.left_out.numpy())
     blend = [
         (share, member)
-        for share, member in zip(_shares(left_out, y[-JUDGED_ROWS:]), members, strict=True)
+        for share, member in zip(
+            blend_shares(left_out, y[-JUDGED_ROWS:], _PRIOR), members, strict=True
+        )
         if share > 0
     ]
     return lambda rows: np.sum([share * member(rows) for share, member in blend], axis=0)
@@ -63,7 +65,7 @@ def _through(
 
 def _forest(
     x: Float32s, y: Float32s, is_class: bool, seed: int
-) -> tuple[Teacher, Float32s, Float32s]:
+) -> tuple[Predict, Float32s, Float32s]:
     """The forest, each row's answer from the trees that never saw it, and each column's use."""
     ensemble = require("sklearn.ensemble", "train")
     kind = ensemble.ExtraTreesClassifier if is_class else ensemble.ExtraTreesRegressor
@@ -88,13 +90,13 @@ def _forest(
     return lambda rows: as_outputs(predict(rows)), as_outputs(left_out), importances
 
 
-def _shares(left_out: list[Float32s], y: Float32s) -> Float32s:
+def blend_shares(left_out: list[Float32s], y: Float32s, prior: float) -> Float32s:
     """The members' shares of the blend, from their answers for rows that they had not seen."""
     count = len(left_out)
     errors = np.stack([(answers - y).ravel() for answers in left_out], axis=1).astype(np.float64)
     # The last equation holds the shares to a sum of 1. Errors are in units of a usual one.
     unit = min(1.0, 2 * np.sqrt(np.square(errors).sum(axis=0).min() / len(y)) + 1e-6)
-    system = np.vstack([errors / unit, _PRIOR**0.5 * np.eye(count), np.full(count, 1e4)])
-    right_side = np.concatenate([np.zeros(len(errors)), np.full(count, _PRIOR**0.5 / count), [1e4]])
+    system = np.vstack([errors / unit, prior**0.5 * np.eye(count), np.full(count, 1e4)])
+    right_side = np.concatenate([np.zeros(len(errors)), np.full(count, prior**0.5 / count), [1e4]])
     shares = require("scipy.optimize", "train").nnls(system, right_side)[0]
     return np.asarray(shares / shares.sum(), dtype=np.float32)

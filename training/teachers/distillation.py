@@ -48,14 +48,15 @@ def make_soft_labels(dataset: Dataset, count: int, rng: np.random.Generator) -> 
     schema, order = dataset.schema, rng.permutation(len(dataset.train))
     real, truth = dataset.train.cells[order], dataset.train.targets[order]
     origins, distance = np.arange(count) % len(real), rng.random((count, 1), dtype=np.float32)
-    cells = _disturbed(schema.columns, real, origins, distance, rng)
+    cells = disturbed(schema.columns, real, origins, distance, rng)
     gapped = np.isnan(real).sum(axis=0) > 0
-    features, made_up = (_features(schema.columns, rows, gapped) for rows in (real, cells))
+    features, made_up = (as_features(schema.columns, rows, gapped) for rows in (real, cells))
     answers = []
     for target, column in zip(schema.targets, truth.T, strict=True):
-        known, y = ~np.isnan(column), _as_outputs(target, column)
+        known, y = ~np.isnan(column), as_outputs(target, column)
         seed = int(rng.integers(2**31))
-        taught = fit_teacher(features[known], y[known], isinstance(target, Category), seed)(made_up)
+        teacher = fit_teacher(features[known], y[known], isinstance(target, Category), seed)
+        taught = teacher(made_up)
         # A class often outlasts a swapped cell, while a number does not.
         share = _OWN_LABEL if isinstance(target, Category) else 0
         own = share * (1 - distance) ** 2 * known[origins, None]
@@ -63,17 +64,20 @@ def make_soft_labels(dataset: Dataset, count: int, rng: np.random.Generator) -> 
     return SoftLabels(cells, np.hstack(answers).astype(np.float32))
 
 
-def _disturbed(
+def disturbed(
     columns: tuple[Field, ...],
     real: Float32s,
     origins: np.ndarray,
     distance: Float32s,
     rng: np.random.Generator,
+    donor_range: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Float32s:
     """Real rows with some cells swapped for other rows', and their measurements shaken a little."""
     shape = (len(origins), len(columns))
     swapped = rng.random(shape, dtype=np.float32) < _MOST_SWAPPED * distance
-    donors = np.where(swapped, rng.integers(len(real), size=shape), origins[:, None])
+    donors = np.where(
+        swapped, rng.integers(*(donor_range or (0, len(real))), size=shape), origins[:, None]
+    )
     measured = [
         isinstance(column, Number) and len(np.unique(cells)) > _FEW_VALUES
         for column, cells in zip(columns, real.T, strict=True)
@@ -83,14 +87,22 @@ def _disturbed(
     return np.asarray(np.clip(np.take_along_axis(real, donors, axis=0) + jitter, low, high))
 
 
-def _features(columns: tuple[Field, ...], cells: Float32s, gapped: np.ndarray) -> Float32s:
+def as_features(columns: tuple[Field, ...], cells: Float32s, gapped: np.ndarray) -> Float32s:
     """Numbers with gaps at their mean, categories as one-hot, and which numbers were missing."""
-    parts = [_as_outputs(column, values) for column, values in zip(columns, cells.T, strict=True)]
+    parts = [as_outputs(column, values) for column, values in zip(columns, cells.T, strict=True)]
     is_number = np.array([isinstance(column, Number) for column in columns])
     return np.hstack([*parts, np.isnan(cells[:, gapped & is_number])], dtype=np.float32)
 
 
-def _as_outputs(field: Field, values: Float32s) -> Float32s:
+def as_outputs(field: Field, values: Float32s) -> Float32s:
     if isinstance(field, Number):
         return np.nan_to_num(values)[:, None]
     return np.asarray(values[:, None] == np.arange(field.size), dtype=np.float32)
+
+
+def as_answers(targets: tuple[Field, ...], truth: Float32s) -> Float32s:
+    """Real labels in the form of soft ones, with NaN where there is none."""
+    pairs = zip(targets, truth.T, strict=True)
+    return np.hstack(
+        [np.where(np.isnan(y[:, None]), y[:, None], as_outputs(t, y)) for t, y in pairs]
+    )

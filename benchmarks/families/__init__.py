@@ -1,0 +1,1 @@
+"""Related tasks: accuracy, joining and scale."""

@@ -1,0 +1,328 @@
+"""Stack a family's tables into one long table, so that each column is read as one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.cells.columns import (
+    is_date,
+    is_numeric,
+    is_text,
+    named_columns,
+    to_array,
+    to_codes,
+    try_numbers,
+)
+from tomrt.cells.names import columns_in, positions
+from tomrt.cells.splits import TRAIN
+from tomrt.cells.values import LabelCodes, loose_label, loose_name
+from tomrt.family import Layout
+from tomrt.schema import Schema, source_of
+from tomrt.training.data.dataset import read_columns
+from tomrt.training.data.fields import FEW_VALUES, Column, count_labels
+from tomrt.training.data.leakage import is_row_id
+from tomrt.training.data.members import member_labels
+from tomrt.training.data.targets import stated_kinds
+from tomrt.training.table import Table, as_names
+
+_JUDGED_TABLES = 5
+
+
+@dataclass(frozen=True)
+class LongTable:
+    """It has no test rows, and none without a target."""
+
+    # Its frame is a dict of Arrow arrays.
+    table: Table
+    is_validation: NDArray[np.bool_]
+    task_column: str | None
+    labels: list[str]
+    members: NDArray[np.intp]
+    # The tables that it was stacked from, each with its own names for the long table's.
+    sources: list[tuple[str, Layout]]
+    source_of_member: NDArray[np.intp]
+    # Each row's place in its own table.
+    own_rows: NDArray[np.intp]
+    notes: tuple[str, ...]
+
+    def layouts(self, shared: Schema) -> list[Layout]:
+        """Each member's, cut down to the columns that the family kept."""
+        kept = dict.fromkeys(map(source_of, shared.columns))
+        cut = {}
+        for _, layout in self.sources:
+            if layout not in cut:
+                columns = tuple(pair for pair in layout.columns if pair[1] in kept)
+                cut[layout] = Layout(
+                    columns or tuple((name, name) for name in kept), layout.targets
+                )
+        each = [cut[layout] for _, layout in self.sources]
+        return [each[source] for source in self.source_of_member]
+
+    @contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """An error about a row names that row's own table, and its place there."""
+        try:
+            yield
+        except TomrtError as error:
+            found = re.search(r"""['"], row ([0-9]+): """, text := str(error))
+            if not found:
+                name = self.sources[0][0] if len(self.sources) == 1 else self.table.name
+                raise TomrtError(f"{name}: {text}") from None
+            row = int(found[1]) - 1
+            name, _ = self.sources[self.source_of_member[self.members[row]]]
+            own = f"{text[: found.start(1)]}{self.own_rows[row] + 1}{text[found.end(1) :]}"
+            raise TomrtError(f"{name}: {own}") from None
+
+
+@dataclass(frozen=True)
+class _Part:
+    table: Table
+    # By the long table's names.
+    columns: dict[str, Column]
+    layout: Layout
+    labels: list[str]
+    members: NDArray[np.intp]
+    is_validation: NDArray[np.bool_]
+    rows: NDArray[np.intp]
+
+
+def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> LongTable:
+    """Columns are spelled as in `like`, or else as in the first table that has them."""
+    names = list(dict.fromkeys(map(source_of, like.columns))) if like else []
+    targets = [target.name for target in like.targets] if like else []
+    notes: list[str] = []
+    parts = []
+    for table in tables:
+        with about(table.name):
+            parts.append(_part(table, names, targets, notes))
+    kinds = [_stated_kind(parts, target) for target in targets]
+    stated = {
+        option: list({long for part in parts for long in _named(part, option)})
+        for option in ("categorical", "numeric", "exact_labels")
+    }
+    labelled = {
+        *stated["categorical"],
+        *(t for t, kind in zip(targets, kinds, strict=True) if kind),
+    }
+    frame = {}
+    for column in (*names, *targets):
+        own = [part for part in parts if column in part.columns]
+        if column not in labelled:
+            _check_kinds(column, own, column in targets)
+        frame[column] = _joined([part.columns.get(column) for part in parts], parts)
+
+    task_column = next((table.task_column for table in tables if table.task_column), None)
+    for column in () if like else names:
+        if task_column is None and len(parts) > 1 and all(_names_task(p, column) for p in parts):
+            task_column = column
+            del frame[column]
+        elif column not in {*stated["numeric"], *labelled} and _numbers_rows(column, parts):
+            notes.append(
+                f"left out {column!r}: it numbers the rows, like an ID (--numeric keeps it)"
+            )
+            del frame[column]
+    codes: dict[str, int] = {}
+    members, source_of_member = [], []
+    for source, part in enumerate(parts):
+        if doubled := [label for label in part.labels if label in codes]:
+            raise TomrtError(f"more than one table has rows of {listed(doubled)}. Put them in one.")
+        members.append(len(codes) + part.members)
+        codes.update(
+            zip(part.labels, range(len(codes), len(codes) + len(part.labels)), strict=True)
+        )
+        source_of_member += [source] * len(part.labels)
+    table = Table(
+        name,
+        frame,
+        targets,
+        classification=[t for t, kind in zip(targets, kinds, strict=True) if kind],
+        regression=[t for t, kind in zip(targets, kinds, strict=True) if kind is False],
+        categorical=columns_in(stated["categorical"], list(frame)),
+        numeric=columns_in(stated["numeric"], list(frame)),
+        exact_labels=columns_in(stated["exact_labels"], list(frame)),
+        dates=next((table.dates for table in tables if table.dates), None),
+        na=list(dict.fromkeys(word for table in tables for word in as_names(table.na))),
+    )
+    return LongTable(
+        table,
+        np.concatenate([part.is_validation for part in parts]),
+        task_column,
+        list(codes),
+        np.concatenate(members),
+        [(part.table.name, part.layout) for part in parts],
+        np.array(source_of_member),
+        np.concatenate([part.rows for part in parts]),
+        tuple(dict.fromkeys(notes)),
+    )
+
+
+def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) -> _Part:
+    """Its new columns are added to `names`, and the first table's `targets` are set."""
+    inputs, own_targets, split = read_columns(table, notes)
+    targets += [] if targets else [column.name for column in own_targets]
+    if len(own_targets) != len(targets):
+        raise TomrtError(
+            f"a family's tasks share their outputs. Name {len(targets)}, like {listed(targets)}."
+        )
+    own_names = [column.name for column in own_targets]
+    if len(columns_in(targets, own_names)) == len(targets):
+        own_targets = [own_targets[place] for place in positions(targets, own_names)]
+    has_target = ~np.all([np.isnan(try_numbers(c.array)) & _is_gap(c) for c in own_targets], axis=0)
+    if not has_target.any():
+        raise TomrtError("none of its training rows has a value for the target. Add some.")
+    if not has_target.all():
+        notes.append("skipped the rows with no value for the target")
+
+    def kept(column: Column) -> Column:
+        if has_target.all():
+            return column
+        return replace(column, array=column.array.filter(has_target), rows=column.rows[has_target])
+
+    columns = dict(zip(targets, map(kept, own_targets), strict=True))
+    labels, members = [table.name], np.zeros(int(has_target.sum()), dtype=np.intp)
+    task_place = positions([table.task_column], inputs.names)[0] if table.task_column else None
+    if task_place is not None:
+        labels, members = member_labels(kept(inputs.read(task_place)), notes)
+    own = [name for place, name in enumerate(inputs.names) if place != task_place]
+    if clash := [name for name in own if name in targets]:
+        raise TomrtError(
+            f"{listed(clash)} is an input here and a target elsewhere. Name it in --drop."
+        )
+    pairs = tuple(zip(own, _long_names(own, names), strict=True))
+    places = {name: place for place, name in enumerate(inputs.names)}
+    columns |= {long: kept(inputs.read(places[name])) for name, long in pairs}
+    layout = Layout(pairs, tuple(column.name for column in own_targets))
+    rows = columns[targets[0]].rows
+    return _Part(table, columns, layout, labels, members, split[has_target] != TRAIN, rows)
+
+
+def _is_gap(column: Column) -> NDArray[np.bool_]:
+    """Words such as None are gaps among numbers, but may be classes."""
+    if not is_text(column.array):
+        return np.ones(len(column.array), dtype=bool)
+    return np.isnan(to_codes(column.array, LabelCodes(list(count_labels(column.array)))))
+
+
+def _long_names(own: list[str], names: list[str]) -> list[str]:
+    """As written, or else loosely where no other of its columns is that one already."""
+    known, written = set(names), set(own)
+    if written <= known:
+        return own
+    spare = {loose_name(name): name for name in names if name not in written}
+    found = [name if name in known else spare.pop(loose_name(name), name) for name in own]
+    names += [name for name in found if name not in known]
+    return found
+
+
+def _named(part: _Part, option: str) -> list[str]:
+    """The long table's names of the columns that a table names under an option."""
+    if not (given := as_names(getattr(part.table, option))):
+        return []
+    with about(part.table.name):
+        positions(given, named_columns(part.table.frame)[0])
+    wanted = set(map(loose_name, given))
+    return [long for long, column in part.columns.items() if loose_name(column.name) in wanted]
+
+
+def _stated_kind(parts: Sequence[_Part], target: str) -> bool | None:
+    said: dict[bool | None, str] = {}
+    for part in parts:
+        with about(part.table.name):
+            kinds = stated_kinds(part.table, list(part.layout.targets))
+        said.setdefault(
+            kinds[part.layout.targets.index(part.columns[target].name)], part.table.name
+        )
+    if True in said and False in said:
+        raise TomrtError(
+            f"{target!r} is a class in {said[True]!r} and a number in {said[False]!r}. "
+            "Choose one, or pass --no-family."
+        )
+    return True if True in said else False if False in said else None
+
+
+def _check_kinds(name: str, parts: Sequence[_Part], is_target: bool) -> None:
+    """Measurements in one table and labels in another would all become labels."""
+    if len(parts) < 2:
+        return
+    labels = measurements = None
+    for part in parts:
+        array = part.columns[name].array
+        numbers = np.empty(0) if is_date(array) else try_numbers(array)
+        seen = numbers[np.isfinite(numbers)]
+        if len(seen) >= FEW_VALUES and is_target and np.array_equal(np.unique(seen), [0, 1]):
+            is_flag, is_measured = True, False
+        else:
+            is_flag = np.isinf(numbers).sum() > max(len(seen), 2)
+            is_measured = len(np.unique(seen)) > FEW_VALUES / 2 and (seen != seen.round()).any()
+            is_measured |= len(np.unique(seen)) > 2 * FEW_VALUES
+        labels = labels or (part.table.name if is_flag else None)
+        measurements = measurements or (part.table.name if is_measured and not is_flag else None)
+    if labels and measurements:
+        flag = "--classification or --regression" if is_target else "--categorical"
+        raise TomrtError(
+            f"{name!r} holds numbers in {measurements!r} and labels in {labels!r}. "
+            f"Correct one, settle it with {flag}, or pass --no-family."
+        )
+
+
+def _joined(columns: Sequence[Column | None], parts: Sequence[_Part]) -> pa.Array:
+    """Of the type that they have in common: their own, a number's, a time's or text."""
+    arrays = [c.array if c and c.array.null_count < len(c.array) else None for c in columns]
+    present = [array for array in arrays if array is not None]
+    if len(parts) == 1 and present:
+        return present[0]
+    as_categories = bool(present) and all(pa.types.is_dictionary(a.type) for a in present)
+    arrays = [a.dictionary_decode() if a and pa.types.is_dictionary(a.type) else a for a in arrays]
+    samples = list({array.type: array for array in arrays if array is not None}.values())
+    if len(samples) <= 1:
+        kind = samples[0].type if samples else pa.float64()
+    elif all(is_numeric(sample) or pa.types.is_boolean(sample.type) for sample in samples):
+        kind = (
+            pa.float64()
+            if any(pa.types.is_floating(s.type) or pa.types.is_decimal(s.type) for s in samples)
+            else pa.int64()
+        )
+    else:
+        kind = pa.timestamp("us") if all(map(is_date, samples)) else pa.large_string()
+    joined = pa.concat_arrays(
+        [
+            pa.nulls(len(part.rows), kind) if array is None else _cast(array, kind)
+            for array, part in zip(arrays, parts, strict=True)
+        ]
+    )
+    return joined.dictionary_encode() if as_categories else joined
+
+
+def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if (
+        array.type != kind
+        and kind == pa.large_string()
+        and not (is_text(array) or is_numeric(array))
+    ):
+        array = to_array([None if cell is None else str(cell) for cell in array.to_pylist()])
+    return array if array.type == kind else array.cast(kind, safe=False)
+
+
+def _names_task(part: _Part, name: str) -> bool:
+    """Whether every cell of the column is the table's own name."""
+    if name not in part.columns or pa.types.is_nested(part.columns[name].array.type):
+        return False
+    cells = part.columns[name].array.unique()
+    return len(cells) == 1 and loose_label(cells[0].as_py()) == loose_label(part.table.name)
+
+
+def _numbers_rows(name: str, parts: Sequence[_Part]) -> bool:
+    """Whether it counts each table's rows, which the long table would no longer show."""
+    own = (p.columns[name] for p in parts if name in p.columns and len(p.rows) >= FEW_VALUES)
+    judged = [column for column, _ in zip(own, range(_JUDGED_TABLES), strict=False)]
+    numbers = [try_numbers(column.array) for column in judged]
+    return bool(judged) and all(
+        np.isfinite(found).all() and is_row_id(column.name, found, column.rows)
+        for column, found in zip(judged, numbers, strict=True)
+    )

@@ -1,0 +1,47 @@
+"""TOM or csMTL with a context vector for each member of a family, as it is trained."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tomrt.kernels.folded import Float32s
+from tomrt.network import Network
+from tomrt.training.models import eager
+
+# Contexts are mixed from this many directions, so that a newcomer finds its place among them.
+RANK = 32
+
+
+class FamilyModel(nn.Module):
+    def __init__(self, shared: eager.Model, members: int, columns: int) -> None:
+        super().__init__()
+        self.shared = shared
+        self.member_embeddings = nn.Parameter(torch.zeros(members, RANK))
+        self.directions = nn.Linear(RANK, shared.shape.width)
+        nn.init.zeros_(self.directions.bias)
+        # A member could not be one more term of a sum that is scaled by its count of terms.
+        self.encoder_scale = columns**-0.5
+
+    def contexts(self, members: Tensor) -> Tensor:
+        """Zero for an unknown member, which is -1."""
+        known: Tensor = self.directions(self.member_embeddings[members])
+        return known * (members >= 0)[:, None]
+
+    @torch.no_grad()
+    def all_contexts(self) -> Float32s:
+        return np.asarray(self.directions(self.member_embeddings).cpu().numpy())
+
+    def network(self) -> Network:
+        """With `encoder_scale` inside the weights. A ReLU passes a positive factor through."""
+        network = eager.to_network(self.shared)
+        weights, shape = network.weights, network.architecture
+        if shape.kind == "tom":
+            scaled = [weights["encoder.film.weight"], weights["encoder.film.bias"]]
+            for block in shape.blocks("encoder"):
+                shifts = (
+                    weights[f"{block}.film.{part}"][shape.width :] for part in ("weight", "bias")
+                )
+                scaled += [weights[f"{block}.linear.bias"], *shifts]
+            for weight in scaled:
+                weight *= self.encoder_scale
+        return network

@@ -1,0 +1,162 @@
+"""Tasks join a family, or are fitted again. Only their own contexts and units are learned."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.cells.columns import to_codes
+from tomrt.cells.values import LabelCodes
+from tomrt.family import SAME_UNITS, Family, Layout
+from tomrt.modelfile import Contents
+from tomrt.schema import Category, Number, source_of
+from tomrt.training.data.family import FamilyData, MemberRows, prepare_family, spreads_of
+from tomrt.training.data.members import task_names
+from tomrt.training.data.stacking import LongTable, stacked
+from tomrt.training.data.units import Float64s, Spreads
+from tomrt.training.loop.run import Run
+from tomrt.training.plans import assembly, family_scores
+from tomrt.training.plans.add_csmtl import teach_member
+from tomrt.training.plans.joining import Joiner
+from tomrt.training.table import Table, as_names
+
+# Under csMTL, a member with this many rows that no context suits may change the shared weights.
+_LEAST_TEACHING_ROWS, _MOST_TAUGHT_MEMBERS = 60, 2_000
+# A newcomer's values count as in other units if their spread is under this share of the family's.
+_NARROW = 0.02
+
+
+def add_members(
+    contents: Contents, name: str, tables: Sequence[Table], min_skill: float | None, run: Run
+) -> Contents:
+    ((network, old),) = (pair for pair in assembly.families_of(contents) if pair[1].name == name)
+    words = old.shared.na
+    long = stacked(
+        name, [replace(t, na=(*words, *as_names(t.na))) for t in tables], like=old.shared
+    )
+    names = _names(long, old, contents)
+    data = prepare_family(long, _units(long, old), run.seed, like=old.shared)
+    dataset, count = data.dataset, len(names)
+    assert dataset.whole is not None
+    joiner = Joiner(network, old.shared, old.prior, old.noise)
+    whole = MemberRows.of(dataset.whole, data.members)
+    contexts = joiner.contexts(whole, count, run, "joining" * (count > 100))
+    family = _with_members(old, names, long.layouts(old.shared), data, contexts)
+
+    # The summary's scores are from a second fit, without the validation rows.
+    training = MemberRows.of(dataset.train, data.members[: len(dataset.train)])
+    validation = MemberRows.of(dataset.validation, data.members[len(dataset.train) :])
+    judged = training.take(np.isin(training.members, validation.members))
+    found = joiner.frozen.answers(
+        validation.cells, joiner.contexts(judged, count, run)[validation.members]
+    )
+    family_scores.record(run, family, names, training, validation, found)
+    _note(run, long, old, names)
+
+    if network.architecture.kind == "csmtl" and len(family.members) <= _MOST_TAUGHT_MEMBERS:
+        unsuited = joiner.unsuited(whole, contexts) & (
+            np.bincount(whole.members) >= _LEAST_TEACHING_ROWS
+        )
+        for member in range(count) if min_skill is not None else np.flatnonzero(unsuited):
+            row, rows = family.rows[names[member]], whole.take(whole.members == member)
+            family.contexts[row] = old.contexts[row] if row < len(old.members) else old.prior[0]
+            with about(names[member]):
+                network, family = teach_member(network, family, row, rows, min_skill, run)
+    return assembly.with_family(contents, network, family)
+
+
+def _names(long: LongTable, family: Family, contents: Contents) -> list[str]:
+    """A known member's own name, however its label is spelled here, and else a new one."""
+    codes = LabelCodes(family.labels)
+    known = (
+        {label: family.rows.get(label, codes.code(label)) for label in long.labels}
+        if long.task_column is None
+        else {label: codes.code(label) for label in long.labels}
+    )
+    new = [label for label, row in known.items() if not row >= 0]
+    taken = {*contents.names, *(each.name for each in contents.families)}
+    named = dict(zip(new, task_names(family.name, new, taken), strict=True))
+    names = [named.get(label) or family.members[int(known[label])] for label in long.labels]
+    if len(set(names)) < len(names):
+        doubled = (
+            label for label, name in zip(long.labels, names, strict=True) if names.count(name) > 1
+        )
+        raise TomrtError(
+            f"{listed(doubled)} would be the same task. Spell them alike, in one table."
+        )
+    return names
+
+
+def _units(long: LongTable, family: Family) -> dict[str, Float64s]:
+    """Their own where every member has its own, or where the family's scale cannot hold them."""
+    with long.locating_errors():
+        spreads = spreads_of(long, family.shared)
+    found = {}
+    for field in family.shared.columns + family.shared.targets:
+        if not isinstance(field, Number) or field.name not in spreads:
+            continue
+        own, (factors, shifts) = spreads[field.name], family.units.get(field.name, SAME_UNITS)
+        peers = Spreads(
+            np.full(len(factors), 100), (field.centre - shifts) / factors, field.scale / factors
+        )
+        place, span = (own.means - field.centre) / field.scale, field.high - field.low
+        outside = (place < field.low - own.deviations / field.scale) | (
+            place > field.high + own.deviations / field.scale
+        )
+        narrow = (own.deviations < _NARROW * field.scale) & (
+            abs(own.means) < 0.1 * abs(field.centre) + _NARROW * field.scale
+        )
+        far = own.shown & (outside | narrow | (own.deviations > span * field.scale))
+        converted = far | (np.mean((factors != 1) | (shifts != 0)) > 0.5)
+        if converted.any():
+            units = own.units(field.centre, field.scale, peers)
+            found[field.name] = np.where(converted, units, SAME_UNITS)
+    return found
+
+
+def _with_members(
+    old: Family, names: list[str], layouts: list[Layout], data: FamilyData, contexts: np.ndarray
+) -> Family:
+    members = tuple(dict.fromkeys((*old.members, *names)))
+    row_of = {member: row for row, member in enumerate(members)}
+    rows = [row_of[name] for name in names]
+
+    def updated(before: np.ndarray, given: object) -> np.ndarray:
+        after = np.zeros((len(members), *before.shape[1:]), before.dtype)
+        after[: len(before)], after[rows] = before, given
+        return after
+
+    places = {layout: place for place, layout in enumerate(dict.fromkeys((*old.layouts, *layouts)))}
+    same = SAME_UNITS.repeat(len(old.members), axis=1)
+    grown = replace(
+        old,
+        members=members,
+        layouts=tuple(places),
+        layout_of=updated(old.layout_of, [places[layout] for layout in layouts]),
+        units={
+            name: updated(old.units.get(name, same).T, data.units.get(name, SAME_UNITS).T).T
+            for name in {**old.units, **data.units}
+        },
+        contexts=updated(old.contexts, contexts),
+    )
+    return grown.only(range(len(members)))  # A layout may have lost its last member.
+
+
+def _note(run: Run, long: LongTable, old: Family, names: list[str]) -> None:
+    notes = list(long.notes)
+    if new := [name for name in names if name not in old.rows]:
+        notes.append(f"{listed(new, 3)} joined")
+    if known := [name for name in names if name in old.rows]:
+        notes.append(f"fitted {listed(known, 3)} again, from these rows alone")
+    frame, fields = long.table.frame, old.shared.columns + old.shared.targets
+    if foreign := [name for name in frame if name not in set(map(source_of, fields))]:
+        notes.append(f"left out {listed(foreign, 6)}, which the family does not read")
+    labelled = (field for field in old.shared.columns if isinstance(field, Category))
+    if unseen := [
+        f.name for f in labelled if (to_codes(frame[f.name], LabelCodes(f.labels)) < 0).any()
+    ]:
+        notes.append(
+            f"took new categories of {listed(unseen, 6)} as missing. Train again to learn them"
+        )
+    run.notes += [f"{old.name}: {note}" for note in notes]

@@ -1,0 +1,90 @@
+"""Train each family on a network of its own.
+
+A very large family is founded by a sample of its members. The others then join it.
+"""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from tomrt.family import Family
+from tomrt.modelfile import Contents
+from tomrt.network import Network
+from tomrt.schema import Schema
+from tomrt.training.data.family import FamilyData, MemberRows
+from tomrt.training.data.members import task_names
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run
+from tomrt.training.plans import family_scores
+from tomrt.training.plans.assembly import with_family
+from tomrt.training.plans.founding import Founding, planned_steps
+from tomrt.training.plans.joining import Joiner, prior_of
+
+_FOUNDERS = 2_000
+_FOUNDING_TIME = 0.7
+
+
+def train_families(
+    contents: Contents,
+    families: Sequence[FamilyData],
+    recipe: Recipe | None,
+    run: Run,
+    taken: Collection[str] = (),
+    other_steps: int = 0,
+) -> Contents:
+    """The model with these too. Lone tables still to come have the `taken` names and the steps."""
+    names = {*taken, *contents.names, *(f.name for f in contents.families)}
+    names |= {data.long.table.name for data in families}
+    steps = [
+        planned_steps(len(f.members) * min(1, _FOUNDERS / len(f.long.labels))) for f in families
+    ]
+    for done, data in enumerate(families):
+        if run.interrupted():
+            run.notes.append(f"{data.long.table.name} was not trained, and is not in the model")
+            continue
+        assert recipe is not None
+        network, family = _train(
+            data, recipe, run, names, steps[done] / (sum(steps[done:]) + other_steps)
+        )
+        contents = with_family(contents, network, family)
+        names |= set(family.members)
+    return contents
+
+
+def _train(
+    data: FamilyData, recipe: Recipe, run: Run, taken: Collection[str], time_share: float
+) -> tuple[Network, Family]:
+    long, schema, count = data.long, data.dataset.schema, len(data.long.labels)
+    members = tuple(task_names(schema.name, long.labels, taken))
+    founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:_FOUNDERS])
+    founding = Founding(data.dataset, data.members, founders, recipe, run)
+    founding.train(time_share * (1 if count == len(founders) else _FOUNDING_TIME))
+
+    network, contexts = founding.model.network(), founding.model.all_contexts()
+    validated = family_scores.answers(*founding.first, schema, founding.validation)
+    prior, noise = prior_of(contexts), family_scores.noise(schema, founding.validation, validated)
+    if count > len(founders):
+        assert data.dataset.whole is not None
+        rows = MemberRows.of(data.dataset.whole, data.members)
+        rows = rows.take(~np.isin(rows.members, founders))
+        everyone = Joiner(network, schema, prior, noise).contexts(rows, count, run, "joining")
+        everyone[founders], contexts = contexts, everyone
+    layouts = long.layouts(schema)
+    places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
+    layout_of = np.array([places[layout] for layout in layouts])
+    task_column = long.task_column or _spare_name(schema)
+    family = Family(
+        schema, task_column, members, tuple(places), layout_of, data.units, contexts, prior, noise
+    )
+    names = [members[member] for member in founders]
+    family_scores.record(
+        run, family, names, founding.training, founding.validation, validated, founding.alone
+    )
+    return network, family
+
+
+def _spare_name(schema: Schema) -> str:
+    name, fields = "task", schema.columns + schema.targets
+    while any(field.name.casefold().split(" (")[0].strip() == name for field in fields):
+        name += "_"
+    return name

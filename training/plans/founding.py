@@ -1,0 +1,183 @@
+"""Train a family's network and its founders' contexts, in the two stages of a lone table."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tomrt.base.display import printable
+from tomrt.schema import starts
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.family import MemberRows, Members
+from tomrt.training.loop.family_objective import FamilyObjective
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run
+from tomrt.training.loop.schedule import Constant, LinearDecay
+from tomrt.training.models import eager
+from tomrt.training.models.csmtl import CsMTL
+from tomrt.training.models.family import FamilyModel
+from tomrt.training.plans.tom import untrained_tom
+from tomrt.training.teachers.distillation import as_answers
+from tomrt.training.teachers.family import Findings
+from tomrt.training.teachers.family_labels import Teachers, can_teach_family, fit_teachers
+from tomrt.training.teachers.features import Features
+
+FAMILY = Recipe(
+    skip_init=False,
+    rows_per_step=1_024,
+    learning_rate=3e-3,
+    second_moment=0.95,
+    matrix_rate=0.03,
+    ema=True,
+    teacher_rows=40_000,
+    noise_fading=1.5,
+    sparsity=0.0005,
+)
+
+_FIRST_STAGE = 0.35
+_TEACHING_TIME = 0.5
+_LEAST_TAUGHT_STEPS = 100
+_HIDDEN_IN_LESSONS = 0.01
+_SAMPLED_MEMBERS, _SAMPLED_ROWS = 20, 6_000
+# Past this many rows, a member is drawn by the square root of its rows.
+_LARGE_ROWS = 500
+_MOST_STEPS = 20_000
+
+
+def planned_steps(rows: float) -> int:
+    return min(_MOST_STEPS, max(240, round(10 * rows**0.5)))
+
+
+class Founding:
+    def __init__(
+        self, dataset: Dataset, members: Members, founders: Members, recipe: Recipe, run: Run
+    ) -> None:
+        """`members` has each of the dataset's rows'. From here on they count among the `founders`."""
+        self._recipe, self._run = recipe, run
+        self._schema = schema = dataset.schema
+        rng = np.random.default_rng(run.random_key(3, shared=True))
+        assert dataset.whole is not None
+        chosen = np.flatnonzero(np.isin(members, founders))
+        self._steps = run.steps or round(recipe.effort * planned_steps(len(chosen)))
+        members = np.searchsorted(founders, members[chosen])
+        order = np.argsort(members, kind="stable")
+        chosen = chosen[order]
+        self._whole = MemberRows(
+            dataset.whole.cells[chosen], dataset.whole.targets[chosen], members[order]
+        )
+        is_training = chosen < len(dataset.train)
+        self.training, self.validation = (
+            self._whole.take(is_training),
+            self._whole.take(~is_training),
+        )
+        sizes = np.bincount(members, minlength=len(founders))
+        self._chances = np.minimum(sizes, np.sqrt(sizes * _LARGE_ROWS))
+        sampled = rng.permutation(np.unique(self.validation.members))[:_SAMPLED_MEMBERS]
+        sampled = sampled[np.cumsum(sizes[sampled]) - sizes[sampled] < _SAMPLED_ROWS]
+        self._judged = self.validation.take(np.isin(self.validation.members, sampled))
+        self._features = Features(schema.columns, self._whole.cells)
+        self._findings = [Findings() for _ in schema.targets]
+        torch.manual_seed(int(rng.integers(2**62)))
+        self.model = FamilyModel(self._untrained(dataset), len(founders), len(schema.columns)).to(
+            run.device
+        )
+
+    def _untrained(self, dataset: Dataset) -> eager.Model:
+        shape, schema = self._recipe.architecture, self._schema
+        if shape.kind == "tom":
+            return untrained_tom(self._recipe, [dataset])
+        model = CsMTL(shape, 1, starts(schema.columns)[-1], len(schema.outputs))
+        for name, parameter in model.named_parameters():
+            if name.endswith("alpha"):
+                parameter.detach().fill_(1)
+        return model
+
+    def train(self, time_share: float) -> None:
+        run, recipe, name = self._run, self._recipe, self._schema.name
+        first = max(1, round(_FIRST_STAGE * self._steps))
+        teachers = self._teachers(self.training, self._judged, _FIRST_STAGE * time_share)
+        self._stage(
+            name,
+            self.training,
+            teachers,
+            replace(recipe, sparsity=0),
+            Constant,
+            first,
+            _FIRST_STAGE * time_share,
+        )
+        # What had not seen the validation rows: the model, and each member's own teacher's answers.
+        self.first = self.model.network(), self.model.all_contexts()
+        unanswered = np.full((len(self.validation), len(self._schema.outputs)), np.nan, np.float32)
+        self.alone = teachers.alone(self.validation) if teachers else unanswered
+        if first == self._steps or run.interrupted():
+            return
+        rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
+        teachers = (
+            self._teachers(self._whole, self._judged.take(slice(0)), rest)
+            if teachers and run.saved_progress() != 1
+            else None
+        )
+        self._stage(
+            f"{name}, on all rows",
+            self._whole,
+            teachers,
+            recipe,
+            LinearDecay,
+            self._steps - first,
+            rest,
+        )
+
+    def _teachers(
+        self, rows: MemberRows, held_out: MemberRows, time_share: float
+    ) -> Teachers | None:
+        run = self._run
+        if self._steps < _LEAST_TAUGHT_STEPS or not can_teach_family(
+            self._schema, self._features, rows
+        ):
+            return None
+        deadline = run.deadline(_TEACHING_TIME * time_share)
+
+        def is_late() -> bool:
+            late = deadline is not None and run.processes.clock() > deadline
+            run.cut_short |= late
+            return late or run.interrupted()
+
+        rng = np.random.default_rng(run.random_key(2, shared=True))
+        return fit_teachers(
+            self._schema, self._features, rows, self._findings, held_out, rng, is_late
+        )
+
+    def _stage(
+        self,
+        title: str,
+        rows: MemberRows,
+        teachers: Teachers | None,
+        recipe: Recipe,
+        kind: type[Constant | LinearDecay],
+        steps: int,
+        time_share: float,
+    ) -> None:
+        run, targets = self._run, self._schema.targets
+        deadline = run.deadline(time_share)
+        if teachers:
+            wanted = max(recipe.teacher_rows, 8 * len(teachers.taught))
+            count = max(len(teachers.taught), min(wanted, steps * recipe.rows_per_step // 10))
+            lessons = teachers.lessons(count, np.random.default_rng(run.random_key(4)))
+            recipe = replace(recipe, dropout=0, hidden_cells=_HIDDEN_IN_LESSONS)
+        else:
+            lessons = replace(rows, targets=as_answers(targets, rows.targets))
+            noise = recipe.noise(len(rows), False)
+            hidden = _HIDDEN_IN_LESSONS + recipe.hidden_cells * noise
+            recipe = replace(recipe, dropout=recipe.dropout * noise, hidden_cells=hidden)
+        held = replace(self.validation, targets=as_answers(targets, self.validation.targets))
+        held = held.take(slice(None if kind is Constant and not teachers else 0))
+        criterion = FamilyObjective(
+            self.model, self._schema, lessons, self._chances, held, recipe, run.rng, run.processes
+        )
+        run.train(
+            printable(title),
+            self.model,
+            criterion,
+            recipe,
+            kind(steps, deadline, run.processes.clock),
+        )

@@ -1,0 +1,28 @@
+"""`remove`: take tasks out of a trained model."""
+
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.paths import PathLike
+from tomrt.training.plans.assembly import without
+from tomrt.training.summary import Summary
+from tomrt.training.table import Names, as_names
+from tomrt.training.trained import TrainedModel, read_contents
+
+
+def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
+    """Return a new model without these tasks or whole families. `model` is unchanged.
+
+    Every other answer keeps its bits. The shared weights are not trained again, so they still hold
+    what the tasks' rows taught them.
+    """
+    contents, names = read_contents(model), as_names(tasks)
+    if not names:
+        raise TomrtError("name at least one task to remove.")
+    for name in names:
+        contents.schema(name)
+    smaller = without(contents, set(names))
+    if not smaller.names:
+        raise TomrtError("that would leave the model with no task. Delete its file instead.")
+    gone = [name for name in contents.names if name not in smaller.names]
+    return TrainedModel(
+        smaller, Summary((), (f"removed {listed(gone, 6)}",), 0, 0, "cpu", False, False)
+    )

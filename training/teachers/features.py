@@ -1,0 +1,55 @@
+"""A family's cells as its teachers see them."""
+
+import numpy as np
+
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Field, Number
+from tomrt.training.teachers.distillation import as_outputs
+
+_MOST_LABELS = 256
+_RAMPS, _MOST_RAMPED_COLUMNS = 6, 100
+_SAMPLE_ROWS = 20_000
+
+
+class Features:
+    """Numbers with gaps at their mean, the commonest categories as one-hot, and what is missing.
+
+    Ramps between each number's quantiles follow, so that a linear kernel can bend.
+    """
+
+    def __init__(self, columns: tuple[Field, ...], cells: Float32s) -> None:
+        sample = cells[:: -(-len(cells) // _SAMPLE_ROWS)]
+        self._labels, self._ramps = {}, {}
+        owners, numbers = [], [i for i, column in enumerate(columns) if isinstance(column, Number)]
+        for place, column in enumerate(columns):
+            seen = sample[~np.isnan(sample[:, place]), place]
+            if not isinstance(column, Number):
+                counts = np.bincount(seen.astype(np.intp), minlength=column.size)
+                self._labels[place] = np.argsort(-counts, kind="stable")[:_MOST_LABELS]
+            elif len(np.unique(seen)) > 4 and len(numbers) <= _MOST_RAMPED_COLUMNS:
+                self._ramps[place] = np.unique(np.quantile(seen, np.linspace(0, 1, _RAMPS + 1)))
+            owners += [place] * min(column.size, _MOST_LABELS)
+        self._columns = columns
+        self._gapped = [place for place in numbers if np.isnan(sample[:, place]).any()]
+        owners += [len(columns) + place for place in self._gapped]
+        # The features before the ramps.
+        self.plain = len(owners)
+        for place, edges in self._ramps.items():
+            owners += [2 * len(columns) + place] * (len(edges) - 1)
+        # For each feature, the group whose settings it has.
+        self.groups = np.unique(owners, return_inverse=True)[1]
+
+    def __call__(self, cells: Float32s) -> Float32s:
+        parts = [
+            cells[:, place, None] == self._labels[place]
+            if place in self._labels
+            else as_outputs(column, cells[:, place])
+            for place, column in enumerate(self._columns)
+        ]
+        parts.append(np.isnan(cells[:, self._gapped]))
+        for place, edges in self._ramps.items():
+            ramps = ((cells[:, place, None] - edges[:-1]) / np.diff(edges)).clip(0, 1)
+            parts.append(
+                np.nan_to_num(ramps - 1 + (np.arange(len(edges) - 1) + 0.5) / (len(edges) - 1))
+            )
+        return np.hstack(parts, dtype=np.float32)
