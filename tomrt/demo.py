@@ -1,4 +1,4 @@
-"""The whole job on the real tables that scikit-learn bundles, through the public API."""
+"""The whole job through the public API: on a simulated family, and on scikit-learn's real tables."""
 
 import statistics
 import tempfile
@@ -17,11 +17,13 @@ from tomrt.base.paths import check_output, os_errors
 from tomrt.export import to_onnx
 from tomrt.formats.writing import write_table
 from tomrt.inference import scores
+from tomrt.simulation import simulated_shops
 from tomrt.task import predictor_of
 from tomrt.training import Table, fit
 
-_TRAINING_SECONDS = 30
+_TRAINING_SECONDS = 60
 _BATCH = 1_024
+_SHOPS, _DAYS = 40, 25
 _TARGETS = {
     "iris": "species",
     "wine": "cultivar",
@@ -34,7 +36,8 @@ _TARGETS = {
 def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
     if output is not None:
         check_output(output)
-    tables = bundled_tables()
+    print("The shops' sales are simulated. The other tables are real.")
+    tables = [_shops(), *bundled_tables()]
     trained = fit(tables, time_limit=seconds)
     print(trained.summary)
     with tempfile.TemporaryDirectory() as folder:
@@ -45,10 +48,8 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
     for table in tables:
         task = model[table.name]
         (found,) = scores.evaluate(predictor_of(task), table.frame, "split").values()
-        cells = np.column_stack([table.frame[name] for name in task.columns])
-        times = [
-            _microseconds_per_row(task, np.resize(cells, (n, cells.shape[1]))) for n in (1, _BATCH)
-        ]
+        columns = table.frame.select(task.columns)
+        times = [_microseconds_per_row(task, columns, count) for count in (1, _BATCH)]
         rows.append([table.name, found.metric, number(found.value), *(f"{t:.1f}" for t in times)])
     print(f"\nOn test rows, with the {model.backend} backend and one thread:")
     print(text_table(["task", "metric", "test", "µs for one row", "µs per row in a batch"], rows))
@@ -56,14 +57,35 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
 
 def write_tables(folder: Path) -> None:
     """As CSV files, to try the other commands on."""
+    sales = simulated_shops(_SHOPS + 1, _DAYS + 1)
+    is_today = np.arange(sales.num_rows) % (_DAYS + 1) == _DAYS
+    past = sales.filter(~is_today)
+    files = {
+        folder / "sales.csv": past.slice(0, _SHOPS * _DAYS),
+        folder / f"shop{_SHOPS + 1}.csv": past.slice(_SHOPS * _DAYS).drop_columns("shop"),
+        folder / "today.csv": sales.filter(is_today).slice(0, _SHOPS).drop_columns("sold"),
+    }
+    simulated = listed(map(str, files))
+    files |= {folder / f"{t.name}.csv": t.frame.drop_columns("split") for t in bundled_tables()}
     with os_errors(folder, "make the folder"):
         folder.mkdir(parents=True, exist_ok=True)
-    files = {folder / f"{table.name}.csv": table.frame for table in bundled_tables()}
     if taken := [str(path) for path in files if path.exists()]:
         raise TomrtError(f"{listed(taken)} would be overwritten. Choose another folder.")
     for path, frame in files.items():
-        write_table(iter([frame.drop_columns("split")]), path)
-    print(f"Wrote {listed(map(str, files))}.")
+        write_table(iter([frame]), path)
+    print(f"Wrote {listed(map(str, files))}. Of those, {simulated} are simulated.")
+
+
+def _shops() -> Table:
+    sales = simulated_shops(_SHOPS, 2 * _DAYS)
+    split = np.resize(["train", "test"], sales.num_rows)
+    return Table(
+        "sales",
+        sales.append_column("split", [split]),
+        "sold",
+        split_column="split",
+        task_column="shop",
+    )
 
 
 def bundled_tables() -> list[Table]:
@@ -83,6 +105,8 @@ def bundled_tables() -> list[Table]:
     return tables
 
 
-def _microseconds_per_row(task: Task, rows: Any) -> float:
+def _microseconds_per_row(task: Task, table: pa.Table, count: int) -> float:
+    table = table.take(np.arange(count) % table.num_rows)
+    rows: Any = table.to_pylist() if task.members else np.column_stack(table.columns)
     times = timeit.repeat(lambda: task.predict(rows), number=1, repeat=20 + 2_000 // len(rows))
     return 1e6 * statistics.median(times) / len(rows)

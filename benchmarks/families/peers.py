@@ -75,6 +75,7 @@ def gpboost(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int) ->
 
 
 def forests(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int) -> np.ndarray:
+    """Leaves of three rows, since the default of one overfits so few."""
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
     answers = np.zeros((len(test), classes or 1))
@@ -82,7 +83,7 @@ def forests(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int) ->
     for task in test.group.unique():
         own, wanted = (x.group == task).to_numpy(), np.flatnonzero(test.group == task)
         kind = RandomForestClassifier if classes else RandomForestRegressor
-        forest = kind(random_state=0).fit(rows[own], y[own])
+        forest = kind(min_samples_leaf=3, random_state=0).fit(rows[own], y[own])
         if classes:
             answers[wanted[:, None], forest.classes_] = forest.predict_proba(asked[wanted])
         else:

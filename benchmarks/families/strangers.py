@@ -25,7 +25,9 @@ def generate(kind: str, task: int, rows: int, seed: int) -> dict[str, np.ndarray
     own, rng = np.random.default_rng([seed, task]), np.random.default_rng([seed, task, rows])
     x = rng.normal(size=(rows, len(COLUMNS)))
     a, b, c, d = x.T[own.permutation(len(COLUMNS))[:4] if "unrelated" in kind else slice(4)]
-    weights = own.choice([-1, 1], 3) * own.uniform(0.7, 1.5, 3) if "unrelated" in kind else (2, 1, 1)
+    weights = (
+        own.choice([-1, 1], 3) * own.uniform(0.7, 1.5, 3) if "unrelated" in kind else (2, 1, 1)
+    )
     y = np.dot(weights, [a, np.sin(2 * b), c * d]) + 0.3 * rng.normal(size=rows)
     if kind == "opposite signs":
         y = y * (-1) ** task
@@ -38,7 +40,10 @@ def generate(kind: str, task: int, rows: int, seed: int) -> dict[str, np.ndarray
 def mean_skill(kind: str, tables: int, rows: int, together: bool, seed: int) -> float:
     """Each table counts alike, against its own constant guess."""
     family = None if together else False
-    given = [Table(str(t), generate(kind, t, rows, seed), "outcome", family=family) for t in range(tables)]
+    given = [
+        Table(str(t), generate(kind, t, rows, seed), "outcome", family=family)
+        for t in range(tables)
+    ]
     model, skills = fit(given, seed, progress=False), []
     assert bool(model.families) == together
     for task in range(tables):
@@ -54,8 +59,16 @@ def main() -> None:
     args = options.parse_args()
     jobs = [(*case, together, args.seed) for case in CASES for together in (True, False)]
     skills = np.reshape(in_parallel(mean_skill, jobs, Options.checked().threads), (-1, 2)).tolist()
-    found = {f"{kind}, {tables} x {rows}": pair for (kind, tables, rows), pair in zip(CASES, skills, strict=True)}
-    print(text_table(["skill", "together", "apart"], [[n, *(f"{s:.1f}" for s in p)] for n, p in found.items()]))
+    found = {
+        f"{kind}, {tables} x {rows}": pair
+        for (kind, tables, rows), pair in zip(CASES, skills, strict=True)
+    }
+    print(
+        text_table(
+            ["skill", "together", "apart"],
+            [[n, *(f"{s:.1f}" for s in p)] for n, p in found.items()],
+        )
+    )
     save(args.results / "families_strangers.json", {"together, apart": found})
 
 

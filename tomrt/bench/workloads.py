@@ -89,8 +89,8 @@ class Workload:
 
 
 def of_model(contents: Contents) -> Iterator[Workload]:
-    """The parts of a date are timed as the numbers that they become."""
-    for schema in contents.tasks:
+    """The parts of a date are timed as the numbers that they become, and a family as one task."""
+    for schema in (*contents.tasks, *(family.shared for family in contents.families)):
         undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
         yield Workload(contents.network_of(schema), replace(schema, columns=tuple(undated)))
 

@@ -25,6 +25,7 @@ app = typer.Typer(
 for command in (
     train.train,
     train.add,
+    train.remove,
     predict.predict,
     predict.evaluate,
     serve.serve,

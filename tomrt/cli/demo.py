@@ -14,7 +14,7 @@ def demo(
         Path | None, typer.Option(metavar="DIR", help="Only write the tables here, as CSV.")
     ] = None,
 ) -> None:
-    """Train on scikit-learn's bundled tables, export, then score and time the predictions."""
+    """Train on simulated shops and scikit-learn's tables, export, then score and time them."""
     from tomrt.demo import run, write_tables
 
     if tables is None:

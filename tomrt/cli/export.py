@@ -7,7 +7,7 @@ import typer
 
 from tomrt import modelfile
 from tomrt.cli.options import ModelPath, TaskName
-from tomrt.jobs.arguments import pick_task
+from tomrt.jobs.choose_task import pick_task
 
 
 def export(
@@ -16,7 +16,7 @@ def export(
     task: TaskName = None,
 ) -> None:
     """Write one task as a graph that onnxruntime runs without tomrt."""
-    name = pick_task([schema.name for schema in modelfile.read(model).tasks], task)
+    name = pick_task(modelfile.read(model), task)
 
     from tomrt.export import task_to_onnx
 

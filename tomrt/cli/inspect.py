@@ -15,7 +15,7 @@ def inspect(
         typer.Option(help="Draw the embeddings, or the relatedness: .png, .svg or .pdf."),
     ] = None,
     relatedness: Annotated[
-        bool, typer.Option("--relatedness", help="How alike csMTL's tasks are.")
+        bool, typer.Option("--relatedness", help="How alike a family's or csMTL's tasks are.")
     ] = False,
     task: Annotated[
         str | None, typer.Option(help="The one to relate the others to. [default: the first]")

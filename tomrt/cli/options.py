@@ -56,6 +56,17 @@ ExactLabels = Annotated[Names, _names("COLUMNS", "Keep labels apart that differ 
 SplitColumn = Annotated[
     str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
 ]
+Target = Annotated[
+    str | None, typer.Option(metavar="TARGETS", help="Of every file that names none itself.")
+]
+TaskColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="It says which of a family's tasks a row is for."),
+]
+FamilyName = Annotated[
+    str | None, typer.Option("--family", metavar="NAME", help="All the tables are this family.")
+]
+NoFamily = Annotated[bool, typer.Option("--no-family", help="Keep all the tasks apart.")]
 
 
 def dialect(

@@ -18,6 +18,7 @@ from tomrt.cli.options import (
     Na,
     Precision,
     Sheet,
+    TaskColumn,
     TaskName,
     Threads,
     dialect,
@@ -30,6 +31,7 @@ def predict(
     model: ModelPath,
     file: Annotated[Path, typer.Argument(metavar="FILE", help=FORMATS)],
     task: TaskName = None,
+    task_column: TaskColumn = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add a column per class.")] = False,
     fill: Annotated[
         bool, typer.Option("--fill", help="Write the rows with missing cells completed.")
@@ -73,6 +75,7 @@ def predict(
         dialect(decimal, na, header, sheet, dates, encoding),
         task,
         scheduler,
+        task_column,
         backend=backend,
         threads=threads,
         precision=precision,
@@ -85,6 +88,7 @@ def evaluate(
         list[str], typer.Argument(metavar="[TASK=]FILE...", help="Each is named after its task.")
     ],
     task: TaskName = None,
+    task_column: TaskColumn = None,
     split_column: Annotated[
         str | None, typer.Option(help="Score only the rows where this column is test.")
     ] = None,
@@ -110,5 +114,6 @@ def evaluate(
         task,
         split_column,
         allow_missing,
+        task_column,
     )
     print(scores_as_json(scores) if as_json else scores_as_text(scores))

@@ -23,7 +23,7 @@ from tomrt.cli.options import (
 )
 from tomrt.jobs.arguments import ColumnFlags, parse_file_argument
 
-_SPEC = "[NAME=]FILE:TARGET[,TARGET]"
+_SPEC = "[NAME=]FILE[:TARGETS]"
 
 Output = Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")]
 TimeLimit = Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop training by then.")]
@@ -35,6 +35,10 @@ Device = Annotated[str | None, typer.Option(help="cpu or cuda. By default a GPU 
 def train(
     tables: Annotated[list[str], typer.Argument(metavar=f"{_SPEC}...", help=FORMATS)],
     output: Output = Path("model.onnx"),
+    target: flags.Target = None,
+    task_column: flags.TaskColumn = None,
+    family: flags.FamilyName = None,
+    no_family: flags.NoFamily = False,
     classification: flags.Classification = None,
     regression: flags.Regression = None,
     categorical: flags.Categorical = None,
@@ -60,7 +64,7 @@ def train(
     ] = "tom",
     context: flags.Context = None,
     preset: Annotated[
-        str, typer.Option(help="default, or paper for TOM's published recipe.")
+        str, typer.Option(help="default, shared for many tiny tables, or paper.")
     ] = "default",
     width: Annotated[int | None, typer.Option(help="Of every hidden layer.")] = None,
     depth: Annotated[
@@ -90,9 +94,8 @@ def train(
     from tomrt.jobs.train_files import is_first_process, train_files
 
     _spare_the_collector()
-    stated = ColumnFlags(
-        classification, regression, categorical, numeric, drop, context, exact_labels, split_column
-    )
+    kinds = classification, regression, categorical, numeric, drop, context, exact_labels
+    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family)
     summary = train_files(
         [parse_file_argument(text) for text in tables],
         output,
@@ -122,8 +125,12 @@ def train(
 
 def add(
     model: ModelPath,
-    table: Annotated[str, typer.Argument(metavar=_SPEC, help=FORMATS)],
+    tables: Annotated[list[str], typer.Argument(metavar=f"{_SPEC}...", help=FORMATS)],
     output: Output,
+    target: flags.Target = None,
+    task_column: flags.TaskColumn = None,
+    family: flags.FamilyName = None,
+    no_family: flags.NoFamily = False,
     classification: flags.Classification = None,
     regression: flags.Regression = None,
     categorical: flags.Categorical = None,
@@ -138,34 +145,51 @@ def add(
     dates: Dates = None,
     encoding: Encoding = None,
     exact_labels: flags.ExactLabels = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Fit a known lone task again.")
+    ] = False,
     min_skill: Annotated[
-        float | None, typer.Option(help="csMTL: the share of a constant guess's error to remove.")
+        float | None, typer.Option(help="csMTL: the share of the old model's error to remove.")
     ] = None,
     time_limit: TimeLimit = None,
     steps: Steps = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Teach a model one more table, with none of its old data."""
-    from tomrt.jobs.train_files import add_file
+    """Teach a model more tables, with none of its old data. A family's known task is fitted again."""
+    from tomrt.jobs.train_files import add_files
 
     _spare_the_collector()
-    stated = ColumnFlags(
-        classification, regression, categorical, numeric, drop, context, exact_labels, split_column
-    )
-    summary = add_file(
+    kinds = classification, regression, categorical, numeric, drop, context, exact_labels
+    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family)
+    summary = add_files(
         model,
-        parse_file_argument(table),
+        [parse_file_argument(text) for text in tables],
         output,
         stated,
         dialect(decimal, na, header, sheet, dates, encoding),
         seed=seed,
+        replace=replace,
         min_skill=min_skill,
         time_limit=time_limit,
         steps=steps,
         device=device,
     )
     _report(summary, output)
+
+
+def remove(
+    model: ModelPath,
+    tasks: Annotated[
+        list[str], typer.Argument(metavar="TASK...", help="Tasks, or whole families.")
+    ],
+    output: Output,
+) -> None:
+    """Take tasks out of a model. No other answer changes."""
+    from tomrt.jobs.train_files import remove_tasks
+
+    _spare_the_collector()
+    print(f"{remove_tasks(model, tasks, output)}\nWrote {output}.")
 
 
 def _report(summary: object, output: Path) -> None:

@@ -9,13 +9,15 @@ from typing import Any
 
 from tomrt import backends, modelfile
 from tomrt.backends.interface import Backend, Options, Runner
+from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MODEL_MEMORY_BYTES
 from tomrt.base.paths import PathLike
+from tomrt.cells.names import has_column
 from tomrt.compiler.fold import Compiler
-from tomrt.family import Member, Mixed
+from tomrt.family import Family, Member, Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.modelfile import Contents
-from tomrt.schema import Schema
+from tomrt.schema import Schema, source_of
 
 RECEIVED_TASKS = 32
 
@@ -53,6 +55,17 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return received, self.shipment(self.contents)
+
+    def reading(self, family: Family, task_column: str) -> "LoadedPredictor":
+        """The family as a task that finds its members in another column."""
+        if has_column(
+            task_column, [source_of(f) for f in family.shared.columns + family.shared.targets]
+        ):
+            raise TomrtError(
+                f"{task_column!r} is one of the columns of {family.name!r}, so it cannot name its "
+                "tasks. Choose another task column, or train with this one as --task-column."
+            )
+        return LoadedPredictor(self, replace(family, task_column=task_column).mixed())
 
     def shipment(self, contents: Contents) -> Shipment:
         return modelfile.without_graph(contents), *self._settings

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import table_name
 
 # Either may stand bare, and then has this value.
@@ -24,6 +23,11 @@ class ColumnFlags:
     context: Names = None
     exact_labels: Names = None
     split_column: str | None = None
+    # For the files that name none themselves.
+    target: str | None = None
+    task_column: str | None = None
+    family: str | None = None
+    no_family: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,17 +60,3 @@ def _exists(path: Path) -> bool:
         return path.exists() and not path.is_dir()
     except OSError:
         return False
-
-
-def pick_task(tasks: list[str], asked: str | None, argument: FileArgument | None = None) -> str:
-    """The task that was asked for, the one named after the file, or the only one."""
-    if asked is not None:
-        return asked
-    if argument and (argument.name or argument.task in tasks):
-        return argument.task
-    if len(tasks) == 1:
-        return tasks[0]
-    subject = (
-        f"{argument.path} is named after no task" if argument else "the model has several tasks"
-    )
-    raise TomrtError(f"{subject}. Pass --task with one of {listed(tasks)}.")

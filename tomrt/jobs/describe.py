@@ -6,8 +6,10 @@ from tomrt import backends, modelfile
 from tomrt.base.display import text_table
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import check_output
+from tomrt.family import Mixed
 from tomrt.jobs import embeddings
-from tomrt.network import KINDS
+from tomrt.jobs import relatedness as related
+from tomrt.network import KINDS, Network
 from tomrt.schema import Category, Field
 
 
@@ -23,9 +25,9 @@ def describe(
     if plot is not None:
         check_output(plot, [model])
     if relatedness:
-        text = embeddings.relatedness_text(contents, task)
+        text = related.as_text(contents, task)
         if plot is not None:
-            embeddings.draw_relatedness(contents, task, plot)
+            related.draw(contents, task, plot)
         return text
     if plot is not None:
         embeddings.draw_embeddings(contents, plot)
@@ -33,24 +35,34 @@ def describe(
 
 
 def _networks(contents: modelfile.Contents) -> str:
-    network, *copies = contents.networks
+    lines = [_shape(contents.networks[0])] if contents.tasks else []
+    if owners := listed(task.name for task in contents.tasks if task.network):
+        lines.append(f"Own copies for: {owners}")
+    for family in contents.families:
+        lines.append(f"Family {family.name!r}, on {_shape(contents.network_of(family.shared))}")
+        lines.append(f"  tasks ({len(family.members):,}): {listed(family.members)}")
+        if family.units:
+            lines.append(f"  with their own scales for: {listed(family.units)}")
+    return "\n".join(lines)
+
+
+def _shape(network: Network) -> str:
     shape, size = network.architecture, sum(w.size for w in network.weights.values())
-    text = (
+    return (
         f"{KINDS[shape.kind]} of width {shape.width}, depth {shape.depth} and embedding "
         f"size {shape.embedding_size}: {size:,} parameters"
     )
-    owners = listed(task.name for task in contents.tasks if task.network)
-    return f"{text}\nOwn copies for: {owners}" if copies else text
 
 
 def _columns(contents: modelfile.Contents) -> str:
     rows = [
         [schema.name, role, field.name, _holds(field, noun)]
-        for schema in contents.tasks
+        for schema in (*contents.tasks, *(family.mixed() for family in contents.families))
         for role, noun, fields in [
             ("target", "classes", schema.targets),
-            ("input", "categories", schema.primary),
+            ("input", "categories", schema.primary[: -1 if isinstance(schema, Mixed) else None]),
             ("context", "identifiers", schema.context_columns),
+            ("task column", "tasks", schema.columns[-1:] if isinstance(schema, Mixed) else ()),
         ]
         for field in fields
     ]

@@ -11,7 +11,8 @@ from tomrt.base.errors import TomrtError, about
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.scores import Score, evaluate
-from tomrt.jobs.arguments import FileArgument, pick_task
+from tomrt.jobs.arguments import FileArgument
+from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.predict_file import read_for
 
 # By task, and then by target.
@@ -25,15 +26,17 @@ def evaluate_files(
     task: str | None = None,
     split_column: str | None = None,
     allow_missing: bool = False,
+    task_column: str | None = None,
 ) -> Scores:
     scores = {}
     for file in files:
-        name = pick_task(list(predictors), task, file)
+        predictor = pick_predictor(predictors, task, file, task_column)
+        name = predictor.name
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
-        table = read_for(predictors[name], file.path, dialect, allow_missing)
+        table = read_for(predictor, file.path, dialect, allow_missing)
         with about(file.path):
-            scores[name] = evaluate(predictors[name], table, split_column)
+            scores[name] = evaluate(predictor, table, split_column)
     return scores
 
 

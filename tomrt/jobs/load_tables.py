@@ -4,7 +4,8 @@ from collections.abc import Container, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tomrt.base.errors import TomrtError, listed
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.values import loose_name
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
@@ -18,10 +19,14 @@ def load_tables(
     files: Sequence[FileArgument], flags: ColumnFlags, dialect: Dialect
 ) -> list["Table"]:
     """Files and flags are checked before PyTorch is imported, so that a slip is told at once."""
+    if flags.family is not None and (flags.no_family or not flags.family):
+        raise TomrtError("pass --family with a name, or --no-family, and not both.")
     frames, targets = [], []
     for file in files:
         labels = partial(_label_columns, flags, file.task)
-        frame, names = read_training_file(file.path, file.targets, dialect, labels)
+        frame, names = read_training_file(
+            file.path, file.targets or flags.target or "", dialect, labels
+        )
         frames.append(frame)
         targets.append(names)
     tasks, headers = [file.task for file in files], [frame.column_names for frame in frames]
@@ -31,6 +36,11 @@ def load_tables(
         _assign(f"--{name.replace('_', '-')}", getattr(flags, name), tasks, headers)
         for name in ("categorical", "numeric", "drop", "context", "exact_labels")
     )
+    # A file without the task column is one task, beside the long tables.
+    task_columns = [bool(flags.task_column and has_column(flags.task_column, h)) for h in headers]
+    if flags.task_column is not None and not any(task_columns):
+        with about(files[0].path):
+            positions([flags.task_column], headers[0], "Check --task-column")
 
     from tomrt.training import Table
 
@@ -51,6 +61,8 @@ def load_tables(
                 dates=dialect.dates,
                 na=dialect.na,
                 split_column=flags.split_column,
+                task_column=flags.task_column if task_columns[i] else None,
+                family=False if flags.no_family else flags.family,
             )
         )
     return tables
@@ -59,7 +71,8 @@ def load_tables(
 def _label_columns(flags: ColumnFlags, task: str, header: list[str]) -> set[str]:
     values = [*(flags.classification or ()), *(flags.categorical or ()), *(flags.drop or ())]
     known = _spellings("", [task], [header])
-    return {name for part in _parts(values, known) for _, name in known.get(loose_name(part), ())}
+    named = {name for part in _parts(values, known) for _, name in known.get(loose_name(part), ())}
+    return named | set(columns_in(header, [flags.task_column] if flags.task_column else []))
 
 
 def _spellings(
@@ -82,7 +95,7 @@ def _assign(
     flag: str, values: list[str] | None, tasks: list[str], columns: Sequence[list[str]]
 ) -> list[list[str]]:
     """The columns of each task that a flag's values name."""
-    known = _spellings(flag, tasks, columns)
+    known = _spellings(flag, tasks, columns) if values else {}
     found: list[list[str]] = [[] for _ in tasks]
     for part in _parts(values or [], known):
         if part == EVERY_TARGET and flag in KIND_FLAGS:

@@ -9,7 +9,8 @@ from tomrt.base.errors import TomrtError
 from tomrt.base.paths import check_output
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import load_predictors
-from tomrt.jobs.arguments import FileArgument, pick_task
+from tomrt.jobs.arguments import FileArgument
+from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.predict_file import OutputOptions, predict_file
 from tomrt.jobs.predict_folder import predict_folder
 
@@ -24,11 +25,12 @@ def predict_path(
     dialect: Dialect,
     task: str | None = None,
     scheduler: str | None = None,
+    task_column: str | None = None,
     **backend: Any,
 ) -> None:
     """With no `output`, to standard output. `backend` holds the arguments of `load`."""
     predictors = load_predictors(model, **backend)
-    predictor = predictors[pick_task(list(predictors), task, FileArgument(None, path, ""))]
+    predictor = pick_predictor(predictors, task, FileArgument(None, path, ""), task_column)
     if options.proba and options.fill:
         raise TomrtError("--fill writes cells, not probabilities. Leave out --proba.")
     if options.proba and not predictor.classifiers:

@@ -19,6 +19,7 @@ from tomrt.cells.columns import is_text
 from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.rows import RowCounts
 from tomrt.cells.values import loose_name
+from tomrt.family import Mixed
 from tomrt.formats.date_orders import DateOrders
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.number_formats import NumberNormaliser
@@ -77,7 +78,10 @@ def predict_file(
                 yield found.filter(filled) if options.skip_empty_rows else found
                 report(source.done(), f"{counts.rows:,} rows")
 
-    with _open_for(predictor, path, dialect) as source, closing(_ahead(answered(source))) as parts:
+    with (
+        _open_for(predictor, path, dialect, options.allow_missing) as source,
+        closing(_ahead(answered(source))) as parts,
+    ):
         write_table(parts, output)
     if empty and not options.skip_empty_rows:
         warnings.warn(
@@ -92,14 +96,16 @@ def read_for(
     predictor: Predictor, path: PathLike, dialect: Dialect, allow_missing: bool
 ) -> pa.Table:
     """The whole file, with normalised numbers."""
-    with _open_for(predictor, path, dialect) as source, about(path):
+    with _open_for(predictor, path, dialect, allow_missing) as source, about(path):
         parts = _cleaned(predictor, source, range(len(source.header)), dialect)
         whole = pa.concat_tables([table for table, _ in parts])
         return completed(predictor, whole) if allow_missing else whole
 
 
 @contextmanager
-def _open_for(predictor: Predictor, path: PathLike, dialect: Dialect) -> Iterator[Source]:
+def _open_for(
+    predictor: Predictor, path: PathLike, dialect: Dialect, allow_missing: bool
+) -> Iterator[Source]:
     with open_table(path, [*predictor.columns, *predictor.targets], dialect) as source:
         unnamed = source.header == numbered(len(source.header)) and dialect.header is False
         if unnamed and not set(predictor.columns) <= set(source.header):
@@ -109,6 +115,10 @@ def _open_for(predictor: Predictor, path: PathLike, dialect: Dialect) -> Iterato
                     f"columns, in order: {listed(predictor.columns)}. Or add a header."
                 )
             source = replace(source, header=list(predictor.columns))
+        if isinstance(predictor.schema, Mixed) and not allow_missing:
+            with about(path):
+                cure = "Name the column that holds each row's task in --task-column, or pass --task"
+                positions(predictor.columns[-1:], source.header, cure)
         yield source
 
 

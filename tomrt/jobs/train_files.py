@@ -1,4 +1,4 @@
-"""From files to a model file: `tomrt train` and `tomrt add`."""
+"""From files to a model file: `tomrt train`, `add` and `remove`."""
 
 import os
 from collections.abc import Sequence
@@ -40,9 +40,9 @@ def train_files(
     return trained.summary
 
 
-def add_file(
+def add_files(
     model: Path,
-    file: FileArgument,
+    files: Sequence[FileArgument],
     output: Path,
     flags: ColumnFlags,
     dialect: Dialect,
@@ -50,15 +50,29 @@ def add_file(
 ) -> "Summary":
     """`settings` are those of `add`."""
     modelfile.read(model)
-    check_output(output, [file.path])
-    (table,) = load_tables([file], flags, dialect)
+    check_output(output, [file.path for file in files])
+    tables = load_tables(files, flags, dialect)
     sessions.runtime()
 
     from tomrt.training import add
 
-    grown = add(model, table, **settings)
+    grown = add(model, tables, **settings)
     to_onnx(grown, output)
     return grown.summary
+
+
+def remove_tasks(model: Path, tasks: Sequence[str], output: Path) -> "Summary":
+    contents = modelfile.read(model)
+    for task in tasks:
+        contents.schema(task)
+    check_output(output)
+    sessions.runtime()
+
+    from tomrt.training import remove
+
+    smaller = remove(model, tasks)
+    to_onnx(smaller, output)
+    return smaller.summary
 
 
 def is_first_process() -> bool:

@@ -17,9 +17,8 @@ from tomrt.training.models.tom import TOM
 from tomrt.training.teachers.family_labels import UNKNOWN, UNKNOWN_SHARE
 
 _MONITORED_ROWS = 2_048
-CONTEXT_DECAY = 0.0
-CONTEXT_NOISE = 0.0
-HIDDEN = 0.005
+# It keeps contexts near each other, so that those between them make sense for a newcomer.
+_CONTEXT_DECAY = 0.02
 
 
 class FamilyObjective:
@@ -80,8 +79,8 @@ class FamilyObjective:
                 penalties.append(recipe.sparsity * passed.mean())
             return passed
 
-        if training and CONTEXT_DECAY:
-            penalties.append(CONTEXT_DECAY * contexts.square().mean())
+        if training:
+            penalties.append(_CONTEXT_DECAY * contexts.square().mean())
         if self._grid and isinstance(model.shared, TOM):
             batch = self._grid.interpolate(rows.cells)
             batch = replace(batch, weights=batch.weights * np.float32(model.encoder_scale))

@@ -34,6 +34,9 @@ CSMTL = Recipe(
     swapped_cells=0.03,
     teacher_rows=FAMILY.teacher_rows,
 )
+# With no encoder, its steps are cheap, and its hidden layers have more to do.
+_FAMILY = replace(FAMILY, learning_rate=0.03, embedding_boost=6, effort=2, sparsity=0)
+_FAMILY_DEPTH = 3
 
 
 def _recipe(settings: Settings, tables: Sequence[Table]) -> Recipe:
@@ -65,7 +68,8 @@ def _train(
 
 def _family_recipe(settings: Settings) -> Recipe | None:
     shape = _recipe(settings, []).architecture
-    return replace(FAMILY, architecture=shape, sparsity=0) if settings.are_plain else None
+    shape = replace(shape, depth=settings.depth or _FAMILY_DEPTH)
+    return replace(_FAMILY, architecture=shape) if settings.are_plain else None
 
 
 def _has_members(datasets: Sequence[Dataset]) -> bool:
@@ -82,7 +86,7 @@ def _train_as_family(dataset: Dataset, recipe: Recipe, run: Run) -> Contents:
     shared = replace(schema, columns=schema.primary, context=0, first_variable=0)
     primary = replace(dataset, schema=shared, whole=Rows(whole.cells[:, :-1], whole.targets))
     members, everyone = whole.cells[:, -1].astype(np.intp), np.arange(schema.columns[-1].size)
-    recipe = replace(FAMILY, architecture=recipe.architecture, sparsity=0)
+    recipe = replace(_FAMILY, architecture=recipe.architecture)
     founding = Founding(primary, members, everyone, recipe, run)
     founding.train(1)
     run.scores[schema.name] = validation_scores(with_contexts(*founding.first), schema, dataset)

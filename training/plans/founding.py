@@ -16,16 +16,18 @@ from tomrt.training.loop.schedule import Constant, LinearDecay
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.family import FamilyModel
+from tomrt.training.models.frozen import Frozen
 from tomrt.training.plans.tom import untrained_tom
 from tomrt.training.teachers.distillation import as_answers
 from tomrt.training.teachers.family import Findings
-from tomrt.training.teachers.family_labels import Teachers, can_teach_family, fit_teachers
+from tomrt.training.teachers.family_labels import UNKNOWN, Teachers, can_teach_family, fit_teachers
 from tomrt.training.teachers.features import Features
 
 FAMILY = Recipe(
     skip_init=False,
     rows_per_step=1_024,
-    learning_rate=3e-3,
+    embedding_boost=20,
+    learning_rate=8e-3,
     second_moment=0.95,
     matrix_rate=0.03,
     ema=True,
@@ -37,15 +39,18 @@ FAMILY = Recipe(
 _FIRST_STAGE = 0.35
 _TEACHING_TIME = 0.5
 _LEAST_TAUGHT_STEPS = 100
-_HIDDEN_IN_LESSONS = 0.01
+_HIDDEN_IN_LESSONS = 0.005
 _SAMPLED_MEMBERS, _SAMPLED_ROWS = 20, 6_000
 # Past this many rows, a member is drawn by the square root of its rows.
 _LARGE_ROWS = 500
 _MOST_STEPS = 20_000
+# The second stage is longer the further the first left the network from its teacher, in skill.
+_USUAL_LAG, _LEAST_STRETCH, _MOST_STRETCH = 0.015, 0.7, 1.7
+_LAG_ROWS = 2_048
 
 
 def planned_steps(rows: float) -> int:
-    return min(_MOST_STEPS, max(240, round(10 * rows**0.5)))
+    return min(_MOST_STEPS, round(max(200 + 5 * rows**0.5, rows / 12)))
 
 
 class Founding:
@@ -96,7 +101,7 @@ class Founding:
         run, recipe, name = self._run, self._recipe, self._schema.name
         first = max(1, round(_FIRST_STAGE * self._steps))
         teachers = self._teachers(self.training, self._judged, _FIRST_STAGE * time_share)
-        self._stage(
+        lessons = self._stage(
             name,
             self.training,
             teachers,
@@ -111,6 +116,9 @@ class Founding:
         self.alone = teachers.alone(self.validation) if teachers else unanswered
         if first == self._steps or run.interrupted():
             return
+        second = self._steps - first
+        if teachers and not run.steps:
+            second = round(second * self._stretch(lessons))
         rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
         teachers = (
             self._teachers(self._whole, self._judged.take(slice(0)), rest)
@@ -123,9 +131,19 @@ class Founding:
             teachers,
             recipe,
             LinearDecay,
-            self._steps - first,
+            second,
             rest,
         )
+
+    def _stretch(self, lessons: MemberRows) -> float:
+        lessons = lessons.take(lessons.members != UNKNOWN)
+        lessons = lessons.take(slice(None, None, 1 + len(lessons) // _LAG_ROWS))
+        network, contexts = self.first
+        found = Frozen(network, self._schema).answers(lessons.cells, contexts[lessons.members])
+        whole = np.nanvar(as_answers(self._schema.targets, self._whole.targets), axis=0).sum()
+        lag = np.nanmean(np.square(found - lessons.targets), axis=0).sum() / (whole + 1e-12)
+        stretch = np.clip(np.sqrt(lag / _USUAL_LAG), _LEAST_STRETCH, _MOST_STRETCH)
+        return self._run.processes.all_max(float(stretch))
 
     def _teachers(
         self, rows: MemberRows, held_out: MemberRows, time_share: float
@@ -156,7 +174,8 @@ class Founding:
         kind: type[Constant | LinearDecay],
         steps: int,
         time_share: float,
-    ) -> None:
+    ) -> MemberRows:
+        """It gives the rows that it trained on."""
         run, targets = self._run, self._schema.targets
         deadline = run.deadline(time_share)
         if teachers:
@@ -181,3 +200,4 @@ class Founding:
             recipe,
             kind(steps, deadline, run.processes.clock),
         )
+        return lessons

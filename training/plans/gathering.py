@@ -146,8 +146,4 @@ def _are_lower(errors: np.ndarray, others: np.ndarray) -> bool:
     tried = (errors > 0) & (others > 0)
     each = np.log(errors[tried] / others[tried]).mean() if tried.any() else 0
     whole = np.log((errors.sum(axis=0) + 1e-300) / (others.sum(axis=0) + 1e-300)).mean()
-    print("trial", each, whole) if DEBUG else None
     return bool((each + whole) / 2 < -_CLEAR_GAIN)
-
-
-DEBUG = False

@@ -23,8 +23,8 @@ from tomrt.training.models.frozen import Frozen
 from tomrt.training.teachers.distillation import as_answers
 
 # The founders' contexts were pulled towards their mean by having few rows, so a newcomer gets more.
-SPREAD = 1.3
-_WIDE_SPREAD, _WIDE_EVERYWHERE = 3.0, 0.15
+_SPREAD = 2.3
+_WIDE_SPREAD, _WIDE_EVERYWHERE = 4.0, 0.15
 _STEPS, _WIDE_STEPS = 5, 15
 _STEP_SHARES = (1.0, 0.4, 0.1)
 # A member whose error is this many times the family's does not suit it.
@@ -60,7 +60,7 @@ class Joiner:
         self._mean, directions = torch.tensor(prior[0]), torch.tensor(prior[1:])
         everywhere = _WIDE_EVERYWHERE * torch.eye(prior.shape[1])
         covariance = _WIDE_SPREAD**2 * directions.T @ directions + everywhere.square()
-        self._usual, self._wide = SPREAD * directions, torch.linalg.cholesky(covariance).T
+        self._usual, self._wide = _SPREAD * directions, torch.linalg.cholesky(covariance).T
         self._noise = torch.tensor(
             np.repeat(noise, [t.size for t in schema.targets]), dtype=torch.float32
         )

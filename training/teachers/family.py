@@ -16,7 +16,7 @@ from tomrt.training.data.family import Members
 from tomrt.training.teachers.blend import Predict, blend_shares
 from tomrt.training.teachers.boosting import fit_boosting
 from tomrt.training.teachers.features import Features
-from tomrt.training.teachers.process import Kernel, Process, fit_process, search
+from tomrt.training.teachers.process import Kernel, fit_process, search
 
 _SEARCH, _RESIDUAL_SEARCH = (30, 700), (15, 400)  # Steps, and the rows of each.
 _RESIDUAL_ANCHORS = 300
@@ -88,20 +88,15 @@ class FamilyTeacher:
 
     def predict(self, x: Float32s, members: Members) -> Float32s:
         """The rows are sorted by member."""
-        found, plain = _whole(self._process, x, members), x[:, : self._plain]
+        found, plain = self._process.predict(x, members), x[:, : self._plain]
         if self._trees_share:
-            with_trees = self._trees(plain) + _whole(self._mending, plain, members)
+            with_trees = self._trees(plain) + self._mending.predict(plain, members)
             found += self._trees_share * (with_trees - found)
         return self._known(found)
 
     def for_unknown(self, x: Float32s) -> Float32s:
         """Trees would take a member for the one that its columns give away, so they have no say."""
         return self._unknown(self._process.shared(torch.from_numpy(x)).numpy())
-
-
-def _whole(process: Process, x: Float32s, members: Members) -> Float32s:
-    rows = torch.from_numpy(x)
-    return (process.shared(rows) + process.own(rows, members)).numpy()
 
 
 def _calibration(left_out: Float32s, y: Float32s) -> Predict:

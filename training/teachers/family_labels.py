@@ -20,8 +20,6 @@ _MOST_FEATURES, _MOST_OUTPUTS, _MOST_TARGETS = 1_500, 128, 8
 _MOST_OWN_TEACHERS = 500
 _ROWS_AT_ONCE = 32_768
 UNKNOWN_SHARE = 0.06
-BORROW = 1.0
-OWN = 0.0
 
 
 def can_teach_family(schema: Schema, features: Features, rows: MemberRows) -> bool:
@@ -143,7 +141,7 @@ def _made_up(
     )
     found = disturbed(columns, cells, origins, distance, rng, (next(own), next(own)))
     borrowed = cells[rng.integers(len(cells), size=len(origins))]
-    chances = BORROW * rng.random((len(origins), 1)) * _commonness(columns, rows, rng)
+    chances = rng.random((len(origins), 1)) * _commonness(columns, rows, rng)
     taken = (rng.random(found.shape) < chances) & ~np.isnan(found + borrowed)
     return np.where(taken, borrowed, found)
 

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
+import torch
 
 from tomrt.kernels.folded import Float32s
 from tomrt.training.data.family import Members, runs
 from tomrt.training.teachers.blend import Predict, fit_teacher
+from tomrt.training.teachers.process import fit_process, search
 
+_SEARCH = 20, 300  # Steps, and the rows of each.
 _LEAST_ROWS = 4
 # They are worth their time if they remove this share of the error, by this many standard errors.
-_LEAST_GAIN, _LEAST_CERTAINTY = 0.02, 2.0
+_LEAST_GAIN, _LEAST_CERTAINTY = 0.02, 2.5
 # A member's share leans towards the usual one, as if that rested on this many of its own rows.
 _PRIOR_ROWS = 30
 
@@ -54,7 +57,9 @@ def own_shares(
     usual = float(np.clip(along.sum() / (squares.sum() + 1e-12), 0, 1))
     gains = 2 * usual * along - usual**2 * squares
     doubt = _LEAST_CERTAINTY * np.sqrt(np.square(along - usual * squares).sum()) * usual
-    if not gains.sum() > max(_LEAST_GAIN * np.square(errors).sum(), doubt):
+    if len(gains) < _PRIOR_ROWS or not gains.sum() > max(
+        _LEAST_GAIN * np.square(errors).sum(), doubt
+    ):
         return None
     found = {}
     for rows in runs(members := members[judged]):
@@ -69,7 +74,7 @@ def _constant(answer: Float32s, rows: Float32s) -> Float32s:
 
 
 def _as_a_lone_table(x: Float32s, y: Float32s, is_class: bool, rng: np.random.Generator) -> Predict:
-    """Its teacher, on rows that are scaled as that table's would be."""
+    """Half a lone table's teacher and half a process, on rows scaled as that table's would be."""
     varies = np.ptp(x, axis=0) > 0
     if len(x) < _LEAST_ROWS or not varies.any() or not np.ptp(y, axis=0).any():
         return partial(_constant, y.mean(axis=0))
@@ -81,4 +86,25 @@ def _as_a_lone_table(x: Float32s, y: Float32s, is_class: bool, rng: np.random.Ge
         return np.ascontiguousarray(((rows - centre) / scale)[:, varies], dtype=np.float32)
 
     teacher = fit_teacher(scaled(x), (y - middle) / spread, is_class, int(rng.integers(2**31)))
-    return lambda rows: teacher(scaled(rows)) * spread + middle
+    process = _process(scaled(x), (y - middle) / spread, rng)
+
+    def predict(rows: Float32s) -> Float32s:
+        other = process(asked := scaled(rows))
+        if is_class:
+            other = other.clip(0, 1) / other.clip(0, 1).sum(axis=1, keepdims=True)
+        return (teacher(asked) + other) * spread / 2 + middle
+
+    return predict
+
+
+def _process(x: Float32s, y: Float32s, rng: np.random.Generator) -> Predict:
+    """It finds the columns that matter to this member, which the family's process cannot."""
+    mean, spread, one = (
+        y.mean(axis=0),
+        float(np.sqrt(y.var(axis=0).mean())),
+        np.zeros(len(x), np.intp),
+    )
+    rows, wanted = torch.from_numpy(x), torch.from_numpy((y - mean) / spread)
+    kernel = search(rows, one, wanted, torch.arange(x.shape[1]), rng, *_SEARCH)
+    process = fit_process(kernel, rows, one, wanted, rng)
+    return lambda asked: process.predict(asked, np.zeros(len(asked), np.intp)) * spread + mean

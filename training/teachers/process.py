@@ -134,6 +134,10 @@ class Process:
     left_out: Tensor
     own_left_out: Tensor
 
+    def predict(self, x: NDArray[np.float32], members: Members) -> NDArray[np.float32]:
+        rows = torch.from_numpy(x)
+        return (self.shared(rows) + self.own(rows, members)).numpy()
+
     def shared(self, rows: Tensor) -> Tensor:
         parts = rows.split(_ROWS_AT_ONCE)
         return torch.cat([self.kernel.shared(p, self.anchors) @ self.shared_weights for p in parts])

@@ -1,0 +1,102 @@
+"""How alike tasks are: the correlation of their context vectors, which is csMTL's measure."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.charts import chart
+from tomrt.base.display import printable, text_table
+from tomrt.base.errors import TomrtError, listed
+from tomrt.modelfile import Contents
+from tomrt.schema import Category, spans, variable_names
+
+_MOST_LISTED, _MOST_IN_MATRIX, _BAR = 40, 12, 20
+
+
+def contexts(
+    contents: Contents, primary: str | None = None
+) -> tuple[list[str], NDArray[np.float64]]:
+    """The names of the tasks that can be compared with this one, and their vectors at unit length."""
+    own = [
+        f for f in contents.families if primary is None or primary == f.name or primary in f.rows
+    ]
+    if own:
+        names, vectors = list(own[0].members), own[0].contexts.astype(np.float64)
+        # What all members have in common would make any two look alike.
+        vectors = vectors - vectors.mean(axis=0) if len(names) > 2 else vectors
+    elif contents.tasks and contents.networks[0].architecture.kind == "csmtl":
+        first, tasks = contents.tasks[0], contents.tasks if len(contents.tasks) > 1 else ()
+        rows = {task.name: task.first_variable for task in tasks}
+        for column, span in zip(first.context_columns, spans(first.context_columns), strict=True):
+            if isinstance(column, Category):
+                rows |= zip(variable_names((column,)), range(span.start, span.stop), strict=True)
+        names = list(rows)
+        vectors = contents.networks[0].weights["embeddings"][list(rows.values())].astype(np.float64)
+    elif contents.families:
+        raise TomrtError(
+            f"{primary!r} is in no family. Choose from {listed(contents.families[0].members)}."
+        )
+    else:
+        raise TomrtError(
+            "relatedness compares a family's tasks or csMTL's, and this model is TOM with no family. "
+            "Use --plot alone."
+        )
+    if len(names) < 2:
+        raise TomrtError(
+            f"relatedness compares 2 or more tasks or context labels, not {len(names)}."
+        )
+    vectors -= vectors.mean(axis=1, keepdims=True)
+    return names, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+
+
+def _ranked(contents: Contents, primary: str | None) -> tuple[str, list[tuple[str, float]], int]:
+    """The task, the most and the least related to it, and how many lie between those."""
+    names, vectors = contexts(contents, primary)
+    if primary in (family.name for family in contents.families):
+        primary = None
+    if primary not in (None, *names):
+        raise TomrtError(
+            f"the model has no task or context {primary!r}. Choose from {listed(names)}."
+        )
+    row = names.index(primary) if primary else 0
+    found = vectors @ vectors[row]
+    order = [place for place in np.argsort(-found, kind="stable") if place != row]
+    skipped = max(0, len(order) - _MOST_LISTED)
+    del order[_MOST_LISTED // 2 : _MOST_LISTED // 2 + skipped]
+    return names[row], [(names[place], float(found[place])) for place in order], skipped
+
+
+def as_text(contents: Contents, primary: str | None) -> str:
+    name, others, skipped = _ranked(contents, primary)
+    bars = [
+        [other, f"{r:+.2f}", f"{'#' * round(-_BAR * r):>{_BAR}}|{'#' * round(_BAR * r)}"]
+        for other, r in others
+    ]
+    if skipped:
+        bars.insert(_MOST_LISTED // 2, [f"({skipped:,} more)", "", ""])
+    parts = [text_table([f"related to {name}", "correlation", ""], bars)]
+    if len(others) < _MOST_IN_MATRIX:
+        names, vectors = contexts(contents, primary)
+        rows = [
+            [other, *(f"{r:+.2f}" for r in row)]
+            for other, row in zip(names, vectors @ vectors.T, strict=True)
+        ]
+        parts.append(text_table(["", *names], rows))
+    return "\n\n".join(parts)
+
+
+def draw(contents: Contents, primary: str | None, path: Path) -> None:
+    name, shown, _ = _ranked(contents, primary)
+    with chart(path, 6, 1.2 + 0.3 * len(shown)) as figure:
+        panel = figure.subplots()
+        panel.barh(
+            range(len(shown)), [r for _, r in shown], tick_label=[printable(n) for n, _ in shown]
+        )
+        panel.axvline(0, color="0.3", linewidth=1)
+        panel.set(
+            xlim=(-1, 1),
+            title=f"Related to {printable(name)}",
+            xlabel="correlation of context weights",
+        )
+        panel.invert_yaxis()

@@ -1,0 +1,34 @@
+"""A simulated chain of shops, as an example of a family. None of it is real data."""
+
+import numpy as np
+import pyarrow as pa
+
+_DAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
+_DAY_EFFECTS = np.array([-0.15, -0.2, -0.1, 0.0, 0.15, 0.35, -0.05])
+
+
+def simulated_shops(shops: int, days: int, seed: int = 0) -> pa.Table:
+    """Ice cream sold on each day, shop after shop.
+
+    All shops follow the weather, the price and the week. Each has a size and slopes of its own.
+    """
+    rng, shape = np.random.default_rng(seed), (shops, days)
+    size, price_slope, promotion_lift, weekend_lift = rng.normal(
+        [4.4, -0.35, 0.2, 0], [0.25, 0.12, 0.1, 0.15], (shops, 4)
+    ).T[:, :, None]
+    day, temperature = rng.integers(7, size=shape), rng.normal(18, 6, shape).round(1)
+    rain = (rng.exponential(4, shape) * (rng.random(shape) < 0.3)).round(1)
+    price, promotion = rng.uniform(2, 4, shape).round(2), rng.random(shape) < 0.25
+    weather = 0.35 * np.tanh((temperature - 20) / 5) - 0.3 * (1 - np.exp(-rain / 2))
+    week = _DAY_EFFECTS[day] + weekend_lift * (day >= 5)
+    offer = price_slope * (price - 3) + promotion_lift * promotion
+    columns = {
+        "day": _DAYS[day],
+        "temperature": temperature,
+        "rain": rain,
+        "price": price,
+        "promotion": np.where(promotion, "yes", "no"),
+        "sold": rng.poisson(np.exp(size + weather + week + offer)),
+    }
+    names = np.repeat([f"shop{number}" for number in range(1, shops + 1)], days)
+    return pa.table({"shop": names, **{name: cells.ravel() for name, cells in columns.items()}})
