@@ -12,7 +12,7 @@ from hypothesis import settings
 from tests import samples
 from tomrt.cli import main
 from tomrt.export import to_onnx
-from tomrt.training import fit
+from tomrt.training import Table, fit
 from tomrt.training.plans import stages
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -33,6 +33,22 @@ def trained():
 def model_path(trained, tmp_path_factory):
     path = tmp_path_factory.mktemp("model") / "model.onnx"
     to_onnx(trained, path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def family():
+    """Twelve clinics, one of them awkward in each way, beside a lone table."""
+    tables = [Table(name, frame, ["risk", "stay"]) for name, frame in samples.clinics().items()]
+    return fit(
+        [*tables, Table("birds", samples.birds(60), "species")], steps=150, width=48, progress=False
+    )
+
+
+@pytest.fixture(scope="session")
+def family_path(family, tmp_path_factory):
+    path = tmp_path_factory.mktemp("family") / "model.onnx"
+    to_onnx(family, path)
     return path
 
 

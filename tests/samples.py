@@ -70,6 +70,33 @@ def linked(count=400, seed=0):
     return pd.DataFrame({"a": t.round(3), "b": (50 - 10 * t).round(2), "side": side, "y": 2 * t})
 
 
+def clinic(number, rows=25, seed=0):
+    """One rule for all, and a level for each."""
+    rng, level = np.random.default_rng([number, seed]), number % 5 - 2
+    age, dose = rng.normal(50, 10, rows).round(1), rng.normal(size=rows).round(2)
+    ward = rng.choice(["east", "west"], rows)
+    stay = 10 + 2 * level + (age - 50) / 5 + dose + 2 * (ward == "east") + rng.normal(0, 0.3, rows)
+    risk = np.where(dose + level / 2 > 0, "high", "low")
+    return pd.DataFrame({"age": age, "ward": ward, "dose": dose, "risk": risk, "stay": stay})
+
+
+def clinics(rows=25, seed=0):
+    frames = {f"c{number}": clinic(number, rows, seed) for number in range(12)}
+    frames["c1"] = frames["c1"].drop(columns="ward")
+    frames["c2"] = frames["c2"].rename(columns={"age": "AGE", "stay": "Stay"}).iloc[:, ::-1]
+    frames["c3"] = frames["c3"].assign(seen=pd.date_range("2024-01-01", periods=rows, freq="3D"))
+    frames["c4"] = frames["c4"].assign(stay=lambda frame: 1_440 * frame.stay)  # In minutes.
+    frames["c5"] = frames["c5"].assign(risk="low")
+    frames["c7"] = frames["c7"][: rows if seed else 1]
+    return frames
+
+
+def stacked(frames):
+    """As one table, with the family's spellings and its task column."""
+    parts = (frame.rename(columns=str.lower).assign(task=name) for name, frame in frames.items())
+    return pd.concat(parts, ignore_index=True)
+
+
 def tables():
     return [
         Table("birds", birds(), "species"),

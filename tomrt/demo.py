@@ -1,4 +1,4 @@
-"""The whole job through the public API: on a simulated family, and on scikit-learn's real tables."""
+"""The whole job through the public API: on simulated shops, and on scikit-learn's real tables."""
 
 import statistics
 import tempfile

@@ -185,7 +185,7 @@ def _are_names(values: list[Any]) -> bool:
 def _array(values: Any, kind: type, length: int, key: str) -> NDArray[Any]:
     _check(type(values) is list and len(values) == length and set(map(type, values)) == {kind}, key)
     _check(_is_sound(min(values)) and _is_sound(max(values)), key)
-    array = np.array(values, dtype=kind)
+    array: NDArray[Any] = np.array(values, dtype=kind)
     _check(bool(np.isfinite(array).all()), key)
     return array
 

@@ -91,9 +91,9 @@ def _with_lone_tables(
                 "or give it another name, as in NAME=FILE:TARGET."
             )
     for table in tables:
-        old = next((task for task in part.tasks if task.name == table.name), None)
-        owned_network = bool(old) and sum(task.network == old.network for task in part.tasks) == 1
-        if old and replace:
+        own = [task.network for task in part.tasks if task.name == table.name]
+        owned_network = sum(task.network in own for task in part.tasks) == 1
+        if own and replace:
             part = assembly.without(part, {table.name})
         if not part.tasks or (owned_network and replace):
             alone, dataset = _on_a_new_network(table, plan, run)

@@ -6,6 +6,7 @@ The peers' scores are those that `python -m benchmarks.families.peers` last reco
 import json
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,7 @@ def answers_of(trained: TrainedModel, frame: pd.DataFrame, folder: Path) -> np.n
 
 
 def run(case: str, frame: pd.DataFrame, seed: int) -> dict[str, float]:
+    warnings.simplefilter("ignore", tomrt.UnseenCategoryWarning)
     late = latecomers(frame) if case == "joining" else []
     with tempfile.TemporaryDirectory() as name:
         tables = tables_of(frame, Path(name), case == "gaps")

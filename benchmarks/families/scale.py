@@ -1,4 +1,4 @@
-"""A simulated family at three sizes: time and memory to train, file size, loading and mixed batches."""
+"""A simulated family at three sizes: training, the file, loading and mixed batches."""
 
 import tempfile
 import time

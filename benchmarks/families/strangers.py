@@ -37,14 +37,16 @@ def generate(kind: str, task: int, rows: int, seed: int) -> dict[str, np.ndarray
     return {**dict(zip(COLUMNS, x.T, strict=True)), "outcome": y > 0 if "classes" in kind else y}
 
 
-def mean_skill(kind: str, tables: int, rows: int, together: bool, seed: int) -> float:
+def mean_skill(
+    kind: str, tables: int, rows: int, together: bool, seed: int, **settings: int
+) -> float:
     """Each table counts alike, against its own constant guess."""
     family = None if together else False
     given = [
         Table(str(t), generate(kind, t, rows, seed), "outcome", family=family)
         for t in range(tables)
     ]
-    model, skills = fit(given, seed, progress=False), []
+    model, skills = fit(given, seed, progress=False, **settings), []
     assert bool(model.families) == together
     for task in range(tables):
         test, own = generate(kind, task, TEST_ROWS, seed), model[str(task)]

@@ -147,8 +147,9 @@ def test_names_may_hold_the_separators(file, typed, task, targets):
 
 def test_the_demo_scores_and_times_every_table(capfd):
     demo.run(Path("demo.onnx"), seconds=1)
-    rows = [line.split() for line in capfd.readouterr().out.splitlines()[-5:]]
-    assert [row[0] for row in rows] == list(tomrt.load("demo.onnx"))
+    rows = [line.split() for line in capfd.readouterr().out.splitlines()[-6:]]
+    model = tomrt.load("demo.onnx")
+    assert [row[0] for row in rows] == [*model.families, *list(model)[:5]]
     assert all(float(figure.replace(",", "")) > 0 for row in rows for figure in row[2:])
 
 

@@ -326,3 +326,20 @@ def test_workers_share_the_token_and_the_metrics_and_are_replaced(model_path, tm
 def test_a_port_that_is_taken_gets_one_line(cli, server, model_path):
     status, _, err = cli("serve", model_path, "--port", server.port)
     assert status == 1 and "Choose another --host or --port" in err
+
+
+def test_a_family_and_its_members_are_served(family_path, tmp_path):
+    model, rows = tomrt.load(family_path), samples.clinic(4, 300)[["age", "ward", "dose"]]
+    expected = model["c4"].predict(rows)["stay"]
+    mixed = rows.assign(seen=None, task="c4")
+    with serving(family_path, tmp_path / "log", "--backend", "native") as server:
+        for task, frame in (("c4", rows), ("risk_stay", mixed)):
+            for count in (2, 300):  # The second goes to the process for large requests.
+                _, answer = server.ask(
+                    f"/predict/{task}", {"rows": frame[:count].to_dict("records")}
+                )
+                found = [row["stay"] for row in answer["predictions"]]
+                np.testing.assert_allclose(found, expected[:count], rtol=1e-5)
+        stranger = {"rows": mixed[:1].assign(task="new").to_dict("records")}
+        assert "unknown tasks" in server.ask("/predict/risk_stay", stranger)[1]["warnings"][0]
+        assert server.ask("/v2/models/risk_stay")[1]["inputs"][-1]["name"] == "task"

@@ -39,9 +39,7 @@ class RowCounts:
     def warning(self) -> str | None:
         unseen, parts = +self.unseen, []
         if strangers := unseen.pop(_STRANGERS, 0):
-            parts.append(
-                f"rows of tasks that are not in the family got the family's own answer: {strangers:,}"
-            )
+            parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
         if where := ", ".join(f"{cells:,} in {name!r}" for name, cells in unseen.items()):
             parts.append(f"categories not seen in training were taken as missing: {where}")
         return "; ".join(parts) or None

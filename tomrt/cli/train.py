@@ -156,7 +156,7 @@ def add(
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Teach a model more tables, with none of its old data. A family's known task is fitted again."""
+    """Teach a model more tables, with none of its old data. A known member is fitted again."""
     from tomrt.jobs.train_files import add_files
 
     _spare_the_collector()

@@ -34,7 +34,8 @@ def read_training_file(
         header = source.header
         if not whole.strip():
             raise TomrtError(
-                f"name its target, as in FILE:TARGET or with --target. The columns are {listed(header)}."
+                f"name its target, as in FILE:TARGET or with --target. "
+                f"The columns are {listed(header)}."
             )
         targets = _targets([whole] if target in header else parts, header, dialect.header is False)
         as_written = label_columns(header)

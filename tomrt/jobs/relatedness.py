@@ -17,7 +17,7 @@ _MOST_LISTED, _MOST_IN_MATRIX, _BAR = 40, 12, 20
 def contexts(
     contents: Contents, primary: str | None = None
 ) -> tuple[list[str], NDArray[np.float64]]:
-    """The names of the tasks that can be compared with this one, and their vectors at unit length."""
+    """The tasks that can be compared with this one, and their vectors at unit length."""
     own = [
         f for f in contents.families if primary is None or primary == f.name or primary in f.rows
     ]
@@ -39,8 +39,8 @@ def contexts(
         )
     else:
         raise TomrtError(
-            "relatedness compares a family's tasks or csMTL's, and this model is TOM with no family. "
-            "Use --plot alone."
+            "relatedness compares a family's tasks or csMTL's, and this model is TOM with no "
+            "family. Use --plot alone."
         )
     if len(names) < 2:
         raise TomrtError(
@@ -53,7 +53,7 @@ def contexts(
 def _ranked(contents: Contents, primary: str | None) -> tuple[str, list[tuple[str, float]], int]:
     """The task, the most and the least related to it, and how many lie between those."""
     names, vectors = contexts(contents, primary)
-    if primary in (family.name for family in contents.families):
+    if primary in [family.name for family in contents.families]:
         primary = None
     if primary not in (None, *names):
         raise TomrtError(

@@ -157,7 +157,7 @@ def _hold_out(
     members: NDArray[np.intp] | None,
     rng: np.random.Generator,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Hold out rows evenly across members and the target's values. Every class keeps a training row."""
+    """Hold out rows evenly across members and the target. Every class keeps a training row."""
     shuffled = rng.permutation(rows)
     ordered = shuffled[np.argsort(truth[shuffled], kind="stable")]
     if members is not None:

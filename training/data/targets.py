@@ -75,7 +75,7 @@ def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
             codes = LabelCodes(field.labels)
             if new := [x for x in fields.count_labels(column.array) if not codes.code(x) >= 0]:
                 raise TomrtError(
-                    f"target {column.name!r} has the new classes {listed(new)}, and the model's are "
+                    f"target {column.name!r} has the new classes {listed(new)}, and the model has "
                     f"{listed(field.labels)}. Rename them, or train a new model."
                 )
     return tuple(replace(f, name=c.name) for c, f in zip(targets, like.targets, strict=True))

@@ -1,8 +1,8 @@
 """Add a table to csMTL, by the paper's machine lifelong learning.
 
 Cross-validation compares what the old model answers for the rows with a new context alone, and
-with a short-term network on top of that. Only if the last is clearly best does the long-term network
-rehearse virtual examples: the new task's from it, and the rest from itself.
+with a short-term network on top of that. Only if the last is clearly best does the long-term
+network rehearse virtual examples: the new task's from it, and the rest from itself.
 """
 
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.family import Family
 from tomrt.modelfile import Contents
 from tomrt.network import Network
-from tomrt.schema import Category, Schema, spans, starts
+from tomrt.schema import Category, Schema, are_numbers, spans, starts
 from tomrt.training.data.dataset import VALIDATION_SHARE, Dataset, Rows, prepare
 from tomrt.training.data.family import MemberRows
 from tomrt.training.loop.run import Run
@@ -158,9 +158,7 @@ class _Lesson:
         found[:3] = self._answers(self._network, known)
         # The model's own constant: a new task may well be worth learning for its level alone.
         anywhere = virtual_cells(self._before, cells, _VIRTUAL_ROWS, rng)
-        is_class = np.repeat(
-            *zip(*((isinstance(t, Category), t.size) for t in self._schema.targets), strict=True)
-        )
+        is_class = ~are_numbers(self._schema.targets)
         found[3] = self._answers(self._network, anywhere).mean(axis=0) * is_class
         folds = rng.permutation(len(cells)) % _FOLDS
         for held in (folds == fold for fold in np.unique(folds) if len(cells) > 1):
@@ -169,7 +167,7 @@ class _Lesson:
             if len(cells) >= _LEAST_JUDGED_ROWS // 2:
                 outputs = self._new_task(joined).outputs(kept, cells[held])
                 found[2, held] = Frozen(joined, self._schema).finished(outputs).numpy()
-        return np.nansum(np.square(found - self._truth), axis=2)
+        return np.asarray(np.nansum(np.square(found - self._truth), axis=2))
 
     def _joined(self, rows: Rows) -> Network:
         """With the rows' own context weights moved, about as far as their peers' lie apart."""

@@ -73,7 +73,8 @@ def without(contents: Contents, names: Collection[str]) -> Contents:
     kept = [task for task in contents.tasks if task.name not in names]
     if len(kept) == len(contents.tasks):
         return assembled(lone_part(contents).networks, kept, families)
-    networks, tasks = [], {}
+    networks: list[Network] = []
+    tasks = {}
     for index, network in enumerate(lone_part(contents).networks):
         own = [task for task in kept if task.network == index]
         # The first is where tables are added, even when every task has a copy of it.

@@ -61,7 +61,7 @@ def _train(
     founding.train(time_share * (1 if count == len(founders) else _FOUNDING_TIME))
 
     network, contexts = founding.model.network(), founding.model.all_contexts()
-    validated = family_scores.answers(*founding.first, schema, founding.validation)
+    validated = founding.first_answers(founding.validation)
     prior, noise = prior_of(contexts), family_scores.noise(schema, founding.validation, validated)
     if count > len(founders):
         assert data.dataset.whole is not None

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from tomrt.base.display import printable
+from tomrt.kernels.folded import Float32s
 from tomrt.schema import starts
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import MemberRows, Members
@@ -57,7 +58,7 @@ class Founding:
     def __init__(
         self, dataset: Dataset, members: Members, founders: Members, recipe: Recipe, run: Run
     ) -> None:
-        """`members` has each of the dataset's rows'. From here on they count among the `founders`."""
+        """`members` has each row's. From here on they are counted among the `founders`."""
         self._recipe, self._run = recipe, run
         self._schema = schema = dataset.schema
         rng = np.random.default_rng(run.random_key(3, shared=True))
@@ -135,11 +136,15 @@ class Founding:
             rest,
         )
 
+    def first_answers(self, rows: MemberRows) -> Float32s:
+        """From the model as the first stage left it."""
+        network, contexts = self.first
+        return Frozen(network, self._schema).answers(rows.cells, contexts[rows.members])
+
     def _stretch(self, lessons: MemberRows) -> float:
         lessons = lessons.take(lessons.members != UNKNOWN)
         lessons = lessons.take(slice(None, None, 1 + len(lessons) // _LAG_ROWS))
-        network, contexts = self.first
-        found = Frozen(network, self._schema).answers(lessons.cells, contexts[lessons.members])
+        found = self.first_answers(lessons)
         whole = np.nanvar(as_answers(self._schema.targets, self._whole.targets), axis=0).sum()
         lag = np.nanmean(np.square(found - lessons.targets), axis=0).sum() / (whole + 1e-12)
         stretch = np.clip(np.sqrt(lag / _USUAL_LAG), _LEAST_STRETCH, _MOST_STRETCH)

@@ -107,7 +107,7 @@ def _answers(model: eager.Model, dataset: Dataset) -> np.ndarray:
 
 def _teachers_answers(dataset: Dataset, rng: np.random.Generator) -> np.ndarray:
     columns, train, found = dataset.schema.columns, dataset.train, []
-    gapped = np.isnan(train.cells).any(axis=0)
+    gapped = np.isnan(train.cells).sum(axis=0) > 0
     x, asked = (as_features(columns, rows.cells, gapped) for rows in (train, dataset.validation))
     for place, target in enumerate(dataset.schema.targets):
         known = ~np.isnan(train.targets[:, place])

@@ -75,9 +75,8 @@ def disturbed(
     """Real rows with some cells swapped for other rows', and their measurements shaken a little."""
     shape = (len(origins), len(columns))
     swapped = rng.random(shape, dtype=np.float32) < _MOST_SWAPPED * distance
-    donors = np.where(
-        swapped, rng.integers(*(donor_range or (0, len(real))), size=shape), origins[:, None]
-    )
+    first, stop = donor_range or (0, len(real))
+    donors = np.where(swapped, rng.integers(first, stop, size=shape), origins[:, None])
     measured = [
         isinstance(column, Number) and len(np.unique(cells)) > _FEW_VALUES
         for column, cells in zip(columns, real.T, strict=True)

@@ -92,7 +92,7 @@ def _as_a_lone_table(x: Float32s, y: Float32s, is_class: bool, rng: np.random.Ge
         other = process(asked := scaled(rows))
         if is_class:
             other = other.clip(0, 1) / other.clip(0, 1).sum(axis=1, keepdims=True)
-        return (teacher(asked) + other) * spread / 2 + middle
+        return np.asarray((teacher(asked) + other) * spread / 2 + middle)
 
     return predict
 

@@ -6,17 +6,27 @@ columns. Rows are sorted by member. `y` is centred and of about unit size.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.optim.adam import adam
 
 from tomrt.training.data.family import Members, runs
 
 # Up to here the process is exact. Past it, the shared part rests on a sample of the rows.
 EXACT_ROWS, ANCHORS = 4_000, 1_000
 _RATE = 0.22
+_ADAM: dict[str, Any] = {
+    "beta1": 0.7,
+    "beta2": 0.9,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 # How hard the columns' settings are pulled towards each other, against this many rows at most.
 _PRIOR, _PRIOR_ROWS = 0.6, 1_600
 _LEAST_NOISE = 1e-3
@@ -62,7 +72,7 @@ def search(
     rows: int,
     is_late: Callable[[], bool] = lambda: False,
 ) -> Kernel:
-    """`columns` gives each feature's column. A category's features have their settings in common."""
+    """`columns` gives each feature's column. A category's features share their settings."""
     start = torch.full(
         (int(columns.max()) + 1,), -0.5 * float((x.var(0, correction=0).sum() + 1e-6).log())
     )
@@ -70,6 +80,8 @@ def search(
     sizes = torch.tensor([0.5, 0.1, 0.1, 0.1, 0.4]).log()
     settings = [setting.requires_grad_() for setting in (*by_column, sizes)]
     first, second = ([torch.zeros_like(setting) for setting in settings] for _ in "12")
+
+    counts = [torch.zeros(()) for _ in settings]
 
     def kernel() -> Kernel:
         a, b, c, d = (setting[columns] for setting in by_column)
@@ -83,24 +95,20 @@ def search(
         inverse = torch.cholesky_inverse(_factor(matrix.detach()))
         weights = inverse @ y[chosen]
         # The likelihood's gradient by the matrix, which spares differentiating the factorisation.
-        matrix.backward(inverse.addmm_(weights, weights.T, alpha=-1 / y.shape[1]) / 2)
-        share = len(chosen) / min(len(x), _PRIOR_ROWS)
-        (_PRIOR * share * sum((s - s.mean()).square().sum() for s in by_column)).backward()
+        by_matrix = inverse.addmm_(weights, weights.T, alpha=-1 / y.shape[1]) / 2
+        spread = torch.stack(by_column).var(dim=1, correction=0).sum() * len(start)
+        prior = _PRIOR * len(chosen) / min(len(x), _PRIOR_ROWS) * spread
+        gradients = list(torch.autograd.grad((matrix * by_matrix).sum() + prior, settings))
         rate = _RATE * min(1, 3 * (1 - step / (steps + 1)))
         with torch.no_grad():
-            for setting, mean, square in zip(settings, first, second, strict=True):
-                mean.lerp_(setting.grad, 0.3)
-                square.lerp_(setting.grad.square(), 0.1)
-                size = (square / (1 - 0.9**step)).sqrt() + 1e-8
-                setting -= rate * mean / (1 - 0.7**step) / size
-                setting.grad = None
+            adam(settings, gradients, first, second, [], counts, lr=rate, **_ADAM)
     for setting in settings:
         setting.requires_grad_(False)
     return kernel()
 
 
 def _whole_members(members: Members, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """So that a search sees how a member's own rows resemble each other. None takes over a fifth."""
+    """So that a search sees how a member's own rows resemble each other. No large one takes all."""
     own = runs(members)
     each, found, count = max(most // 5, most // len(own)), [], 0
     for place in rng.permutation(len(own)):
@@ -139,7 +147,7 @@ class Process:
         return (self.shared(rows) + self.own(rows, members)).numpy()
 
     def shared(self, rows: Tensor) -> Tensor:
-        parts = rows.split(_ROWS_AT_ONCE)
+        parts = torch.split(rows, _ROWS_AT_ONCE)
         return torch.cat([self.kernel.shared(p, self.anchors) @ self.shared_weights for p in parts])
 
     def own(self, rows: Tensor, members: Members) -> Tensor:
@@ -181,7 +189,7 @@ def _exact(
     kernel: Kernel, x: Tensor, y: Tensor, own: list[slice], blocks: list[Tensor]
 ) -> tuple[Tensor, list[Tensor]]:
     """The rows' weights, and each member's block of the kernel matrix's inverse."""
-    matrix = torch.cat([kernel.shared(part, x) for part in x.split(_ROWS_AT_ONCE)])
+    matrix = torch.cat([kernel.shared(part, x) for part in torch.split(x, _ROWS_AT_ONCE)])
     matrix.diagonal().add_(kernel.noise)
     for rows, block in zip(own, blocks, strict=True):
         matrix[rows, rows] += block
@@ -193,9 +201,9 @@ def _exact(
 def _low_rank(
     kernel: Kernel, x: Tensor, y: Tensor, own: list[slice], blocks: list[Tensor], anchors: Tensor
 ) -> tuple[Tensor, list[Tensor], Tensor]:
-    """The same and the anchors' weights, by Woodbury's identity, at a cost in step with the rows."""
+    """The same and the anchors' weights, by Woodbury's identity, at a cost linear in the rows."""
     root = _factor(kernel.shared(anchors, anchors) + 1e-4 * torch.eye(len(anchors)))
-    features = torch.cat([kernel.shared(part, anchors) for part in x.split(_ROWS_AT_ONCE)])
+    features = torch.cat([kernel.shared(part, anchors) for part in torch.split(x, _ROWS_AT_ONCE)])
     features = torch.linalg.solve_triangular(root, features.T, upper=False).T
     # What the anchors miss of the shared part counts as noise.
     noise = kernel.noise + (kernel.shared.variance(x) - features.square().sum(1)).clamp(min=0)

@@ -21,5 +21,5 @@ def test_adding_a_task_keeps_every_old_answers_bits(model_path, tmp_path):
             new[table.name].predict(table.frame), old[table.name].predict(table.frame)
         )
     np.testing.assert_array_equal(*(m["birds"].predict_proba(samples.birds()) for m in (old, new)))
-    with pytest.raises(tomrt.TomrtError, match="NAME=FILE:TARGET"):
+    with pytest.raises(tomrt.TomrtError, match=r"--replace.*NAME=FILE:TARGET"):
         add(model_path, Table("birds", frame, "side"))

@@ -11,7 +11,8 @@ import pytest
 import tomrt
 from tomrt import backends
 from tomrt.export import task_to_onnx, to_onnx
-from tomrt.jobs import embeddings
+from tomrt.jobs import relatedness
+from tomrt.simulation import simulated_shops
 from tomrt.training import Table, add, fit
 from tomrt.training.trained import contents_of
 
@@ -78,14 +79,15 @@ def test_a_real_valued_context_and_a_vector_of_targets():
     assert model["t"].columns == ["x", "light"]
 
 
-def test_tasks_with_other_ranges_and_labels_share_one_scale():
-    first = pd.DataFrame({"x": np.linspace(0, 1, 40), "c": ["p", "q"] * 20, "y": [0, 1] * 20})
-    second = pd.DataFrame({"X": np.linspace(9, 10, 40), "c": ["q", "r"] * 20, "z": [1, 2] * 20})
-    trained = train([Table("1", first, "y"), Table("2", second, "z")], steps=1)
-    one, two = contents_of(trained).tasks
+@pytest.mark.parametrize("family", [None, False])
+def test_tasks_with_other_ranges_and_labels_share_one_scale(family):
+    first = pd.DataFrame({"x": np.linspace(0, 2, 4), "c": ["p", "q"] * 2, "y": [0, 1] * 2})
+    second = pd.DataFrame({"X": np.linspace(8, 10, 4), "c": ["q", "r"] * 2, "z": [1, 2] * 2})
+    tables = [Table("1", first, "y", family=family), Table("2", second, "z", family=family)]
+    one, two = map(contents_of(train(tables, steps=1)).schema, "12")
     x, c = one.columns
-    assert two.columns == (x, c) and c.labels == ("p", "q", "r")
-    assert (x.centre, x.scale) == pytest.approx((5, 4.5), abs=0.1)
+    assert two.columns[1] == c and c.labels == ("p", "q", "r") and two.columns[0].scale == x.scale
+    assert (x.centre, x.scale) == pytest.approx((5, 4), abs=0.1)
     assert (two.targets[0].name, two.targets[0].labels) == ("z", (0, 1, 2))
 
 
@@ -107,24 +109,30 @@ def test_the_context_weights_are_the_overridable_embeddings(by_column, tmp_path)
     assert next(t.dims for t in graph.initializer if t.name == "embeddings") == [3 + 1, 48]
 
 
-def test_relatedness_is_the_correlation_of_context_weights(by_file):
-    names, matrix = embeddings.relatedness(contents_of(by_file))
-    np.testing.assert_allclose(
-        matrix, np.corrcoef(contents_of(by_file).networks[0].weights["embeddings"]), atol=1e-6
-    )
+def test_relatedness_is_the_correlation_of_context_weights(by_file, by_column):
+    _, vectors = relatedness.contexts(contents_of(by_column))
+    weights = contents_of(by_column).networks[0].weights["embeddings"][:3]
+    np.testing.assert_allclose(vectors @ vectors.T, np.corrcoef(weights), atol=1e-6)
+    names, (up, nearly_up, down) = relatedness.contexts(contents_of(by_file))
     assert names == ["up", "nearly up", "down"]
-    assert matrix[0, 1] > 0.3 > 0 > matrix[0, 2]
+    assert up @ nearly_up > 0.3 > 0 > up @ down
+
+
+def test_a_task_may_lack_a_column():
+    model = train(
+        [Table("1", rows("up"), "y"), Table("2", rows("up").drop(columns="b"), "y")], steps=1
+    )
+    assert model["2"].columns == ["a", "colour"]
 
 
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        (Table("2", rows("up").drop(columns="b"), "y"), "2, under csMTL.*no column 'b'"),
         (Table("2", rows("up"), ["y", "b"]), "as many targets"),
-        (Table("2", rows("up").assign(colour=1.5), "y"), "'colour' holds numbers in one table"),
+        (Table("2", rows("up").assign(colour=rows("up").a), "y"), "'colour' holds numbers in one"),
     ],
 )
-def test_tables_must_share_their_columns(second, message):
+def test_tables_must_agree_on_their_outputs_and_kinds(second, message):
     with pytest.raises(tomrt.TomrtError, match=message):
         train([Table("1", rows("up"), "y"), second])
 
@@ -140,7 +148,9 @@ def test_a_new_task_is_consolidated_and_the_old_are_kept(by_file):
 
 
 def test_more_rows_for_a_known_task_are_practice():
-    weak = train([Table("up", rows("up"), "y"), Table("red", rows("red", 8, seed=3), "y")])
+    weak = train(
+        [Table("up", rows("up"), "y", family=False), Table("red", rows("red", 8, seed=3), "y")]
+    )
     practised = add(weak, Table("red", rows("red", 400), "y"), steps=200, progress=False)
     assert list(practised) == ["up", "red"] and "practice" in str(practised.summary)
     test = rows("red", 500, seed=1)
@@ -173,3 +183,21 @@ def test_the_commands_with_a_long_table(cli):
 def test_a_new_class_is_refused(by_file):
     with pytest.raises(tomrt.TomrtError, match="new classes 'maybe'"):
         add(by_file, Table("new", rows("up").replace("no", "maybe"), "y"))
+
+
+@pytest.fixture(scope="module")
+def chain():
+    return train([Table("sales", simulated_shops(20, 30), "sold", context="shop")], steps=150)
+
+
+@pytest.mark.parametrize("min_skill", [None, -1.0])
+def test_a_few_noisy_rows_are_judged_against_the_old_answers_and_do_no_harm(chain, min_skill):
+    frame = simulated_shops(1, 300, seed=4).to_pandas().assign(shop="new")
+    frame = frame.assign(sold=1.3 * frame.sold)[frame.rain == 0]
+    grown = add(chain, Table("opening", frame[:12], "sold"), min_skill=min_skill, progress=False)
+    test, old = frame[12:], simulated_shops(20, 5, seed=1)
+    before = chain["sales"].predict(test.assign(shop=None)) - test.sold
+    assert np.mean((grown["sales"].predict(test) - test.sold) ** 2) < 0.7 * np.mean(before**2)
+    np.testing.assert_allclose(grown["sales"].predict(old), chain["sales"].predict(old), rtol=1e-5)
+    with pytest.raises(tomrt.TomrtError, match="of the old model's error"):
+        add(chain, Table("opening", frame[:12], "sold"), min_skill=0.999, progress=False)
