@@ -28,6 +28,7 @@ def predicted(cli, *arguments):
     return pd.read_csv(io.StringIO(out)), err
 
 
+@pytest.mark.filterwarnings("default::tomrt.UnseenCategoryWarning")
 @pytest.mark.parametrize(
     ("arguments", "families"),
     [

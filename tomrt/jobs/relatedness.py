@@ -1,17 +1,22 @@
-"""How alike tasks are: the correlation of their context vectors, which is csMTL's measure."""
+"""How alike tasks are: a family's by their answers, and csMTL's others by their context weights."""
 
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.backends import native
+from tomrt.backends.interface import Options
 from tomrt.base.charts import chart
 from tomrt.base.display import printable, text_table
 from tomrt.base.errors import TomrtError, listed
+from tomrt.compiler.fold import fold
+from tomrt.compiler.probes import probe_cells
 from tomrt.modelfile import Contents
-from tomrt.schema import Category, spans, variable_names
+from tomrt.schema import Category, Schema, spans, variable_names
 
 _MOST_LISTED, _MOST_IN_MATRIX, _BAR = 40, 12, 20
+_PROBES, _ANSWERS = 256, 1 << 22
 
 
 def contexts(
@@ -22,9 +27,7 @@ def contexts(
         f for f in contents.families if primary is None or primary == f.name or primary in f.rows
     ]
     if own:
-        names, vectors = list(own[0].members), own[0].contexts.astype(np.float64)
-        # What all members have in common would make any two look alike.
-        vectors = vectors - vectors.mean(axis=0) if len(names) > 2 else vectors
+        names, vectors = list(own[0].members), _departures(contents, own[0].mixed())
     elif contents.tasks and contents.networks[0].architecture.kind == "csmtl":
         first, tasks = contents.tasks[0], contents.tasks if len(contents.tasks) > 1 else ()
         rows = {task.name: task.first_variable for task in tasks}
@@ -32,7 +35,11 @@ def contexts(
             if isinstance(column, Category):
                 rows |= zip(variable_names((column,)), range(span.start, span.stop), strict=True)
         names = list(rows)
-        vectors = contents.networks[0].weights["embeddings"][list(rows.values())].astype(np.float64)
+        if names == variable_names(first.columns[-1:]):
+            vectors = _departures(contents, first)
+        else:
+            vectors = contents.networks[0].weights["embeddings"][list(rows.values())].astype("f8")
+            vectors -= vectors.mean(axis=1, keepdims=True)
     elif contents.families:
         raise TomrtError(
             f"{primary!r} is in no family. Choose from {listed(contents.families[0].members)}."
@@ -46,8 +53,26 @@ def contexts(
         raise TomrtError(
             f"relatedness compares 2 or more tasks or context labels, not {len(names)}."
         )
-    vectors -= vectors.mean(axis=1, keepdims=True)
     return names, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+
+
+def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:
+    """How the answers for each label of the last column differ from their mean, on made-up rows.
+
+    The vectors themselves would not do: a network can give far apart ones the same meaning.
+    """
+    task, count = fold(contents.network_of(schema), schema), schema.columns[-1].size
+    run = native.open_backend(Options.checked()).compile(task).answers
+    units = np.repeat(task.target_scaling[1], np.maximum(task.target_sizes, 1))
+    found = []
+    probes = max(8, min(_PROBES, _ANSWERS // (count * task.outputs)))
+    for row in probe_cells(task, probes, missing=0):
+        cells = np.tile(row, (count, 1))
+        cells[:, -1] = np.arange(count)
+        found.append(run(cells) / units)
+    answers = np.stack(found, axis=1)
+    # Two members would always depart from their own mean in opposite ways.
+    return np.asarray(answers - answers.mean(axis=0 if count > 2 else (0, 1))).reshape(count, -1)
 
 
 def _ranked(contents: Contents, primary: str | None) -> tuple[str, list[tuple[str, float]], int]:
@@ -97,6 +122,6 @@ def draw(contents: Contents, primary: str | None, path: Path) -> None:
         panel.set(
             xlim=(-1, 1),
             title=f"Related to {printable(name)}",
-            xlabel="correlation of context weights",
+            xlabel="correlation",
         )
         panel.invert_yaxis()

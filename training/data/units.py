@@ -9,11 +9,17 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.schema import Number
+
 Float64s = NDArray[np.float64]
 
 # A member shows its scale if it has this many different values.
 _LEAST_VALUES = 6
 _FAR_RATIO, _FAR_SPREADS = 3.0, 3.0
+# One that does not is far only if its mean is.
+_REMOTE_SPREADS = 20.0
+# A deviation under this share of a scale is a point to it.
+_NARROW = 0.02
 
 
 @dataclass(frozen=True)
@@ -54,8 +60,24 @@ class Spreads:
             # Chance alone moves the deviation of a few values a long way.
             allowed = np.log(_FAR_RATIO) + 2 / np.sqrt(self.values)
             wide = np.abs(np.log(self.deviations / deviation)) > allowed
-        apart = np.abs(self.means - mean) > _FAR_SPREADS * (deviation + self.deviations)
-        return np.asarray(self.shown & (wide | apart))
+        distances = np.abs(self.means - mean)
+        apart = distances > _FAR_SPREADS * (deviation + self.deviations)
+        remote = distances > _REMOTE_SPREADS * (deviation + np.nanmedian(distances))
+        return np.asarray(np.where(self.shown, wide | apart, remote))
+
+    def beyond(self, field: Number) -> NDArray[np.bool_]:
+        """The members whose values this scale would clip, or squeeze into a point."""
+        places, deviations = (
+            (self.means - field.centre) / field.scale,
+            self.deviations / field.scale,
+        )
+        outside, span = np.maximum(field.low - places, places - field.high), field.high - field.low
+        # A larger unit shrinks the mean too, while a member that merely varies little keeps it.
+        small = np.abs(self.means) < 0.1 * abs(field.centre) + _NARROW * field.scale
+        unsuited = (outside > deviations) | (deviations > span) | (small & (deviations < _NARROW))
+        return np.asarray(
+            np.where(self.shown, unsuited, outside > _FAR_SPREADS * span) & (span > 0)
+        )
 
     def differ(self) -> bool:
         """Whether most members measure it, and some of them far from the usual way."""

@@ -34,8 +34,9 @@ _VIRTUAL_ROWS = 512
 _LEAST_JUDGED_ROWS = 50
 # Consolidating moves every old answer a little, so it must remove this share of the error left.
 _CLEAR_GAIN = 0.15
-# Against a constant guess's error: what counts as no better, and as contradicting the model.
-_NO_BETTER, _CONTRADICTED = 0.95, 1.2
+# Against a constant guess's error: what is no better, and a variance of answers that is signal.
+_NO_BETTER, _SIGNAL = 0.95, 0.5
+_ASKED_PEERS = 8
 # A known context has seen rows before, so it moves less than a new one.
 _PRACTICE_SPREAD = 0.5
 
@@ -120,11 +121,12 @@ class _Lesson:
                 f"{verdict}, which is not accurate enough to keep, so nothing was changed. "
                 f"Give it more rows, or a --min-skill below {min_skill}."
             )
-        is_noise = best > _NO_BETTER * constant.sum() and old.sum() > _CONTRADICTED * constant.sum()
-        if min_skill is None and is_noise and len(old) >= _LEAST_JUDGED_ROWS:
+        learns_nothing = len(old) >= _LEAST_JUDGED_ROWS and best > _NO_BETTER * constant.sum()
+        if min_skill is None and learns_nothing and self._expected() > _SIGNAL * constant.mean():
             raise TomrtError(
-                "the rows contradict the model, and nothing learned from them beats a constant "
-                "guess, so nothing was changed. Check the target, or pass --min-skill 0."
+                "the model's other tasks follow these columns, but nothing learned from these rows "
+                "beats a constant guess, so nothing was changed. Check the target, or pass "
+                "--min-skill 0."
             )
         network, train, schema = self._network, self._dataset.train, self._schema
         if clear:
@@ -169,20 +171,32 @@ class _Lesson:
                 found[2, held] = Frozen(joined, self._schema).finished(outputs).numpy()
         return np.asarray(np.nansum(np.square(found - self._truth), axis=2))
 
+    def _owners(self, cells: np.ndarray) -> tuple[np.ndarray, list[int]]:
+        """Each row's own embedding, or -1, and the old ones of its kind: tasks', or labels'."""
+        schema = self._schema
+        if self._old_tasks != [schema.first_variable]:
+            return np.full(len(cells), schema.first_variable), self._old_tasks
+        if not schema.context or not isinstance(schema.columns[-1], Category):
+            return np.full(len(cells), -1), []
+        first = spans(schema.context_columns)[-1].start
+        owners = np.nan_to_num(first + cells[:, -1], nan=-1).astype(np.intp)
+        return owners, list(range(first, first + self._before.columns[-1].size))
+
+    def _expected(self) -> float:
+        """The variance of the old tasks' answers for these rows, each task's on its own."""
+        cells, z = self._whole.cells[:_VIRTUAL_ROWS], self._network.weights["embeddings"]
+        (owners, peers), frozen = self._owners(cells), Frozen(self._network, self._schema)
+        own = z[owners] * (owners >= 0)[:, None]
+        moves = [z[peer] - own for peer in peers[:_ASKED_PEERS]] or [own]
+        return float(np.mean([frozen.answers(cells, move).var(axis=0).sum() for move in moves]))
+
     def _joined(self, rows: Rows) -> Network:
         """With the rows' own context weights moved, about as far as their peers' lie apart."""
         schema, embeddings = self._schema, self._network.weights["embeddings"].copy()
-        owners, peers = np.full(len(rows), schema.first_variable), self._old_tasks
-        if peers == [schema.first_variable]:
-            if not schema.context or not isinstance(schema.columns[-1], Category):
-                return self._network
-            first = spans(schema.context_columns)[-1].start
-            named = ~np.isnan(rows.cells[:, -1])
-            rows, peers = (
-                Rows(rows.cells[named], rows.targets[named]),
-                list(first + np.arange(self._before.columns[-1].size)),
-            )
-            owners = first + rows.cells[:, -1].astype(np.intp)
+        owners, peers = self._owners(rows.cells)
+        if not (owned := owners >= 0).any():
+            return self._network
+        rows, owners = Rows(rows.cells[owned], rows.targets[owned]), owners[owned]
         moved, members = np.unique(owners, return_inverse=True)
         prior = prior_of(embeddings[peers]) * (_PRACTICE_SPREAD if set(moved) <= set(peers) else 1)
         prior[0] = 0

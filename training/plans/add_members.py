@@ -1,5 +1,6 @@
 """Tasks join a family, or are fitted again. Only their own contexts and units are learned."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,8 +24,6 @@ from tomrt.training.table import Table, as_names
 
 # Under csMTL, a member with this many rows that no context suits may change the shared weights.
 _LEAST_TEACHING_ROWS, _MOST_TAUGHT_MEMBERS = 60, 2_000
-# A newcomer's values count as in other units if their spread is under this share of the family's.
-_NARROW = 0.02
 
 
 def add_members(
@@ -67,21 +66,19 @@ def add_members(
 
 
 def _names(long: LongTable, family: Family, contents: Contents) -> list[str]:
-    """A known member's own name, however its label is spelled here, and else a new one."""
+    """A known member's own name, however a task column spells it, and else a new one."""
     codes = LabelCodes(family.labels)
-    known = (
-        {label: family.rows.get(label, codes.code(label)) for label in long.labels}
-        if long.task_column is None
-        else {label: codes.code(label) for label in long.labels}
-    )
+    known = {
+        label: codes.code(label) if long.task_column else family.rows.get(label, -1)
+        for label in long.labels
+    }
     new = [label for label, row in known.items() if not row >= 0]
     taken = {*contents.names, *(each.name for each in contents.families)}
     named = dict(zip(new, task_names(family.name, new, taken), strict=True))
     names = [named.get(label) or family.members[int(known[label])] for label in long.labels]
     if len(set(names)) < len(names):
-        doubled = (
-            label for label, name in zip(long.labels, names, strict=True) if names.count(name) > 1
-        )
+        counts = Counter(names)
+        doubled = (x for x, name in zip(long.labels, names, strict=True) if counts[name] > 1)
         raise TomrtError(
             f"{listed(doubled)} would be the same task. Spell them alike, in one table."
         )
@@ -100,15 +97,7 @@ def _units(long: LongTable, family: Family) -> dict[str, Float64s]:
         peers = Spreads(
             np.full(len(factors), 100), (field.centre - shifts) / factors, field.scale / factors
         )
-        place, span = (own.means - field.centre) / field.scale, field.high - field.low
-        outside = (place < field.low - own.deviations / field.scale) | (
-            place > field.high + own.deviations / field.scale
-        )
-        narrow = (own.deviations < _NARROW * field.scale) & (
-            abs(own.means) < 0.1 * abs(field.centre) + _NARROW * field.scale
-        )
-        far = own.shown & (outside | narrow | (own.deviations > span * field.scale))
-        converted = far | (np.mean((factors != 1) | (shifts != 0)) > 0.5)
+        converted = own.beyond(field) | (np.mean((factors != 1) | (shifts != 0)) > 0.5)
         if converted.any():
             units = own.units(field.centre, field.scale, peers)
             found[field.name] = np.where(converted, units, SAME_UNITS)

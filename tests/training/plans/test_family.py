@@ -39,8 +39,6 @@ def test_the_summary_says_what_was_shared_and_what_it_gained(family):
     text = str(family.summary)
     assert "risk_stay: a family of 12 tasks, as their columns match" in text
     assert "each task has its own scale for 'stay'" in text and "sharing gained" in text
-    _, together, alone = family.summary.families[1].sharing
-    assert together > alone
     assert [(s.task, s.target) for s in family.summary.scores][5:7] == [
         ("c2", "risk"),
         ("c2", "Stay"),
@@ -96,6 +94,8 @@ def test_the_members_past_the_founders_join_and_the_summary_stays_short(monkeypa
         progress=False,
     )
     assert len(model) == 300 and len(str(model.summary).splitlines()) < 12
+    count, together, alone = model.summary.families[0].sharing
+    assert count == 20 and together > alone
     test = frame[1::2]
     assert unexplained(model["sales"], test, "sold") < 0.6 * unexplained(
         model["sales"], test.assign(shop=None), "sold"
