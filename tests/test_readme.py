@@ -44,6 +44,6 @@ def test_the_readme(tmp_path):
                 with suppress(ProcessLookupError):
                     os.killpg(block.pid, signal.SIGKILL)
             printed.append(block.stdout.read())
-    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 151
-    assert printed[1] == "['setosa']\n"
-    assert json.loads(printed[2])["predictions"] == ["setosa"]
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 41
+    (served,) = json.loads(printed[2])["predictions"]
+    assert float(printed[1].strip("[]\n")) == pytest.approx(served) and 100 < served < 300

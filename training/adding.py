@@ -8,13 +8,14 @@ from tomrt.base.paths import PathLike
 from tomrt.modelfile import Contents
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.grouping import recognised
+from tomrt.training.families.gathering import found_families, with_long_tables_split
 from tomrt.training.loop.run import Run, start
 from tomrt.training.plans import assembly, csmtl, default
 from tomrt.training.plans.add_csmtl import add_to_csmtl
 from tomrt.training.plans.add_members import add_members
 from tomrt.training.plans.add_tom import add_to_tom
+from tomrt.training.plans.belonging import misfits
 from tomrt.training.plans.family import train_families
-from tomrt.training.plans.gathering import found_families, with_long_tables_split
 from tomrt.training.plans.plan import Plan, Settings, for_recipe
 from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables
@@ -47,8 +48,12 @@ def add(
     kind = contents.networks[0].architecture.kind
     with start(seed, steps, time_limit, device, progress) as run:
         joining, others = recognised(tables, contents.families, {t.name for t in contents.tasks})
-        for name, own in joining.items():
-            contents = add_members(contents, name, own, min_skill, run)
+        for family in (family for family in contents.families if family.name in joining):
+            own, network = joining[family.name], contents.network_of(family.shared)
+            apart = misfits(network, family, own, run) if kind == "tom" else []
+            others += [replaced(table, family=False) for table in apart]
+            if own := [table for table in own if table not in apart]:
+                contents = add_members(contents, family, own, min_skill, run)
         known = [t for t in others if t.name in contents.names and t.task_column is None]
         others = [replaced(t, family=False) if t in known else t for t in others]
         taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in known}

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
 from tomrt.network import KINDS
+from tomrt.training.families.gathering import found_families, with_long_tables_split
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.checkpoint import Checkpoint
 from tomrt.training.loop.fingerprint import identify
@@ -15,7 +16,6 @@ from tomrt.training.loop.recipe import planned_steps, with_true_encoder
 from tomrt.training.loop.run import start
 from tomrt.training.plans import assembly, csmtl, default, paper, shared
 from tomrt.training.plans.family import train_families
-from tomrt.training.plans.gathering import found_families, with_long_tables_split
 from tomrt.training.plans.plan import Plan, Settings, for_recipe
 from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables

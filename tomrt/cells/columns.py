@@ -179,8 +179,9 @@ def _lookup(labels: LabelCodes) -> pc.SetLookupOptions:
 def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    writable = is_text(array) or pa.types.is_integer(array.type) or pa.types.is_float64(array.type)
     # A lookup hashes every label anew, which a few cells of a large category would feel.
-    if not (is_text(array) or is_numeric(array)) or len(labels.written) > 32 * (len(array) + 8):
+    if not writable or len(labels.written) > 32 * (len(array) + 8):
         return _cell_by_cell(array, labels)
     # Usually every cell is written exactly as its label is, and one lookup does it.
     text = array if is_text(array) else array.cast(pa.string())

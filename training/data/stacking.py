@@ -173,7 +173,7 @@ def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) 
     own_names = [column.name for column in own_targets]
     if len(columns_in(targets, own_names)) == len(targets):
         own_targets = [own_targets[place] for place in positions(targets, own_names)]
-    has_target = ~np.all([np.isnan(try_numbers(c.array)) & _is_gap(c) for c in own_targets], axis=0)
+    has_target = ~np.all([_gaps(column) for column in own_targets], axis=0)
     if not has_target.any():
         raise TomrtError("none of its training rows has a value for the target. Add some.")
     if not has_target.all():
@@ -202,10 +202,11 @@ def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) 
     return _Part(table, columns, layout, labels, members, split[has_target] != TRAIN, rows)
 
 
-def _is_gap(column: Column) -> NDArray[np.bool_]:
+def _gaps(column: Column) -> NDArray[np.bool_]:
     """Words such as None are gaps among numbers, but may be classes."""
-    if not is_text(column.array):
-        return np.ones(len(column.array), dtype=bool)
+    numbers = try_numbers(column.array)
+    if not (np.isnan(numbers).any() and np.isinf(numbers).any()):
+        return np.isnan(numbers)
     return np.isnan(to_codes(column.array, LabelCodes(list(count_labels(column.array)))))
 
 

@@ -17,13 +17,13 @@ from tomrt.network import Network
 from tomrt.schema import Category, Schema, are_numbers, spans, starts
 from tomrt.training.data.dataset import VALIDATION_SHARE, Dataset, Rows, prepare
 from tomrt.training.data.family import MemberRows
+from tomrt.training.families.joining import Joiner, prior_of
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.frozen import Frozen
 from tomrt.training.plans.consolidation import NewTask
 from tomrt.training.plans.csmtl import with_contexts
-from tomrt.training.plans.joining import Joiner, prior_of
 from tomrt.training.plans.rehearsal import virtual_cells
 from tomrt.training.plans.validation import validation_scores
 from tomrt.training.table import Table, as_names

@@ -16,26 +16,30 @@ from tomrt.training.data.family import FamilyData, MemberRows, prepare_family, s
 from tomrt.training.data.members import task_names
 from tomrt.training.data.stacking import LongTable, stacked
 from tomrt.training.data.units import Float64s, Spreads
+from tomrt.training.families import scores
+from tomrt.training.families.joining import Joiner
 from tomrt.training.loop.run import Run
-from tomrt.training.plans import assembly, family_scores
+from tomrt.training.plans import assembly
 from tomrt.training.plans.add_csmtl import teach_member
-from tomrt.training.plans.joining import Joiner
 from tomrt.training.table import Table, as_names
 
-# Under csMTL, a member with this many rows that no context suits may change the shared weights.
-_LEAST_TEACHING_ROWS, _MOST_TAUGHT_MEMBERS = 60, 2_000
+# With fewer rows, nobody can tell that a member follows rules of its own.
+LEAST_JUDGED_ROWS = 60
+# Under csMTL such a member changes the shared weights, in a family of up to this size.
+_MOST_TAUGHT_MEMBERS = 2_000
+
+
+def prepare_newcomers(family: Family, tables: Sequence[Table], run: Run) -> FamilyData:
+    tables = [replace(table, na=(*family.shared.na, *as_names(table.na))) for table in tables]
+    long = stacked(family.name, tables, like=family.shared)
+    return prepare_family(long, _units(long, family), run.seed, like=family.shared)
 
 
 def add_members(
-    contents: Contents, name: str, tables: Sequence[Table], min_skill: float | None, run: Run
+    contents: Contents, old: Family, tables: Sequence[Table], min_skill: float | None, run: Run
 ) -> Contents:
-    ((network, old),) = (pair for pair in assembly.families_of(contents) if pair[1].name == name)
-    words = old.shared.na
-    long = stacked(
-        name, [replace(t, na=(*words, *as_names(t.na))) for t in tables], like=old.shared
-    )
-    names = _names(long, old, contents)
-    data = prepare_family(long, _units(long, old), run.seed, like=old.shared)
+    network, data = contents.network_of(old.shared), prepare_newcomers(old, tables, run)
+    long, names = data.long, _names(data.long, old, contents)
     dataset, count = data.dataset, len(names)
     assert dataset.whole is not None
     joiner = Joiner(network, old.shared, old.prior, old.noise)
@@ -50,13 +54,17 @@ def add_members(
     found = joiner.frozen.answers(
         validation.cells, joiner.contexts(judged, count, run)[validation.members]
     )
-    family_scores.record(run, family, names, training, validation, found)
+    scores.record(run, family, names, training, validation, found)
     _note(run, long, old, names)
 
-    if network.architecture.kind == "csmtl" and len(family.members) <= _MOST_TAUGHT_MEMBERS:
-        unsuited = joiner.unsuited(whole, contexts) & (
-            np.bincount(whole.members) >= _LEAST_TEACHING_ROWS
+    has_enough = np.bincount(whole.members, minlength=count) >= LEAST_JUDGED_ROWS
+    unsuited = joiner.unsuited(whole.take(has_enough[whole.members]), contexts)
+    if network.architecture.kind == "tom" and unsuited.any():
+        run.notes.append(
+            f"{old.name}: the family fits {listed(np.array(names)[unsuited].tolist(), 3)} poorly. "
+            "Train again with all the tables, or add with --no-family"
         )
+    if network.architecture.kind == "csmtl" and len(family.members) <= _MOST_TAUGHT_MEMBERS:
         for member in range(count) if min_skill is not None else np.flatnonzero(unsuited):
             row, rows = family.rows[names[member]], whole.take(whole.members == member)
             family.contexts[row] = old.contexts[row] if row < len(old.members) else old.prior[0]

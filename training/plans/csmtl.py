@@ -13,12 +13,12 @@ from tomrt.network import Architecture, Network
 from tomrt.schema import Category, starts
 from tomrt.training.data.dataset import Dataset, Rows
 from tomrt.training.data.pooling import prepare_together
+from tomrt.training.families.founding import FAMILY, Founding
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
-from tomrt.training.plans.founding import FAMILY, Founding
 from tomrt.training.plans.plan import Plan, Settings, with_settings
 from tomrt.training.plans.validation import validation_scores
 from tomrt.training.table import Table

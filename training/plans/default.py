@@ -9,15 +9,16 @@ from torch import Tensor
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.families.founding import FAMILY
 from tomrt.training.loop.recipe import ROWS_POWER, Recipe, planned_steps
 from tomrt.training.loop.run import Run
+from tomrt.training.loop.untrained import untrained_tom
 from tomrt.training.models import eager
 from tomrt.training.plans import stages
 from tomrt.training.plans.copies import with_copies
-from tomrt.training.plans.founding import FAMILY
 from tomrt.training.plans.plan import Plan, Settings, with_settings
 from tomrt.training.plans.stages import sampled_sizes, train_in_two_stages
-from tomrt.training.plans.tom import prepare_apart, tom_recipe, untrained_tom
+from tomrt.training.plans.tom import prepare_apart, tom_recipe
 from tomrt.training.teachers.distillation import can_teach
 
 DEFAULT = Recipe(

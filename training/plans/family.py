@@ -13,12 +13,12 @@ from tomrt.network import Network
 from tomrt.schema import Schema
 from tomrt.training.data.family import FamilyData, MemberRows
 from tomrt.training.data.members import task_names
+from tomrt.training.families import scores
+from tomrt.training.families.founding import Founding, planned_steps
+from tomrt.training.families.joining import Joiner, prior_of
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
-from tomrt.training.plans import family_scores
 from tomrt.training.plans.assembly import with_family
-from tomrt.training.plans.founding import Founding, planned_steps
-from tomrt.training.plans.joining import Joiner, prior_of
 
 _FOUNDERS = 2_000
 _FOUNDING_TIME = 0.7
@@ -62,7 +62,7 @@ def _train(
 
     network, contexts = founding.model.network(), founding.model.all_contexts()
     validated = founding.first_answers(founding.validation)
-    prior, noise = prior_of(contexts), family_scores.noise(schema, founding.validation, validated)
+    prior, noise = prior_of(contexts), scores.noise(schema, founding.validation, validated)
     if count > len(founders):
         assert data.dataset.whole is not None
         rows = MemberRows.of(data.dataset.whole, data.members)
@@ -77,7 +77,7 @@ def _train(
         schema, task_column, members, tuple(places), layout_of, data.units, contexts, prior, noise
     )
     names = [members[member] for member in founders]
-    family_scores.record(
+    scores.record(
         run, family, names, founding.training, founding.validation, validated, founding.alone
     )
     return network, family

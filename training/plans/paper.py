@@ -14,10 +14,11 @@ from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Plateau
+from tomrt.training.loop.untrained import untrained_tom
 from tomrt.training.models.eager import Model
 from tomrt.training.plans.copies import with_copies
 from tomrt.training.plans.plan import Plan
-from tomrt.training.plans.tom import prepare_apart, tom_recipe, untrained_tom
+from tomrt.training.plans.tom import prepare_apart, tom_recipe
 
 # For the UCI tables, from the paper's appendix C.
 PAPER = Recipe(

@@ -21,10 +21,11 @@ from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Cosine
+from tomrt.training.loop.untrained import untrained_tom
 from tomrt.training.models import eager
 from tomrt.training.plans.plan import Plan
 from tomrt.training.plans.stages import train_in_two_stages
-from tomrt.training.plans.tom import prepare_apart, tom_recipe, untrained_tom
+from tomrt.training.plans.tom import prepare_apart, tom_recipe
 from tomrt.training.teachers.blend import fit_teacher
 from tomrt.training.teachers.distillation import as_answers, as_features, can_teach
 

@@ -1,16 +1,13 @@
-"""What TOM's two plans share. Each table has its own columns, and so its own variables."""
+"""What TOM's plans share. Each table has its own columns, and so its own variables."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from tomrt.base.errors import TomrtError, about
 from tomrt.training.data.dataset import Dataset, prepare
-from tomrt.training.data.knots import fixed_knots
 from tomrt.training.loop.recipe import Recipe, with_true_encoder
-from tomrt.training.models.tom import TOM
 from tomrt.training.plans.plan import Settings, with_settings
 from tomrt.training.table import Table, as_names
 
@@ -34,12 +31,3 @@ def prepare_apart(tables: Sequence[Table], rng: np.random.Generator) -> list[Dat
                 prepare(table, datasets[-1].schema.outputs.stop if datasets else 0, rng)
             )
     return datasets
-
-
-def untrained_tom(recipe: Recipe, datasets: Sequence[Dataset]) -> TOM:
-    model = TOM(recipe.architecture, datasets[-1].schema.outputs.stop, recipe.embedding_spread)
-    if model.knots is not None:
-        model.knots = torch.from_numpy(fixed_knots(datasets))
-    if not recipe.skip_init:
-        model.open_blocks()
-    return model

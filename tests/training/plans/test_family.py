@@ -144,9 +144,23 @@ def test_a_long_table_refreshes_known_members_and_adds_the_others(family):
     check_others_keep_their_bits(family, grown, ["c0"])
 
 
-def test_a_member_cannot_bring_a_new_class(family):
+def test_a_table_with_a_new_class_or_other_rules_stays_apart_unless_it_must_join(family):
+    dire, frame = clinic(0).replace("high", "dire"), clinic(0, 200)
+    other = frame.assign(
+        stay=10 + 4 * np.cos(2 * frame.dose), risk=np.where(abs(frame.age - 50) > 7, "high", "low")
+    )
+    tables = [
+        Table("dire", dire, TARGETS),
+        Table("other", other, TARGETS),
+        Table("alike", frame, TARGETS),
+    ]
+    grown = add(family, tables, steps=4, progress=False)
+    assert grown["risk_stay"].members == [*family["risk_stay"].members, "alike"]
+    assert "other: it has the columns of 'risk_stay' but follows other rules" in str(grown.summary)
     with pytest.raises(tomrt.TomrtError, match="new: target 'risk' has the new classes 'dire'"):
-        add(family, Table("new", clinic(0).assign(risk="dire"), TARGETS))
+        add(family, Table("new", dire, TARGETS, family="risk_stay"))
+    forced = add(family, Table("new", other, TARGETS, family="risk_stay"), progress=False)
+    assert "the family fits 'new' poorly" in str(forced.summary)
 
 
 def test_other_tables_become_lone_tasks_or_a_new_family(family):

@@ -14,11 +14,11 @@ from tomrt.training.loop.family_objective import FamilyObjective
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Constant, LinearDecay
+from tomrt.training.loop.untrained import untrained_tom
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.family import FamilyModel
 from tomrt.training.models.frozen import Frozen
-from tomrt.training.plans.tom import untrained_tom
 from tomrt.training.teachers.distillation import as_answers
 from tomrt.training.teachers.family import Findings
 from tomrt.training.teachers.family_labels import UNKNOWN, Teachers, can_teach_family, fit_teachers

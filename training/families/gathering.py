@@ -7,9 +7,9 @@ from tomrt.training.data.family import FamilyData, prepare_family
 from tomrt.training.data.grouping import Group, groups_of, stated_family
 from tomrt.training.data.members import split_apart
 from tomrt.training.data.stacking import stacked
+from tomrt.training.families.unit_trial import in_best_units
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
-from tomrt.training.plans.unit_trial import in_best_units
 from tomrt.training.table import Table, as_names, checked_tables
 
 

@@ -1,0 +1,1 @@
+"""The steps of a family's life, which the plans put together."""
