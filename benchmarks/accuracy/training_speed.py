@@ -14,9 +14,9 @@ from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.run import start
 from tomrt.training.loop.schedule import LinearDecay
+from tomrt.training.loop.untrained import untrained_tom
 from tomrt.training.plans.default import DEFAULT
 from tomrt.training.plans.paper import PAPER
-from tomrt.training.plans.tom import untrained_tom
 
 # Each recipe, and its steps in a round.
 LOOPS = {

@@ -7,8 +7,6 @@ import numpy as np
 from benchmarks.papers import harness, methods
 from tomrt.base.charts import chart
 from tomrt.network import Architecture
-from tomrt.training import Table, fit
-from tomrt.training.data.dataset import Rows
 from tomrt.training.loop.recipe import Recipe
 
 PAPER = {
@@ -19,9 +17,7 @@ PAPER = {
     "DR-MTL": "54.42 ± 1.92",
     "SLO": "53.26 ± 1.91",
 }
-DEFAULTS = "tomrt train"  # It plans its own steps.
 STEPS = {
-    DEFAULTS: 0,
     "TOM": 6_000,
     "oracle": 2_000,
     "TOM-STL": 120,
@@ -72,25 +68,7 @@ def generate(seed: int) -> tuple[list[harness.Task], np.ndarray, np.ndarray]:
     return harness.make_tasks(splits, classes), np.array(places), np.array(is_class)
 
 
-def as_tables(seed: int) -> list[tuple[Table, dict[str, np.ndarray]]]:
-    """Each task as a user would give it, with its test rows."""
-
-    def columns(*parts: Rows) -> dict[str, np.ndarray]:
-        cells, labels = np.vstack([p.cells for p in parts]), np.vstack([p.targets for p in parts])
-        return {f"x{i}": x for i, x in enumerate(cells.T, 1)} | {"label": labels[:, 0].astype(int)}
-
-    return [
-        (Table(t.schema.name, columns(t.data.train, t.data.validation), "label"), columns(t.test))
-        for t in generate(seed)[0]
-    ]
-
-
 def run(method: str, seed: int, steps: int) -> dict:
-    if method == DEFAULTS:
-        tables, tests = zip(*as_tables(seed), strict=True)
-        model = fit(tables, seed, progress=False)
-        right = [model[t.name].predict(x) == x["label"] for t, x in zip(tables, tests, strict=True)]
-        return {"score": 100 * np.mean([each.mean() for each in right])}
     tasks, places, _ = generate(seed)
     known = np.column_stack([places, 0 * places]) if method == "oracle" else None
     errors, embeddings = methods.train(method, tasks, RECIPE, steps, seed, known)

@@ -181,7 +181,7 @@ def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
         array = array.dictionary_decode()
     writable = is_text(array) or pa.types.is_integer(array.type) or pa.types.is_float64(array.type)
     # A lookup hashes every label anew, which a few cells of a large category would feel.
-    if not writable or len(labels.written) > 32 * (len(array) + 8):
+    if not writable or len(labels.written) > 4 * (len(array) + 64):
         return _cell_by_cell(array, labels)
     # Usually every cell is written exactly as its label is, and one lookup does it.
     text = array if is_text(array) else array.cast(pa.string())
@@ -195,4 +195,7 @@ def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
 
 def _cell_by_cell(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
     cells, index = distinct(array)
-    return np.array([labels.code(cell) for cell in cells])[index]
+    codes = np.array(list(map(labels.as_written.get, cells)), dtype=np.float64)
+    for place in np.flatnonzero(np.isnan(codes)).tolist():
+        codes[place] = labels.code(cells[place])
+    return codes[index]

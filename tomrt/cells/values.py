@@ -76,7 +76,7 @@ class LabelCodes:
     def __init__(self, labels: Sequence[Label]) -> None:
         self.exact: dict[object, float] = {label: float(i) for i, label in enumerate(labels)}
         self.written = [str(label) for label in labels]
-        self._written = {text: float(i) for i, text in enumerate(self.written)}
+        self.as_written = {text: float(i) for i, text in enumerate(self.written)}
 
     @cached_property
     def _loose(self) -> dict[str, float]:
@@ -91,7 +91,7 @@ class LabelCodes:
         if is_missing(cell):
             return math.nan
         text = str(cell).strip()
-        if text in self._written:
-            return self._written[text]
+        if text in self.as_written:
+            return self.as_written[text]
         fallback = math.nan if text.lower() in MISSING_WORDS else UNSEEN
         return self._loose.get(loose_label(text), fallback)

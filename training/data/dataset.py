@@ -21,6 +21,8 @@ from tomrt.training.table import Table, as_names
 
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_ROWS = 5_000
+# A larger family is trained and validated on a sample of this many members.
+MOST_FOUNDERS = 2_000
 UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 
 
@@ -165,6 +167,7 @@ def _hold_out(
     spare = ordered
     if isinstance(target, Category):
         spare = np.delete(ordered, np.unique(truth[ordered], return_index=True)[1])
-    count = min(max(1, round(VALIDATION_SHARE * len(rows))), MAX_VALIDATION_ROWS, len(spare))
+    most = MAX_VALIDATION_ROWS * (1 if members is None else 1 + int(members.max()) // MOST_FOUNDERS)
+    count = min(max(1, round(VALIDATION_SHARE * len(rows))), most, len(spare))
     held = spare[((np.arange(count) + rng.random()) * len(spare) / max(count, 1)).astype(np.intp)]
     return np.setdiff1d(rows, held), np.sort(held)

@@ -13,6 +13,8 @@ from tomrt.kernels.folded import Float32s
 from tomrt.network import Network
 from tomrt.schema import Category, Schema, spans
 
+_ROWS_AT_ONCE = 8_192
+
 
 class Frozen:
     """Its sum is not scaled, and its decoder is two dot products."""
@@ -65,4 +67,10 @@ class Frozen:
         return answers
 
     def answers(self, cells: Float32s, contexts: Float32s) -> Float32s:
-        return self.finished(self.outputs(self.sums(cells) + torch.from_numpy(contexts))).numpy()
+        contexts = np.broadcast_to(contexts, (len(cells), self._task.width))
+        found = np.empty((len(cells), self._task.outputs), dtype=np.float32)
+        for start in range(0, len(cells), _ROWS_AT_ONCE):
+            rows = slice(start, start + _ROWS_AT_ONCE)
+            h = self.sums(cells[rows]) + torch.tensor(contexts[rows])
+            found[rows] = self.finished(self.outputs(h)).numpy()
+        return found

@@ -11,6 +11,7 @@ from tomrt.family import Family
 from tomrt.modelfile import Contents
 from tomrt.network import Network
 from tomrt.schema import Schema
+from tomrt.training.data.dataset import MOST_FOUNDERS
 from tomrt.training.data.family import FamilyData, MemberRows
 from tomrt.training.data.members import task_names
 from tomrt.training.families import scores
@@ -20,7 +21,6 @@ from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.plans.assembly import with_family
 
-_FOUNDERS = 2_000
 _FOUNDING_TIME = 0.7
 
 
@@ -36,7 +36,7 @@ def train_families(
     names = {*taken, *contents.names, *(f.name for f in contents.families)}
     names |= {data.long.table.name for data in families}
     steps = [
-        planned_steps(len(f.members) * min(1, _FOUNDERS / len(f.long.labels))) for f in families
+        planned_steps(len(f.members) * min(1, MOST_FOUNDERS / len(f.long.labels))) for f in families
     ]
     for done, data in enumerate(families):
         if run.interrupted():
@@ -56,7 +56,7 @@ def _train(
 ) -> tuple[Network, Family]:
     long, schema, count = data.long, data.dataset.schema, len(data.long.labels)
     members = tuple(task_names(schema.name, long.labels, taken))
-    founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:_FOUNDERS])
+    founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:MOST_FOUNDERS])
     founding = Founding(data.dataset, data.members, founders, recipe, run)
     founding.train(time_share * (1 if count == len(founders) else _FOUNDING_TIME))
 

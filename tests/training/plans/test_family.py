@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import tomrt
+from benchmarks.accuracy import tiny_tables
 from benchmarks.families import strangers
-from benchmarks.papers import hyperspheres
 from tests import samples
 from tests.samples import clinic, model_of
 from tomrt.export import to_onnx
@@ -85,7 +85,7 @@ def test_sharing_names_but_not_rules_does_not_hurt(kind):
 
 
 def test_the_members_past_the_founders_join_and_the_summary_stays_short(monkeypatch):
-    monkeypatch.setattr(family_plan, "_FOUNDERS", 30)
+    monkeypatch.setattr(family_plan, "MOST_FOUNDERS", 30)
     frame = simulated_shops(300, 30).to_pandas()
     model = fit(
         [Table("sales", frame[::2], "sold", task_column="shop")],
@@ -210,7 +210,7 @@ def test_a_lone_task_is_removed_with_its_variables(trained):
 
 
 def test_a_trial_chooses_the_shared_preset_for_tiny_tables_of_one_structure():
-    tables, tests = zip(*hyperspheres.as_tables(0)[9:63:2], strict=True)
+    tables, tests = zip(*tiny_tables.as_tables(0)[9:63:2], strict=True)
     model = fit(tables, steps=600, progress=False)
     assert "chose --preset shared" in str(model.summary) and not model.families
     scores = [
