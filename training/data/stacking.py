@@ -19,7 +19,7 @@ from tomrt.cells.columns import (
     to_codes,
     try_numbers,
 )
-from tomrt.cells.names import columns_in, positions
+from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import LabelCodes, loose_label, loose_name
 from tomrt.family import Layout
@@ -164,6 +164,12 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
 
 def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) -> _Part:
     """Its new columns are added to `names`, and the first table's `targets` are set."""
+    if table.task_column and has_column(
+        table.task_column, as_names(table.target) + as_names(table.drop)
+    ):
+        raise TomrtError(
+            f"the task column {table.task_column!r} is a target or is dropped. Choose one."
+        )
     inputs, own_targets, split = read_columns(table, notes)
     targets += [] if targets else [column.name for column in own_targets]
     if len(own_targets) != len(targets):

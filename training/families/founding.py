@@ -38,7 +38,8 @@ FAMILY = Recipe(
 )
 
 _FIRST_STAGE = 0.35
-_TEACHING_TIME = 0.5
+# Under a time limit: the share of a stage that its teachers may take, and the least that is of use.
+_TEACHING_TIME, _LEAST_TEACHING_SECONDS = 0.3, 0.4
 _LEAST_TAUGHT_STEPS = 100
 _HIDDEN_IN_LESSONS = 0.005
 _SAMPLED_MEMBERS, _SAMPLED_ROWS = 20, 6_000
@@ -159,6 +160,9 @@ class Founding:
         ):
             return None
         deadline = run.deadline(_TEACHING_TIME * time_share)
+        if deadline is not None and deadline - run.processes.clock() < _LEAST_TEACHING_SECONDS:
+            run.cut_short = True
+            return None
 
         def is_late() -> bool:
             late = deadline is not None and run.processes.clock() > deadline
@@ -184,7 +188,9 @@ class Founding:
         run, targets = self._run, self._schema.targets
         deadline = run.deadline(time_share)
         if teachers:
-            wanted = max(recipe.teacher_rows, 8 * len(teachers.taught))
+            wanted = max(recipe.teacher_rows, 8 * len(teachers.taught)) // (
+                4 if run.cut_short else 1
+            )
             count = max(len(teachers.taught), min(wanted, steps * recipe.rows_per_step // 10))
             lessons = teachers.lessons(count, np.random.default_rng(run.random_key(4)))
             recipe = replace(recipe, dropout=0, hidden_cells=_HIDDEN_IN_LESSONS)

@@ -31,6 +31,10 @@ _STEP_SHARES = (1.0, 0.4, 0.1)
 _POOR_FIT = 1.3
 _MOST_ROWS = 4_096
 _FLOATS_AT_ONCE = 1 << 21
+# A few founders show little of how members differ, so their prior also allows the outputs to move
+# by this much, over a power of their count.
+_UNSEEN_SPREAD, _UNSEEN_POWER = 0.6, 0.75
+_SENSED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,21 @@ class _Batch:
         return _Batch(self.sums[members], self.answers[members])
 
 
-def prior_of(contexts: Float32s) -> Float32s:
-    """Their mean, and then the main directions of their spread."""
+def prior_of(contexts: Float32s, frozen: Frozen, cells: Float32s, added: Float32s) -> Float32s:
+    """Their mean, and then the main directions of their spread.
+
+    With `added`, the sums of the real `cells` are a usual member's.
+    """
     mean = contexts.mean(axis=0)
-    _, sizes, directions = np.linalg.svd(contexts - mean, full_matrices=False)
-    spread = (sizes[:, None] * directions)[:RANK] / np.sqrt(len(contexts))
-    return np.vstack([mean, spread], dtype=np.float32)
+    sums = frozen.sums(cells[:: 1 + len(cells) // _SENSED_ROWS]) + torch.from_numpy(added)
+    slopes = frozen.with_slopes(sums)[1].flatten(0, 1).numpy()
+    _, effects, felt = np.linalg.svd(slopes / np.sqrt(len(slopes)), full_matrices=False)
+    unseen = (
+        _UNSEEN_SPREAD / len(contexts) ** _UNSEEN_POWER / (effects[0] + 1e-9) * felt[: RANK // 2]
+    )
+    seen = (contexts - mean) / np.sqrt(len(contexts))
+    _, sizes, directions = np.linalg.svd(np.vstack([seen, unseen]), full_matrices=False)
+    return np.vstack([mean, (sizes[:, None] * directions)[:RANK]], dtype=np.float32)
 
 
 class Joiner:

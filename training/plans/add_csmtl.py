@@ -198,7 +198,9 @@ class _Lesson:
             return self._network
         rows, owners = Rows(rows.cells[owned], rows.targets[owned]), owners[owned]
         moved, members = np.unique(owners, return_inverse=True)
-        prior = prior_of(embeddings[peers]) * (_PRACTICE_SPREAD if set(moved) <= set(peers) else 1)
+        frozen = Frozen(self._network, schema)
+        prior = prior_of(embeddings[peers], frozen, rows.cells, 0 * embeddings[0])
+        prior *= _PRACTICE_SPREAD if set(moved) <= set(peers) else 1
         prior[0] = 0
         errors = self._answers(self._network, rows.cells) - as_answers(schema.targets, rows.targets)
         noise = tuple(_noise(errors[:, span], members) for span in spans(schema.targets))

@@ -47,7 +47,7 @@ def misfits(network: Network, family: Family, tables: Sequence[Table], run: Run)
             continue
         found.append(table)
         run.notes.append(
-            f"{table.name}: it has the columns of {family.name!r} but {reason}, so it is a lone task"
+            f"{table.name}: it has the columns of {family.name!r} but {reason}, so it stays apart"
         )
     return found
 

@@ -19,6 +19,7 @@ from tomrt.training.families.founding import Founding, planned_steps
 from tomrt.training.families.joining import Joiner, prior_of
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
+from tomrt.training.models.frozen import Frozen
 from tomrt.training.plans.assembly import with_family
 
 _FOUNDING_TIME = 0.7
@@ -62,7 +63,10 @@ def _train(
 
     network, contexts = founding.model.network(), founding.model.all_contexts()
     validated = founding.first_answers(founding.validation)
-    prior, noise = prior_of(contexts), scores.noise(schema, founding.validation, validated)
+    noise = scores.noise(schema, founding.validation, validated)
+    prior = prior_of(
+        contexts, Frozen(network, schema), founding.training.cells, contexts.mean(axis=0)
+    )
     if count > len(founders):
         assert data.dataset.whole is not None
         rows = MemberRows.of(data.dataset.whole, data.members)

@@ -19,7 +19,7 @@ from tomrt.training.teachers.features import Features
 from tomrt.training.teachers.process import Kernel, fit_process, search
 
 _SEARCH, _RESIDUAL_SEARCH = (30, 700), (15, 400)  # Steps, and the rows of each.
-_RESIDUAL_ANCHORS = 300
+_FEW_ANCHORS = 300
 _LEAST_BOOSTED_ROWS, _MOST_BOOSTED_OUTPUTS = 100, 10
 # The process has tuned itself on the rows that judge it, so the shares lean hard towards halves.
 _PRIOR, _PRIOR_PER_SETTING = 100.0, 5.0
@@ -55,7 +55,9 @@ class FamilyTeacher:
         findings.kernel = findings.kernel or search(
             rows, members, wanted, groups, rng, *_SEARCH, is_late
         )
-        self._process = process = fit_process(findings.kernel, rows, members, wanted, rng)
+        self._process = process = fit_process(
+            findings.kernel, rows, members, wanted, rng, _FEW_ANCHORS if is_late() else None
+        )
         left_out, self._trees_share = process.left_out.numpy(), 0.0
         if len(x) >= _LEAST_BOOSTED_ROWS and y.shape[1] <= _MOST_BOOSTED_OUTPUTS and not is_late():
             with_trees = self._fit_trees(x[:, : self._plain], members, centred, findings)
@@ -75,7 +77,7 @@ class FamilyTeacher:
             rows, members, errors, one_group, self._rng, *_RESIDUAL_SEARCH
         )
         self._mending = fit_process(
-            findings.residual_kernel, rows, members, errors, self._rng, _RESIDUAL_ANCHORS
+            findings.residual_kernel, rows, members, errors, self._rng, _FEW_ANCHORS
         )
         return np.asarray(left_out + self._mending.left_out.numpy())
 

@@ -135,6 +135,14 @@ def test_members_join_from_their_own_rows_and_no_other_answer_changes(family, tm
     assert list(tomrt.load(tmp_path / "m.onnx")) == list(grown)
 
 
+def test_a_newcomer_finds_its_level_beside_a_single_founder():
+    model = fit(
+        [Table("first", clinic(0, 60), "stay", family="f")], steps=100, width=32, progress=False
+    )
+    grown = add(model, Table("second", clinic(2, 20), "stay"), progress=False)
+    assert unexplained(grown["second"], clinic(2, 200, seed=1)) < 0.5
+
+
 def test_a_long_table_refreshes_known_members_and_adds_the_others(family):
     rows = pd.concat([clinic(4).assign(site="C0"), clinic(3).assign(site="new")])
     grown = add(family, Table("week", rows, TARGETS, task_column="site"), progress=False)
