@@ -21,6 +21,7 @@ from tomrt.schema import (
     Category,
     Field,
     Number,
+    Schema,
     scaling,
     source_of,
 )
@@ -47,18 +48,28 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     for target in schema.targets:
         predicted = next(outputs)
         found.append(next(outputs) if isinstance(target, Category) else predicted)
-    exported = np.column_stack(found)
+    answers = reference.answers(folded, _in_shared_units(schema, cells))
     if isinstance(schema, Mixed):
-        exported = schema.family.answer_conversion.to_shared(exported, cells[:, -1])
-        cells = schema.family.column_conversion.to_shared(cells, cells[:, -1])
-    answers, expected = reference.answers(folded, cells), []
+        answers = schema.family.answer_conversion.to_own(answers, cells[:, -1])
+    expected = []
     for decoder in decoders_of(schema.targets):
         decode = decoder.probabilities if isinstance(decoder, ClassDecoder) else decoder.predictions
         expected.append(decode(answers))
+    exported, right = np.column_stack(found), np.column_stack(expected)
+    if isinstance(schema, Mixed):
+        exported, right = (
+            schema.family.answer_conversion.to_shared(y, cells[:, -1]) for y in (exported, right)
+        )
     in_units = replace(folded, target_scaling=scaling(schema.targets)[:2])
-    check_answers(task, in_units, exported, np.column_stack(expected), "the reference")
+    check_answers(task, in_units, exported, right, "the reference")
     with atomic_write(path) as file:
         file.write(data)
+
+
+def _in_shared_units(schema: Schema, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+    if not isinstance(schema, Mixed):
+        return cells
+    return schema.family.column_conversion.to_shared(cells, cells[:, -1])
 
 
 def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:

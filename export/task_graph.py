@@ -40,6 +40,7 @@ def task_graph(network: Network, schema: Schema) -> bytes:
             if output in answer_units:
                 factor, shift = answer_units[output]
                 answer = g("Div", g("Sub", answer, shift), factor)
+            answer = g("Max", answer, np.float64(0)) if target.non_negative else answer
             g.output(target.name, answer, np.float64, ["rows"])
             continue
         labels = np.array(

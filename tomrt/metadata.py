@@ -72,7 +72,10 @@ _NUMBER = {
     "source": str,
     "order": str,
     "period": float,
+    "non_negative": bool,
 }
+# Keys that are left out where they have these values.
+_USUAL = {"non_negative": False, "families": []}
 
 
 class UnknownFeatureError(TomrtError):
@@ -110,7 +113,7 @@ def task_entry(task: Schema) -> dict[str, Any]:
 
 
 def _entry(source: object, keys: Mapping[str, type]) -> dict[str, Any]:
-    return {key: getattr(source, key) for key in keys}
+    return {key: getattr(source, key) for key in keys if key not in _USUAL or getattr(source, key)}
 
 
 def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], list[Family]]:
@@ -124,7 +127,7 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
         document = json.loads(text)
     except (ValueError, RecursionError):
         raise TomrtError("its metadata is not JSON") from None
-    document = _checked({"families": []} | document if type(document) is dict else {}, _DOCUMENT)
+    document = _checked(document, _DOCUMENT)
     networks = [_architecture(e, version) for e in _entries(document, "networks", MAX_TASKS)]
     families = [_family(e, networks) for e in _entries(document, "families", MAX_TASKS, least=0)]
     entries = _entries(document, "tasks", MAX_TASKS, least=0 if families else 1)
@@ -240,7 +243,8 @@ def _field(entry: object, most_labels: int) -> Field:
 
 def _checked(entry: object, keys: Mapping[str, type]) -> dict[str, Any]:
     """An object with these keys, of these types, and no others."""
-    given = entry if isinstance(entry, dict) else {}
+    given: dict[str, Any] = {key: _USUAL[key] for key in keys if key in _USUAL}
+    given |= entry if isinstance(entry, dict) else {}
     if unknown := given.keys() - keys.keys():
         raise UnknownFeatureError(repr(min(unknown)[:40]))
     for key, kind in keys.items():

@@ -27,6 +27,8 @@ class Number:
     source: str = ""
     order: str = ""
     period: float = 0.0
+    # A target that was never below zero, and is never predicted so.
+    non_negative: bool = False
 
     @property
     def size(self) -> int:
@@ -166,10 +168,14 @@ def output_scaling(targets: tuple[Field, ...]) -> NDArray[np.float64]:
 
 def number_from(target: Number, answer: Any) -> Any:
     """From a numeric target's answer, an array or a tensor, to the user's units."""
-    if not target.squashed:
-        return answer
-    share = 1 / (1 + math.e ** -answer.clip(-50, 50))
-    return target.centre + target.scale * (target.low + (target.high - target.low) * share)
+    if target.squashed:
+        share = 1 / (1 + math.e ** -answer.clip(-50, 50))
+        answer = target.centre + target.scale * (target.low + (target.high - target.low) * share)
+    if not target.non_negative or (
+        type(answer) is np.ndarray and answer.size == 1 and answer.item() >= 0
+    ):
+        return answer  # Clipping would cost a lone row a third of its time.
+    return answer.clip(min=0)
 
 
 def scale_cells(columns: tuple[Field, ...], cells: Floats) -> NDArray[np.float32]:

@@ -15,7 +15,7 @@ from tomrt.cells.containers import library_of
 from tomrt.cells.values import LabelCodes
 from tomrt.inference.loaded import Predictors
 from tomrt.model import Model
-from tomrt.task import Task
+from tomrt.task import Task, predictor_of
 from tomrt.training.data.fields import count_labels
 from tomrt.training.fitting import fit
 from tomrt.training.table import Table
@@ -48,7 +48,7 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
     def _columns(self, rows: Any, reset: bool) -> dict[str, Any]:
@@ -57,11 +57,20 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
             validate_data(self, rows, reset=reset, skip_check_array=True)
             header, column_at = named_columns(rows)
             columns = [column_at(position) for position in range(len(header))]
+        elif not reset and getattr(rows, "dtype", None) == np.dtype(object) and self._has_labels():
+            # shap, for one, hands a frame's rows back as an array of objects.
+            columns = list(
+                validate_data(self, rows, reset=False, dtype=None, ensure_all_finite=False).T
+            )
         else:
             checks = {"ensure_all_finite": "allow-nan", "ensure_min_samples": 2 if reset else 1}
-            columns = list(validate_data(self, rows, reset=reset, **checks).T)
+            array = validate_data(self, rows, reset=reset, accept_sparse="csc", **checks)
+            columns = list((array.toarray() if hasattr(array, "toarray") else array).T)
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(len(columns))])
         return dict(zip(names, columns, strict=True))
+
+    def _has_labels(self) -> bool:
+        return not predictor_of(self._task).reader.all_numbers
 
     def _fit(self, rows: Any, targets: list[NDArray[Any]], is_class: bool) -> None:
         columns = self._columns(rows, reset=True)

@@ -2,10 +2,15 @@
 
 from dataclasses import dataclass, replace
 
-from tomrt.base.display import number, printable, text_table
+import numpy as np
+
+from tomrt.base.display import figures, number, printable, text_table
+from tomrt.inference.scores import score
+from tomrt.schema import Category, Field
 
 # A larger family's members get no rows of their own.
 _MOST_LISTED = 12
+_RARE_FROM = 0.75
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,27 @@ class TargetScore:
     score: float
     constant_guess: float
     rows: int
+    # Further metrics by name: log_loss and auc, or mae and r2.
+    others: tuple[tuple[str, float], ...] = ()
+
+    def cells(self) -> list[str]:
+        """Where a constant guess is mostly right, accuracy would hide the model's skill."""
+        lead, others = (self.metric, self.score, self.constant_guess), dict(self.others)
+        if "auc" in others and self.constant_guess >= _RARE_FROM:
+            lead, others = ("auc", others.pop("auc"), 0.5), {self.metric: self.score, **others}
+        kind = f"class (of {self.classes})" if self.classes else "number"
+        shown = lead[0], number(lead[1]), number(lead[2]), f"{self.rows:,}"
+        return [self.task, self.target, kind, *shown, figures(list(others.items()))]
+
+
+def target_score(
+    task: str, target: Field, found: np.ndarray, guessed: np.ndarray, truth: np.ndarray
+) -> TargetScore:
+    ours, constant = score(target, found, truth), score(target, guessed, truth)
+    classes = target.size if isinstance(target, Category) else None
+    return TargetScore(
+        task, target.name, classes, ours.metric, ours.value, constant.value, ours.rows, ours.others
+    )
 
 
 @dataclass(frozen=True)
@@ -62,15 +88,10 @@ class Summary:
                 for f in self.families
                 if len(f.members) > 1
             ),
-            *(score for score in self.scores if score.task not in hidden),
+            *(each for each in self.scores if each.task not in hidden),
         ]
-        rows = [
-            [
-                *(s.task, s.target, f"class (of {s.classes})" if s.classes else "number", s.metric),
-                *(number(s.score), number(s.constant_guess), f"{s.rows:,}"),
-            ]
-            for s in shown
-        ]
+        header += ["also"] * any(each.others for each in shown)
+        rows = [each.cells()[: len(header)] for each in shown]
         ending = ", cut short by the time limit" if self.cut_short else ""
         ending = ", then interrupted: this is the best model so far" if self.interrupted else ending
         timing = (

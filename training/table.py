@@ -32,6 +32,9 @@ class Table:
     Tables whose targets and most of whose columns match by name are a family, and learn from each
     other. `family` settles it: a family's name, or False for none. With a `task_column`, each of
     its labels is a task, in a family that is by default named after the table.
+
+    Validation holds out random rows, or the latest by the column `validate_after`, or whole groups
+    of the column `validate_by`.
     """
 
     name: str
@@ -50,6 +53,8 @@ class Table:
     na: Names = ()
     task_column: str | None = None
     family: str | Literal[False] | None = None
+    validate_after: str | None = None
+    validate_by: str | None = None
 
     @classmethod
     def from_file(

@@ -2,7 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
-from sklearn.model_selection import cross_val_score
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -54,3 +55,20 @@ def test_a_pickle_holds_its_model_in_the_files_format():
 def test_labels_come_back_as_they_went_in(labels):
     x, y = np.repeat([[0.0], [1.0], [2.0]], 10, axis=0), np.repeat(labels, 10)
     np.testing.assert_array_equal(TOMClassifier(steps=90, width=32).fit(x, y).predict(x), y)
+
+
+def test_sparse_rows_object_arrays_and_numpy_integers():
+    x, y = np.eye(4).repeat(5, axis=0), np.repeat([0, 1, 0, 1], 5)
+    search = GridSearchCV(
+        TOMClassifier(steps=np.int64(2)), {"width": np.arange(8, 10)}, cv=2, error_score="raise"
+    )
+    search.fit(sparse.csr_array(x), y)
+    np.testing.assert_array_equal(
+        search.predict_proba(sparse.csr_array(x)), search.predict_proba(x)
+    )
+    rows = samples.birds(40)
+    species = rows.pop("species")
+    estimator = TOMClassifier(steps=2, width=8).fit(rows, species)
+    with pytest.warns(UserWarning, match="feature names"):
+        found = estimator.predict_proba(rows.to_numpy())
+    np.testing.assert_array_equal(found, estimator.predict_proba(rows))

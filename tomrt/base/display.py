@@ -20,6 +20,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
 
 
+def figures(named: Sequence[tuple[str, float]]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in named)
+
+
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Aligned columns that are never cut or wrapped, so that they can be searched and copied."""
     lines = [[printable(cell) for cell in row] for row in [header, *rows]]

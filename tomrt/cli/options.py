@@ -66,6 +66,12 @@ TaskColumn = Annotated[
 FamilyName = Annotated[
     str | None, typer.Option("--family", metavar="NAME", help="All the tables are this family.")
 ]
+ValidateAfter = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Validate on the latest rows by this date.")
+]
+ValidateBy = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Validate on whole groups of this column.")
+]
 NoFamily = Annotated[bool, typer.Option("--no-family", help="Keep all the tasks apart.")]
 
 

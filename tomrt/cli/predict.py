@@ -33,6 +33,10 @@ def predict(
     task: TaskName = None,
     task_column: TaskColumn = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add a column per class.")] = False,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Choose the second of two classes from this probability."),
+    ] = None,
     fill: Annotated[
         bool, typer.Option("--fill", help="Write the rows with missing cells completed.")
     ] = False,
@@ -71,7 +75,7 @@ def predict(
         model,
         file,
         output,
-        OutputOptions(proba, fill, keep or (), skip_empty_rows, allow_missing),
+        OutputOptions(proba, fill, keep or (), skip_empty_rows, allow_missing, threshold),
         dialect(decimal, na, header, sheet, dates, encoding),
         task,
         scheduler,

@@ -45,6 +45,8 @@ def train(
     numeric: flags.Numeric = None,
     drop: flags.Drop = None,
     split_column: flags.SplitColumn = None,
+    validate_after: flags.ValidateAfter = None,
+    validate_by: flags.ValidateBy = None,
     decimal: Decimal = None,
     na: Na = None,
     header: Header = None,
@@ -95,7 +97,9 @@ def train(
 
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family)
+    stated = ColumnFlags(
+        *kinds, split_column, target, task_column, family, no_family, validate_after, validate_by
+    )
     summary = train_files(
         [parse_file_argument(text) for text in tables],
         output,
@@ -138,6 +142,8 @@ def add(
     drop: flags.Drop = None,
     context: flags.Context = None,
     split_column: flags.SplitColumn = None,
+    validate_after: flags.ValidateAfter = None,
+    validate_by: flags.ValidateBy = None,
     decimal: Decimal = None,
     na: Na = None,
     header: Header = None,
@@ -161,7 +167,9 @@ def add(
 
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family)
+    stated = ColumnFlags(
+        *kinds, split_column, target, task_column, family, no_family, validate_after, validate_by
+    )
     summary = add_files(
         model,
         [parse_file_argument(text) for text in tables],

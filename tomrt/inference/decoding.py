@@ -18,8 +18,8 @@ class NumberDecoder:
     def predictions(self, answers: Any) -> Any:
         return number_from(self.target, answers[:, self._output])
 
-    # As the target's own cells would be read, for scoring.
-    cells = predictions
+    # As the target's own cells would be read, and what it is scored on.
+    cells = scored = predictions
 
 
 class ClassDecoder:
@@ -32,6 +32,8 @@ class ClassDecoder:
 
     def probabilities(self, answers: Any) -> Any:
         return answers if self._span is None else answers[:, self._span]
+
+    scored = probabilities
 
     def cells(self, answers: Any) -> Any:
         """The code of each row's most likely label."""

@@ -26,13 +26,22 @@ def completed(predictor: Predictor, table: pa.Table) -> pa.Table:
 
 
 def predicted_table(
-    predictor: Predictor, rows: Any, proba: bool, counts: RowCounts | None = None
+    predictor: Predictor,
+    rows: Any,
+    proba: bool,
+    counts: RowCounts | None = None,
+    threshold: float | None = None,
 ) -> pa.Table:
-    """A column per target and, with `proba`, one named TARGET_CLASS per class."""
+    """A column per target and, with `proba`, one named TARGET_CLASS per class.
+
+    Of two classes, the second is chosen where its probability is at least the `threshold`.
+    """
     answers, columns = predictor.run_in_chunks(rows, undecoded, counts), []
     for decoder in predictor.decoders:
         cells = decoder.cells(answers)
         if isinstance(decoder, ClassDecoder):
+            if threshold is not None and len(decoder.labels) == 2:
+                cells = decoder.probabilities(answers)[:, 1] >= threshold
             cells = pa.DictionaryArray.from_arrays(cells.astype(np.int32), list(decoder.labels))
         columns.append((decoder.name, cells))
     for decoder in predictor.classifiers if proba else ():

@@ -1,19 +1,24 @@
-"""Score predictions: accuracy for a class, root mean squared error for a number."""
+"""Score predictions: accuracy for a class and RMSE for a number, each with others beside it."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import to_array, to_codes, to_numbers
+from tomrt.base.errors import TomrtError, listed
+from tomrt.cells.columns import distinct, to_array, to_codes, to_numbers
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
-from tomrt.cells.values import LabelCodes
+from tomrt.cells.values import UNSEEN, LabelCodes
 from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.schema import Category, Field
+
+# Else one confident mistake would make a log loss infinite.
+_LEAST_PROBABILITY = 1e-15
 
 
 @dataclass(frozen=True)
@@ -21,15 +26,47 @@ class Score:
     metric: str
     value: float  # NaN if there are no rows.
     rows: int
+    # log_loss and auc, or mae and r2. One that the rows cannot give is left out.
+    others: tuple[tuple[str, float], ...] = ()
 
 
-def score(target: Field, predicted: NDArray[Any], truth: NDArray[Any]) -> Score:
-    """Both hold numbers or label codes. Rows whose truth is NaN do not count."""
+def score(target: Field, found: NDArray[Any], truth: NDArray[Any]) -> Score:
+    """`found` is [rows, classes] of probabilities, or [rows] of numbers.
+
+    `truth` holds numbers or label codes. A NaN does not count, and an unknown label is a mistake.
+    """
     known = ~np.isnan(truth)
-    errors, rows = (predicted - truth)[known], int(known.sum())
-    if isinstance(target, Category):
-        return Score("accuracy", float(np.mean(errors == 0)) if rows else math.nan, rows)
-    return Score("rmse", math.sqrt(np.mean(errors**2)) if rows else math.nan, rows)
+    found, truth, is_class = found[known], truth[known], isinstance(target, Category)
+    if not len(truth):
+        return Score("accuracy" if is_class else "rmse", math.nan, 0)
+    if is_class:
+        is_true = truth[:, None] == np.arange(target.size)
+        likelihood = np.maximum((found * is_true).sum(axis=1), _LEAST_PROBABILITY)
+        others = {"log_loss": -np.log(likelihood).mean(), "auc": _auc(found, is_true)}
+        main = "accuracy", float(np.mean(found.argmax(axis=1) == truth))
+    else:
+        squared, variance = np.square(found - truth).mean(), truth.var()
+        others = {
+            "mae": np.abs(found - truth).mean(),
+            "r2": 1 - squared / variance if variance else math.nan,
+        }
+        main = "rmse", math.sqrt(squared)
+    return Score(
+        *main, len(truth), tuple((k, float(v)) for k, v in others.items() if not np.isnan(v))
+    )
+
+
+def _auc(probabilities: NDArray[Any], is_true: NDArray[np.bool_]) -> float:
+    """The mean over the classes that occur, each against the rest. A tie counts half."""
+    each = []
+    for own, positive in zip(probabilities.T, is_true.T, strict=True):
+        if positive.any() and not positive.all():
+            others = np.sort(own[~positive])
+            below = np.searchsorted(others, own[positive]) + np.searchsorted(
+                others, own[positive], "right"
+            )
+            each.append(below.mean() / (2 * len(others)))
+    return float(np.mean(each)) if each else math.nan
 
 
 def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) -> dict[str, Score]:
@@ -49,10 +86,11 @@ def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) 
         raise
     scores = {}
     for decoder, place in zip(predictor.decoders, places, strict=True):
-        target, predicted = decoder.target, decoder.cells(answers)
+        target, predicted = decoder.target, decoder.scored(answers)
         cells = to_array(table.column(place)).take(rows)
         if isinstance(target, Category):
             truth = to_codes(cells, LabelCodes(target.labels))
+            _name_unknown_labels(target, cells, truth)
         else:
             truth = to_numbers(cells, target.name, rows)
         scores[target.name] = score(target, predicted, truth)
@@ -60,3 +98,16 @@ def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) 
             kind = "row" if split_column is None else "test row"
             raise TomrtError(f"no {kind} has a value for {target.name!r}. Add rows to score.")
     return scores
+
+
+def _name_unknown_labels(target: Category, cells: Any, codes: NDArray[np.float64]) -> None:
+    if not (unknown := codes == UNSEEN).any():
+        return
+    text = (
+        f"{unknown.sum():,} rows of {target.name!r} have labels that the model does not know: "
+        f"{listed(distinct(cells.filter(unknown).cast(pa.string()))[0][:-1], 6)}. "
+        f"Its classes are {listed(target.labels)}."
+    )
+    if not (codes >= 0).any():
+        raise TomrtError(f"{text} Spell the labels as in training.")
+    warnings.warn(f"{text} They count as mistakes.", stacklevel=2)

@@ -28,6 +28,8 @@ class ColumnFlags:
     task_column: str | None = None
     family: str | None = None
     no_family: bool = False
+    validate_after: str | None = None
+    validate_by: str | None = None
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tomrt.base.display import number, text_table
+from tomrt.base.display import figures, number, text_table
 from tomrt.base.errors import TomrtError, about
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import Predictors
@@ -42,11 +42,11 @@ def evaluate_files(
 
 def scores_as_text(scores: Scores) -> str:
     rows = [
-        [task, target, found.metric, number(found.value), f"{found.rows:,}"]
+        [task, target, found.metric, number(found.value), f"{found.rows:,}", figures(found.others)]
         for task, targets in scores.items()
         for target, found in targets.items()
     ]
-    return text_table(["task", "target", "metric", "score", "rows"], rows)
+    return text_table(["task", "target", "metric", "score", "rows", "also"], rows)
 
 
 def scores_as_json(scores: Scores) -> str:
@@ -54,10 +54,12 @@ def scores_as_json(scores: Scores) -> str:
 
 
 def _entry(scores: Mapping[str, Score]) -> dict[str, Any]:
-    """A task's entry: its metric, averaged if it has several targets, and then each target's."""
-    entry: dict[str, Any] = {}
-    for metric in dict.fromkeys(found.metric for found in scores.values()):
-        entry[metric] = float(np.mean([s.value for s in scores.values() if s.metric == metric]))
+    """A task's entry: its metrics, averaged if it has several targets, and then each target's."""
+    each = {name: dict([(s.metric, s.value), *s.others]) for name, s in scores.items()}
+    entry: dict[str, Any] = {
+        metric: float(np.mean([own[metric] for own in each.values() if metric in own]))
+        for metric in dict.fromkeys(metric for own in each.values() for metric in own)
+    }
     if len(scores) > 1:
-        entry["targets"] = {name: {s.metric: s.value} for name, s in scores.items()}
+        entry["targets"] = each
     return entry

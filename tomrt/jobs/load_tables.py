@@ -62,6 +62,8 @@ def load_tables(
                 na=dialect.na,
                 split_column=flags.split_column,
                 task_column=flags.task_column if task_columns[i] else None,
+                validate_after=flags.validate_after,
+                validate_by=flags.validate_by,
                 family=False if flags.no_family else flags.family,
             )
         )

@@ -37,6 +37,11 @@ def predict_path(
         raise TomrtError(
             f"task {predictor.name!r} predicts a number, not a class. Leave out --proba."
         )
+    if options.threshold is not None:
+        if not 0 <= options.threshold <= 1:
+            raise TomrtError(f"--threshold is a probability, from 0 to 1, not {options.threshold}.")
+        if options.fill or not any(len(each.labels) == 2 for each in predictor.classifiers):
+            raise TomrtError("--threshold is for predicting a target of two classes. Leave it out.")
     # A bar would break into the rows on a terminal, and a small file is done at once.
     slow = path.is_dir() or (path.is_file() and path.stat().st_size > _PROGRESS_FROM_BYTES)
     shown = slow and (output is not None or not sys.stdout.isatty())

@@ -40,6 +40,7 @@ class OutputOptions:
     keep: Sequence[str] = ()
     skip_empty_rows: bool = False
     allow_missing: bool = False
+    threshold: float | None = None
 
 
 def predict_file(
@@ -74,7 +75,10 @@ def predict_file(
                     found = filled_table(predictor, table, as_written, counts)
                 else:
                     copied = as_written.select([places.index(place) for place in kept])
-                    found = joined(copied, predicted_table(predictor, table, options.proba, counts))
+                    found = joined(
+                        copied,
+                        predicted_table(predictor, table, options.proba, counts, options.threshold),
+                    )
                 yield found.filter(filled) if options.skip_empty_rows else found
                 report(source.done(), f"{counts.rows:,} rows")
 

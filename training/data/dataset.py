@@ -12,17 +12,18 @@ from tomrt.cells.columns import named_columns, to_array, without
 from tomrt.cells.dates import check_order
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
-from tomrt.schema import Category, Field, Schema, scaling
-from tomrt.training.data import leakage
+from tomrt.schema import Schema, scaling
+from tomrt.training.data import holdout, leakage
 from tomrt.training.data.fields import Column, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
-from tomrt.training.data.targets import target_fields, targets_like, with_outliers_clipped
+from tomrt.training.data.targets import (
+    target_fields,
+    targets_like,
+    with_outliers_settled,
+    with_signs,
+)
 from tomrt.training.table import Table, as_names
 
-VALIDATION_SHARE = 0.15
-MAX_VALIDATION_ROWS = 5_000
-# A larger family is trained and validated on a sample of this many members.
-MOST_FOUNDERS = 2_000
 UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 
 
@@ -85,19 +86,19 @@ def prepare(
     if len(train) < (2 if members is None or like is None else 1):
         raise TomrtError(f"{len(train)} training rows are too few. Give at least 2.")
     if not len(validation):
-        train, validation = _hold_out(train, truth[:, 0], outputs[0], members, rng)
+        train, validation = holdout.at_random(train, truth[:, 0], outputs[0], members, rng)
 
     # Every labelled row is trained on in the end, so all of them describe the columns.
     rows = np.concatenate([train, validation])
     truth = truth[rows]
     if like is None:
-        truth = with_outliers_clipped(outputs, truth, notes)
-    centre, scale, _, _ = scaling(outputs)
-    truth = ((truth - centre) / scale).astype(np.float32)
-    if like is None:
         columns, cells, context = described(table, inputs, rows, keep_idle, notes)
+        outputs = with_outliers_settled(outputs, truth, cells, notes)
     else:
         columns, cells, context = encoded_like(inputs, rows, like)
+    outputs = with_signs(outputs, truth, inherited=like is not None)
+    centre, scale, _, _ = scaling(outputs)
+    truth = ((truth - centre) / scale).astype(np.float32)
     schema = Schema(
         table.name,
         columns,
@@ -148,26 +149,16 @@ def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], 
         array = without(as_names(table.na), array) if as_names(table.na) else array
         return Column(names[position], array, rows, position in exact)
 
+    split = split[rows]
+    if (judge := table.validate_after or table.validate_by) is not None:
+        if (table.validate_after and table.validate_by) or (split == VAL).any():
+            raise TomrtError(
+                "choose one of --validate-after, --validate-by and a split's val rows."
+            )
+        column = read(positions([judge], names)[0])
+        after = table.validate_after
+        split[
+            holdout.latest_rows(column, table.dates) if after else holdout.whole_groups(column)
+        ] = VAL
     lazy = Inputs([names[position] for position in inputs], lambda place: read(inputs[place]))
-    return lazy, [read(position) for position in targets], split[rows]
-
-
-def _hold_out(
-    rows: NDArray[np.intp],
-    truth: NDArray[np.float64],
-    target: Field,
-    members: NDArray[np.intp] | None,
-    rng: np.random.Generator,
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Hold out rows evenly across members and the target. Every class keeps a training row."""
-    shuffled = rng.permutation(rows)
-    ordered = shuffled[np.argsort(truth[shuffled], kind="stable")]
-    if members is not None:
-        ordered = ordered[np.argsort(members[ordered], kind="stable")]
-    spare = ordered
-    if isinstance(target, Category):
-        spare = np.delete(ordered, np.unique(truth[ordered], return_index=True)[1])
-    most = MAX_VALIDATION_ROWS * (1 if members is None else 1 + int(members.max()) // MOST_FOUNDERS)
-    count = min(max(1, round(VALIDATION_SHARE * len(rows))), most, len(spare))
-    held = spare[((np.arange(count) + rng.random()) * len(spare) / max(count, 1)).astype(np.intp)]
-    return np.setdiff1d(rows, held), np.sort(held)
+    return lazy, [read(position) for position in targets], split

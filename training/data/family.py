@@ -12,6 +12,7 @@ from tomrt.cells.columns import to_array, to_numbers, try_numbers
 from tomrt.schema import Number, Schema
 from tomrt.training.data.dataset import Dataset, Rows, prepare
 from tomrt.training.data.stacking import LongTable
+from tomrt.training.data.targets import with_signs
 from tomrt.training.data.units import Float64s, Spreads
 
 Members = NDArray[np.intp]
@@ -71,7 +72,11 @@ def prepare_family(
         dataset = prepare(
             table, 0, rng, like, members=long.members, is_validation=long.is_validation
         )
-    schema = replace(dataset.schema, na=tuple(long.table.na))
+    # The sign is that of the members' own numbers.
+    fields = like.targets if like else dataset.schema.targets
+    own = np.column_stack([try_numbers(long.table.frame[name]) for name in long.table.target])
+    signed = with_signs(fields, own, inherited=like is not None)
+    schema = replace(dataset.schema, targets=signed, na=tuple(long.table.na))
     dataset = replace(dataset, schema=schema, notes=long.notes + dataset.notes)
     assert dataset.origins is not None
     return FamilyData(long, dataset, long.members[dataset.origins], units)

@@ -79,11 +79,14 @@ def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
     return any(re.fullmatch(r"0[0-9]+", str(cell)) for cell in distinct(column.array)[0])
 
 
-def number_field(name: str, numbers: NDArray[np.float64], is_target: bool = False) -> Number:
+def number_field(
+    name: str, numbers: NDArray[np.float64], is_target: bool = False, whole: bool = False
+) -> Number:
+    """Outliers do not count towards its scale, unless it is to hold the numbers `whole`."""
     clip = np.inf if is_target else CLIP
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
-        seen = seen.clip(*inlier_range(seen, is_target))
+        seen = seen if whole else seen.clip(*inlier_range(seen, is_target))
         centre, spread = float(seen.mean()), float(seen.std())
     if not np.isfinite(spread):
         raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")

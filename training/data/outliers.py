@@ -4,11 +4,14 @@ From the 5th and 95th percentiles it walks outwards, and stops before the first 
 further from the median than the last. A long tail has no such gap, and so stays whole.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
 _GAP = 10
 _MOST_OUTLIER_SHARE, _MOST_OUTLYING_TARGETS = 0.05, 0.01
+_LEAST_GROUP, _LEAST_SURPRISE = 3, 0.01
 
 
 def inlier_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple[float, float]:
@@ -29,3 +32,26 @@ def inlier_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple
 
     with np.errstate(over="ignore"):
         return end(values[tail::-1]), end(values[-1 - tail :])
+
+
+def are_predicted(far: NDArray[np.bool_], cells: NDArray[np.float32]) -> bool:
+    """Whether half of the far rows lie closer together in some column than chance allows."""
+    if (count := int(far.sum())) < _LEAST_GROUP:
+        return False
+    half = max(_LEAST_GROUP, -(-count // 2))
+    for column in cells.T:
+        ordered, own = np.sort(column), np.sort(column[far])
+        firsts, lasts = own[: count - half + 1], own[half - 1 :]
+        between = np.searchsorted(ordered, lasts, "right") - np.searchsorted(ordered, firsts)
+        # The logarithm of a bound on that chance, for any run of the far rows in any column.
+        ways = math.lgamma(count + 1) - math.lgamma(half + 1) - math.lgamma(count - half + 1)
+        chance = (
+            ways + (half - 1) * math.log(between.min() / len(far)) + math.log(half * cells.shape[1])
+        )
+        if chance < math.log(_LEAST_SURPRISE):
+            return True
+    return False
+
+
+def near_its_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.asarray(values[np.abs(values) <= _GAP * np.median(np.abs(values))])

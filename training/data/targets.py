@@ -45,20 +45,55 @@ def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Fi
     return fields.number_field(column.name, numbers, is_target=True)
 
 
-def with_outliers_clipped(
-    targets: tuple[Field, ...], truth: NDArray[np.float64], notes: list[str]
-) -> NDArray[np.float64]:
-    """One wild value would outweigh every other row in a squared error."""
-    for target, values in zip(targets, truth.T, strict=True):
-        if isinstance(target, Number) and not np.isnan(values).all():
-            least, most = outliers.inlier_range(values[~np.isnan(values)], is_target=True)
-            if count := np.count_nonzero((values < least) | (values > most)):
-                notes.append(
-                    f"{count:,} values of {target.name!r} lie far from all others, and were "
-                    f"clipped to between {least:.6g} and {most:.6g}"
-                )
-                values.clip(least, most, out=values)
-    return truth
+def with_outliers_settled(
+    targets: tuple[Field, ...],
+    truth: NDArray[np.float64],
+    cells: NDArray[np.float32],
+    notes: list[str],
+) -> tuple[Field, ...]:
+    """Clips them in `truth`, as one wild value would outweigh every other row in a squared error.
+
+    Those that a column predicts are no slips. They stay, and their target's scale takes them in.
+    """
+    settled = list(targets)
+    for place, (target, values) in enumerate(zip(targets, truth.T, strict=True)):
+        if not isinstance(target, Number) or not (known := ~np.isnan(values)).any():
+            continue
+        least, most = outliers.inlier_range(values[known], is_target=True)
+        if not (far := (values < least) | (values > most)).any():
+            continue
+        kept = [
+            side
+            for side in (values < least, values > most)
+            if outliers.are_predicted(side[known], cells[known])
+        ]
+        if kept:
+            # A slip may still lie far beyond them.
+            groups = [outliers.near_its_median(values[side]) for side in kept]
+            least, most = min(least, *map(min, groups)), max(most, *map(max, groups))
+            settled[place] = fields.number_field(
+                target.name, values.clip(least, most), True, whole=True
+            )
+            far = (values < least) | (values > most)
+        if far.any():
+            notes.append(
+                f"{far.sum():,} values of {target.name!r} lie far from all others, and were "
+                f"clipped to between {least:.6g} and {most:.6g}, for the validation scores too"
+            )
+            values.clip(least, most, out=values)
+    return tuple(settled)
+
+
+def with_signs(
+    targets: tuple[Field, ...], truth: NDArray[np.float64], inherited: bool = False
+) -> tuple[Field, ...]:
+    """Marks the numbers that are never negative, here and in the task they are `inherited` from."""
+    return tuple(
+        replace(t, non_negative=not (values < 0).any() and (t.non_negative or not inherited))
+        if isinstance(t, Number)
+        else t
+        for t, values in zip(targets, truth.T, strict=True)
+    )
 
 
 def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:

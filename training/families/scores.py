@@ -1,16 +1,16 @@
 """Score a family on its validation rows: all together, member by member, and against each alone."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tomrt.family import SAME_UNITS, Family
-from tomrt.inference.scores import score
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, Field, Schema, spans
+from tomrt.schema import Category, Field, Number, Schema, number_from, spans
 from tomrt.training.data.family import MemberRows, Members, runs
 from tomrt.training.loop.run import Run
-from tomrt.training.summary import FamilyScore, TargetScore
+from tomrt.training.summary import FamilyScore, TargetScore, target_score
 from tomrt.training.teachers.distillation import as_answers
 
 _LEAST_NOISE = 1e-3
@@ -47,13 +47,15 @@ def record(
         guesses = _means(known, training.members, len(names))[validation.members]
         units = family.units.get(target.name, SAME_UNITS.repeat(len(family.members), axis=1))
         units = units[:, in_family[validation.members]]
-        cells = np.stack([_as_cells(target, y, units) for y in (found[:, span], guesses, truth)])
+        ours, constant = (_as_scored(target, y, units) for y in (found[:, span], guesses))
+        cells = validation.targets[:, place].astype(np.float64)
+        if isinstance(target, Number):
+            cells = _as_scored(replace(target, non_negative=False), truth, units)
         for member, name in enumerate(names):
             spelling = family.layouts[family.layout_of[in_family[member]]].targets[place]
-            scores[name].append(
-                _scored(name, spelling, target, cells[:, rows_of.get(member, slice(0))])
-            )
-        together = _scored(family.name, target.name, target, cells)
+            own = (each[rows_of.get(member, slice(0))] for each in (ours, constant, cells))
+            scores[name].append(target_score(name, replace(target, name=spelling), *own))
+        together = target_score(family.name, target, ours, constant, cells)
         if alone is None:
             run.families.append(FamilyScore(together, tuple(names)))
         else:
@@ -61,18 +63,12 @@ def record(
             run.families.append(FamilyScore(together, family.members, sharing))
 
 
-def _as_cells(target: Field, answers: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """From [rows, outputs] to a class's code, or a number in its member's units."""
+def _as_scored(target: Field, answers: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """From [rows, outputs] to probabilities, or to numbers in their members' units."""
     if isinstance(target, Category):
-        return np.where(np.isnan(answers[:, 0]), np.nan, answers.argmax(axis=1))
+        return answers
     numbers = answers[:, 0].astype(np.float64) * target.scale + target.centre
-    return np.asarray((numbers - units[1]) / units[0])
-
-
-def _scored(task: str, name: str, target: Field, cells: np.ndarray) -> TargetScore:
-    ours, constant = (score(target, predicted, cells[2]) for predicted in cells[:2])
-    classes = target.size if isinstance(target, Category) else None
-    return TargetScore(task, name, classes, ours.metric, ours.value, constant.value, ours.rows)
+    return np.asarray(number_from(target, (numbers - units[1]) / units[0]))
 
 
 def _sharing(

@@ -158,7 +158,14 @@ def start(
     # Freeing one just under its limit makes it keep them.
     np.empty(31 << 20, dtype=np.uint8)
     processes, place = (ProcessGroup(), _device(device)) if alone else join(_device(device))
-    run = Run(int(seed), place, steps, time_limit, progress and not processes.rank, processes)
+    run = Run(
+        int(seed),
+        place,
+        steps and int(steps),
+        time_limit,
+        progress and not processes.rank,
+        processes,
+    )
     on_gpu = run.device.type == "cuda"
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     with torch.random.fork_rng(devices=[run.device] if on_gpu else []), torch.enable_grad():

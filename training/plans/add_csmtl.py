@@ -15,8 +15,9 @@ from tomrt.family import Family
 from tomrt.modelfile import Contents
 from tomrt.network import Network
 from tomrt.schema import Category, Schema, are_numbers, spans, starts
-from tomrt.training.data.dataset import VALIDATION_SHARE, Dataset, Rows, prepare
+from tomrt.training.data.dataset import Dataset, Rows, prepare
 from tomrt.training.data.family import MemberRows
+from tomrt.training.data.holdout import VALIDATION_SHARE
 from tomrt.training.families.joining import Joiner, prior_of
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager

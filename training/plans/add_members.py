@@ -56,6 +56,10 @@ def add_members(
     )
     scores.record(run, family, names, training, validation, found)
     _note(run, long, old, names)
+    if family.shared.targets != old.shared.targets:
+        run.notes.append(
+            f"{old.name}: these rows have negative targets, so any task's answers may now be"
+        )
 
     has_enough = np.bincount(whole.members, minlength=count) >= LEAST_JUDGED_ROWS
     unsuited = joiner.unsuited(whole.take(has_enough[whole.members]), contexts)
@@ -128,6 +132,7 @@ def _with_members(
     same = SAME_UNITS.repeat(len(old.members), axis=1)
     grown = replace(
         old,
+        shared=replace(old.shared, targets=data.dataset.schema.targets),
         members=members,
         layouts=tuple(places),
         layout_of=updated(old.layout_of, [places[layout] for layout in layouts]),

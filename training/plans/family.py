@@ -11,8 +11,8 @@ from tomrt.family import Family
 from tomrt.modelfile import Contents
 from tomrt.network import Network
 from tomrt.schema import Schema
-from tomrt.training.data.dataset import MOST_FOUNDERS
 from tomrt.training.data.family import FamilyData, MemberRows
+from tomrt.training.data.holdout import MOST_FOUNDERS
 from tomrt.training.data.members import task_names
 from tomrt.training.families import scores
 from tomrt.training.families.founding import Founding, planned_steps

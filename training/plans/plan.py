@@ -51,7 +51,10 @@ class Plan:
 
 def with_settings(recipe: Recipe, settings: Settings) -> Recipe:
     sizes = {name: getattr(settings, name) for name in ("width", "depth", "embedding_size")}
-    shape = replace(recipe.architecture, **{k: v for k, v in sizes.items() if v is not None})
+    sizes = {
+        k: int(v) if isinstance(v, np.integer) else v for k, v in sizes.items() if v is not None
+    }
+    shape = replace(recipe.architecture, **sizes)
     return replace(
         recipe,
         architecture=shape,

@@ -25,3 +25,20 @@ def test_a_long_tail_is_not_taken_for_strays(values):
 def test_a_rare_group_of_large_targets_is_not_clipped():
     claims = np.where(np.arange(500) % 25, 1, 1_000) * RNG(0).uniform(1, 2, 500)
     assert inlier_range(claims, is_target=True)[1] == claims.max() > inlier_range(claims)[1]
+
+
+@pytest.mark.parametrize("cause", ["flooded", "depth", None])
+def test_a_few_large_targets_are_kept_only_if_a_column_predicts_them(cause):
+    rng = RNG(0)
+    depth, large = rng.normal(size=2_000), np.arange(2_000) % 200 == 7
+    columns = {
+        "flooded": np.where(large & (cause == "flooded"), "yes", "no"),
+        "depth": depth + 9 * large * (cause == "depth"),
+    }
+    y = np.where(large, 1_000, 1) * rng.uniform(0.5, 1.5, 2_000)
+    y[0] = 1e9
+    found = dataset({**columns, "y": y})
+    (target,) = found.schema.targets
+    most = found.whole.targets.max() * target.scale + target.centre
+    assert most == pytest.approx(y[large].max() if cause else 1.5, rel=0.01)
+    assert found.notes[-1].startswith("1 values" if cause else "11 values")
