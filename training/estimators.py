@@ -25,6 +25,10 @@ _TASK = "task"
 
 
 class _TOM(BaseEstimator):  # type: ignore[misc]
+    # For estimators that were pickled before there were these.
+    teacher: Any = None
+    teacher_rows: int | None = None
+
     def __init__(
         self,
         *,
@@ -36,6 +40,8 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         embedding_size: int | None = None,
         device: str | None = None,
         random_state: Any = 0,
+        teacher: Any = None,
+        teacher_rows: int | None = None,
     ) -> None:
         self.preset = preset
         self.steps = steps
@@ -45,6 +51,8 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         self.embedding_size = embedding_size
         self.device = device
         self.random_state = random_state
+        self.teacher = teacher
+        self.teacher_rows = teacher_rows
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -82,13 +90,14 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         kinds: dict[str, Any] = (
             {"classification": True, "exact_labels": name} if is_class else {"regression": True}
         )
-        settings = self.get_params()
+        frame: Any = columns | named
+        if library_of(rows) == "pandas" and self.teacher is not None:
+            frame = rows.set_axis(list(columns), axis=1).assign(**named)  # It keeps its dtypes.
+        settings = self.get_params(deep=False)
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        model = fit(
-            [Table(_TASK, columns | named, list(named), **kinds)], seed, progress=False, **settings
-        )
+        model = fit([Table(_TASK, frame, list(named), **kinds)], seed, progress=False, **settings)
         if model.summary.interrupted:
             raise KeyboardInterrupt  # Else a search would go on with a half-trained candidate.
         self.model_ = model

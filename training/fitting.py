@@ -1,12 +1,15 @@
 """`fit`: choose a plan, and take the tables through it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
 from tomrt.network import KINDS
+from tomrt.training.data.dataset import Dataset
 from tomrt.training.families.gathering import found_families, with_long_tables_split
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.checkpoint import Checkpoint
@@ -19,6 +22,7 @@ from tomrt.training.plans.family import train_families
 from tomrt.training.plans.plan import Plan, Settings, for_recipe
 from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables
+from tomrt.training.teachers.estimator import Teaching
 from tomrt.training.trained import TrainedModel
 
 # By model and preset.
@@ -46,6 +50,8 @@ def fit(
     subsets: bool | None = None,
     embeddings: Mapping[str, ArrayLike] | None = None,
     learn_embeddings: bool = False,
+    teacher: Any = None,
+    teacher_rows: int | None = None,
     checkpoint: PathLike | None = None,
     device: str | None = None,
     progress: bool = True,
@@ -55,6 +61,9 @@ def fit(
     None takes the value of the `preset`, which is "default", "shared" or "paper". A run repeats
     exactly for a seed on one machine, unless `time_limit`, in seconds, cuts it short. With a
     `checkpoint` folder, the same call resumes a killed run. Ctrl-C returns the best model so far.
+
+    `teacher` is a scikit-learn classifier, regressor or pipeline, or a list with one of each. The
+    network learns its answers, of which it gives at most `teacher_rows` for a table.
     """
     tables = with_long_tables_split(
         checked_tables([tables] if isinstance(tables, Table) else tables)
@@ -67,11 +76,19 @@ def fit(
     _check_choice("loss", loss or LOSSES[0], LOSSES)
     settings = Settings(width, depth, embedding_size, loss, autoencode, subsets, bool(known))
     recipe = plan.recipe(settings, tables)
+    teaching = Teaching.checked(teacher, teacher_rows, tables)
+    if teaching.names and (preset != "default" or not settings.are_plain):
+        raise TomrtError(
+            "a teacher does not go with --autoencode, --subsets, --embeddings, --loss or another "
+            "--preset. Leave one out."
+        )
 
     with start(seed, steps, time_limit, device, progress, alone=False) as run:
+        run.teaching = teaching
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
         family_recipe, is_current = plan.family_recipe(settings), True
         if run.checkpoint and run.checkpoint.version == 1:
+            run.teaching = replace(teaching, boosts=False)
             recipe, family_recipe, is_current = with_true_encoder(recipe), None, False
         lone, families = found_families(tables, family_recipe, plan.open_to, run)
         assembly.check_room(assembly.NOTHING, len(lone), families)
@@ -80,10 +97,12 @@ def fit(
         # Checkpoints hold a hash of this list, so it must stay as it is.
         asked = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
         asked += [autoencode, subsets, learn_embeddings, *(data.membership() for data in families)]
+        asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
+        _check_use(teaching, everything, datasets if model == "csmtl" else [])
         identify(run, everything, asked, known)
 
         with run.stopping_on_ctrl_c():
-            if plan is default.PLAN and is_current and settings.are_plain:
+            if plan is default.PLAN and is_current and settings.are_plain and not teaching.names:
                 other = shared.PLAN.recipe(settings, lone)
                 if shared.wins_trial(datasets, other, run):
                     plan, recipe = shared.PLAN, other
@@ -106,6 +125,25 @@ def fit(
                 )
                 contents = assembly.with_lone_part(contents, part)
         return finish(run, contents, everything)
+
+
+def _check_use(
+    teaching: Teaching, datasets: Sequence[Dataset], lone_csmtl: Sequence[Dataset]
+) -> None:
+    if teaching.names and lone_csmtl:
+        raise TomrtError(
+            "under csMTL only a family takes a teacher. Pass --task-column, or use TOM."
+        )
+    if teaching.names and not any(any(teaching.covers(d.schema.targets)) for d in datasets):
+        kind, flag = (
+            ("classifier", "classification")
+            if teaching.regressor is None
+            else ("regressor", "regression")
+        )
+        raise TomrtError(
+            f"the teacher is a {kind}, and no target is for one. "
+            f"Give the other kind, or pass --{flag}."
+        )
 
 
 def _plan(model: str, preset: str) -> Plan:

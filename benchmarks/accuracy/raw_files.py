@@ -41,6 +41,13 @@ def lightgbm_score(frame: pd.DataFrame, test: np.ndarray, target: str, metric: s
     return float(np.mean(predicted == y[test]))
 
 
+def read_frame(path: Path) -> pd.DataFrame:
+    unnamed = "--no-header" in FILES[path.name]
+    delimiter = csv.Sniffer().sniff(path.read_text().partition("\n")[0], ",;").delimiter
+    frame = pd.read_csv(path, sep=delimiter, header=None if unnamed else 0, na_values="?")
+    return frame.rename(columns=lambda place: f"column{place + 1}") if unnamed else frame
+
+
 def one_split(path: Path, seed: int, folder: Path) -> dict:
     """A random quarter of the file's lines is held out, and the rest are trained as they are."""
     target, *flags = FILES[path.name]
@@ -56,12 +63,8 @@ def one_split(path: Path, seed: int, folder: Path) -> dict:
     scores = json.loads(
         tomrt("evaluate", folder / "m.onnx", folder / "test.csv", *reading, "--json")
     )
-    ((metric, ours),) = scores["tasks"]["train"].items()
-
-    delimiter = csv.Sniffer().sniff(lines[0], ",;").delimiter
-    frame = pd.read_csv(path, sep=delimiter, header=None if reading else 0, na_values="?")
-    frame = frame.rename(columns=lambda place: f"column{place + 1}") if reading else frame
-    theirs = lightgbm_score(frame, test, target, metric)
+    metric, ours = next(iter(scores["tasks"]["train"].items()))
+    theirs = lightgbm_score(read_frame(path), test, target, metric)
     return {"metric": metric, "tomrt": ours, "LightGBM": theirs, "seconds": seconds}
 
 

@@ -62,8 +62,9 @@ def test_evaluate_scores_the_test_rows(cli):
     model = tomrt.load("m.onnx")
     accuracy = (model["birds"].predict(birds) == birds.species)[1::2].mean()
     rmse = ((model["meters"].predict(meters) - meters.reading)[1::2] ** 2).mean() ** 0.5
-    expected = {"birds": {"accuracy": accuracy}, "meters": {"rmse": pytest.approx(rmse, rel=1e-4)}}
-    assert json.loads(out) == {"tasks": expected}
+    found = json.loads(out)["tasks"]
+    assert list(found) == ["birds", "meters"] and found["birds"]["accuracy"] == accuracy
+    assert found["meters"]["rmse"] == pytest.approx(rmse, rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,15 @@ def train(
     steps: Steps = None,
     seed: Seed = 0,
     device: Device = None,
+    teacher: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MODULE:CLASS", help="Compile this classifier or regressor. One of each."
+        ),
+    ] = None,
+    teacher_rows: Annotated[
+        int | None, typer.Option(help="The most that it labels for a table.")
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save here. The same command then resumes.")
     ] = None,
@@ -118,6 +127,8 @@ def train(
         subsets=subsets,
         embeddings=embeddings,
         learn_embeddings=learn_embeddings,
+        teacher=teacher,
+        teacher_rows=teacher_rows,
         checkpoint=checkpoint,
         device=device,
     )

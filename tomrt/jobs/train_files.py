@@ -13,6 +13,7 @@ from tomrt.formats.dialect import Dialect
 from tomrt.formats.embedding_file import read_embeddings
 from tomrt.jobs.arguments import ColumnFlags, FileArgument
 from tomrt.jobs.load_tables import load_tables
+from tomrt.jobs.load_teachers import load_teacher
 
 if TYPE_CHECKING:
     from tomrt.training.summary import Summary
@@ -24,6 +25,7 @@ def train_files(
     flags: ColumnFlags,
     dialect: Dialect,
     embeddings: Path | None = None,
+    teacher: Sequence[str] | None = None,
     **settings: Any,
 ) -> "Summary":
     """`settings` are those of `fit`."""
@@ -31,10 +33,11 @@ def train_files(
     known = read_embeddings(embeddings, dialect) if embeddings else None
     tables = load_tables(files, flags, dialect)
     sessions.runtime()  # Export needs it, so find out before training.
+    estimators = [load_teacher(name) for name in teacher or ()]
 
     from tomrt.training import fit
 
-    trained = fit(tables, embeddings=known, **settings)
+    trained = fit(tables, embeddings=known, teacher=estimators, **settings)
     if is_first_process():
         to_onnx(trained, output)
     return trained.summary

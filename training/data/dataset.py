@@ -12,9 +12,9 @@ from tomrt.cells.columns import named_columns, to_array, without
 from tomrt.cells.dates import check_order
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
-from tomrt.schema import Schema, scaling
+from tomrt.schema import Number, Schema, scaling
 from tomrt.training.data import holdout, leakage
-from tomrt.training.data.fields import Column, encode
+from tomrt.training.data.fields import CLIP, Column, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
 from tomrt.training.data.targets import (
     target_fields,
@@ -111,6 +111,19 @@ def prepare(
     notes += leakage.leaks(schema, cells, truth)
     parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
     return Dataset(schema, *parts, tuple(notes), whole, rows)
+
+
+def narrowed(dataset: Dataset) -> Dataset:
+    """With every input clipped as a small table's are. Its cells change in place."""
+    assert dataset.whole is not None
+    columns = list(dataset.schema.columns)
+    for place, (column, cells) in enumerate(zip(columns, dataset.whole.cells.T, strict=True)):
+        if isinstance(column, Number) and max(-column.low, column.high) > CLIP:
+            columns[place] = replace(
+                column, low=max(column.low, -CLIP), high=min(column.high, CLIP)
+            )
+            cells.clip(-CLIP, CLIP, out=cells)
+    return replace(dataset, schema=replace(dataset.schema, columns=tuple(columns)))
 
 
 def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDArray[np.int8]]:

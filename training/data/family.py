@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tomrt.cells.columns import to_array, to_numbers, try_numbers
 from tomrt.schema import Number, Schema
-from tomrt.training.data.dataset import Dataset, Rows, prepare
+from tomrt.training.data.dataset import Dataset, Rows, narrowed, prepare
 from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.targets import with_signs
 from tomrt.training.data.units import Float64s, Spreads
@@ -72,6 +72,7 @@ def prepare_family(
         dataset = prepare(
             table, 0, rng, like, members=long.members, is_validation=long.is_validation
         )
+    dataset = narrowed(dataset)
     # The sign is that of the members' own numbers.
     fields = like.targets if like else dataset.schema.targets
     own = np.column_stack([try_numbers(long.table.frame[name]) for name in long.table.target])

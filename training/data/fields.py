@@ -27,7 +27,8 @@ from tomrt.schema import Category, Field, Label, Number
 from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.outliers import inlier_range
 
-CLIP = 4.0
+# In standard deviations. A large table has enough rows far out to learn from.
+CLIP, WIDE_CLIP, WIDE_FROM_ROWS = 4.0, 16.0, 6_000
 FEW_VALUES = 20
 _RARE_ROWS = 5
 _CODE_LENGTH = 2
@@ -83,7 +84,7 @@ def number_field(
     name: str, numbers: NDArray[np.float64], is_target: bool = False, whole: bool = False
 ) -> Number:
     """Outliers do not count towards its scale, unless it is to hold the numbers `whole`."""
-    clip = np.inf if is_target else CLIP
+    clip = np.inf if is_target else WIDE_CLIP if len(numbers) > WIDE_FROM_ROWS else CLIP
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
         seen = seen if whole else seen.clip(*inlier_range(seen, is_target))

@@ -1,7 +1,8 @@
 """Where a numeric column's encoder is evaluated.
 
 A column with few values gets those values. Any other gets points halfway between quantiles and
-even steps, with both ends: dense where the rows are, and with no long gaps.
+even steps, with both ends: dense where the rows are, and with no long gaps. In a large table they
+move to any sharp thresholds.
 """
 
 from collections.abc import Sequence
@@ -13,9 +14,12 @@ from tomrt.kernels.folded import KNOTS, Float32s
 from tomrt.network import EVEN_KNOTS
 from tomrt.schema import Number, starts
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.fields import CLIP
+from tomrt.training.data.sharp_knots import sharp_knots
 
 _SAMPLE_ROWS = 4_096
 _MOVING_GRIDS = 16
+_SHARP_FROM_ROWS, _SHARP_ROWS, _MOST_SHARP_OUTPUTS = 4_000, 50_000, 12
 
 
 def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
@@ -30,8 +34,34 @@ def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
         for field, variable, cells in zip(fields, starts(fields), columns, strict=False):
             if isinstance(field, Number):
                 knots[variable] = _placed(_values(cells, field), np.linspace(0, 1, KNOTS))
+        if (
+            len(dataset.train) > _SHARP_FROM_ROWS
+            and len(dataset.schema.outputs) <= _MOST_SHARP_OUTPUTS
+        ):
+            _sharpen(knots, dataset)
         parts.append(knots)
     return np.concatenate(parts)
+
+
+def _sharpen(knots: Float32s, dataset: Dataset) -> None:
+    """From the training rows alone, so that the validation score stays honest."""
+    schema = dataset.schema
+    rows = dataset.train.part(slice(None, None, 1 + len(dataset.train) // _SHARP_ROWS))
+    y = np.hstack(
+        [
+            column[:, None]
+            if isinstance(target, Number)
+            else column[:, None] == np.arange(target.size)
+            for target, column in zip(schema.targets, rows.targets.T, strict=True)
+        ],
+        dtype=np.float32,
+    )
+    labelled = ~np.isnan(rows.targets).any(axis=1)
+    for column, variable, cells in zip(
+        schema.columns, starts(schema.columns), rows.cells.T, strict=False
+    ):
+        if isinstance(column, Number) and (seen := labelled & ~np.isnan(cells)).any():
+            knots[variable] = sharp_knots(cells[seen], y[seen], knots[variable])
 
 
 def moving_knots(dataset: Dataset, count: int, rng: np.random.Generator) -> Float32s:
@@ -59,5 +89,7 @@ def _placed(values: Float32s, shares: NDArray[np.floating]) -> Float32s:
     """A knot for each share of the way. With few values, the last one repeats."""
     if (spare := shares.shape[-1] - len(values)) >= 0:
         return np.broadcast_to(np.pad(values, (0, spare), "edge"), shares.shape)
-    ranks = (np.linspace(0, 1, len(values)) + (values - values[0]) / np.ptp(values)) / 2
+    near = values.clip(-CLIP, CLIP)
+    near += np.arcsinh(values - near) / 4  # A long tail must not take half of the knots.
+    ranks = (np.linspace(0, 1, len(values)) + (near - near[0]) / np.ptp(near)) / 2
     return np.asarray(np.interp(shares, ranks, values), dtype=np.float32)

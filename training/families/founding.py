@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from tomrt.base.display import printable
+from tomrt.base.errors import about
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import starts
+from tomrt.schema import Number, starts
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import MemberRows, Members
 from tomrt.training.loop.family_objective import FamilyObjective
@@ -19,10 +20,18 @@ from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.models.family import FamilyModel
 from tomrt.training.models.frozen import Frozen
-from tomrt.training.teachers.distillation import as_answers
+from tomrt.training.summary import target_score
+from tomrt.training.teachers.distillation import FIRST_SHARE, SECOND_SHARE, as_answers, judged_by
 from tomrt.training.teachers.family import Findings
-from tomrt.training.teachers.family_labels import UNKNOWN, Teachers, can_teach_family, fit_teachers
+from tomrt.training.teachers.family_labels import (
+    UNKNOWN,
+    UNKNOWN_SHARE,
+    Teachers,
+    can_teach_family,
+    fit_teachers,
+)
 from tomrt.training.teachers.features import Features
+from tomrt.training.teachers.frames import Owners, in_own_units
 
 FAMILY = Recipe(
     skip_init=False,
@@ -57,10 +66,16 @@ def planned_steps(rows: float) -> int:
 
 class Founding:
     def __init__(
-        self, dataset: Dataset, members: Members, founders: Members, recipe: Recipe, run: Run
+        self,
+        dataset: Dataset,
+        members: Members,
+        founders: Members,
+        owners: Owners,
+        recipe: Recipe,
+        run: Run,
     ) -> None:
-        """`members` has each row's. From here on they are counted among the `founders`."""
-        self._recipe, self._run = recipe, run
+        """`members` has each row's. From here on, and in `owners`, they count among `founders`."""
+        self._recipe, self._run, self._owners = recipe, run, owners
         self._schema = schema = dataset.schema
         rng = np.random.default_rng(run.random_key(3, shared=True))
         assert dataset.whole is not None
@@ -116,6 +131,8 @@ class Founding:
         self.first = self.model.network(), self.model.all_contexts()
         unanswered = np.full((len(self.validation), len(self._schema.outputs)), np.nan, np.float32)
         self.alone = teachers.alone(self.validation) if teachers else unanswered
+        if teachers:
+            self._record_teachers(teachers)
         if first == self._steps or run.interrupted():
             return
         second = self._steps - first
@@ -137,6 +154,25 @@ class Founding:
             rest,
         )
 
+    def _record_teachers(self, teachers: Teachers) -> None:
+        rows, name = (
+            self.validation.take(judged_by(self._run.teaching, len(self.validation))),
+            self._schema.name,
+        )
+        for place, (target, teacher) in enumerate(
+            zip(self._schema.targets, teachers.each, strict=True)
+        ):
+            if callable(teacher) and len(rows):
+                found, truth = teacher(rows.cells, rows.members), rows.targets[:, place]
+                if isinstance(target, Number):
+                    found, truth = (
+                        in_own_units(target, y, rows.members, self._owners)
+                        for y in (found[:, 0], truth)
+                    )
+                self._run.teacher_scores[name, target.name] = target_score(
+                    name, target, found, found, truth
+                )
+
     def first_answers(self, rows: MemberRows) -> Float32s:
         """From the model as the first stage left it."""
         network, contexts = self.first
@@ -155,13 +191,15 @@ class Founding:
         self, rows: MemberRows, held_out: MemberRows, time_share: float
     ) -> Teachers | None:
         run = self._run
-        if self._steps < _LEAST_TAUGHT_STEPS or not can_teach_family(
-            self._schema, self._features, rows
-        ):
+        deadline, covered = (
+            run.deadline(_TEACHING_TIME * time_share),
+            run.teaching.covers(self._schema.targets),
+        )
+        if not (all(covered) or can_teach_family(self._schema, self._features, rows)):
             return None
-        deadline = run.deadline(_TEACHING_TIME * time_share)
-        if deadline is not None and deadline - run.processes.clock() < _LEAST_TEACHING_SECONDS:
-            run.cut_short = True
+        rushed = deadline is not None and deadline - run.processes.clock() < _LEAST_TEACHING_SECONDS
+        if not any(covered) and (self._steps < _LEAST_TAUGHT_STEPS or rushed):
+            run.cut_short |= rushed
             return None
 
         def is_late() -> bool:
@@ -170,9 +208,9 @@ class Founding:
             return late or run.interrupted()
 
         rng = np.random.default_rng(run.random_key(2, shared=True))
-        return fit_teachers(
-            self._schema, self._features, rows, self._findings, held_out, rng, is_late
-        )
+        given = self._schema, self._features, rows, self._findings, held_out
+        with about(self._schema.name):
+            return fit_teachers(*given, rng, is_late, run.teaching, self._owners)
 
     def _stage(
         self,
@@ -192,6 +230,8 @@ class Founding:
                 4 if run.cut_short else 1
             )
             count = max(len(teachers.taught), min(wanted, steps * recipe.rows_per_step // 10))
+            share = (FIRST_SHARE if kind is Constant else SECOND_SHARE) / (1 + 2 * UNKNOWN_SHARE)
+            count = run.teaching.bounded(count, share)
             lessons = teachers.lessons(count, np.random.default_rng(run.random_key(4)))
             recipe = replace(recipe, dropout=0, hidden_cells=_HIDDEN_IN_LESSONS)
         else:

@@ -22,6 +22,7 @@ from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
 from tomrt.training.summary import FamilyScore, TargetScore
+from tomrt.training.teachers.estimator import Teaching
 
 CHECKPOINT_SECONDS = 5.0
 
@@ -40,6 +41,9 @@ class Run:
     # Each task's scores, if they were taken before its validation rows were trained on.
     scores: dict[str, Sequence[TargetScore]] = field(default_factory=dict)
     families: list[FamilyScore] = field(default_factory=list)
+    teaching: Teaching = field(default_factory=Teaching)
+    # The user's teacher's scores, by task or family and target.
+    teacher_scores: dict[tuple[str, str], TargetScore] = field(default_factory=dict)
     cut_short: bool = False
     _asked_to_stop: bool = False
 

@@ -22,6 +22,7 @@ from tomrt.training.models.csmtl import CsMTL
 from tomrt.training.plans.plan import Plan, Settings, with_settings
 from tomrt.training.plans.validation import validation_scores
 from tomrt.training.table import Table
+from tomrt.training.teachers.frames import Owners
 
 CSMTL = Recipe(
     Architecture.csmtl(width=128, depth=2),
@@ -87,7 +88,9 @@ def _train_as_family(dataset: Dataset, recipe: Recipe, run: Run) -> Contents:
     primary = replace(dataset, schema=shared, whole=Rows(whole.cells[:, :-1], whole.targets))
     members, everyone = whole.cells[:, -1].astype(np.intp), np.arange(schema.columns[-1].size)
     recipe = replace(_FAMILY, architecture=recipe.architecture)
-    founding = Founding(primary, members, everyone, recipe, run)
+    column = schema.columns[-1]
+    assert isinstance(column, Category)
+    founding = Founding(primary, members, everyone, Owners(column), recipe, run)
     founding.train(1)
     run.scores[schema.name] = validation_scores(with_contexts(*founding.first), schema, dataset)
     return Contents(

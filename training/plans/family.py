@@ -10,7 +10,7 @@ import numpy as np
 from tomrt.family import Family
 from tomrt.modelfile import Contents
 from tomrt.network import Network
-from tomrt.schema import Schema
+from tomrt.schema import Category, Schema
 from tomrt.training.data.family import FamilyData, MemberRows
 from tomrt.training.data.holdout import MOST_FOUNDERS
 from tomrt.training.data.members import task_names
@@ -21,6 +21,7 @@ from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.models.frozen import Frozen
 from tomrt.training.plans.assembly import with_family
+from tomrt.training.teachers.frames import Owners
 
 _FOUNDING_TIME = 0.7
 
@@ -58,7 +59,10 @@ def _train(
     long, schema, count = data.long, data.dataset.schema, len(data.long.labels)
     members = tuple(task_names(schema.name, long.labels, taken))
     founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:MOST_FOUNDERS])
-    founding = Founding(data.dataset, data.members, founders, recipe, run)
+    task_column = long.task_column or _spare_name(schema)
+    labels = Category(task_column, tuple(long.labels[member] for member in founders))
+    owners = Owners(labels, {name: units[:, founders] for name, units in data.units.items()})
+    founding = Founding(data.dataset, data.members, founders, owners, recipe, run)
     founding.train(time_share * (1 if count == len(founders) else _FOUNDING_TIME))
 
     network, contexts = founding.model.network(), founding.model.all_contexts()
@@ -76,7 +80,6 @@ def _train(
     layouts = long.layouts(schema)
     places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
     layout_of = np.array([places[layout] for layout in layouts])
-    task_column = long.task_column or _spare_name(schema)
     family = Family(
         schema, task_column, members, tuple(places), layout_of, data.units, contexts, prior, noise
     )

@@ -10,7 +10,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_CLASSES
 from tomrt.modelfile import Contents
 from tomrt.schema import Field, Number, has_dates
-from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.dataset import Dataset, narrowed
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.models.eager import Model
@@ -66,6 +66,8 @@ def with_settings(recipe: Recipe, settings: Settings) -> Recipe:
 
 def for_recipe(dataset: Dataset, recipe: Recipe) -> Dataset:
     """Note in the schema what the runtime must know about how the task is trained."""
+    # Only knots can give a far value an effect of its own.
+    dataset = dataset if recipe.architecture.fixed_knots else narrowed(dataset)
     schema = dataset.schema
     recipe.architecture.check_room(schema)
     if recipe.autoencode and (wide := [c.name for c in schema.columns if c.size > MAX_CLASSES]):

@@ -7,20 +7,30 @@ In each, a small table's rows give way to a teacher's soft labels.
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from tomrt.base.display import progress_bar
+from tomrt.base.errors import about
+from tomrt.network import Network
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.objective import Objective, batch_shape, chances
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Constant, LinearDecay
 from tomrt.training.models import eager
-from tomrt.training.plans.validation import validation_scores
-from tomrt.training.teachers.distillation import SoftLabels, can_teach, make_soft_labels
+from tomrt.training.plans.validation import record_teacher, scaled_answers, validation_scores
+from tomrt.training.teachers.distillation import (
+    FIRST_SHARE,
+    SECOND_SHARE,
+    SoftLabels,
+    can_teach,
+    make_soft_labels,
+)
+from tomrt.training.teachers.large import boosted_labels, can_boost
 
 # Above this, a table has more to teach than its share of one network can hold.
 LARGE_ROWS = 1_000
@@ -53,9 +63,15 @@ def train_in_two_stages(
     first = max(1, round(_FIRST_STAGE * steps))
 
     def stage(
-        name: str, tables: Sequence[Dataset], how: Recipe, kind: type[S], count: int, share: float
+        name: str,
+        tables: Sequence[Dataset],
+        how: Recipe,
+        kind: type[S],
+        count: int,
+        share: float,
+        given: dict[int, SoftLabels] | None = None,
     ) -> S:
-        soft_labels = _soft_labels(tables, sizes, how, run, count, share, unfinished)
+        soft_labels = given or _soft_labels(tables, sizes, how, run, count, share, unfinished)
         criterion = Objective(model, tables, how, run.rng, soft_labels, run.processes, sizes)
         schedule = kind(count, run.deadline(share), run.processes.clock)
         run.train(name, model, criterion, how, schedule, frozen)
@@ -71,13 +87,38 @@ def train_in_two_stages(
             run.scores[dataset.schema.name] = validation_scores(network, dataset.schema, dataset)
     whole = [d if d.schema.name in unfinished else d.with_all_rows() for d in datasets]
     second = steps - first
-    if len(whole) == 1 and not can_teach(whole[0]) and watched.levelled_off():
+    untaught = len(whole) == 1 and not can_teach(whole[0], run.teaching)
+    boosted = _boosted(network, datasets[0], recipe, run, second) if untaught else {}
+    if untaught and not boosted and watched.levelled_off():
         # With no teacher and no validation rows, a full stage would only learn the noise.
         second = max(1, round(_GENTLY * second))
         rates = _GENTLY * recipe.learning_rate, _GENTLY * recipe.matrix_rate
         recipe = replace(recipe, learning_rate=rates[0], matrix_rate=rates[1])
     rest = (1 - _FIRST_STAGE) * time_share / (1 - _FIRST_STAGE * time_share)
-    stage(f"{title}, on all rows", whole, recipe, LinearDecay, second, rest)
+    stage(f"{title}, on all rows", whole, recipe, LinearDecay, second, rest, boosted)
+
+
+def _distils(recipe: Recipe, steps: int, run: Run) -> bool:
+    plain = recipe.loss == "cross-entropy" and not recipe.autoencode and not recipe.subsets
+    return bool(
+        recipe.teacher_rows and plain and (steps >= _LEAST_TAUGHT_STEPS or run.teaching.names)
+    )
+
+
+def _boosted(
+    network: Network, dataset: Dataset, recipe: Recipe, run: Run, steps: int
+) -> dict[int, SoftLabels]:
+    """Lessons for a large table's second stage, if trees know what its network does not."""
+    hurried = run.cut_short or run.schedules[-1].cut_short
+    if hurried or not (run.teaching.boosts and _distils(recipe, steps, run) and can_boost(dataset)):
+        return {}
+    rng, bounded = np.random.default_rng(run.random_key(5)), partial(run.teaching.bounded, share=1)
+    lessons = boosted_labels(dataset, scaled_answers(network, dataset.schema), rng, bounded)
+    if lessons:
+        run.notes.append(
+            f"{dataset.schema.name}: boosted trees bettered its validation score, and taught it"
+        )
+    return {0: lessons} if lessons else {}
 
 
 def sampled_sizes(datasets: Sequence[Dataset], unfinished: Collection[str]) -> list[int]:
@@ -98,14 +139,13 @@ def _soft_labels(
     skipped: Collection[str],
 ) -> dict[int, SoftLabels]:
     """For the tables that can have a teacher, smallest first, while there is time."""
-    distils = recipe.loss == "cross-entropy" and not recipe.autoencode and not recipe.subsets
-    if (
-        not (recipe.teacher_rows and distils)
-        or steps < _LEAST_TAUGHT_STEPS
-        or run.saved_progress() == 1
-    ):
+    if not _distils(recipe, steps, run) or run.saved_progress() == 1:
         return {}
-    places = [i for i, d in enumerate(datasets) if can_teach(d) and d.schema.name not in skipped]
+    places = [
+        i
+        for i, d in enumerate(datasets)
+        if can_teach(d, run.teaching) and d.schema.name not in skipped
+    ]
     tasks, rows = batch_shape(len(datasets), recipe)
     drawn = steps * rows * np.minimum(tasks * chances(sizes, recipe), 1)
     soft_labels, deadline = {}, run.deadline(_TEACHING_TIME * time_share)
@@ -119,8 +159,14 @@ def _soft_labels(
             width = len(dataset.schema.columns) + len(dataset.schema.outputs)
             wanted = max(recipe.teacher_rows, 4 * len(dataset.train))
             count = int(min(wanted, drawn[place] / 2, _ALL_TEACHER_CELLS / (len(places) * width)))
-            if count >= 2 * len(dataset.train):
+            if count >= 2 * len(dataset.train) or any(run.teaching.covers(dataset.schema.targets)):
+                share = FIRST_SHARE if len(dataset.validation) else SECOND_SHARE
+                count = run.teaching.bounded(
+                    max(count, min(len(dataset.train), int(drawn[place]))), share
+                )
                 rng = np.random.default_rng(run.random_key(2, place))
-                soft_labels[place] = make_soft_labels(dataset, count, rng)
+                with about(dataset.schema.name):
+                    soft_labels[place] = make_soft_labels(dataset, count, rng, run.teaching)
+                record_teacher(run, dataset, soft_labels[place].validated)
             report((done + 1) / len(places), f"{done + 1} of {len(places)} tables")
     return soft_labels

@@ -1,6 +1,6 @@
 """Score a run on its validation rows, and sum it up."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,12 +9,14 @@ from tomrt.backends import native
 from tomrt.backends.interface import Options
 from tomrt.compiler.fold import fold
 from tomrt.inference.predictor import Predictor
+from tomrt.kernels.folded import Float32s
 from tomrt.modelfile import Contents
 from tomrt.network import Network
-from tomrt.schema import Category, Schema
+from tomrt.schema import Category, Number, Schema
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.run import Run
 from tomrt.training.summary import Summary, TargetScore, target_score
+from tomrt.training.teachers.distillation import judged_by
 from tomrt.training.trained import TrainedModel
 
 _NEARLY = 0.85
@@ -31,6 +33,13 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
                 contents.network_of(schema), schema, dataset
             )
     scores = [score for name in contents.names for score in run.scores.get(name, ())]
+
+    def beside_its_teacher(own: TargetScore) -> TargetScore:
+        theirs = run.teacher_scores.get((own.task, own.target))
+        return (
+            replace(own, teacher=((theirs.metric, theirs.score), *theirs.others)) if theirs else own
+        )
+
     seconds = run.processes.clock() - run.started
     hurried = run.cut_short or any(schedule.cut_short for schedule in run.schedules)
     # One stage may have had to keep to its share, and a later one have needed less than its own.
@@ -38,24 +47,47 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
     if early:
         run.notes.append("one stage was shortened to its share of the time limit")
     summary = Summary(
-        tuple(scores),
+        tuple(map(beside_its_teacher, scores)),
         (*(f"{d.schema.name}: {note}" for d in datasets for note in d.notes), *run.notes),
         steps,
         seconds,
         str(run.device) + f" in {run.processes.count} processes" * (run.processes.count > 1),
         hurried and not early,
         interrupted,
-        tuple(run.families),
+        tuple(replace(f, together=beside_its_teacher(f.together)) for f in run.families),
     )
     return TrainedModel(contents, summary)
 
 
-def validation_scores(network: Network, schema: Schema, dataset: Dataset) -> list[TargetScore]:
+def record_teacher(run: Run, dataset: Dataset, answers: Mapping[int, np.ndarray]) -> None:
+    truth = dataset.validation.targets[judged_by(run.teaching, len(dataset.validation))]
+    for place, found in answers.items():
+        target, own = dataset.schema.targets[place], truth[:, place].astype(np.float64)
+        if isinstance(target, Number):
+            found, own = (y * np.float64(target.scale) + target.centre for y in (found[:, 0], own))
+        name = dataset.schema.name
+        run.teacher_scores[name, target.name] = target_score(name, target, found, found, own)
+
+
+def _on_scaled_cells(network: Network, schema: Schema) -> Predictor:
     """On the compiled kernel, as the exported model will run."""
     task = fold(network, schema)
     scaled_already = np.vstack([np.zeros(len(schema.columns)), np.ones(len(schema.columns))])
     task = replace(task, column_scaling=np.vstack([scaled_already, task.column_scaling[2:]]))
-    predictor = Predictor(schema, lambda _: native.open_backend(Options(1)).compile(task))
+    return Predictor(schema, lambda _: native.open_backend(Options(1)).compile(task))
+
+
+def scaled_answers(network: Network, schema: Schema) -> Callable[[Float32s], Float32s]:
+    """From a dataset's cells to probabilities and scaled numbers."""
+    targets = tuple(
+        replace(t, centre=0, scale=1) if isinstance(t, Number) else t for t in schema.targets
+    )
+    predictor = _on_scaled_cells(network, replace(schema, targets=targets))
+    return lambda cells: predictor.answers(cells).astype(np.float32)
+
+
+def validation_scores(network: Network, schema: Schema, dataset: Dataset) -> list[TargetScore]:
+    predictor = _on_scaled_cells(network, schema)
     answers, found = predictor.answers(dataset.validation.cells), []
     for index, decoder in enumerate(predictor.decoders):
         target, predicted = decoder.target, decoder.scored(answers)

@@ -1,8 +1,8 @@
-"""A slow, accurate predictor of one target: randomised trees and three kernel machines, blended.
+"""A slow, accurate predictor of one target: trees and three kernel machines, blended.
 
-Each member can answer for a row as if it had never seen it: the trees out of bag, and the machines
-by leave-one-out. Non-negative least squares on those answers gives their shares, so no row is held
-out. The machines differ in how they measure the distance between rows.
+Each member can answer for a row as if it had never seen it: the trees out of bag or fold, and the
+machines by leave-one-out. Non-negative least squares on those answers gives their shares, so no row
+is held out. The machines differ in how they measure the distance between rows.
 """
 
 import warnings
@@ -15,12 +15,15 @@ import torch
 
 from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
+from tomrt.training.teachers.boosting import fit_boosting
 from tomrt.training.teachers.kernel_ridge import JUDGED_ROWS, fit_kernel_ridge
 
 Predict = Callable[[Float32s], Float32s]
 
 _TREES = 64
 _THREADED_ROWS = 1_000
+# On fewer rows, boosting would take longer than all the rest of a run.
+_LEAST_BOOSTED_ROWS, _MOST_BOOSTED_OUTPUTS = 800, 5
 _KERNEL_ROWS = 4_000
 # The Laplace kernel is no matrix product, so it is left out above this many cells.
 _LAPLACE_CELLS = 160_000
@@ -28,10 +31,15 @@ _LAPLACE_CELLS = 160_000
 _PRIOR = 8.0
 
 
-def fit_teacher(x: Float32s, y: Float32s, is_class: bool, seed: int) -> Predict:
+def fit_teacher(
+    x: Float32s, y: Float32s, is_class: bool, seed: int, boosts: bool = False
+) -> Predict:
     """The rows are in random order. `y` is [rows, outputs], with a class as one-hot."""
     forest, out_of_bag, importances = _forest(x, y, is_class, seed)
     members, left_out = [forest], [out_of_bag[-JUDGED_ROWS:]]
+    if boosts and len(x) >= _LEAST_BOOSTED_ROWS and y.shape[1] <= _MOST_BOOSTED_OUTPUTS:
+        boosted, out_of_fold = _boosting(x, y, is_class, seed)
+        members, left_out = [*members, boosted], [*left_out, out_of_fold[-JUDGED_ROWS:]]
     x, y = x[-_KERNEL_ROWS:], y[-_KERNEL_ROWS:]
     spreads, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T, bias=True)))
     views = [
@@ -61,6 +69,17 @@ def _through(
     view: torch.Tensor, predict: Callable[[torch.Tensor], torch.Tensor], rows: Float32s
 ) -> Float32s:
     return predict(torch.from_numpy(rows) @ view).numpy()
+
+
+def _boosting(x: Float32s, y: Float32s, is_class: bool, seed: int) -> tuple[Predict, Float32s]:
+    mean = y.mean(axis=0)
+    predict, out_of_fold = fit_boosting(x, y - mean, np.random.default_rng(seed))
+
+    def finished(centred: Float32s) -> Float32s:
+        found = (centred + mean).clip(0, 1) if is_class else centred + mean
+        return np.asarray(found / found.sum(axis=1, keepdims=True) if is_class else found)
+
+    return lambda rows: finished(predict(rows)), finished(out_of_fold)
 
 
 def _forest(

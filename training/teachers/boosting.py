@@ -1,16 +1,19 @@
 """Boosted trees in folds, so that every row has an answer from trees that never saw it."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
-from tomrt.training.teachers.blend import Predict
 
 _FOLDS = 4
 _MANY_ROWS = 10_000
 
 
-def fit_boosting(x: Float32s, y: Float32s, rng: np.random.Generator) -> tuple[Predict, Float32s]:
+def fit_boosting(
+    x: Float32s, y: Float32s, rng: np.random.Generator
+) -> tuple[Callable[[Float32s], Float32s], Float32s]:
     """`y` is a centred number, or centred one-hot classes. It also gives the left-out answers."""
     kind = require("sklearn.ensemble", "train").HistGradientBoostingRegressor
     size = {"max_depth": 4} if len(x) < _MANY_ROWS else {"max_depth": 6, "max_iter": 200}

@@ -4,7 +4,8 @@ A network learns a few hundred rows by heart. Given thousands of rows near them,
 predictor's answers, it learns that predictor, and runs a thousand times faster than it.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number, scaling
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.teachers.blend import fit_teacher
+from tomrt.training.teachers.estimator import Teaching
+from tomrt.training.teachers.frames import Framer
 
 # Above these, a teacher costs too much. Large tables do as well without one.
 MOST_ROWS = 6_000
 _MOST_FEATURES, _MOST_OUTPUTS, _MOST_TARGETS = 512, 128, 4
 _LEAST_ROWS = 4
+# Of the rows that a teacher may label: for validation, for the first stage and for the second.
+VALIDATING_SHARE, FIRST_SHARE, SECOND_SHARE = 0.15, 0.25, 0.6
 
 _MOST_SWAPPED = 0.4
 _MOST_JITTER = 0.15
@@ -31,10 +36,15 @@ class SoftLabels:
     cells: Float32s
     # [rows, outputs] of class probabilities and scaled numbers.
     answers: Float32s
+    # For each target that has the user's teacher, its answers for the rows that it is judged by.
+    validated: Mapping[int, Float32s] = field(default_factory=dict)
 
 
-def can_teach(dataset: Dataset) -> bool:
-    schema, known = dataset.schema, ~np.isnan(dataset.train.targets[: MOST_ROWS + 1])
+def can_teach(dataset: Dataset, teaching: Teaching | None = None) -> bool:
+    schema = dataset.schema
+    if teaching and all(teaching.covers(schema.targets)):
+        return bool((~np.isnan(dataset.train.targets)).any(axis=0).all())
+    known = ~np.isnan(dataset.train.targets[: MOST_ROWS + 1])
     return (
         len(dataset.train) <= MOST_ROWS
         and known.sum(axis=0).min() >= _LEAST_ROWS
@@ -44,24 +54,47 @@ def can_teach(dataset: Dataset) -> bool:
     )
 
 
-def make_soft_labels(dataset: Dataset, count: int, rng: np.random.Generator) -> SoftLabels:
+def make_soft_labels(
+    dataset: Dataset,
+    count: int,
+    rng: np.random.Generator,
+    teaching: Teaching = Teaching(),  # noqa: B008
+) -> SoftLabels:
     schema, order = dataset.schema, rng.permutation(len(dataset.train))
     real, truth = dataset.train.cells[order], dataset.train.targets[order]
     origins, distance = np.arange(count) % len(real), rng.random((count, 1), dtype=np.float32)
     cells = disturbed(schema.columns, real, origins, distance, rng)
-    gapped = np.isnan(real).sum(axis=0) > 0
-    features, made_up = (as_features(schema.columns, rows, gapped) for rows in (real, cells))
-    answers = []
-    for target, column in zip(schema.targets, truth.T, strict=True):
+    covered, gapped = teaching.covers(schema.targets), np.isnan(real).sum(axis=0) > 0
+    if any(covered):
+        framer = Framer(schema.columns, real, teaching.plain_text)
+        cells = framer.plausible(cells)
+    if not all(covered):
+        features, made_up = (as_features(schema.columns, rows, gapped) for rows in (real, cells))
+    answers, validated = [], {}
+    for place, (target, column) in enumerate(zip(schema.targets, truth.T, strict=True)):
         known, y = ~np.isnan(column), as_outputs(target, column)
         seed = int(rng.integers(2**31))
-        teacher = fit_teacher(features[known], y[known], isinstance(target, Category), seed)
+        if covered[place]:
+            answer = teaching.fit(framer, target, real[known], column[known], seed)
+            answers.append(answer(cells, None))
+            if len(held := judged_by(teaching, len(dataset.validation))):
+                validated[place] = answer(dataset.validation.cells[held], None)
+            continue
+        teacher = fit_teacher(
+            features[known], y[known], isinstance(target, Category), seed, teaching.boosts
+        )
         taught = teacher(made_up)
         # A class often outlasts a swapped cell, while a number does not.
         share = _OWN_LABEL if isinstance(target, Category) else 0
         own = share * (1 - distance) ** 2 * known[origins, None]
         answers.append(taught + own * (y[origins] - taught))
-    return SoftLabels(cells, np.hstack(answers).astype(np.float32))
+    return SoftLabels(cells, np.hstack(answers).astype(np.float32), validated)
+
+
+def judged_by(teaching: Teaching, validation_rows: int) -> np.ndarray:
+    """The validation rows that the user's teacher answers: all, unless its rows are bounded."""
+    count = teaching.bounded(validation_rows, VALIDATING_SHARE)
+    return np.arange(count) * validation_rows // max(count, 1)
 
 
 def disturbed(
@@ -71,6 +104,7 @@ def disturbed(
     distance: Float32s,
     rng: np.random.Generator,
     donor_range: tuple[np.ndarray, np.ndarray] | None = None,
+    shaken: bool = True,
 ) -> Float32s:
     """Real rows with some cells swapped for other rows', and their measurements shaken a little."""
     shape = (len(origins), len(columns))
@@ -78,7 +112,7 @@ def disturbed(
     first, stop = donor_range or (0, len(real))
     donors = np.where(swapped, rng.integers(first, stop, size=shape), origins[:, None])
     measured = [
-        isinstance(column, Number) and len(np.unique(cells)) > _FEW_VALUES
+        shaken and isinstance(column, Number) and len(np.unique(cells)) > _FEW_VALUES
         for column, cells in zip(columns, real.T, strict=True)
     ]
     jitter = _MOST_JITTER * distance * rng.standard_normal(shape, dtype=np.float32) * measured
@@ -93,10 +127,10 @@ def as_features(columns: tuple[Field, ...], cells: Float32s, gapped: np.ndarray)
     return np.hstack([*parts, np.isnan(cells[:, gapped & is_number])], dtype=np.float32)
 
 
-def as_outputs(field: Field, values: Float32s) -> Float32s:
-    if isinstance(field, Number):
+def as_outputs(column: Field, values: Float32s) -> Float32s:
+    if isinstance(column, Number):
         return np.nan_to_num(values)[:, None]
-    return np.asarray(values[:, None] == np.arange(field.size), dtype=np.float32)
+    return np.asarray(values[:, None] == np.arange(column.size), dtype=np.float32)
 
 
 def as_answers(targets: tuple[Field, ...], truth: Float32s) -> Float32s:

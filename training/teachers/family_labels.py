@@ -9,8 +9,10 @@ from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Schema
 from tomrt.training.data.family import MemberRows, Members
 from tomrt.training.teachers.distillation import as_answers, as_outputs, disturbed
+from tomrt.training.teachers.estimator import Answer, Teaching
 from tomrt.training.teachers.family import FamilyTeacher, Findings
 from tomrt.training.teachers.features import Features
+from tomrt.training.teachers.frames import Framer, Owners
 from tomrt.training.teachers.own import OwnTeachers, own_shares
 
 UNKNOWN = -1
@@ -37,12 +39,14 @@ class Teachers:
 
     schema: Schema
     features: Features
-    each: list[FamilyTeacher]
+    each: list[FamilyTeacher | Answer]
     own: list[OwnTeachers]
     findings: Sequence[Findings]
     taught: MemberRows
     # What a large family has beyond the rows that they could take.
     untaught: MemberRows
+    # If any of them is the user's.
+    framer: Framer | None
 
     def alone(self, rows: MemberRows) -> Float32s:
         x = self.features(rows.cells)
@@ -51,6 +55,9 @@ class Teachers:
     def predict(self, rows: MemberRows) -> Float32s:
         x, found = self.features(rows.cells), []
         for teacher, own, findings in zip(self.each, self.own, self.findings, strict=True):
+            if not isinstance(teacher, FamilyTeacher):
+                found.append(teacher(rows.cells, rows.members))
+                continue
             found.append(together := teacher.predict(x, rows.members))
             if findings.own_shares:
                 members, index = np.unique(rows.members, return_inverse=True)
@@ -60,17 +67,24 @@ class Teachers:
                 )
         return np.hstack(found)
 
+    def _for_unknown(
+        self, teacher: FamilyTeacher | Answer, cells: Float32s, rng: np.random.Generator
+    ) -> Float32s:
+        if isinstance(teacher, FamilyTeacher):
+            return teacher.for_unknown(self.features(cells))
+        # The network averages the answers of members that are drawn at random.
+        return teacher(cells, rng.choice(self.taught.members, len(cells)))
+
     def lessons(self, count: int, rng: np.random.Generator) -> MemberRows:
         rows, columns = self.taught, self.schema.columns
         origins = np.sort(np.resize(rng.permutation(len(rows)), count))
-        known = MemberRows(
-            _made_up(columns, rows, origins, rng), rows.targets[origins], rows.members[origins]
-        )
+        plausible = self.framer.plausible if self.framer else np.asarray
+        made_up = plausible(_made_up(columns, rows, origins, rng))
+        known = MemberRows(made_up, rows.targets[origins], rows.members[origins])
         origins = rng.integers(len(rows), size=1 + int(UNKNOWN_SHARE * count))
         distance = rng.random((len(origins), 1), dtype=np.float32)
-        cells = disturbed(columns, rows.cells, origins, distance, rng)
-        x = self.features(cells)
-        answers = [np.hstack([teacher.for_unknown(x) for teacher in self.each])]
+        cells = plausible(disturbed(columns, rows.cells, origins, distance, rng))
+        answers = [np.hstack([self._for_unknown(teacher, cells, rng) for teacher in self.each])]
         for start in range(0, count, _ROWS_AT_ONCE):
             answers.append(self.predict(known.take(slice(start, start + _ROWS_AT_ONCE))))
         answers.append(as_answers(self.schema.targets, self.untaught.targets))
@@ -91,25 +105,46 @@ def fit_teachers(
     held_out: MemberRows,
     rng: np.random.Generator,
     is_late: Callable[[], bool],
+    teaching: Teaching,
+    owners: Owners,
 ) -> Teachers:
     """The members of the `held_out` rows get their own teachers, to see whether all should."""
-    is_taught = _ranks(rows.members, rng) < _most_each(np.bincount(rows.members))
-    taught, each, own = rows.take(is_taught), [], []
-    x = features(taught.cells)
+    covered = teaching.covers(schema.targets)
+    is_taught = (_ranks(rows.members, rng) < _most_each(np.bincount(rows.members))) | all(covered)
+    framer = (
+        Framer(schema.columns, rows.cells, teaching.plain_text, owners) if any(covered) else None
+    )
+    teachers = Teachers(
+        schema, features, [], [], findings, rows.take(is_taught), rows.take(~is_taught), framer
+    )
+    taught = teachers.taught
+    x, asked = features(taught.cells), (features(held_out.cells), held_out.members)
     for place, (target, found) in enumerate(zip(schema.targets, findings, strict=True)):
         known, is_class = ~np.isnan(truth := taught.targets[:, place]), isinstance(target, Category)
         labelled = taught.members[known], as_outputs(target, truth[known]), is_class
-        each.append(FamilyTeacher(features, x[known], *labelled, found, rng, is_late))
-        own.append(OwnTeachers(x[known, : features.plain], *labelled))
+        teachers.own.append(own := OwnTeachers(x[known, : features.plain], *labelled))
+        if framer and covered[place]:
+            given = (
+                taught.cells[known],
+                truth[known],
+                int(rng.integers(2**31)),
+                taught.members[known],
+            )
+            teachers.each.append(teaching.fit(framer, target, *given, owners))
+            own.fit(np.unique(held_out.members).tolist(), rng, is_late)
+            continue
+        teachers.each.append(
+            together := FamilyTeacher(features, x[known], *labelled, found, rng, is_late)
+        )
         if len(held_out):
-            asked = features(held_out.cells), held_out.members
-            own[-1].fit(np.unique(held_out.members).tolist(), rng, is_late)
-            answers = each[-1].predict(*asked), own[-1].predict(*asked)
+            own.fit(np.unique(held_out.members).tolist(), rng, is_late)
             truth = as_answers((target,), held_out.targets[:, [place]])
-            found.own_shares = own_shares(held_out.members, *answers, truth)
+            found.own_shares = own_shares(
+                held_out.members, together.predict(*asked), own.predict(*asked), truth
+            )
         if found.own_shares:
-            own[-1].fit(own[-1].largest(_MOST_OWN_TEACHERS), rng, is_late)
-    return Teachers(schema, features, each, own, findings, taught, rows.take(~is_taught))
+            own.fit(own.largest(_MOST_OWN_TEACHERS), rng, is_late)
+    return teachers
 
 
 def _ranks(members: Members, rng: np.random.Generator) -> Members:

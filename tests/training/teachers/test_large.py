@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from tests.samples import dataset
+from tomrt.network import EVEN_KNOTS
+from tomrt.training import Table, fit
+from tomrt.training.data.dataset import narrowed
+from tomrt.training.data.sharp_knots import sharp_knots
+from tomrt.training.teachers.blend import fit_teacher
+from tomrt.training.teachers.large import boosted_labels
+
+RNG = np.random.default_rng
+
+
+def banded(rows, seed=0):
+    """The class is a narrow band of a long tail, or a threshold on another column."""
+    rng = RNG(seed)
+    gain, age = (
+        (rng.exponential(1, rows) * (rng.random(rows) < 0.2)).round(1),
+        rng.normal(size=rows),
+    )
+    return {"gain": gain, "age": age, "y": ((gain >= 3) & (gain < 3.6)) | (age > 0.731)}
+
+
+@pytest.mark.parametrize("noise_only", [False, True])
+def test_knots_move_to_a_threshold_but_not_to_noise(noise_only):
+    x = RNG(0).uniform(-3, 4, 8_000).round(2).astype("f4")
+    y = (RNG(1).random(len(x)) < 0.5) if noise_only else (x > 0.2) & (x < 0.3)
+    found = sharp_knots(x, y[:, None].astype("f4"), EVEN_KNOTS)
+    assert (np.diff(found) > 0).all() and (found == EVEN_KNOTS).all() == noise_only
+    assert noise_only or ((found > 0.15) & (found < 0.35)).sum() >= 4
+
+
+def test_a_large_table_keeps_its_long_tails_and_narrows_to_the_usual_range():
+    found = dataset(banded(7_000))
+    assert found.schema.columns[0].high == found.whole.cells[:, 0].max() > 6
+    found = narrowed(found)
+    assert found.schema.columns[0].high == found.train.cells[:, 0].max() == 4
+
+
+def test_trees_teach_a_large_table_only_if_they_better_its_network():
+    found, rng = dataset(banded(7_000)), RNG(0)
+    truth = np.eye(2, dtype="f4")[found.validation.targets[:, 0].astype(int)]
+    assert boosted_labels(found, lambda cells: truth, rng, int) is None
+    model = fit([Table("t", banded(7_500), "y")], steps=160, width=32, progress=False)
+    test = banded(5_000, seed=1)
+    assert "boosted trees" in str(model.summary)
+    assert (model["t"].predict(test) == test["y"]).mean() > 0.985
+
+
+def test_boosted_trees_join_the_blend_where_they_are_better():
+    x = RNG(0).normal(size=(2_000, 12)).astype("f4")
+    y = (x > 0.3).sum(axis=1, keepdims=True).astype("f4") / 1.7 - 2.7
+    teachers = (fit_teacher(x[:900], y[:900], False, 0, boosts) for boosts in (True, False))
+    boosted, plain = (np.square(teacher(x[900:]) - y[900:]).mean() for teacher in teachers)
+    assert boosted < 0.5 * plain

@@ -1,0 +1,173 @@
+"""The user's own teachers: any scikit-learn classifier or regressor, or one of each."""
+
+import copy
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tomrt.base.errors import TomrtError, first_line
+from tomrt.base.extras import require
+from tomrt.cells.containers import library_of
+from tomrt.cells.values import LabelCodes
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Category, Field, Number
+from tomrt.training.data.family import Members
+from tomrt.training.table import Table
+from tomrt.training.teachers.frames import Framer, Owners, in_own_units
+
+# From cells, and in a family their members, to probabilities or scaled numbers.
+Answer = Callable[[Float32s, Members | None], Float32s]
+
+_LEAST_ROWS = 100
+
+
+@dataclass(frozen=True)
+class Teaching:
+    """What the user asked of the teachers."""
+
+    classifier: Any = None
+    regressor: Any = None
+    # The most rows that a table's teachers label in all.
+    rows: int | None = None
+    plain_text: frozenset[str] = frozenset()
+    # Checkpoints of format 1 hold runs whose default teachers had no boosted trees.
+    boosts: bool = True
+
+    @classmethod
+    def checked(cls, teacher: Any, rows: int | None, tables: Sequence[Table]) -> "Teaching":
+        if rows is not None and not (isinstance(rows, int | np.integer) and rows >= _LEAST_ROWS):
+            raise TomrtError(f"a teacher must label at least {_LEAST_ROWS} rows, not {rows!r}.")
+        given = (
+            []
+            if teacher is None
+            else list(teacher)
+            if isinstance(teacher, list | tuple)
+            else [teacher]
+        )
+        for each in given:
+            if isinstance(each, type) or not (hasattr(each, "fit") and hasattr(each, "predict")):
+                raise TomrtError(
+                    f"a teacher is an estimator with fit and predict, such as SVC(), not {each!r}."
+                )
+        kinds = {_is_classifier(each): each for each in given}
+        if len(kinds) < len(given):
+            raise TomrtError("give one classifier, one regressor, or one of each as teachers.")
+        frames = (t.frame for t in tables if given and library_of(t.frame) == "pandas")
+        plain = {str(name) for frame in frames for name in frame.select_dtypes(exclude="category")}
+        return cls(kinds.get(True), kinds.get(False), rows and int(rows), frozenset(plain))
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            type(each).__name__ for each in (self.classifier, self.regressor) if each is not None
+        ]
+
+    def estimator_for(self, target: Field) -> Any:
+        return self.classifier if isinstance(target, Category) else self.regressor
+
+    def covers(self, targets: Sequence[Field]) -> list[bool]:
+        return [self.estimator_for(target) is not None for target in targets]
+
+    def bounded(self, rows: int, share: float) -> int:
+        """At most this share of the rows that may be labelled."""
+        return rows if self.rows is None else min(rows, int(share * self.rows))
+
+    def fit(
+        self,
+        framer: Framer,
+        target: Field,
+        cells: Float32s,
+        truth: Float32s,
+        seed: int,
+        members: Members | None = None,
+        owners: Owners | None = None,
+    ) -> Answer:
+        frame, estimator = framer(cells, members), copy.deepcopy(self.estimator_for(target))
+        if isinstance(target, Category):
+            y = np.array(target.labels)[truth.astype(np.intp)]
+        else:
+            y = in_own_units(target, truth, members, owners)
+        prepared = _set_up(estimator, frame, seed)
+        with _as_teacher(estimator):
+            estimator.fit(prepared(frame), require("pandas", "train").Series(y, name=target.name))
+
+        def answer(cells: Float32s, members: Members | None) -> Float32s:
+            with _as_teacher(estimator):
+                asked = prepared(framer(cells, members))
+                if isinstance(target, Category):
+                    found = _probabilities(estimator, asked, target)
+                else:
+                    found = _scaled(estimator.predict(asked), target, members, owners)
+                if found.shape != (len(cells), target.size) or not np.isfinite(found).all():
+                    raise ValueError("its answers are not one finite value for each row")
+            return found.astype(np.float32)
+
+        return answer
+
+
+def _is_classifier(estimator: Any) -> bool:
+    with suppress(AttributeError):  # It has no tags of scikit-learn's.
+        if require("sklearn.base", "train").is_classifier(estimator):
+            return True
+    return hasattr(estimator, "predict_proba")
+
+
+def _set_up(estimator: Any, frame: Any, seed: int) -> Callable[[Any], Any]:
+    """Seeds it if it has no seed, and gives what its frames must go through."""
+    settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
+    unseeded = [k for k, value in settings.items() if k.endswith("random_state") and value is None]
+    if unseeded:
+        estimator.set_params(**dict.fromkeys(unseeded, seed))
+    if type(estimator).__module__.partition(".")[0] != "catboost":
+        return lambda frame: frame
+    # CatBoost must be told which columns are categories, and takes no gaps in them.
+    labels = list(frame.select_dtypes(exclude=["number", "datetime", "bool"]))
+    if not settings.get("cat_features"):
+        estimator.set_params(cat_features=labels)
+    estimator.set_params(allow_writing_files=settings.get("allow_writing_files", False))
+    return lambda frame: frame.assign(
+        **{c: frame[c].astype(object).fillna("").astype(str) for c in labels}
+    )
+
+
+@contextmanager
+def _as_teacher(estimator: Any) -> Iterator[None]:
+    """What it prints stays out of the summary, and what it raises names it."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except Exception as error:
+        raise TomrtError(
+            f"the teacher {type(estimator).__name__} failed: {first_line(error).rstrip('.')}. "
+            "It gets a DataFrame with your labels, dates and gaps, so it may need a pipeline."
+        ) from error
+
+
+def _probabilities(estimator: Any, frame: Any, target: Category) -> np.ndarray:
+    codes, found = LabelCodes(target.labels), np.zeros((len(frame), target.size))
+
+    def places(labels: Any) -> list[int]:
+        known = [codes.code(label) for label in np.ravel(labels).tolist()]
+        if not all(code >= 0 for code in known):
+            raise ValueError("it answers with classes that it was not given")
+        return list(map(int, known))
+
+    if hasattr(estimator, "predict_proba"):
+        found[:, places(estimator.classes_)] = estimator.predict_proba(frame)
+    else:
+        found[np.arange(len(frame)), places(estimator.predict(frame))] = 1
+    return found
+
+
+def _scaled(
+    numbers: Any, target: Number, members: Members | None, owners: Owners | None
+) -> np.ndarray:
+    found = np.asarray(numbers, dtype=np.float64).reshape(-1)
+    if owners and target.name in owners.units:
+        factors, shifts = owners.units[target.name][:, members]
+        found = found * factors + shifts
+    return np.asarray((found - target.centre) / target.scale)[:, None]
