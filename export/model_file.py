@@ -9,8 +9,8 @@ from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.base.paths import PathLike, atomic_write
 from tomrt.compiler.fold import Compiler
-from tomrt.compiler.probes import probe_cells
-from tomrt.export.checks import check_answers
+from tomrt.compiler.probes import difference, probe_cells
+from tomrt.export.checks import check_gap
 from tomrt.export.model_graph import inputs_for, model_graph
 from tomrt.schema import (
     answers_from,
@@ -50,8 +50,8 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
         cells = probe_cells(task, _PROBE_ROWS)
         values = variable_values(schema.columns, scale_cells(schema.columns, cells))
         feed = inputs_for(stored, schema, values)
-        found = answers_from(schema.targets, session.run(None, feed)[0])
+        found = answers_from(schema.output_fields, session.run(None, feed)[0])
         expected = eager.answers(model_of(schema.network), schema, cells)
-        check_answers(schema.name, task, found, expected, "PyTorch")
+        check_gap(schema.name, difference(task, found, expected), "PyTorch")
     with atomic_write(path) as file:
         file.write(data)

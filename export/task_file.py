@@ -1,6 +1,5 @@
 """Write one task's graph, once it agrees with the NumPy reference. It needs no PyTorch."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tomrt.base.paths import PathLike, atomic_write, check_output
 from tomrt.cells.dates import in_cycle
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
-from tomrt.export.checks import check_answers
+from tomrt.export.checks import check_gap
 from tomrt.export.task_graph import task_graph
 from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, decoders_of
@@ -22,8 +21,8 @@ from tomrt.schema import (
     Field,
     Number,
     Schema,
-    scaling,
     source_of,
+    starts,
 )
 
 _PROBE_ROWS = 64
@@ -44,24 +43,28 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
         if isinstance(column, Number):
             values[:] = in_cycle(given, column.period)
     outputs = iter(sessions.start(data, threads=1).run(None, feed))
-    found = []
-    for target in schema.targets:
-        predicted = next(outputs)
-        found.append(next(outputs) if isinstance(target, Category) else predicted)
     answers = reference.answers(folded, _in_shared_units(schema, cells))
+    units = np.ones_like(answers)
     if isinstance(schema, Mixed):
-        answers = schema.family.answer_conversion.to_own(answers, cells[:, -1])
-    expected = []
-    for decoder in decoders_of(schema.targets):
-        decode = decoder.probabilities if isinstance(decoder, ClassDecoder) else decoder.predictions
-        expected.append(decode(answers))
-    exported, right = np.column_stack(found), np.column_stack(expected)
-    if isinstance(schema, Mixed):
-        exported, right = (
-            schema.family.answer_conversion.to_shared(y, cells[:, -1]) for y in (exported, right)
-        )
-    in_units = replace(folded, target_scaling=scaling(schema.targets)[:2])
-    check_answers(task, in_units, exported, right, "the reference")
+        conversion, members = schema.family.answer_conversion, cells[:, -1]
+        answers = conversion.to_own(answers, members)
+        units = conversion.to_own(units, members) - conversion.to_own(0 * units, members)
+    gaps = []
+    for decoder, output in zip(decoders_of(schema.targets), starts(schema.targets), strict=False):
+        predicted = next(outputs)
+        if isinstance(decoder, ClassDecoder):
+            gaps.append(next(outputs) - decoder.probabilities(answers))
+            continue
+        unit = decoder.target.scale * units[:, [output]]
+        gaps.append((predicted - decoder.predictions(answers))[:, None] / unit)
+        if schema.quantiles:
+            expected = decoder.quantiles(answers)
+            gaps.append(
+                (next(outputs) - expected) / (unit + np.ptp(expected, axis=1, keepdims=True))
+            )
+    check_gap(
+        task, float(np.nan_to_num(np.abs(np.hstack(gaps)), nan=np.inf).max()), "the reference"
+    )
     with atomic_write(path) as file:
         file.write(data)
 

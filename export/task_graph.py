@@ -11,12 +11,21 @@ from tomrt.family import Conversion, Mixed
 from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
-from tomrt.schema import Category, Field, Schema, probability_names, source_of, starts
+from tomrt.schema import (
+    MOST_LOG_SPREAD,
+    Category,
+    Field,
+    Number,
+    Schema,
+    extra_names,
+    source_of,
+    starts,
+)
 
 
 def task_graph(network: Network, schema: Schema) -> bytes:
-    probabilities = probability_names(schema)
-    g = Graph(reserved={*map(source_of, schema.columns + schema.targets), *probabilities.values()})
+    extras = extra_names(schema)
+    g = Graph(reserved={*map(source_of, schema.columns + schema.targets), *extras.values()})
     sources = {source_of(column): column for column in schema.columns}
     inputs = {name: _input(g, name, column) for name, column in sources.items()}
     task = fold(network, schema)
@@ -28,29 +37,45 @@ def task_graph(network: Network, schema: Schema) -> bytes:
         answer_units = _units(g, schema.family.answer_conversion, members)
     cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in columns), axis=0)
     answers = folded_graph.target_answers(g, task, *folded_graph.film_sum(g, task, cells))
-    for target, output, answer in zip(
-        schema.targets, starts(schema.targets), answers, strict=False
-    ):
+    for place, output in enumerate(starts(schema.output_fields)[:-1]):
+        if output in answer_units:
+            factor, shift = (g("Unsqueeze", each, ints(1)) for each in answer_units[output])
+            answers[place] = g("Div", g("Sub", answers[place], shift), factor)
+    spreads = iter(answers[len(schema.targets) :])
+    for target, answer in zip(schema.targets, answers, strict=False):
         if not isinstance(target, Category):
-            if target.squashed:
-                spread = np.float64(target.scale * (target.high - target.low))
-                least = np.float64(target.centre + target.scale * target.low)
-                answer = g("Add", g("Mul", g("Sigmoid", answer), spread), least)
-            answer = g("Squeeze", answer, ints(1))
-            if output in answer_units:
-                factor, shift = answer_units[output]
-                answer = g("Div", g("Sub", answer, shift), factor)
-            answer = g("Max", answer, np.float64(0)) if target.non_negative else answer
-            g.output(target.name, answer, np.float64, ["rows"])
+            g.output(
+                target.name, g("Squeeze", _number(g, target, answer), ints(1)), np.float64, ["rows"]
+            )
+            if target.multiples:
+                bounds = np.float64(-MOST_LOG_SPREAD), np.float64(MOST_LOG_SPREAD)
+                spread = g("Exp", g("Min", g("Max", next(spreads), bounds[0]), bounds[1]))
+                found = g(
+                    "Add", answer, g("Mul", spread, target.scale * np.array(target.multiples))
+                )
+                g.output(
+                    extras[target.name],
+                    _number(g, target, found),
+                    np.float64,
+                    ["rows", len(target.multiples)],
+                )
             continue
         labels = np.array(
             target.labels, dtype=object if isinstance(target.labels[0], str) else None
         )
         best = g("Gather", labels, g("ArgMax", answer, axis=1, keepdims=0))
         g.output(target.name, best, labels.dtype, ["rows"])
-        g.output(probabilities[target.name], answer, np.float64, ["rows", target.size])
+        g.output(extras[target.name], answer, np.float64, ["rows", target.size])
     properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(task_entry(schema))}
     return g.model("task", properties)
+
+
+def _number(g: Graph, target: Number, answer: str) -> str:
+    if target.squashed:
+        span = np.float64(target.scale * (target.high - target.low))
+        least = np.float64(target.centre + target.scale * target.low)
+        answer = g("Add", g("Mul", g("Sigmoid", answer), span), least)
+    return g("Max", answer, np.float64(0)) if target.non_negative else answer
 
 
 def _units(g: Graph, conversion: Conversion, members: str) -> dict[int, tuple[str, str]]:

@@ -84,6 +84,7 @@ class Family:
             ),
             shared.network,
             na=shared.na,
+            quantiles=shared.quantiles,
             family=self,
             row=row,
             places=tuple(names),
@@ -101,7 +102,15 @@ class Family:
     def mixed(self) -> "Mixed":
         shared = self.shared
         columns = (*shared.columns, Category(self.task_column, self.labels))
-        return Mixed(self.name, columns, shared.targets, shared.network, na=shared.na, family=self)
+        return Mixed(
+            self.name,
+            columns,
+            shared.targets,
+            shared.network,
+            na=shared.na,
+            quantiles=shared.quantiles,
+            family=self,
+        )
 
     @cached_property
     def column_conversion(self) -> "Conversion":
@@ -123,6 +132,11 @@ class Family:
             for target, output in zip(targets, starts(targets), strict=False)
             if target.name in self.units
         }
+        spread = (target for target in targets if isinstance(target, Number) and target.multiples)
+        for output, target in enumerate(spread, starts(targets)[-1]):
+            if target.name in self.units:  # It is a logarithm, so its factor becomes a shift.
+                logarithms = np.log(self.units[target.name][0])
+                found[output] = np.stack([np.ones_like(logarithms), logarithms])
         return Conversion.of(found, len(self.members))
 
 

@@ -16,6 +16,7 @@ from tomrt.base.limits import (
     MAX_COLUMNS,
     MAX_MEMBERS,
     MAX_METADATA_BYTES,
+    MAX_QUANTILES,
     MAX_TASKS,
 )
 from tomrt.cells.dates import ORDERS
@@ -50,6 +51,7 @@ _TASK = {
     "context": int,
     "fills": bool,
     "na": list,
+    "quantiles": list,
 }
 _FAMILY = {
     "shared": dict,
@@ -73,9 +75,10 @@ _NUMBER = {
     "order": str,
     "period": float,
     "non_negative": bool,
+    "multiples": list,
 }
 # Keys that are left out where they have these values.
-_USUAL = {"non_negative": False, "families": []}
+_USUAL = {"non_negative": False, "families": [], "quantiles": [], "multiples": []}
 
 
 class UnknownFeatureError(TomrtError):
@@ -211,7 +214,14 @@ def _task(entry: object, networks: int, version: int) -> Schema:
         given["context"],
         given["fills"],
         tuple(given["na"]),
+        _rising(given, "quantiles"),
     )
+    counts = {len(t.multiples) for t in task.targets if isinstance(t, Number)}
+    _check(
+        counts <= {len(task.quantiles)} and all(0 < level < 1 for level in task.quantiles),
+        "quantiles",
+    )
+    _check(not task.quantiles or (bool(counts) and not task.fills), "quantiles")
     _check(all(type(word) is str and _is_sound(word) for word in task.na), "na")
     _check(0 <= task.context < len(task.columns), "context")
     _check(0 <= task.network < networks, "network")
@@ -233,12 +243,21 @@ def _field(entry: object, most_labels: int) -> Field:
         alike = kind in (str, int, float, bool) and all(type(label) is kind for label in labels)
         _check(alike and _distinct(labels) and all(map(_is_sound, labels)), "labels")
         return Category(entry["name"], tuple(labels))
-    found = Number(**_checked(entry, _NUMBER))
+    given = _checked(entry, _NUMBER)
+    found = Number(**{**given, "multiples": _rising(given, "multiples")})
     _check(found.scale > 1e-300, "scale")
     _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
     _check(found.order in ("", *ORDERS), "order")
     _check(found.period == 0 or (bool(found.source) and 1 <= found.period < 1e6), "period")
     return found
+
+
+def _rising(entry: Mapping[str, Any], key: str) -> tuple[float, ...]:
+    values = _entries(entry, key, MAX_QUANTILES, least=0)
+    _check(
+        all(type(v) is float and abs(v) < 1e30 for v in values) and values == sorted(values), key
+    )
+    return tuple(values)
 
 
 def _checked(entry: object, keys: Mapping[str, type]) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Floats
 
+MOST_LOG_SPREAD = 10
+
 Label = str | int | float | bool
 
 
@@ -29,6 +31,10 @@ class Number:
     period: float = 0.0
     # A target that was never below zero, and is never predicted so.
     non_negative: bool = False
+    # For each of its task's quantiles, how many spreads above the prediction it lies.
+    multiples: tuple[float, ...] = ()
+    # Only in training: it is the logarithm of another target's spread.
+    is_spread: bool = False
 
     @property
     def size(self) -> int:
@@ -68,6 +74,13 @@ class Schema:
     fills: bool = False
     # The words that its training file used for a missing cell, which later files may use too.
     na: tuple[str, ...] = ()
+    # If it has any, each numeric target has one more output after all the targets': its spread.
+    quantiles: tuple[float, ...] = ()
+
+    @property
+    def output_fields(self) -> tuple[Field, ...]:
+        spread = (t for t in self.targets if isinstance(t, Number) and t.multiples)
+        return (*self.targets, *map(spread_field, spread))
 
     @property
     def primary(self) -> tuple[Field, ...]:
@@ -83,7 +96,7 @@ class Schema:
 
     @property
     def outputs(self) -> range:
-        return range(self.inputs.stop, self.inputs.stop + starts(self.targets)[-1])
+        return range(self.inputs.stop, self.inputs.stop + starts(self.output_fields)[-1])
 
 
 @dataclass(frozen=True)
@@ -101,6 +114,16 @@ def autoencoding(task: Schema) -> Autoencoding:
     return Autoencoding(task.name, observed, fields, task.network, task.first_variable)
 
 
+def spread_field(target: Number) -> Number:
+    return Number(
+        f"{target.name} (spread)", 0.0, 1.0, -MOST_LOG_SPREAD, MOST_LOG_SPREAD, is_spread=True
+    )
+
+
+def is_spread(field: Field) -> bool:
+    return isinstance(field, Number) and field.is_spread
+
+
 def source_of(field: Field) -> str:
     """The user's column that it is read from."""
     return field.source if isinstance(field, Number) and field.source else field.name
@@ -110,12 +133,14 @@ def has_dates(task: Schema) -> bool:
     return any(isinstance(column, Number) and column.source for column in task.columns)
 
 
-def probability_names(task: Schema) -> dict[str, str]:
-    """For each class target, the tensor of its probabilities, named apart from every column."""
+def extra_names(task: Schema) -> dict[str, str]:
+    """By target, the tensor of its probabilities or quantiles, named apart from every column."""
     taken, names = {source_of(field) for field in task.columns + task.targets}, {}
     for target in task.targets:
-        if isinstance(target, Category):
-            name = f"{target.name}_probabilities"
+        if isinstance(target, Category) or target.multiples:
+            name = (
+                f"{target.name}_{'probabilities' if isinstance(target, Category) else 'quantiles'}"
+            )
             while name in taken:
                 name += "_"
             taken.add(name)

@@ -39,6 +39,11 @@ class Task:
         return self._predictor.classes
 
     @property
+    def quantiles(self) -> list[float]:
+        """The levels that it was trained with, in the order of `predict_quantiles`."""
+        return list(self._predictor.schema.quantiles)
+
+    @property
     def members(self) -> list[str]:
         """A family's tasks. The last of its `columns` says which one a row is for."""
         schema = self._predictor.schema
@@ -57,6 +62,15 @@ class Task:
                 f"task {self.name!r} predicts a number, so it has no probabilities. Use predict."
             )
         return predictor.run(rows, predictor.probabilities, allow_missing)
+
+    def predict_quantiles(self, rows: Any, *, allow_missing: bool = False) -> Any:
+        """Each row's number at each of `quantiles`, as [rows, quantiles]. They never cross."""
+        predictor = self._predictor
+        if not predictor.with_quantiles:
+            raise TomrtError(
+                f"task {self.name!r} has no quantiles. Train it on a number, with --quantiles."
+            )
+        return predictor.run(rows, predictor.quantiles, allow_missing)
 
     def fill(self, rows: Any) -> dict[str, NDArray[Any]]:
         """Every column and target by name, with each missing cell predicted from the row's others.

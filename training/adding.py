@@ -16,7 +16,7 @@ from tomrt.training.plans.add_members import add_members
 from tomrt.training.plans.add_tom import add_to_tom
 from tomrt.training.plans.belonging import misfits
 from tomrt.training.plans.family import train_families
-from tomrt.training.plans.plan import Plan, Settings, for_recipe
+from tomrt.training.plans.plan import Plan, Settings, for_recipe, with_quantiles
 from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables
 from tomrt.training.trained import TrainedModel, read_contents
@@ -47,6 +47,8 @@ def add(
     tables = with_long_tables_split(checked_tables([table] if isinstance(table, Table) else table))
     kind = contents.networks[0].architecture.kind
     with start(seed, steps, time_limit, device, progress) as run:
+        schemas = (*contents.tasks, *(family.shared for family in contents.families))
+        run.quantiles = next((task.quantiles for task in schemas if task.quantiles), ())
         joining, others = recognised(tables, contents.families, {t.name for t in contents.tasks})
         for family in (family for family in contents.families if family.name in joining):
             own, network = joining[family.name], contents.network_of(family.shared)
@@ -117,5 +119,6 @@ def _with_lone_tables(
 def _on_a_new_network(table: Table, plan: Plan, run: Run) -> tuple[Contents, Dataset]:
     recipe = plan.recipe(Settings(), [table])
     (dataset,) = (for_recipe(each, recipe) for each in plan.prepare([table], run.rng))
+    (dataset,) = with_quantiles([dataset], run) if plan is default.PLAN else [dataset]
     model = plan.untrained(recipe, [dataset]).to(run.device)
     return plan.train(model, [dataset], recipe, run, None), dataset

@@ -9,17 +9,19 @@ from numpy.typing import ArrayLike
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
 from tomrt.network import KINDS
+from tomrt.schema import Number
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.families.gathering import found_families, with_long_tables_split
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.checkpoint import Checkpoint
 from tomrt.training.loop.fingerprint import identify
 from tomrt.training.loop.losses import LOSSES
+from tomrt.training.loop.quantiles import checked_levels
 from tomrt.training.loop.recipe import planned_steps, with_true_encoder
 from tomrt.training.loop.run import start
 from tomrt.training.plans import assembly, csmtl, default, paper, shared
 from tomrt.training.plans.family import train_families
-from tomrt.training.plans.plan import Plan, Settings, for_recipe
+from tomrt.training.plans.plan import Plan, Settings, for_recipe, with_quantiles
 from tomrt.training.plans.validation import finish
 from tomrt.training.table import Table, checked_tables
 from tomrt.training.teachers.estimator import Teaching
@@ -52,6 +54,7 @@ def fit(
     learn_embeddings: bool = False,
     teacher: Any = None,
     teacher_rows: int | None = None,
+    quantiles: Iterable[float] | None = None,
     checkpoint: PathLike | None = None,
     device: str | None = None,
     progress: bool = True,
@@ -64,6 +67,7 @@ def fit(
 
     `teacher` is a scikit-learn classifier, regressor or pipeline, or a list with one of each. The
     network learns its answers, of which it gives at most `teacher_rows` for a table.
+    `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95].
     """
     tables = with_long_tables_split(
         checked_tables([tables] if isinstance(tables, Table) else tables)
@@ -77,6 +81,11 @@ def fit(
     settings = Settings(width, depth, embedding_size, loss, autoencode, subsets, bool(known))
     recipe = plan.recipe(settings, tables)
     teaching = Teaching.checked(teacher, teacher_rows, tables)
+    levels = checked_levels(quantiles)
+    if levels and not settings.are_plain:
+        raise TomrtError(
+            "quantiles do not go with --autoencode, --subsets, --embeddings or --loss."
+        )
     if teaching.names and (preset != "default" or not settings.are_plain):
         raise TomrtError(
             "a teacher does not go with --autoencode, --subsets, --embeddings, --loss or another "
@@ -84,7 +93,7 @@ def fit(
         )
 
     with start(seed, steps, time_limit, device, progress, alone=False) as run:
-        run.teaching = teaching
+        run.teaching, run.quantiles = teaching, levels
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
         family_recipe, is_current = plan.family_recipe(settings), True
         if run.checkpoint and run.checkpoint.version == 1:
@@ -99,7 +108,11 @@ def fit(
         asked += [autoencode, subsets, learn_embeddings, *(data.membership() for data in families)]
         asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
         _check_use(teaching, everything, datasets if model == "csmtl" else [])
-        identify(run, everything, asked, known)
+        if levels:
+            _check_quantiles(everything, datasets if model == "csmtl" else [])
+        identify(run, everything, [*asked, *levels], known)
+        datasets = with_quantiles(datasets, run)
+        everything[: len(datasets)] = datasets
 
         with run.stopping_on_ctrl_c():
             if plan is default.PLAN and is_current and settings.are_plain and not teaching.names:
@@ -143,6 +156,15 @@ def _check_use(
         raise TomrtError(
             f"the teacher is a {kind}, and no target is for one. "
             f"Give the other kind, or pass --{flag}."
+        )
+
+
+def _check_quantiles(datasets: Sequence[Dataset], lone_csmtl: Sequence[Dataset]) -> None:
+    if lone_csmtl:
+        raise TomrtError("under csMTL only a family has quantiles. Pass --task-column, or use TOM.")
+    if not any(isinstance(target, Number) for d in datasets for target in d.schema.targets):
+        raise TomrtError(
+            "quantiles are for a number, and every target is a class. Pass --regression."
         )
 
 

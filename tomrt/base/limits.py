@@ -3,6 +3,7 @@
 MAX_COLUMNS = 10_000
 MAX_CATEGORIES = 10_000
 MAX_CLASSES = 1_000
+MAX_QUANTILES = 99
 MAX_VARIABLES = 100_000
 # A task's variables times the width times the depth, which sets the memory to compile it.
 MAX_FOLDED_TERMS = 1 << 26

@@ -92,7 +92,11 @@ def of_model(contents: Contents) -> Iterator[Workload]:
     """The parts of a date are timed as the numbers that they become, and a family as one task."""
     for schema in (*contents.tasks, *(family.shared for family in contents.families)):
         undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
-        yield Workload(contents.network_of(schema), replace(schema, columns=tuple(undated)))
+        plain = tuple(
+            t if isinstance(t, Category) else replace(t, multiples=()) for t in schema.targets
+        )
+        timed = replace(schema, columns=tuple(undated), targets=plain, quantiles=())
+        yield Workload(contents.network_of(schema), timed)
 
 
 def of_grid(full: bool) -> Iterator[Workload]:

@@ -67,6 +67,9 @@ def train(
     teacher_rows: Annotated[
         int | None, typer.Option(help="The most that it labels for a table.")
     ] = None,
+    quantiles: Annotated[
+        str | None, typer.Option(metavar="LEVELS", help="Also predict these, as in 0.05,0.5,0.95.")
+    ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save here. The same command then resumes.")
     ] = None,
@@ -129,6 +132,7 @@ def train(
         learn_embeddings=learn_embeddings,
         teacher=teacher,
         teacher_rows=teacher_rows,
+        quantiles=None if quantiles is None else quantiles.split(","),
         checkpoint=checkpoint,
         device=device,
     )

@@ -60,8 +60,8 @@ class Compiler:
             knots=self._weights["knots"][inputs][is_number] if self._shape.fixed_knots else None,
             scaled_sum=self._shape.scaled_sum,
             core=self._core,
-            target_sizes=_sizes(schema.targets),
-            target_scaling=output_scaling(schema.targets),
+            target_sizes=_sizes(schema.output_fields),
+            target_scaling=output_scaling(schema.output_fields),
             **{name: a if isinstance(a, Blocks) else _single(a) for name, a in arrays.items()},  # type: ignore[arg-type]
         )
 

@@ -25,7 +25,7 @@ def for_member(shared: Folded, member: Member) -> Folded:
         knots=None if shared.knots is None else shared.knots[numbers],
         categories=shared.categories[labels],
         offset=shared.offset + member.family.contexts[member.row],
-        target_scaling=output_scaling(member.targets),
+        target_scaling=output_scaling(member.output_fields),
     )
 
 

@@ -4,16 +4,27 @@ Answers are [rows, outputs], as an array or a tensor, with each target's outputs
 kind of output gets a method here.
 """
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
 
-from tomrt.schema import Category, Field, Label, Number, number_from, spans
+from tomrt.schema import MOST_LOG_SPREAD, Category, Field, Label, Number, number_from, spans, starts
 
 
 class NumberDecoder:
-    def __init__(self, target: Number, span: slice) -> None:
-        self.target, self.name, self._output = target, target.name, span.start
+    def __init__(self, target: Number, span: slice, spread: int) -> None:
+        self.target, self.name, self._output, self._spread = target, target.name, span.start, spread
+
+    def quantiles(self, answers: Any) -> Any:
+        """[rows, quantiles]. The multiples rise and a spread is positive, so they never cross."""
+        logarithms = answers[:, self._spread].clip(-MOST_LOG_SPREAD, MOST_LOG_SPREAD)
+        spreads = self.target.scale * math.e**logarithms
+        found = answers[:, [self._output] * len(self.target.multiples)]
+        for place, multiple in enumerate(self.target.multiples):
+            found[:, place] += multiple * spreads
+        return number_from(self.target, found)
 
     def predictions(self, answers: Any) -> Any:
         return number_from(self.target, answers[:, self._output])
@@ -54,9 +65,10 @@ Decoder = NumberDecoder | ClassDecoder
 
 
 def decoders_of(targets: tuple[Field, ...]) -> list[Decoder]:
+    spreads = itertools.count(starts(targets)[-1])
     return [
         ClassDecoder(target, span if len(targets) > 1 else None)
         if isinstance(target, Category)
-        else NumberDecoder(target, span)
+        else NumberDecoder(target, span, next(spreads))
         for target, span in zip(targets, spans(targets), strict=True)
     ]

@@ -32,7 +32,7 @@ def predicted_table(
     counts: RowCounts | None = None,
     threshold: float | None = None,
 ) -> pa.Table:
-    """A column per target and, with `proba`, one named TARGET_CLASS per class.
+    """A column per target and quantile and, with `proba`, one named TARGET_CLASS per class.
 
     Of two classes, the second is chosen where its probability is at least the `threshold`.
     """
@@ -44,6 +44,9 @@ def predicted_table(
                 cells = decoder.probabilities(answers)[:, 1] >= threshold
             cells = pa.DictionaryArray.from_arrays(cells.astype(np.int32), list(decoder.labels))
         columns.append((decoder.name, cells))
+    for number in predictor.with_quantiles:
+        levels = (f"{number.name}_q{level}" for level in predictor.schema.quantiles)
+        columns += zip(levels, number.quantiles(answers).T, strict=True)
     for decoder in predictor.classifiers if proba else ():
         names = (f"{decoder.name}_{label}" for label in decoder.labels)
         columns += zip(names, decoder.probabilities(answers).T, strict=True)

@@ -20,7 +20,7 @@ from tomrt.cells.dated_rows import DatedRowReader
 from tomrt.cells.rows import RowCounts, RowReader, with_absent
 from tomrt.cells.values import not_a_number
 from tomrt.family import Mixed
-from tomrt.inference.decoding import ClassDecoder, decoders_of
+from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Label, Schema, autoencoding, has_dates
 
@@ -55,12 +55,19 @@ class Predictor:
         self.outputs = len(schema.outputs)
         self.decoders = decoders_of(schema.targets)
         self.classifiers = [each for each in self.decoders if isinstance(each, ClassDecoder)]
+        self.with_quantiles = [
+            d for d in self.decoders if isinstance(d, NumberDecoder) and schema.quantiles
+        ]
         # What a user gets: one target's own, or else a dict by target name.
         self.predictions: Decode = self.decoders[0].predictions
         self.probabilities: Decode = undecoded
         if len(self.decoders) > 1:
             self.predictions = lambda y: {d.name: d.predictions(y) for d in self.decoders}
             self.probabilities = lambda y: {d.name: d.probabilities(y) for d in self.classifiers}
+
+    def quantiles(self, answers: Any) -> Any:
+        found = {decoder.name: decoder.quantiles(answers) for decoder in self.with_quantiles}
+        return found if len(self.decoders) > 1 else found[self.targets[0]]
 
     @property
     def classes(self) -> list[Label] | dict[str, list[Label]] | None:

@@ -2,7 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from tomrt.cells.columns import distinct, to_array, to_codes, to_numbers
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
 from tomrt.cells.values import UNSEEN, LabelCodes
+from tomrt.inference.decoding import NumberDecoder
 from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.schema import Category, Field
 
@@ -56,6 +58,18 @@ def score(target: Field, found: NDArray[Any], truth: NDArray[Any]) -> Score:
     )
 
 
+def interval_scores(
+    levels: Sequence[float], quantiles: NDArray[Any], truth: NDArray[Any]
+) -> tuple[tuple[str, float], ...]:
+    """The share of rows between the first and the last quantile, and the mean pinball loss."""
+    errors = (truth[:, None] - quantiles)[~np.isnan(truth)]
+    if not len(errors):
+        return ()
+    pinball = ("pinball", float((errors * (np.array(levels) - (errors < 0))).mean()))
+    coverage = ("coverage", float(np.mean((errors[:, 0] >= 0) & (errors[:, -1] <= 0))))
+    return (coverage, pinball) if len(levels) > 1 else (pinball,)
+
+
 def _auc(probabilities: NDArray[Any], is_true: NDArray[np.bool_]) -> float:
     """The mean over the classes that occur, each against the rest. A tie counts half."""
     each = []
@@ -94,6 +108,11 @@ def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) 
         else:
             truth = to_numbers(cells, target.name, rows)
         scores[target.name] = score(target, predicted, truth)
+        if isinstance(decoder, NumberDecoder) and predictor.schema.quantiles:
+            more = interval_scores(predictor.schema.quantiles, decoder.quantiles(answers), truth)
+            scores[target.name] = replace(
+                scores[target.name], others=scores[target.name].others + more
+            )
         if not scores[target.name].rows:
             kind = "row" if split_column is None else "test row"
             raise TomrtError(f"no {kind} has a value for {target.name!r}. Add rows to score.")

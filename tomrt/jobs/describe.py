@@ -74,7 +74,7 @@ def _holds(field: Field, noun: str) -> str:
         return f"{field.size} {noun}: {listed(field.labels, 6)}"
     if field.source:
         return f"a cycle of the date {field.source!r}" if field.period else "dates"
-    return f"numbers, mean {field.centre:.6g}"
+    return f"numbers{', with quantiles' * bool(field.multiples)}, mean {field.centre:.6g}"
 
 
 def _backends() -> str:

@@ -20,7 +20,9 @@ def draw_embeddings(contents: Contents, path: Path) -> None:
         z = contents.network_of(task).weights["embeddings"]
         if contents.network_of(task).architecture.kind == "tom":
             groups.append((task.name, "o", variable_names(task.columns), z[list(task.inputs)]))
-            groups.append((task.name, "*", variable_names(task.targets), z[list(task.outputs)]))
+            groups.append(
+                (task.name, "*", variable_names(task.output_fields), z[list(task.outputs)])
+            )
             continue
         if family := next((f for f in contents.families if f.shared is task), None):
             groups.append((task.name, "*", list(family.members), family.contexts))

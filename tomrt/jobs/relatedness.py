@@ -13,7 +13,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
 from tomrt.modelfile import Contents
-from tomrt.schema import Category, Schema, spans, variable_names
+from tomrt.schema import Category, Schema, spans, starts, variable_names
 
 _MOST_LISTED, _MOST_IN_MATRIX, _BAR = 40, 12, 20
 _PROBES, _ANSWERS = 256, 1 << 22
@@ -69,7 +69,7 @@ def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:
     for row in probe_cells(task, probes, missing=0):
         cells = np.tile(row, (count, 1))
         cells[:, -1] = np.arange(count)
-        found.append(run(cells) / units)
+        found.append((run(cells) / units)[:, : starts(schema.targets)[-1]])
     answers = np.stack(found, axis=1)
     # Two members would always depart from their own mean in opposite ways.
     return np.asarray(answers - answers.mean(axis=0 if count > 2 else (0, 1))).reshape(count, -1)

@@ -51,6 +51,8 @@ class Dataset:
     whole: Rows | None = None
     # Where the table has each of those rows, not counting its test rows.
     origins: NDArray[np.intp] | None = None
+    # If its last targets are spreads: for each row and spread, a simple model's error over it.
+    error_ratios: NDArray[np.float32] | None = None
 
     def with_all_rows(self) -> "Dataset":
         assert self.whole is not None

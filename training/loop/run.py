@@ -44,6 +44,9 @@ class Run:
     teaching: Teaching = field(default_factory=Teaching)
     # The user's teacher's scores, by task or family and target.
     teacher_scores: dict[tuple[str, str], TargetScore] = field(default_factory=dict)
+    quantiles: tuple[float, ...] = ()
+    # For each task with spreads, its scaled answers for the validation rows, taken with its scores.
+    validated: dict[str, np.ndarray] = field(default_factory=dict)
     cut_short: bool = False
     _asked_to_stop: bool = False
 

@@ -69,4 +69,6 @@ def answerer(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.
 def answers(model: Model, schema: Schema, cells: Floats) -> NDArray[np.float64]:
     """From cells to answers, as a backend does it."""
     refuse_infinity(cells)
-    return answers_from(schema.targets, outputs(model, schema, scale_cells(schema.columns, cells)))
+    return answers_from(
+        schema.output_fields, outputs(model, schema, scale_cells(schema.columns, cells))
+    )

@@ -11,7 +11,7 @@ from tomrt.compiler.fold import fold
 from tomrt.kernels import reference
 from tomrt.kernels.folded import Float32s
 from tomrt.network import Network
-from tomrt.schema import Category, Schema, spans
+from tomrt.schema import Category, Schema, spans, starts
 
 _ROWS_AT_ONCE = 8_192
 
@@ -22,6 +22,7 @@ class Frozen:
     def __init__(self, network: Network, schema: Schema) -> None:
         task = fold(network, schema)
         assert not (task.scaled_sum or len(task.decoder.weight))
+        self._outputs = starts(schema.targets)[-1]
         # Cells come scaled already.
         scaling = np.vstack(
             [np.zeros(len(schema.columns)), np.ones(len(schema.columns)), task.column_scaling[2:]]
@@ -30,7 +31,8 @@ class Frozen:
         self._matrices = torch.from_numpy(core.weight * core.gain)
         self._shifts = torch.from_numpy(core.shift)
         self._linear, self._rectified, self._bias = map(
-            torch.tensor, (task.linear, task.rectified, task.bias)
+            torch.tensor,
+            (each[: self._outputs] for each in (task.linear, task.rectified, task.bias)),
         )
         pairs = zip(schema.targets, spans(schema.targets), strict=True)
         self.classes = [span for target, span in pairs if isinstance(target, Category)]
@@ -68,7 +70,7 @@ class Frozen:
 
     def answers(self, cells: Float32s, contexts: Float32s) -> Float32s:
         contexts = np.broadcast_to(contexts, (len(cells), self._task.width))
-        found = np.empty((len(cells), self._task.outputs), dtype=np.float32)
+        found = np.empty((len(cells), self._outputs), dtype=np.float32)
         for start in range(0, len(cells), _ROWS_AT_ONCE):
             rows = slice(start, start + _ROWS_AT_ONCE)
             h = self.sums(cells[rows]) + torch.tensor(contexts[rows])

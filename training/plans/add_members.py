@@ -68,7 +68,11 @@ def add_members(
             f"{old.name}: the family fits {listed(np.array(names)[unsuited].tolist(), 3)} poorly. "
             "Train again with all the tables, or add with --no-family"
         )
-    if network.architecture.kind == "csmtl" and len(family.members) <= _MOST_TAUGHT_MEMBERS:
+    if (
+        network.architecture.kind == "csmtl"
+        and not old.shared.quantiles
+        and len(family.members) <= _MOST_TAUGHT_MEMBERS
+    ):
         for member in range(count) if min_skill is not None else np.flatnonzero(unsuited):
             row, rows = family.rows[names[member]], whole.take(whole.members == member)
             family.contexts[row] = old.contexts[row] if row < len(old.members) else old.prior[0]

@@ -12,7 +12,7 @@ from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
 from tomrt.training.plans import stages
 from tomrt.training.plans.default import DEFAULT
-from tomrt.training.plans.plan import for_recipe
+from tomrt.training.plans.plan import for_recipe, with_quantiles
 from tomrt.training.table import Table, as_names
 
 _EMBEDDINGS_ONLY = replace(
@@ -33,7 +33,7 @@ def add_to_tom(contents: Contents, table: Table, run: Run) -> tuple[Contents, Da
     recipe = replace(_EMBEDDINGS_ONLY, autoencode=first.fills, subsets=first.fills, loss=loss)
     shared = contents.networks[0]
     recipe = replace(recipe, architecture=shared.architecture)
-    dataset = for_recipe(prepare(table, 0, run.rng), recipe)
+    (dataset,) = with_quantiles([for_recipe(prepare(table, 0, run.rng), recipe)], run)
 
     fresh = _starting_embeddings(
         contents, len(dataset.schema.inputs), len(dataset.schema.outputs), run.rng

@@ -4,6 +4,7 @@ A very large family is founded by a sample of its members. The others then join 
 """
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,11 +18,13 @@ from tomrt.training.data.members import task_names
 from tomrt.training.families import scores
 from tomrt.training.families.founding import Founding, planned_steps
 from tomrt.training.families.joining import Joiner, prior_of
+from tomrt.training.loop.quantiles import calibrated, with_coverage
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.models.frozen import Frozen
 from tomrt.training.plans.assembly import with_family
 from tomrt.training.teachers.frames import Owners
+from tomrt.training.teachers.spreads import with_spreads
 
 _FOUNDING_TIME = 0.7
 
@@ -56,6 +59,8 @@ def train_families(
 def _train(
     data: FamilyData, recipe: Recipe, run: Run, taken: Collection[str], time_share: float
 ) -> tuple[Network, Family]:
+    if run.quantiles:
+        data = replace(data, dataset=with_spreads(data.dataset, run.seed, data.members))
     long, schema, count = data.long, data.dataset.schema, len(data.long.labels)
     members = tuple(task_names(schema.name, long.labels, taken))
     founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:MOST_FOUNDERS])
@@ -77,7 +82,9 @@ def _train(
         rows = rows.take(~np.isin(rows.members, founders))
         everyone = Joiner(network, schema, prior, noise).contexts(rows, count, run, "joining")
         everyone[founders], contexts = contexts, everyone
-    layouts = long.layouts(schema)
+    held = founding.validation.targets, validated
+    schema = calibrated(schema, data.dataset, run.quantiles, *held)
+    noise, layouts = noise[: len(schema.targets)], long.layouts(schema)
     places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
     layout_of = np.array([places[layout] for layout in layouts])
     family = Family(
@@ -87,6 +94,9 @@ def _train(
     scores.record(
         run, family, names, founding.training, founding.validation, validated, founding.alone
     )
+    own = run.families[-len(schema.targets) :]
+    covered = with_coverage([each.together for each in own], schema, *held)
+    run.families[-len(own) :] = [replace(a, together=b) for a, b in zip(own, covered, strict=True)]
     return network, family
 
 

@@ -15,6 +15,7 @@ from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.models.eager import Model
 from tomrt.training.table import Table
+from tomrt.training.teachers.spreads import with_spreads
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,21 @@ def with_settings(recipe: Recipe, settings: Settings) -> Recipe:
         autoencode=settings.autoencode,
         subsets=settings.subsets,
     )
+
+
+def with_quantiles(datasets: Sequence[Dataset], run: Run) -> list[Dataset]:
+    """Lone TOM tasks, each with its spreads among its variables if the run has quantiles."""
+    if not run.quantiles:
+        return list(datasets)
+    found: list[Dataset] = []
+    for dataset in datasets:
+        first = found[-1].schema.outputs.stop if found else 0
+        found.append(
+            with_spreads(
+                replace(dataset, schema=replace(dataset.schema, first_variable=first)), run.seed
+            )
+        )
+    return found
 
 
 def for_recipe(dataset: Dataset, recipe: Recipe) -> Dataset:

@@ -22,7 +22,7 @@ from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Constant, LinearDecay
 from tomrt.training.models import eager
-from tomrt.training.plans.validation import record_teacher, scaled_answers, validation_scores
+from tomrt.training.plans.validation import record_teacher, record_validation, scaled_answers
 from tomrt.training.teachers.distillation import (
     FIRST_SHARE,
     SECOND_SHARE,
@@ -84,7 +84,7 @@ def train_in_two_stages(
     network = eager.to_network(model)
     for dataset in datasets:
         if dataset.schema.name not in unfinished:
-            run.scores[dataset.schema.name] = validation_scores(network, dataset.schema, dataset)
+            record_validation(run, network, dataset.schema, dataset)
     whole = [d if d.schema.name in unfinished else d.with_all_rows() for d in datasets]
     second = steps - first
     untaught = len(whole) == 1 and not can_teach(whole[0], run.teaching)

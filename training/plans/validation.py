@@ -14,6 +14,7 @@ from tomrt.modelfile import Contents
 from tomrt.network import Network
 from tomrt.schema import Category, Number, Schema
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.quantiles import calibrated, with_coverage
 from tomrt.training.loop.run import Run
 from tomrt.training.summary import Summary, TargetScore, target_score
 from tomrt.training.teachers.distillation import judged_by
@@ -29,9 +30,12 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
     schemas = {schema.name: schema for schema in contents.tasks}
     for dataset in datasets:
         if (schema := schemas.get(dataset.schema.name)) and schema.name not in run.scores:
-            run.scores[schema.name] = validation_scores(
-                contents.network_of(schema), schema, dataset
-            )
+            record_validation(run, contents.network_of(schema), schema, dataset)
+        if schema and schema.name in run.validated:
+            held = dataset.validation.targets, run.validated[schema.name]
+            schemas[schema.name] = final = calibrated(schema, dataset, run.quantiles, *held)
+            run.scores[schema.name] = with_coverage(run.scores[schema.name], final, *held)
+    contents = replace(contents, tasks=tuple(schemas.values()))
     scores = [score for name in contents.names for score in run.scores.get(name, ())]
 
     def beside_its_teacher(own: TargetScore) -> TargetScore:
@@ -57,6 +61,12 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
         tuple(replace(f, together=beside_its_teacher(f.together)) for f in run.families),
     )
     return TrainedModel(contents, summary)
+
+
+def record_validation(run: Run, network: Network, schema: Schema, dataset: Dataset) -> None:
+    run.scores[schema.name] = validation_scores(network, schema, dataset)
+    if dataset.error_ratios is not None:
+        run.validated[schema.name] = scaled_answers(network, schema)(dataset.validation.cells)
 
 
 def record_teacher(run: Run, dataset: Dataset, answers: Mapping[int, np.ndarray]) -> None:

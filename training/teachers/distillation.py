@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, Field, Number, scaling
+from tomrt.schema import Category, Field, Number, is_spread, scaling
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.teachers.blend import fit_teacher
 from tomrt.training.teachers.estimator import Teaching
@@ -50,7 +50,7 @@ def can_teach(dataset: Dataset, teaching: Teaching | None = None) -> bool:
         and known.sum(axis=0).min() >= _LEAST_ROWS
         and len(schema.inputs) <= _MOST_FEATURES
         and len(schema.outputs) <= _MOST_OUTPUTS
-        and len(schema.targets) <= _MOST_TARGETS
+        and sum(not is_spread(target) for target in schema.targets) <= _MOST_TARGETS
     )
 
 

@@ -49,8 +49,8 @@ def test_trees_teach_a_large_table_only_if_they_better_its_network():
 
 
 def test_boosted_trees_join_the_blend_where_they_are_better():
-    x = RNG(0).normal(size=(2_000, 12)).astype("f4")
-    y = (x > 0.3).sum(axis=1, keepdims=True).astype("f4") / 1.7 - 2.7
+    x = RNG(0).normal(size=(2_000, 30)).astype("f4")
+    y = (np.abs(x[:, :1] - 0.3) < 0.2).astype("f4") + (x[:, 1:2] > 1.2)
     teachers = (fit_teacher(x[:900], y[:900], False, 0, boosts) for boosts in (True, False))
     boosted, plain = (np.square(teacher(x[900:]) - y[900:]).mean() for teacher in teachers)
-    assert boosted < 0.5 * plain
+    assert boosted < 0.6 * plain

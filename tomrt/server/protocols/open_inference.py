@@ -12,7 +12,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import has_column
 from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.predictor import Predictor
-from tomrt.schema import Number, probability_names, source_of
+from tomrt.schema import Number, extra_names, source_of
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.messages import (
     JSON,
@@ -38,6 +38,7 @@ def model_metadata(predictor: Predictor) -> dict[str, Any]:
         source_of(c): isinstance(c, Number) and not c.source for c in predictor.schema.columns
     }
     outputs = _outputs(predictor, np.zeros((1, predictor.outputs))).items()
+    levels = predictor.schema.quantiles
     classes = {decoder.name: decoder.labels for decoder in predictor.classifiers}
     return {
         "name": predictor.name,
@@ -48,7 +49,8 @@ def model_metadata(predictor: Predictor) -> dict[str, Any]:
             for name, is_number in numeric.items()
         ],
         "outputs": [tensors.describe(n, y) | {"shape": [-1, *y.shape[1:]]} for n, y in outputs],
-        "properties": {"classes": json.dumps(classes)},
+        "properties": {"classes": json.dumps(classes)}
+        | ({"quantiles": json.dumps(levels)} if levels else {}),
     }
 
 
@@ -103,11 +105,13 @@ def _rows(predictor: Predictor, named: dict[str, Any], shapes: list[tuple[int, i
 
 
 def _outputs(predictor: Predictor, answers: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
-    names, found = probability_names(predictor.schema), {}
+    names, found = extra_names(predictor.schema), {}
     for decoder in predictor.decoders:
         found[decoder.name] = decoder.predictions(answers)
         if isinstance(decoder, ClassDecoder):
             found[names[decoder.name]] = decoder.probabilities(answers)
+        elif decoder.name in names:
+            found[names[decoder.name]] = decoder.quantiles(answers)
     return found
 
 

@@ -71,6 +71,10 @@ def _predict(task: Schema) -> Document:
             per_target({t.name: _list({"type": "number"}) for t in classes})
         )
         answer["classes"] = per_target({target.name: _list(_cell(target)) for target in classes})
+    if task.quantiles:
+        numbers = [target.name for target in task.targets if not isinstance(target, Category)]
+        answer["levels"] = _list({"type": "number"})
+        answer["quantiles"] = _list(per_target(dict.fromkeys(numbers, answer["levels"])))
     whole = _record(answer | {"warnings": _list({"type": "string"})}) | {"required": list(answer)}
     return {"post": _operation("Predict", whole, question)}
 

@@ -36,6 +36,11 @@ def _reply(predictor: Predictor, warning: str | None, answers: NDArray[np.float6
             "probabilities": _by_row(predictor.probabilities(answers)),
             "classes": predictor.classes,
         }
+    if predictor.with_quantiles:
+        document |= {
+            "quantiles": _by_row(predictor.quantiles(answers)),
+            "levels": predictor.schema.quantiles,
+        }
     if warning:
         document["warnings"] = [warning]
     return Reply(200, encode(document), JSON, len(answers))
