@@ -149,17 +149,15 @@ def _family_of(table: Table, families: Sequence[Family], lone: Collection[str]) 
                 )
             return family
         # Names that only count are evidence only if they are nearly all of both sets.
-        evidence = (
-            common
-            if len(common) >= 0.75 * len(columns)
-            and inputs - {loose_name(family.task_column)} <= columns
-            else telling(common)
+        alike = inputs - {loose_name(family.task_column)} <= columns and 4 * len(common) >= 3 * len(
+            columns
         )
-        share = len(evidence) / max(min(len(inputs), len(columns)), 1)
+        share = len(common if alike else telling(common)) / max(min(len(inputs), len(columns)), 1)
+        fit = share + len(common) / len(columns)
         if (
-            targets == {loose_name(t.name) for t in family.shared.targets}
-            and share > 0.5
-            and share + len(common) / len(columns) > most
+            share > 0.5
+            and fit > most
+            and targets == {loose_name(t.name) for t in family.shared.targets}
         ):
-            best, most = family, share + len(common) / len(columns)
+            best, most = family, fit
     return best

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.columns import (
-    is_date,
-    is_numeric,
-    is_text,
     named_columns,
-    to_array,
     to_codes,
     try_numbers,
 )
@@ -24,6 +21,7 @@ from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import LabelCodes, loose_label, loose_name
 from tomrt.family import Layout
 from tomrt.schema import Schema, source_of
+from tomrt.training.data.common_columns import check_kinds, joined
 from tomrt.training.data.dataset import read_columns
 from tomrt.training.data.fields import FEW_VALUES, Column, count_labels
 from tomrt.training.data.leakage import is_row_id
@@ -42,27 +40,26 @@ class LongTable:
     table: Table
     is_validation: NDArray[np.bool_]
     task_column: str | None
-    labels: list[str]
+    # By each member's label: its own names for the long table's columns.
+    layout_of: dict[str, Layout]
     members: NDArray[np.intp]
-    # The tables that it was stacked from, each with its own names for the long table's.
-    sources: list[tuple[str, Layout]]
-    source_of_member: NDArray[np.intp]
-    # Each row's place in its own table.
+    # The tables that it was stacked from, where each one's rows end, and each row's own place.
+    sources: list[str]
+    source_ends: NDArray[np.intp]
     own_rows: NDArray[np.intp]
     notes: tuple[str, ...]
 
+    @cached_property
+    def labels(self) -> list[str]:
+        return list(self.layout_of)
+
     def layouts(self, shared: Schema) -> list[Layout]:
         """Each member's, cut down to the columns that the family kept."""
-        kept = dict.fromkeys(map(source_of, shared.columns))
-        cut = {}
-        for _, layout in self.sources:
-            if layout not in cut:
-                columns = tuple(pair for pair in layout.columns if pair[1] in kept)
-                cut[layout] = Layout(
-                    columns or tuple((name, name) for name in kept), layout.targets
-                )
-        each = [cut[layout] for _, layout in self.sources]
-        return [each[source] for source in self.source_of_member]
+        kept, cut = dict.fromkeys(map(source_of, shared.columns)), {}
+        for layout in set(self.layout_of.values()):
+            columns = tuple(pair for pair in layout.columns if pair[1] in kept)
+            cut[layout] = Layout(columns or tuple((name, name) for name in kept), layout.targets)
+        return [cut[layout] for layout in self.layout_of.values()]
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
@@ -72,10 +69,10 @@ class LongTable:
         except TomrtError as error:
             found = re.search(r"""['"], row ([0-9]+): """, text := str(error))
             if not found:
-                name = self.sources[0][0] if len(self.sources) == 1 else self.table.name
+                name = self.sources[0] if len(self.sources) == 1 else self.table.name
                 raise TomrtError(f"{name}: {text}") from None
             row = int(found[1]) - 1
-            name, _ = self.sources[self.source_of_member[self.members[row]]]
+            name = self.sources[int(np.searchsorted(self.source_ends, row, "right"))]
             own = f"{text[: found.start(1)]}{self.own_rows[row] + 1}{text[found.end(1) :]}"
             raise TomrtError(f"{name}: {own}") from None
 
@@ -101,65 +98,75 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
     for table in tables:
         with about(table.name):
             parts.append(_part(table, names, targets, notes))
-    kinds = [_stated_kind(parts, target) for target in targets]
+    kinds = {target: _stated_kind(parts, target) for target in targets}
+    classes = [target for target in targets if kinds[target]]
     stated = {
-        option: list({long for part in parts for long in _named(part, option)})
+        option: sorted({long for part in parts for long in _named(part, option)})
         for option in ("categorical", "numeric", "exact_labels")
     }
-    labelled = {
-        *stated["categorical"],
-        *(t for t, kind in zip(targets, kinds, strict=True) if kind),
-    }
-    frame = {}
-    for column in (*names, *targets):
-        own = [part for part in parts if column in part.columns]
-        if column not in labelled:
-            _check_kinds(column, own, column in targets)
-        frame[column] = _joined([part.columns.get(column) for part in parts], parts)
-
     task_column = next((table.task_column for table in tables if table.task_column), None)
-    for column in () if like else names:
-        if task_column is None and len(parts) > 1 and all(_names_task(p, column) for p in parts):
+    kept, frame = {*stated["numeric"], *stated["categorical"], *targets}, {}
+    for column in (*names, *targets):
+        is_open = like is None and column not in kept
+        if (
+            is_open
+            and not task_column
+            and len(parts) > 1
+            and all(_names_task(p, column) for p in parts)
+        ):
             task_column = column
-            del frame[column]
-        elif column not in {*stated["numeric"], *labelled} and _numbers_rows(column, parts):
+        elif is_open and _numbers_rows(column, parts):
             notes.append(
                 f"left out {column!r}: it numbers the rows, like an ID (--numeric keeps it)"
             )
-            del frame[column]
-    codes: dict[str, int] = {}
-    members, source_of_member = [], []
-    for source, part in enumerate(parts):
-        if doubled := [label for label in part.labels if label in codes]:
-            raise TomrtError(f"more than one table has rows of {listed(doubled)}. Put them in one.")
-        members.append(len(codes) + part.members)
-        codes.update(
-            zip(part.labels, range(len(codes), len(codes) + len(part.labels)), strict=True)
-        )
-        source_of_member += [source] * len(part.labels)
+        else:
+            arrays = {p.table.name: p.columns[column].array for p in parts if column in p.columns}
+            if column not in (*stated["categorical"], *classes):
+                check_kinds(column, arrays, column in targets)
+            frame[column] = joined(
+                [arrays.get(p.table.name) for p in parts], [len(p.rows) for p in parts]
+            )
     table = Table(
         name,
         frame,
         targets,
-        classification=[t for t, kind in zip(targets, kinds, strict=True) if kind],
-        regression=[t for t, kind in zip(targets, kinds, strict=True) if kind is False],
+        classification=classes,
+        regression=[target for target in targets if kinds[target] is False],
         categorical=columns_in(stated["categorical"], list(frame)),
         numeric=columns_in(stated["numeric"], list(frame)),
         exact_labels=columns_in(stated["exact_labels"], list(frame)),
         dates=next((table.dates for table in tables if table.dates), None),
         na=list(dict.fromkeys(word for table in tables for word in as_names(table.na))),
     )
+    layout_of, members = _members(parts)
     return LongTable(
         table,
         np.concatenate([part.is_validation for part in parts]),
         task_column,
-        list(codes),
-        np.concatenate(members),
-        [(part.table.name, part.layout) for part in parts],
-        np.array(source_of_member),
+        layout_of,
+        members,
+        [part.table.name for part in parts],
+        np.cumsum([len(part.rows) for part in parts]),
         np.concatenate([part.rows for part in parts]),
         tuple(dict.fromkeys(notes)),
     )
+
+
+def _members(parts: Sequence[_Part]) -> tuple[dict[str, Layout], NDArray[np.intp]]:
+    """Each label's layout, and each row's member. Long tables may have members in common."""
+    layout_of: dict[str, Layout] = {}
+    for part in parts:
+        for label in part.labels:
+            if (first := layout_of.setdefault(label, part.layout)) is not part.layout and (
+                {long for _, long in first.columns} != {long for _, long in part.layout.columns}
+            ):
+                raise TomrtError(
+                    f"{part.table.name}: another table has rows of {label!r} too, with other "
+                    "columns. Give both the same ones."
+                )
+    places = {label: place for place, label in enumerate(layout_of)}
+    members = [np.array([places[label] for label in part.labels])[part.members] for part in parts]
+    return layout_of, np.concatenate(members)
 
 
 def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) -> _Part:
@@ -251,69 +258,6 @@ def _stated_kind(parts: Sequence[_Part], target: str) -> bool | None:
             "Choose one, or pass --no-family."
         )
     return True if True in said else False if False in said else None
-
-
-def _check_kinds(name: str, parts: Sequence[_Part], is_target: bool) -> None:
-    """Measurements in one table and labels in another would all become labels."""
-    if len(parts) < 2:
-        return
-    labels = measurements = None
-    for part in parts:
-        array = part.columns[name].array
-        numbers = np.empty(0) if is_date(array) else try_numbers(array)
-        seen = numbers[np.isfinite(numbers)]
-        if len(seen) >= FEW_VALUES and is_target and np.array_equal(np.unique(seen), [0, 1]):
-            is_flag, is_measured = True, False
-        else:
-            is_flag = np.isinf(numbers).sum() > max(len(seen), 2)
-            is_measured = len(np.unique(seen)) > FEW_VALUES / 2 and (seen != seen.round()).any()
-            is_measured |= len(np.unique(seen)) > 2 * FEW_VALUES
-        labels = labels or (part.table.name if is_flag else None)
-        measurements = measurements or (part.table.name if is_measured and not is_flag else None)
-    if labels and measurements:
-        flag = "--classification or --regression" if is_target else "--categorical"
-        raise TomrtError(
-            f"{name!r} holds numbers in {measurements!r} and labels in {labels!r}. "
-            f"Correct one, settle it with {flag}, or pass --no-family."
-        )
-
-
-def _joined(columns: Sequence[Column | None], parts: Sequence[_Part]) -> pa.Array:
-    """Of the type that they have in common: their own, a number's, a time's or text."""
-    arrays = [c.array if c and c.array.null_count < len(c.array) else None for c in columns]
-    present = [array for array in arrays if array is not None]
-    if len(parts) == 1 and present:
-        return present[0]
-    as_categories = bool(present) and all(pa.types.is_dictionary(a.type) for a in present)
-    arrays = [a.dictionary_decode() if a and pa.types.is_dictionary(a.type) else a for a in arrays]
-    samples = list({array.type: array for array in arrays if array is not None}.values())
-    if len(samples) <= 1:
-        kind = samples[0].type if samples else pa.float64()
-    elif all(is_numeric(sample) or pa.types.is_boolean(sample.type) for sample in samples):
-        kind = (
-            pa.float64()
-            if any(pa.types.is_floating(s.type) or pa.types.is_decimal(s.type) for s in samples)
-            else pa.int64()
-        )
-    else:
-        kind = pa.timestamp("us") if all(map(is_date, samples)) else pa.large_string()
-    joined = pa.concat_arrays(
-        [
-            pa.nulls(len(part.rows), kind) if array is None else _cast(array, kind)
-            for array, part in zip(arrays, parts, strict=True)
-        ]
-    )
-    return joined.dictionary_encode() if as_categories else joined
-
-
-def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    if (
-        array.type != kind
-        and kind == pa.large_string()
-        and not (is_text(array) or is_numeric(array))
-    ):
-        array = to_array([None if cell is None else str(cell) for cell in array.to_pylist()])
-    return array if array.type == kind else array.cast(kind, safe=False)
 
 
 def _names_task(part: _Part, name: str) -> bool:

@@ -44,14 +44,14 @@ def calibrated(
         return schema
     targets = list(schema.targets[: -dataset.error_ratios.shape[1]])
     outputs = starts(schema.targets)
-    numbers = [place for place, target in enumerate(targets) if isinstance(target, Number)]
-    for index, place in enumerate(numbers):
+    numbers = [(place, each) for place, each in enumerate(targets) if isinstance(each, Number)]
+    for index, (place, number) in enumerate(numbers):
         spreads = np.exp(
             answers[:, outputs[len(targets) + index]].clip(-MOST_LOG_SPREAD, MOST_LOG_SPREAD)
         )
         held = (truth[:, place] - answers[:, outputs[place]]) / spreads
         multiples = _multiples(held, dataset.error_ratios[:, index], levels)
-        targets[place] = replace(targets[place], multiples=multiples)  # type: ignore[call-arg]
+        targets[place] = replace(number, multiples=multiples)
     return replace(schema, targets=tuple(targets), quantiles=levels)
 
 

@@ -84,6 +84,26 @@ def test_a_task_columns_labels_name_the_members(labels):
     assert "shop" not in [column.name for column in data.dataset.schema.columns]
 
 
+def test_long_tables_of_one_family_may_share_members():
+    january, february = (
+        clinic(0, 4).assign(shop=list("aabb")),
+        clinic(1, 4).assign(shop=list("cbba")),
+    )
+    data = prepared(january, february.iloc[:, ::-1], task_column="shop")
+    assert data.long.labels == list("abc") and data.long.members.tolist() == [
+        0,
+        0,
+        1,
+        1,
+        2,
+        1,
+        1,
+        0,
+    ]
+    with pytest.raises(tomrt.TomrtError, match="t1: another table has rows of 'b' too"):
+        prepared(january, february.drop(columns="age"), task_column="shop")
+
+
 def test_a_row_must_name_its_task_unless_it_has_no_target():
     frame = clinic(0, 4).assign(shop=["a", None, None, "b"], risk=["high", None, "low", "low"])
     with pytest.raises(tomrt.TomrtError, match="t0: column 'shop', row 3: it names no task"):
