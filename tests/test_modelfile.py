@@ -1,7 +1,7 @@
 """Model files are untrusted."""
 
 import json
-from dataclasses import fields
+from dataclasses import fields, replace
 
 import numpy as np
 import onnx
@@ -15,6 +15,7 @@ from tomrt import metadata, modelfile
 from tomrt.bench.synthetic import random_network
 from tomrt.export.model_graph import model_graph
 from tomrt.network import Architecture
+from tomrt.schema import Category, Number
 
 NETWORK, SCHEMA = samples.random_task([0, 2], [2, 0], width=4, depth=2, fixed_knots=True)
 CONTENTS = modelfile.Contents((NETWORK,), (SCHEMA,))
@@ -71,11 +72,14 @@ def test_a_file_that_needs_something_unknown_is_refused(place):
 
 
 def test_the_writer_leaves_out_no_field():
-    task = metadata.task_entry(SCHEMA)
+    number = Number("x", 0.0, 1.0, -1.0, 1.0, non_negative=True, multiples=(0.0,))
+    schema = replace(SCHEMA, columns=(number, Category("c", ("a",))), quantiles=(0.5,))
+    task = metadata.task_entry(schema)
     network = json.loads(CONTENTS.properties()["tomrt.schema"])["networks"][0]
     entries = (network, task, *task["columns"])
-    for entry, source in zip(entries, (NETWORK.architecture, SCHEMA, *SCHEMA.columns), strict=True):
-        assert set(entry) == {field.name for field in fields(source)}
+    for entry, source in zip(entries, (NETWORK.architecture, schema, *schema.columns), strict=True):
+        # A spread is a target only in training.
+        assert set(entry) == {field.name for field in fields(source)} - {"is_spread"}
 
 
 @pytest.mark.parametrize("factor", [-1, 1e7])
