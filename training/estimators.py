@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_random_state
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from tomrt.backends.interface import Options
+from tomrt.base.errors import TomrtError
 from tomrt.cells.columns import named_columns, to_array
 from tomrt.cells.containers import library_of
 from tomrt.cells.values import LabelCodes
@@ -22,6 +24,19 @@ from tomrt.training.table import Table
 from tomrt.training.trained import contents_of
 
 _TASK = "task"
+
+
+def _spare(name: str, columns: dict[str, Any]) -> str:
+    while any(column.startswith(name) for column in columns):
+        name += "_"
+    return name
+
+
+def _weights(sample_weight: Any, rows: int) -> np.ndarray:
+    weights = np.asarray(1 if sample_weight is None else sample_weight, dtype=np.float64)
+    if weights.shape not in ((), (rows,)):
+        raise TomrtError(f"sample_weight has the shape {weights.shape}. Give {rows:,} numbers.")
+    return weights * np.ones(rows)
 
 
 class _TOM(BaseEstimator):  # type: ignore[misc]
@@ -80,24 +95,28 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
     def _has_labels(self) -> bool:
         return not predictor_of(self._task).reader.all_numbers
 
-    def _fit(self, rows: Any, targets: list[NDArray[Any]], is_class: bool) -> None:
+    def _fit(
+        self, rows: Any, targets: list[NDArray[Any]], is_class: bool, weights: np.ndarray
+    ) -> None:
         columns = self._columns(rows, reset=True)
         check_consistent_length(next(iter(columns.values())), *targets)
-        name = "target"
-        while any(column.startswith(name) for column in columns):
-            name += "_"
+        name = _spare("target", columns)
         named = {f"{name}{i or ''}": values for i, values in enumerate(targets)}
         kinds: dict[str, Any] = (
             {"classification": True, "exact_labels": name} if is_class else {"regression": True}
         )
+        target = list(named)
+        kinds["weight_column"] = _spare("sample_weight", columns)
+        named[kinds["weight_column"]] = weights
         frame: Any = columns | named
         if library_of(rows) == "pandas" and self.teacher is not None:
             frame = rows.set_axis(list(columns), axis=1).assign(**named)  # It keeps its dtypes.
         settings = self.get_params(deep=False)
+        settings.pop("class_weight", None)
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
-        model = fit([Table(_TASK, frame, list(named), **kinds)], seed, progress=False, **settings)
+        model = fit([Table(_TASK, frame, target, **kinds)], seed, progress=False, **settings)
         if model.summary.interrupted:
             raise KeyboardInterrupt  # Else a search would go on with a half-trained candidate.
         self.model_ = model
@@ -109,24 +128,53 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
 
 
 class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
-    """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns."""
+    """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns.
 
-    def fit(self, X: Any, y: Any) -> Self:
+    `class_weight` is "balanced", or a dict by label. It multiplies any `sample_weight`.
+    """
+
+    class_weight: Any = None
+
+    # scikit-learn finds an estimator's arguments in its own signature.
+    def __init__(
+        self,
+        *,
+        class_weight: Any = None,
+        preset: str = "default",
+        steps: int | None = None,
+        time_limit: float | None = None,
+        width: int | None = None,
+        depth: int | None = None,
+        embedding_size: int | None = None,
+        device: str | None = None,
+        random_state: Any = 0,
+        teacher: Any = None,
+        teacher_rows: int | None = None,
+    ) -> None:
+        self.class_weight = class_weight
+        self.preset, self.steps, self.time_limit = preset, steps, time_limit
+        self.width, self.depth, self.embedding_size = width, depth, embedding_size
+        self.device, self.random_state = device, random_state
+        self.teacher, self.teacher_rows = teacher, teacher_rows
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = validate_data(self, y=y)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         # Labels that tomrt would merge, or take as missing, are trained as their positions.
         as_given = len(count_labels(to_array(classes))) == len(classes)
         labels = classes if as_given else np.arange(len(classes))
-        self._fit(X, [labels[codes]], is_class=True)
+        weights = _weights(sample_weight, len(y)) * compute_sample_weight(self.class_weight, y)
+        self._fit(X, [labels[codes]], True, weights)
         ours = LabelCodes(list(self._task.classes or ()))
+        # A class whose rows all weigh nothing is unknown to the task, and gets -1.
         self._order = [int(ours.code(label)) for label in to_array(labels).to_pylist()]
         self.classes_ = classes
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         task, rows = self._rows(X)
-        return np.asarray(task.predict_proba(rows)[:, self._order])
+        return np.asarray(task.predict_proba(rows)[:, self._order] * (np.array(self._order) >= 0))
 
     def predict(self, X: Any) -> NDArray[Any]:
         best = self.predict_proba(X).argmax(axis=1)
@@ -141,9 +189,9 @@ class TOMRegressor(RegressorMixin, _TOM):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = np.asarray(validate_data(self, y=y, multi_output=True, y_numeric=True), dtype=float)
-        self._fit(X, list(y.reshape(len(y), -1).T), is_class=False)
+        self._fit(X, list(y.reshape(len(y), -1).T), False, _weights(sample_weight, len(y)))
         self._target_shape = y.shape[1:]
         return self
 

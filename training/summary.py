@@ -39,9 +39,14 @@ class TargetScore:
 
 
 def target_score(
-    task: str, target: Field, found: np.ndarray, guessed: np.ndarray, truth: np.ndarray
+    task: str,
+    target: Field,
+    found: np.ndarray,
+    guessed: np.ndarray,
+    truth: np.ndarray,
+    weights: np.ndarray | None = None,
 ) -> TargetScore:
-    ours, constant = score(target, found, truth), score(target, guessed, truth)
+    ours, constant = (score(target, each, truth, weights) for each in (found, guessed))
     classes = target.size if isinstance(target, Category) else None
     return TargetScore(
         task, target.name, classes, ours.metric, ours.value, constant.value, ours.rows, ours.others

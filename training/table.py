@@ -34,7 +34,7 @@ class Table:
     its labels is a task, in a family that is by default named after the table.
 
     Validation holds out random rows, or the latest by the column `validate_after`, or whole groups
-    of the column `validate_by`.
+    of the column `validate_by`. `weight_column` says how much each row counts, and is no input.
     """
 
     name: str
@@ -55,6 +55,7 @@ class Table:
     family: str | Literal[False] | None = None
     validate_after: str | None = None
     validate_by: str | None = None
+    weight_column: str | None = None
 
     @classmethod
     def from_file(

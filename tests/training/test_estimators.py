@@ -16,7 +16,15 @@ from tomrt.training import TOMClassifier, TOMRegressor
 QUICK = {"steps": 40, "width": 32, "depth": 2}
 
 
-@parametrize_with_checks([TOMClassifier(**QUICK), TOMRegressor(**QUICK)])
+RANDOM = {
+    f"check_sample_weight_equivalence_on_{kind}_data": "rows are drawn at random, as in a forest"
+    for kind in ("dense", "sparse")
+}
+
+
+@parametrize_with_checks(
+    [TOMClassifier(**QUICK), TOMRegressor(**QUICK)], expected_failed_checks=lambda _: RANDOM
+)
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 

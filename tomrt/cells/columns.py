@@ -130,6 +130,18 @@ def to_numbers(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp
     return numbers
 
 
+def to_weights(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp]) -> NDArray[Any]:
+    weights = to_numbers(array, name, rows)
+    if (bad := ~(weights >= 0)).any():
+        raise TomrtError(
+            f"column {name!r}, row {rows[int(bad.argmax())] + 1}: a weight is 0 or more, and this "
+            "one is negative or missing. Correct it."
+        )
+    if not weights.any():
+        raise TomrtError(f"every weight in {name!r} is zero. Give some rows a positive one.")
+    return weights
+
+
 def without(words: Collection[str], array: pa.Array) -> pa.Array:
     """With the cells that are one of these words or numbers made missing."""
     if pa.types.is_dictionary(array.type):

@@ -72,6 +72,9 @@ ValidateAfter = Annotated[
 ValidateBy = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="Validate on whole groups of this column.")
 ]
+WeightColumn = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="It says how much each row counts.")
+]
 NoFamily = Annotated[bool, typer.Option("--no-family", help="Keep all the tasks apart.")]
 
 

@@ -21,6 +21,7 @@ from tomrt.cli.options import (
     TaskColumn,
     TaskName,
     Threads,
+    WeightColumn,
     dialect,
 )
 from tomrt.inference.loaded import load_predictors
@@ -96,6 +97,7 @@ def evaluate(
     split_column: Annotated[
         str | None, typer.Option(help="Score only the rows where this column is test.")
     ] = None,
+    weight_column: WeightColumn = None,
     as_json: AsJson = False,
     decimal: Decimal = None,
     na: Na = None,
@@ -119,5 +121,6 @@ def evaluate(
         split_column,
         allow_missing,
         task_column,
+        weight_column,
     )
     print(scores_as_json(scores) if as_json else scores_as_text(scores))

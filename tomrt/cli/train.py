@@ -47,6 +47,7 @@ def train(
     split_column: flags.SplitColumn = None,
     validate_after: flags.ValidateAfter = None,
     validate_by: flags.ValidateBy = None,
+    weight_column: flags.WeightColumn = None,
     decimal: Decimal = None,
     na: Na = None,
     header: Header = None,
@@ -109,9 +110,8 @@ def train(
 
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    stated = ColumnFlags(
-        *kinds, split_column, target, task_column, family, no_family, validate_after, validate_by
-    )
+    rows = validate_after, validate_by, weight_column
+    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family, *rows)
     summary = train_files(
         [parse_file_argument(text) for text in tables],
         output,
@@ -159,6 +159,7 @@ def add(
     split_column: flags.SplitColumn = None,
     validate_after: flags.ValidateAfter = None,
     validate_by: flags.ValidateBy = None,
+    weight_column: flags.WeightColumn = None,
     decimal: Decimal = None,
     na: Na = None,
     header: Header = None,
@@ -182,9 +183,8 @@ def add(
 
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    stated = ColumnFlags(
-        *kinds, split_column, target, task_column, family, no_family, validate_after, validate_by
-    )
+    rows = validate_after, validate_by, weight_column
+    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family, *rows)
     summary = add_files(
         model,
         [parse_file_argument(text) for text in tables],

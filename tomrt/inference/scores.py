@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.cells.columns import distinct, to_array, to_codes, to_numbers
+from tomrt.cells.columns import distinct, to_array, to_codes, to_numbers, to_weights
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
 from tomrt.cells.values import UNSEEN, LabelCodes
@@ -32,58 +32,80 @@ class Score:
     others: tuple[tuple[str, float], ...] = ()
 
 
-def score(target: Field, found: NDArray[Any], truth: NDArray[Any]) -> Score:
+def score(
+    target: Field, found: NDArray[Any], truth: NDArray[Any], weights: NDArray[Any] | None = None
+) -> Score:
     """`found` is [rows, classes] of probabilities, or [rows] of numbers.
 
     `truth` holds numbers or label codes. A NaN does not count, and an unknown label is a mistake.
     """
-    known = ~np.isnan(truth)
+    known, shares = _counted(truth, weights)
     found, truth, is_class = found[known], truth[known], isinstance(target, Category)
     if not len(truth):
         return Score("accuracy" if is_class else "rmse", math.nan, 0)
+
+    def mean(values: NDArray[Any]) -> float:
+        return float(np.average(values, weights=shares))
+
     if is_class:
         is_true = truth[:, None] == np.arange(target.size)
         likelihood = np.maximum((found * is_true).sum(axis=1), _LEAST_PROBABILITY)
-        others = {"log_loss": -np.log(likelihood).mean(), "auc": _auc(found, is_true)}
-        main = "accuracy", float(np.mean(found.argmax(axis=1) == truth))
+        others = {"log_loss": -mean(np.log(likelihood)), "auc": _auc(found, is_true, shares)}
+        main = "accuracy", mean(found.argmax(axis=1) == truth)
     else:
-        squared, variance = np.square(found - truth).mean(), truth.var()
+        squared, variance = mean(np.square(found - truth)), mean(np.square(truth - mean(truth)))
         others = {
-            "mae": np.abs(found - truth).mean(),
-            "r2": 1 - squared / variance if variance else math.nan,
+            "mae": mean(np.abs(found - truth)),
+            "r2": 1 - squared / variance if variance and np.ptp(truth) else math.nan,
         }
         main = "rmse", math.sqrt(squared)
-    return Score(
-        *main, len(truth), tuple((k, float(v)) for k, v in others.items() if not np.isnan(v))
-    )
+    return Score(*main, len(truth), tuple((k, v) for k, v in others.items() if not np.isnan(v)))
+
+
+def _counted(
+    truth: NDArray[Any], weights: NDArray[Any] | None
+) -> tuple[NDArray[np.bool_], NDArray[np.float64]]:
+    """Which rows count, and their weights."""
+    weights = np.ones(len(truth)) if weights is None else weights.astype(np.float64)
+    known = ~np.isnan(truth) & (weights > 0)
+    return known, weights[known]
 
 
 def interval_scores(
-    levels: Sequence[float], quantiles: NDArray[Any], truth: NDArray[Any]
+    levels: Sequence[float],
+    quantiles: NDArray[Any],
+    truth: NDArray[Any],
+    weights: NDArray[Any] | None = None,
 ) -> tuple[tuple[str, float], ...]:
     """The share of rows between the first and the last quantile, and the mean pinball loss."""
-    errors = (truth[:, None] - quantiles)[~np.isnan(truth)]
-    if not len(errors):
+    known, shares = _counted(truth, weights)
+    if not len(errors := (truth[:, None] - quantiles)[known]):
         return ()
-    pinball = ("pinball", float((errors * (np.array(levels) - (errors < 0))).mean()))
-    coverage = ("coverage", float(np.mean((errors[:, 0] >= 0) & (errors[:, -1] <= 0))))
+    losses = (errors * (np.array(levels) - (errors < 0))).mean(axis=1)
+    inside = (errors[:, 0] >= 0) & (errors[:, -1] <= 0)
+    pinball = ("pinball", float(np.average(losses, weights=shares)))
+    coverage = ("coverage", float(np.average(inside, weights=shares)))
     return (coverage, pinball) if len(levels) > 1 else (pinball,)
 
 
-def _auc(probabilities: NDArray[Any], is_true: NDArray[np.bool_]) -> float:
+def _auc(probabilities: NDArray[Any], is_true: NDArray[np.bool_], weights: NDArray[Any]) -> float:
     """The mean over the classes that occur, each against the rest. A tie counts half."""
     each = []
     for own, positive in zip(probabilities.T, is_true.T, strict=True):
         if positive.any() and not positive.all():
-            others = np.sort(own[~positive])
-            below = np.searchsorted(others, own[positive]) + np.searchsorted(
-                others, own[positive], "right"
-            )
-            each.append(below.mean() / (2 * len(others)))
+            ranks = np.unique(own, return_inverse=True)[1]
+            others = np.bincount(ranks, weights * ~positive)
+            below = (others.cumsum() - others / 2) / others.sum()
+            each.append(np.average(below[ranks], weights=weights * positive))
     return float(np.mean(each)) if each else math.nan
 
 
-def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) -> dict[str, Score]:
+def evaluate(
+    predictor: Predictor,
+    table: Any,
+    split_column: str | None = None,
+    weight_column: str | None = None,
+) -> dict[str, Score]:
     """Each target's score on an Arrow table, or on its test rows if it has a split column."""
     names = table.column_names
     places = positions(predictor.targets, names)
@@ -98,7 +120,10 @@ def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) 
     except TomrtError:
         predictor.run(table, undecoded)  # Raises the error with its row in the whole table.
         raise
-    scores = {}
+    scores, weights = {}, None
+    if weight_column is not None and len(rows):
+        given = to_array(table.column(positions([weight_column], names)[0]))
+        weights = to_weights(given.take(rows), weight_column, rows)
     for decoder, place in zip(predictor.decoders, places, strict=True):
         target, predicted = decoder.target, decoder.scored(answers)
         cells = to_array(table.column(place)).take(rows)
@@ -107,9 +132,11 @@ def evaluate(predictor: Predictor, table: Any, split_column: str | None = None) 
             _name_unknown_labels(target, cells, truth)
         else:
             truth = to_numbers(cells, target.name, rows)
-        scores[target.name] = score(target, predicted, truth)
+        scores[target.name] = score(target, predicted, truth, weights)
         if isinstance(decoder, NumberDecoder) and predictor.schema.quantiles:
-            more = interval_scores(predictor.schema.quantiles, decoder.quantiles(answers), truth)
+            more = interval_scores(
+                predictor.schema.quantiles, decoder.quantiles(answers), truth, weights
+            )
             scores[target.name] = replace(
                 scores[target.name], others=scores[target.name].others + more
             )

@@ -30,6 +30,7 @@ class ColumnFlags:
     no_family: bool = False
     validate_after: str | None = None
     validate_by: str | None = None
+    weight_column: str | None = None
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ def evaluate_files(
     split_column: str | None = None,
     allow_missing: bool = False,
     task_column: str | None = None,
+    weight_column: str | None = None,
 ) -> Scores:
     scores = {}
     for file in files:
@@ -34,9 +35,9 @@ def evaluate_files(
         name = predictor.name
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
-        table = read_for(predictor, file.path, dialect, allow_missing)
+        table = read_for(predictor, file.path, dialect, allow_missing, weight_column)
         with about(file.path):
-            scores[name] = evaluate(predictor, table, split_column)
+            scores[name] = evaluate(predictor, table, split_column, weight_column)
     return scores
 
 

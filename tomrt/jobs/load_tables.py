@@ -37,10 +37,8 @@ def load_tables(
         for name in ("categorical", "numeric", "drop", "context", "exact_labels")
     )
     # A file without the task column is one task, beside the long tables.
-    task_columns = [bool(flags.task_column and has_column(flags.task_column, h)) for h in headers]
-    if flags.task_column is not None and not any(task_columns):
-        with about(files[0].path):
-            positions([flags.task_column], headers[0], "Check --task-column")
+    task_columns = _where_present("--task-column", flags.task_column, files, headers)
+    weight_columns = _where_present("--weight-column", flags.weight_column, files, headers)
 
     from tomrt.training import Table
 
@@ -61,13 +59,25 @@ def load_tables(
                 dates=dialect.dates,
                 na=dialect.na,
                 split_column=flags.split_column,
-                task_column=flags.task_column if task_columns[i] else None,
+                task_column=task_columns[i],
+                weight_column=weight_columns[i],
                 validate_after=flags.validate_after,
                 validate_by=flags.validate_by,
                 family=False if flags.no_family else flags.family,
             )
         )
     return tables
+
+
+def _where_present(
+    flag: str, column: str | None, files: Sequence[FileArgument], headers: Sequence[list[str]]
+) -> list[str | None]:
+    """The column for each file that has it. One must."""
+    found = [column if column and has_column(column, header) else None for header in headers]
+    if column is not None and not any(found):
+        with about(files[0].path):
+            positions([column], headers[0], f"Check {flag}")
+    return found
 
 
 def _label_columns(flags: ColumnFlags, task: str, header: list[str]) -> set[str]:

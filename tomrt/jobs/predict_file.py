@@ -97,11 +97,15 @@ def predict_file(
 
 
 def read_for(
-    predictor: Predictor, path: PathLike, dialect: Dialect, allow_missing: bool
+    predictor: Predictor,
+    path: PathLike,
+    dialect: Dialect,
+    allow_missing: bool,
+    weight_column: str | None = None,
 ) -> pa.Table:
     """The whole file, with normalised numbers."""
     with _open_for(predictor, path, dialect, allow_missing) as source, about(path):
-        parts = _cleaned(predictor, source, range(len(source.header)), dialect)
+        parts = _cleaned(predictor, source, range(len(source.header)), dialect, weight_column)
         whole = pa.concat_tables([table for table, _ in parts])
         return completed(predictor, whole) if allow_missing else whole
 
@@ -143,10 +147,15 @@ def _places(
 
 
 def _cleaned(
-    predictor: Predictor, source: Source, places: Sequence[int], dialect: Dialect
+    predictor: Predictor,
+    source: Source,
+    places: Sequence[int],
+    dialect: Dialect,
+    weight_column: str | None = None,
 ) -> Generator[tuple[pa.Table, pa.Table]]:
     """Each part with normalised numbers, and as it was written."""
     fields = predictor.schema.columns + predictor.schema.targets
+    fields += (Number(weight_column, 0, 1, 0, 0),) if weight_column else ()
     numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
     names = [source.header[place] for place in places]
     found = {

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_COLUMNS
-from tomrt.cells.columns import named_columns, to_array, without
+from tomrt.cells.columns import named_columns, to_array, to_weights, without
 from tomrt.cells.dates import check_order
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
@@ -22,6 +22,7 @@ from tomrt.training.data.targets import (
     with_outliers_settled,
     with_signs,
 )
+from tomrt.training.data.weights import Weights, of_rows, relative
 from tomrt.training.table import Table, as_names
 
 UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
@@ -33,12 +34,13 @@ class Rows:
 
     cells: NDArray[np.float32]
     targets: NDArray[np.float32]
+    weights: Weights = None
 
     def __len__(self) -> int:
         return len(self.cells)
 
-    def part(self, rows: slice) -> "Rows":
-        return Rows(self.cells[rows], self.targets[rows])
+    def part(self, rows: slice | np.ndarray) -> "Rows":
+        return Rows(self.cells[rows], self.targets[rows], of_rows(self.weights, rows))
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ def prepare(
         context=context,
         na=tuple(as_names(table.na)),
     )
-    whole = Rows(cells, truth)
+    whole = Rows(cells, truth, None if inputs.weights is None else relative(inputs.weights[rows]))
     notes += leakage.leaks(schema, cells, truth)
     parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
     return Dataset(schema, *parts, tuple(notes), whole, rows)
@@ -129,7 +131,7 @@ def narrowed(dataset: Dataset) -> Dataset:
 
 
 def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDArray[np.int8]]:
-    """The inputs, the targets and the split, all without the test rows."""
+    """The inputs, the targets and the split, all without test rows and those that weigh nothing."""
     present, column_at = named_columns(table.frame)
     names = [str(name) for name in present]
     if len(names) > MAX_COLUMNS:
@@ -148,6 +150,14 @@ def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], 
     rows = np.flatnonzero(split != TEST)
     if not len(rows):
         raise TomrtError("it has no rows to train on. Add some.")
+    weights = None
+    if table.weight_column is not None:
+        (position,) = positions([table.weight_column], names)
+        if position in targets:
+            raise TomrtError(f"{names[position]!r} is a target and the weights. Choose one.")
+        reserved.add(position)
+        weights = to_weights(to_array(column_at(position)).take(rows), names[position], rows)
+        rows, weights = rows[weights > 0], weights[weights > 0]
     inputs = []
     for position in sorted(set(range(len(names))) - reserved):
         if UNNAMED.fullmatch(names[position]):
@@ -175,5 +185,7 @@ def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], 
         split[
             holdout.latest_rows(column, table.dates) if after else holdout.whole_groups(column)
         ] = VAL
-    lazy = Inputs([names[position] for position in inputs], lambda place: read(inputs[place]))
+    lazy = Inputs(
+        [names[position] for position in inputs], lambda place: read(inputs[place]), weights
+    )
     return lazy, [read(position) for position in targets], split

@@ -14,6 +14,7 @@ from tomrt.training.data.dataset import Dataset, Rows, narrowed, prepare
 from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.targets import with_signs
 from tomrt.training.data.units import Float64s, Spreads
+from tomrt.training.data.weights import Weights, of_rows
 
 Members = NDArray[np.intp]
 
@@ -25,16 +26,21 @@ class MemberRows:
     cells: NDArray[np.float32]
     targets: NDArray[np.float32]
     members: Members
+    weights: Weights = None
 
     @classmethod
     def of(cls, rows: Rows, members: Members) -> "MemberRows":
-        return cls(rows.cells, rows.targets, members).take(np.argsort(members, kind="stable"))
+        return cls(rows.cells, rows.targets, members, rows.weights).take(
+            np.argsort(members, kind="stable")
+        )
 
     def __len__(self) -> int:
         return len(self.members)
 
     def take(self, rows: NDArray[np.intp] | NDArray[np.bool_] | slice) -> "MemberRows":
-        return MemberRows(self.cells[rows], self.targets[rows], self.members[rows])
+        return MemberRows(
+            self.cells[rows], self.targets[rows], self.members[rows], of_rows(self.weights, rows)
+        )
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ def input_names(table: Table) -> frozenset[str]:
         *as_names(table.drop),
         table.split_column,
         table.task_column,
+        table.weight_column,
     ]
     named = {loose_name(name) for name in header if not UNNAMED.fullmatch(name)}
     return frozenset(named - {loose_name(name) for name in reserved if name is not None})

@@ -22,6 +22,8 @@ class Inputs:
 
     names: list[str]
     read: Callable[[int], Column]
+    # Of the rows, as the user gave them.
+    weights: NDArray[np.float64] | None = None
 
 
 def described(

@@ -87,6 +87,7 @@ class _Part:
     members: NDArray[np.intp]
     is_validation: NDArray[np.bool_]
     rows: NDArray[np.intp]
+    weights: NDArray[np.float64] | None
 
 
 def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> LongTable:
@@ -126,6 +127,12 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             frame[column] = joined(
                 [arrays.get(p.table.name) for p in parts], [len(p.rows) for p in parts]
             )
+    weight_column = None
+    if weighted := [part.weights for part in parts if part.weights is not None]:
+        # Rows with no weight of their own count as usual ones.
+        usual, weight_column = np.concatenate(weighted).mean(), max(names + targets, key=len) + "'s"
+        each = [np.full(len(p.rows), usual) if p.weights is None else p.weights for p in parts]
+        frame[weight_column] = pa.array(np.concatenate(each))
     table = Table(
         name,
         frame,
@@ -137,6 +144,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         exact_labels=columns_in(stated["exact_labels"], list(frame)),
         dates=next((table.dates for table in tables if table.dates), None),
         na=list(dict.fromkeys(word for table in tables for word in as_names(table.na))),
+        weight_column=weight_column,
     )
     layout_of, members = _members(parts)
     return LongTable(
@@ -212,7 +220,8 @@ def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) 
     columns |= {long: kept(inputs.read(places[name])) for name, long in pairs}
     layout = Layout(pairs, tuple(column.name for column in own_targets))
     rows = columns[targets[0]].rows
-    return _Part(table, columns, layout, labels, members, split[has_target] != TRAIN, rows)
+    weights = None if inputs.weights is None else inputs.weights[has_target]
+    return _Part(table, columns, layout, labels, members, split[has_target] != TRAIN, rows, weights)
 
 
 def _gaps(column: Column) -> NDArray[np.bool_]:

@@ -84,9 +84,7 @@ class Founding:
         members = np.searchsorted(founders, members[chosen])
         order = np.argsort(members, kind="stable")
         chosen = chosen[order]
-        self._whole = MemberRows(
-            dataset.whole.cells[chosen], dataset.whole.targets[chosen], members[order]
-        )
+        self._whole = MemberRows.of(dataset.whole.part(chosen), members[order])
         is_training = chosen < len(dataset.train)
         self.training, self.validation = (
             self._whole.take(is_training),
@@ -94,6 +92,9 @@ class Founding:
         )
         sizes = np.bincount(members, minlength=len(founders))
         self._chances = np.minimum(sizes, np.sqrt(sizes * _LARGE_ROWS))
+        if self._whole.weights is not None:
+            totals = np.bincount(self._whole.members, self._whole.weights, len(founders))
+            self._chances *= totals / np.maximum(sizes, 1)
         sampled = rng.permutation(np.unique(self.validation.members))[:_SAMPLED_MEMBERS]
         sampled = sampled[np.cumsum(sizes[sampled]) - sizes[sampled] < _SAMPLED_ROWS]
         self._judged = self.validation.take(np.isin(self.validation.members, sampled))
@@ -170,7 +171,7 @@ class Founding:
                         for y in (found[:, 0], truth)
                     )
                 self._run.teacher_scores[name, target.name] = target_score(
-                    name, target, found, found, truth
+                    name, target, found, found, truth, rows.weights
                 )
 
     def first_answers(self, rows: MemberRows) -> Float32s:

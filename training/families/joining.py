@@ -17,6 +17,7 @@ from tomrt.kernels.folded import Float32s
 from tomrt.network import Network
 from tomrt.schema import Schema, spans
 from tomrt.training.data.family import MemberRows
+from tomrt.training.data.weights import or_ones
 from tomrt.training.loop.run import Run
 from tomrt.training.models.family import RANK
 from tomrt.training.models.frozen import Frozen
@@ -43,9 +44,10 @@ class _Batch:
 
     sums: Tensor  # [members, rows, width]
     answers: Tensor  # [members, rows, outputs]
+    weights: Tensor  # [members, rows, 1], with a mean of 1 in each member
 
     def take(self, members: Tensor) -> "_Batch":
-        return _Batch(self.sums[members], self.answers[members])
+        return _Batch(self.sums[members], self.answers[members], self.weights[members])
 
 
 def prior_of(contexts: Float32s, frozen: Frozen, cells: Float32s, added: Float32s) -> Float32s:
@@ -105,7 +107,7 @@ class Joiner:
         )
         firsts = [span.start for span in spans(self._schema.targets)]
         known = (~batch.answers[..., firsts].isnan()).sum(dim=(1, 2))
-        return (errors.square() / self._noise).nansum(
+        return (batch.weights * errors.square() / self._noise).nansum(
             dim=(1, 2)
         ) > _POOR_FIT * known + 2 * known.sqrt()
 
@@ -129,7 +131,10 @@ class Joiner:
                 answers = torch.full((*real.shape, len(self._noise)), torch.nan)
                 sums[mask] = self.frozen.sums(chosen.cells) + self._mean
                 answers[mask] = torch.from_numpy(as_answers(self._schema.targets, chosen.targets))
-                yield members[part], _Batch(sums, answers)
+                weights = torch.zeros(real.shape)
+                weights[mask] = torch.from_numpy(or_ones(chosen.weights, len(chosen)))
+                weights /= weights.sum(1, keepdim=True) / mask.sum(1, keepdim=True)
+                yield members[part], _Batch(sums, answers, weights[..., None])
 
     def _fitted(self, batch: _Batch) -> Tensor:
         offsets, surprise = self._most_likely(batch, self._usual, _STEPS)
@@ -145,7 +150,7 @@ class Joiner:
         cost = self._cost(batch, u, basis)
         for _ in range(steps):
             outputs, slopes = self.frozen.with_slopes(batch.sums + (u @ basis)[:, None])
-            design, errors = self._weighted(outputs, slopes @ basis.T, batch.answers)
+            design, errors = self._weighted(outputs, slopes @ basis.T, batch)
             step, volume = _ridge(design, errors + design @ u[..., None])
             step, waiting = step - u, torch.arange(len(u))
             for share in _STEP_SHARES:
@@ -161,17 +166,19 @@ class Joiner:
         each = (outputs - batch.answers).square() / (2 * self._noise)
         for span in self.frozen.classes:
             each[..., span] = -batch.answers[..., span] * outputs[..., span].log_softmax(dim=-1)
-        return each.nansum(dim=(1, 2)) + u.square().sum(dim=1) / 2
+        return (batch.weights * each).nansum(dim=(1, 2)) + u.square().sum(dim=1) / 2
 
-    def _weighted(self, outputs: Tensor, slopes: Tensor, answers: Tensor) -> tuple[Tensor, Tensor]:
+    def _weighted(self, outputs: Tensor, slopes: Tensor, batch: _Batch) -> tuple[Tensor, Tensor]:
         """The least-squares problem that the likelihood is near here: its matrix and right side."""
-        found = self.frozen.finished(outputs)
+        found, answers, roots = self.frozen.finished(outputs), batch.answers, batch.weights.sqrt()
         for span in self.frozen.classes:
             own = slopes[..., span, :]
             own -= (found[..., span, None] * own).sum(dim=-2, keepdim=True)
         deviations = torch.where(self._is_number, self._noise, found.clamp(min=1e-4)).sqrt()
-        weights = torch.where(self._is_number, 1 / deviations, deviations) * ~answers.isnan()
-        errors = ((answers - found) / deviations).nan_to_num()
+        weights = (
+            torch.where(self._is_number, 1 / deviations, deviations) * ~answers.isnan() * roots
+        )
+        errors = (roots * (answers - found) / deviations).nan_to_num()
         return (slopes * weights[..., None]).flatten(1, 2), errors.flatten(1)[..., None]
 
 

@@ -8,7 +8,8 @@ import numpy as np
 from tomrt.family import SAME_UNITS, Family
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number, Schema, number_from, spans
-from tomrt.training.data.family import MemberRows, Members, runs
+from tomrt.training.data.family import MemberRows, runs
+from tomrt.training.data.weights import of_rows, or_ones
 from tomrt.training.loop.run import Run
 from tomrt.training.summary import FamilyScore, TargetScore, target_score
 from tomrt.training.teachers.distillation import as_answers
@@ -18,6 +19,7 @@ _LEAST_NOISE = 1e-3
 
 def noise(schema: Schema, rows: MemberRows, found: Float32s) -> tuple[float, ...]:
     errors = np.square(found - as_answers(schema.targets, rows.targets))
+    errors *= or_ones(rows.weights, len(rows))[:, None]
     each = (errors[:, span].sum(axis=1) for span in spans(schema.targets))
     # One row of a constant guess's error keeps a lucky few from claiming certainty.
     return tuple(
@@ -44,7 +46,7 @@ def record(
             as_answers((target,), r.targets[:, [place]]) for r in (training, validation)
         )
         # A constant guess is each member's own.
-        guesses = _means(known, training.members, len(names))[validation.members]
+        guesses = _means(known, training, len(names))[validation.members]
         units = family.units.get(target.name, SAME_UNITS.repeat(len(family.members), axis=1))
         units = units[:, in_family[validation.members]]
         ours, constant = (_as_scored(target, y, units) for y in (found[:, span], guesses))
@@ -53,13 +55,14 @@ def record(
             cells = _as_scored(replace(target, non_negative=False), truth, units)
         for member, name in enumerate(names):
             spelling = family.layouts[family.layout_of[in_family[member]]].targets[place]
-            own = (each[rows_of.get(member, slice(0))] for each in (ours, constant, cells))
-            scores[name].append(target_score(name, replace(target, name=spelling), *own))
-        together = target_score(family.name, target, ours, constant, cells)
+            own = rows_of.get(member, slice(0))
+            judged = ours[own], constant[own], cells[own], of_rows(validation.weights, own)
+            scores[name].append(target_score(name, replace(target, name=spelling), *judged))
+        together = target_score(family.name, target, ours, constant, cells, validation.weights)
         if alone is None:
             run.families.append(FamilyScore(together, tuple(names)))
         else:
-            sharing = _sharing(validation.members, truth, found[:, span], alone[:, span])
+            sharing = _sharing(validation, truth, found[:, span], alone[:, span])
             run.families.append(FamilyScore(together, family.members, sharing))
 
 
@@ -72,20 +75,24 @@ def _as_scored(target: Field, answers: np.ndarray, units: np.ndarray) -> np.ndar
 
 
 def _sharing(
-    members: Members, truth: Float32s, together: Float32s, alone: Float32s
+    rows: MemberRows, truth: Float32s, together: Float32s, alone: Float32s
 ) -> tuple[int, float, float] | None:
     if not (compared := ~np.isnan(alone + truth)[:, 0]).any():
         return None
-    guesses = together, alone, np.nanmean(truth, axis=0)
-    ours, theirs, whole = (float(np.square(y - truth)[compared].sum()) for y in guesses)
-    count = len(np.unique(members[compared]))
+    weights, known = or_ones(rows.weights, len(rows)), ~np.isnan(truth[:, 0])
+    guesses = together, alone, np.average(truth[known], 0, weights[known])
+    ours, theirs, whole = (
+        float((weights * np.square(y - truth).sum(1))[compared].sum()) for y in guesses
+    )
+    count = len(np.unique(rows.members[compared]))
     return (count, 100 * (1 - ours / whole), 100 * (1 - theirs / whole)) if whole else None
 
 
-def _means(answers: Float32s, members: Members, count: int) -> np.ndarray:
+def _means(answers: Float32s, rows: MemberRows, count: int) -> np.ndarray:
     """Each member's, or the family's for one with no rows."""
     known, sums = ~np.isnan(answers[:, 0]), np.zeros((count, answers.shape[1]))
-    np.add.at(sums, members[known], answers[known])
-    sizes = np.bincount(members[known], minlength=count)[:, None]
-    overall = sums.sum(axis=0) / max(known.sum(), 1)
-    return np.asarray(np.where(sizes > 0, sums / np.maximum(sizes, 1), overall))
+    members, weights = rows.members[known], or_ones(rows.weights, len(rows))[known]
+    np.add.at(sums, members, weights[:, None] * answers[known])
+    sizes = np.bincount(members, weights, count)[:, None]
+    overall = sums.sum(axis=0) / (sizes.sum() or 1)
+    return np.asarray(np.where(sizes > 0, sums / np.maximum(sizes, 1e-30), overall))

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from tomrt.schema import Category, Schema, are_numbers, spans, variable_values
 from tomrt.training.data.family import MemberRows, runs
+from tomrt.training.data.weights import RowDraws
 from tomrt.training.loop.distributed import ProcessGroup
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.models import fast_step
@@ -35,7 +36,7 @@ class FamilyObjective:
     ) -> None:
         """Both sets of rows hold answers. `chances` are each member's, of being drawn."""
         self._model, self._schema, self._recipe, self._rng = model, schema, recipe, rng
-        self._lessons = lessons
+        self._lessons, self._draws = lessons, RowDraws(lessons.weights, rng)
         self._validation = validation.take(
             slice(None, None, 1 + len(validation) // _MONITORED_ROWS)
         )
@@ -54,7 +55,7 @@ class FamilyObjective:
     def backward(self) -> float:
         rng = self._rng
         drawn = np.searchsorted(self._bounds[:-1], rng.random(self._rows))
-        rows = self._lessons.take(rng.integers(self._starts[drawn], self._stops[drawn]))
+        rows = self._lessons.take(self._draws.between(self._starts[drawn], self._stops[drawn]))
         rows.cells[rng.random(rows.cells.shape, dtype=np.float32) < self._recipe.hidden_cells] = (
             np.nan
         )
@@ -91,7 +92,10 @@ class FamilyObjective:
             values = torch.from_numpy(variable_values(self._schema.columns, rows.cells)).to(device)
             y = model.shared.for_task(self._schema, values, contexts)
         answers = torch.from_numpy(rows.targets).to(device)
-        return sum(penalties, misfits(self._schema, y, answers).mean())
+        each = misfits(self._schema, y, answers)
+        if not training and rows.weights is not None:  # Training draws its rows by them.
+            each *= torch.from_numpy(rows.weights).to(device)[:, None]
+        return sum(penalties, each.mean())
 
 
 def misfits(schema: Schema, outputs: Tensor, answers: Tensor) -> Tensor:

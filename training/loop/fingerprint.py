@@ -21,7 +21,11 @@ def identify(
     described = [settings, names, {name: vector.tolist() for name, vector in known.items()}]
     digest = hashlib.sha256(json.dumps(described, default=int).encode())
     for rows in (part for d in datasets for part in (d.train, d.validation)):
-        for column in (*rows.cells.T, *rows.targets.T):
+        for column in (
+            *rows.cells.T,
+            *rows.targets.T,
+            *([] if rows.weights is None else [rows.weights]),
+        ):
             # Coarsely, since another machine may round the scaling another way.
             digest.update(np.nan_to_num(np.round(64 * column), nan=2**30).astype("<i4").tobytes())
     own = float(int(digest.hexdigest()[:12], 16))

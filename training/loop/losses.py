@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tomrt.schema import Category, Field, Number, spans, starts
+from tomrt.training.data.weights import Weights
 
 LOSSES = ("cross-entropy", "squared-hinge", "binary-cross-entropy")
 
@@ -30,10 +31,12 @@ class Loss:
         self._squashed = any(number.squashed for number in numbers.values())
         self._ends = torch.tensor([[n.low, n.high] for n in numbers.values()]).view(-1, 2).T
 
-    def __call__(self, outputs: Tensor, targets: np.ndarray) -> Tensor:
+    def __call__(self, outputs: Tensor, targets: np.ndarray, row_weights: Weights = None) -> Tensor:
         truth = torch.from_numpy(targets).to(outputs.device)
         known, truth = ~truth.isnan(), truth.nan_to_num()
-        weights = known / (known.sum(dim=0).clamp(min=1) * truth.shape[1])
+        if row_weights is not None:
+            known = known * torch.from_numpy(row_weights).to(outputs.device)[:, None]
+        weights = known / (known.sum(dim=0).clamp(min=1e-12) * truth.shape[1])
         parts = [
             self._of_class(outputs[:, span], truth[:, place].long()) @ weights[:, place]
             for place, span in self._classes

@@ -69,7 +69,7 @@ class Objective:
     def _monitor(self, rows: Rows) -> Rows:
         """An even sample of a large table's rows, with the same subsets at every validation."""
         stride = max(1, -(-rows.cells.size // _MONITORED_CELLS))
-        sample = Rows(rows.cells[::stride], rows.targets[::stride])
+        sample = rows.part(slice(None, None, stride))
         hides = self._recipe.autoencode and self._recipe.subsets
         return keep_subsets(sample, self._rng) if hides else sample
 
@@ -128,7 +128,11 @@ class Objective:
         self._model.eval()
         kind = "error" if self._recipe.validates_on_error else self._recipe.loss
         return sum(
-            float(Loss(self._schemas[task].targets, kind)(self._outputs(task, rows), rows.targets))
+            float(
+                Loss(self._schemas[task].targets, kind)(
+                    self._outputs(task, rows), rows.targets, rows.weights
+                )
+            )
             for task, rows in enumerate(self._monitored)
             if len(rows)
         )

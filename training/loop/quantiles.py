@@ -11,7 +11,9 @@ from tomrt.inference.decoding import NumberDecoder, decoders_of
 from tomrt.inference.scores import interval_scores
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import MOST_LOG_SPREAD, Number, Schema, starts
-from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.training.data.family import MemberRows
+from tomrt.training.data.weights import resampled
 from tomrt.training.summary import TargetScore
 
 # A few validation rows tell the errors' size, but not their shape. For that, the errors of trees
@@ -37,11 +39,16 @@ def checked_levels(given: Iterable[float] | None) -> tuple[float, ...]:
 
 
 def calibrated(
-    schema: Schema, dataset: Dataset, levels: tuple[float, ...], truth: Float32s, answers: Float32s
+    schema: Schema,
+    dataset: Dataset,
+    levels: tuple[float, ...],
+    rows: Rows | MemberRows,
+    answers: Float32s,
 ) -> Schema:
-    """The task without its spreads as targets. `truth` and `answers` are scaled and held out."""
+    """The task without its spreads as targets. The scaled `answers` are for held-out `rows`."""
     if dataset.error_ratios is None:
         return schema
+    assert dataset.whole is not None
     targets = list(schema.targets[: -dataset.error_ratios.shape[1]])
     outputs = starts(schema.targets)
     numbers = [(place, each) for place, each in enumerate(targets) if isinstance(each, Number)]
@@ -49,14 +56,18 @@ def calibrated(
         spreads = np.exp(
             answers[:, outputs[len(targets) + index]].clip(-MOST_LOG_SPREAD, MOST_LOG_SPREAD)
         )
-        held = (truth[:, place] - answers[:, outputs[place]]) / spreads
-        multiples = _multiples(held, dataset.error_ratios[:, index], levels)
+        held = (rows.targets[:, place] - answers[:, outputs[place]]) / spreads
+        multiples = _multiples(
+            resampled(held, rows.weights),
+            resampled(dataset.error_ratios[:, index], dataset.whole.weights),
+            levels,
+        )
         targets[place] = replace(number, multiples=multiples)
     return replace(schema, targets=tuple(targets), quantiles=levels)
 
 
 def with_coverage(
-    scores: Sequence[TargetScore], schema: Schema, truth: Float32s, answers: Float32s
+    scores: Sequence[TargetScore], schema: Schema, rows: Rows | MemberRows, answers: Float32s
 ) -> list[TargetScore]:
     """The scores of the task's own targets, with how often the outer quantiles hold the truth."""
     scaled = tuple(
@@ -64,9 +75,9 @@ def with_coverage(
         for t in schema.targets
     )
     found = []
-    for own, decoder, y in zip(scores, decoders_of(scaled), truth.T, strict=False):
+    for own, decoder, y in zip(scores, decoders_of(scaled), rows.targets.T, strict=False):
         if isinstance(decoder, NumberDecoder) and schema.quantiles:
-            more = interval_scores(schema.quantiles, decoder.quantiles(answers), y)
+            more = interval_scores(schema.quantiles, decoder.quantiles(answers), y, rows.weights)
             own = replace(own, others=own.others + more[:-1])
         found.append(own)
     return found

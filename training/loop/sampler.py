@@ -6,6 +6,7 @@ import numpy as np
 
 from tomrt.schema import Number, autoencoding
 from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.training.data.weights import RowDraws
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.teachers.distillation import SoftLabels
 
@@ -20,7 +21,7 @@ def as_trained(dataset: Dataset, recipe: Recipe) -> Dataset:
 
     def widened(rows: Rows) -> Rows:
         everything = np.hstack([rows.cells, rows.targets])
-        return Rows(everything if dataset.schema.fills else rows.cells, everything)
+        return Rows(everything if dataset.schema.fills else rows.cells, everything, rows.weights)
 
     return replace(
         dataset,
@@ -35,20 +36,21 @@ def keep_subsets(rows: Rows, rng: np.random.Generator) -> Rows:
     count, columns = rows.cells.shape
     ranks = rng.random((count, columns)).argsort(axis=1)
     kept = ranks <= rng.integers(columns, size=(count, 1))
-    return Rows(np.where(kept, rows.cells, np.float32("nan")), rows.targets)
+    return Rows(np.where(kept, rows.cells, np.float32("nan")), rows.targets, rows.weights)
 
 
 class Sampler:
     def __init__(self, dataset: Dataset, recipe: Recipe, rng: np.random.Generator) -> None:
         self.schema, self._rows = dataset.schema, dataset.train
         self._recipe, self._rng = recipe, rng
+        self._draws = RowDraws(self._rows.weights, rng)
         has_number = any(isinstance(target, Number) for target in self.schema.targets)
         self.noise = recipe.noise(len(self._rows), has_number)
 
     def draw(self, size: int) -> Rows:
         rng, cells, recipe = self._rng, self._rows.cells, self._recipe
-        if recipe.with_replacement:
-            rows = rng.integers(len(cells), size=size)
+        if recipe.with_replacement or self._rows.weights is not None:
+            rows = self._draws.between(0, len(cells), size)
         else:
             rows = rng.choice(len(cells), min(size, len(cells)), replace=False)
         draws = rng.random((len(rows), cells.shape[1]), dtype=np.float32)
@@ -68,9 +70,10 @@ class SoftLabelSampler:
 
     def __init__(self, soft_labels: SoftLabels, hidden: float, rng: np.random.Generator) -> None:
         self._soft_labels, self._hidden, self._rng = soft_labels, hidden, rng
+        self._draws = RowDraws(soft_labels.weights, rng)
 
     def draw(self, size: int) -> Rows:
-        rows = self._rng.integers(len(self._soft_labels.cells), size=size)
+        rows = self._draws.between(0, len(self._soft_labels.cells), size)
         cells = self._soft_labels.cells[rows]
         cells[self._rng.random(cells.shape, dtype=np.float32) < self._hidden] = np.nan
         return Rows(cells, self._soft_labels.answers[rows])

@@ -18,6 +18,7 @@ from tomrt.schema import Category, Schema, are_numbers, spans, starts
 from tomrt.training.data.dataset import Dataset, Rows, prepare
 from tomrt.training.data.family import MemberRows
 from tomrt.training.data.holdout import VALIDATION_SHARE
+from tomrt.training.data.weights import or_ones
 from tomrt.training.families.joining import Joiner, prior_of
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
@@ -73,9 +74,8 @@ def teach_member(
     mixed, count = family.mixed(), len(family.members)
     schema = Schema(family.name, mixed.columns, mixed.targets, first_variable=count, context=1)
     order, held = run.rng.permutation(len(rows)), round(VALIDATION_SHARE * len(rows))
-    whole = Rows(
-        np.pad(rows.cells, [(0, 0), (0, 1)], constant_values=row)[order], rows.targets[order]
-    )
+    cells = np.pad(rows.cells, [(0, 0), (0, 1)], constant_values=row)
+    whole = Rows(cells, rows.targets, rows.weights).part(order)
     parts = whole.part(slice(len(rows) - held)), whole.part(slice(len(rows) - held, None))
     lesson = _Lesson(
         with_contexts(network, family.contexts),
@@ -153,7 +153,7 @@ class _Lesson:
 
         They are the old model's, a new context's, a short-term network's, and a constant guess's.
         """
-        cells, targets, rng = self._whole.cells, self._whole.targets, self._run.rng
+        cells, rng = self._whole.cells, self._run.rng
         found, known = np.empty((4, *self._truth.shape)), cells.copy()
         for place, column in enumerate(self._before.columns):
             if isinstance(column, Category):
@@ -165,12 +165,13 @@ class _Lesson:
         found[3] = self._answers(self._network, anywhere).mean(axis=0) * is_class
         folds = rng.permutation(len(cells)) % _FOLDS
         for held in (folds == fold for fold in np.unique(folds) if len(cells) > 1):
-            kept = Rows(cells[~held], targets[~held])
+            kept = self._whole.part(~held)
             found[1:3, held] = self._answers(joined := self._joined(kept), cells[held])
             if len(cells) >= _LEAST_JUDGED_ROWS // 2:
                 outputs = self._new_task(joined).outputs(kept, cells[held])
                 found[2, held] = Frozen(joined, self._schema).finished(outputs).numpy()
-        return np.asarray(np.nansum(np.square(found - self._truth), axis=2))
+        errors = np.nansum(np.square(found - self._truth), axis=2)
+        return np.asarray(errors * or_ones(self._whole.weights, len(cells)))
 
     def _owners(self, cells: np.ndarray) -> tuple[np.ndarray, list[int]]:
         """Each row's own embedding, or -1, and the old ones of its kind: tasks', or labels'."""
@@ -197,7 +198,7 @@ class _Lesson:
         owners, peers = self._owners(rows.cells)
         if not (owned := owners >= 0).any():
             return self._network
-        rows, owners = Rows(rows.cells[owned], rows.targets[owned]), owners[owned]
+        rows, owners = rows.part(owned), owners[owned]
         moved, members = np.unique(owners, return_inverse=True)
         frozen = Frozen(self._network, schema)
         prior = prior_of(embeddings[peers], frozen, rows.cells, 0 * embeddings[0])

@@ -156,7 +156,8 @@ def _note(run: Run, long: LongTable, old: Family, names: list[str]) -> None:
     if known := [name for name in names if name in old.rows]:
         notes.append(f"fitted {listed(known, 3)} again, from these rows alone")
     frame, fields = long.table.frame, old.shared.columns + old.shared.targets
-    if foreign := [name for name in frame if name not in set(map(source_of, fields))]:
+    read = {*map(source_of, fields), long.table.weight_column}
+    if foreign := [name for name in frame if name not in read]:
         notes.append(f"left out {listed(foreign, 6)}, which the family does not read")
     labelled = (field for field in old.shared.columns if isinstance(field, Category))
     if unseen := [

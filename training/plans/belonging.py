@@ -13,6 +13,7 @@ from tomrt.network import Network
 from tomrt.schema import Category, spans
 from tomrt.training.data.dataset import read_columns
 from tomrt.training.data.family import MemberRows
+from tomrt.training.data.weights import of_rows, or_ones
 from tomrt.training.families.joining import Joiner
 from tomrt.training.loop.run import Run
 from tomrt.training.plans.add_members import LEAST_JUDGED_ROWS, prepare_newcomers
@@ -70,10 +71,17 @@ def _is_better_alone(network: Network, family: Family, table: Table, run: Run) -
     for target, span in zip(schema.targets, spans(schema.targets), strict=True):
         known = ~np.isnan(answers[:, span.start])
         own = OwnTeachers(
-            x[known], kept.members[known], answers[known, span], isinstance(target, Category)
+            x[known],
+            kept.members[known],
+            answers[known, span],
+            isinstance(target, Category),
+            of_rows(kept.weights, known),
         )
         own.fit([0], rng, lambda: False)
         alone.append(own.predict(features(held.cells), held.members))
     found = np.hstack(alone), joiner.frozen.answers(held.cells, context)
-    ours, theirs = (np.nansum(np.square(each - truth)) for each in found)
+    ours, theirs = (
+        or_ones(held.weights, len(held)) @ np.nansum(np.square(each - truth), axis=1)
+        for each in found
+    )
     return bool(ours < _CLEAR_WIN * theirs)

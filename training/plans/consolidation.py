@@ -97,7 +97,9 @@ class NewTask:
             with torch.no_grad():
                 return float(
                     self._loss(
-                        outputs_of(model, schema, self._own(validation.cells)), validation.targets
+                        outputs_of(model, schema, self._own(validation.cells)),
+                        validation.targets,
+                        validation.weights,
                     )
                 )
 

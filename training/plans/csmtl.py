@@ -11,7 +11,7 @@ from tomrt.kernels.folded import Float32s
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture, Network
 from tomrt.schema import Category, starts
-from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.pooling import prepare_together
 from tomrt.training.families.founding import FAMILY, Founding
 from tomrt.training.loop.objective import Objective
@@ -85,7 +85,7 @@ def _train_as_family(dataset: Dataset, recipe: Recipe, run: Run) -> Contents:
     assert dataset.whole is not None
     schema, whole = dataset.schema, dataset.whole
     shared = replace(schema, columns=schema.primary, context=0, first_variable=0)
-    primary = replace(dataset, schema=shared, whole=Rows(whole.cells[:, :-1], whole.targets))
+    primary = replace(dataset, schema=shared, whole=replace(whole, cells=whole.cells[:, :-1]))
     members, everyone = whole.cells[:, -1].astype(np.intp), np.arange(schema.columns[-1].size)
     recipe = replace(_FAMILY, architecture=recipe.architecture)
     column = schema.columns[-1]

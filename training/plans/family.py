@@ -82,7 +82,7 @@ def _train(
         rows = rows.take(~np.isin(rows.members, founders))
         everyone = Joiner(network, schema, prior, noise).contexts(rows, count, run, "joining")
         everyone[founders], contexts = contexts, everyone
-    held = founding.validation.targets, validated
+    held = founding.validation, validated
     schema = calibrated(schema, data.dataset, run.quantiles, *held)
     noise, layouts = noise[: len(schema.targets)], long.layouts(schema)
     places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}

@@ -14,6 +14,7 @@ from tomrt.modelfile import Contents
 from tomrt.network import Network
 from tomrt.schema import Category, Number, Schema
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.weights import of_rows
 from tomrt.training.loop.quantiles import calibrated, with_coverage
 from tomrt.training.loop.run import Run
 from tomrt.training.summary import Summary, TargetScore, target_score
@@ -32,7 +33,7 @@ def finish(run: Run, contents: Contents, datasets: Sequence[Dataset]) -> Trained
         if (schema := schemas.get(dataset.schema.name)) and schema.name not in run.scores:
             record_validation(run, contents.network_of(schema), schema, dataset)
         if schema and schema.name in run.validated:
-            held = dataset.validation.targets, run.validated[schema.name]
+            held = dataset.validation, run.validated[schema.name]
             schemas[schema.name] = final = calibrated(schema, dataset, run.quantiles, *held)
             run.scores[schema.name] = with_coverage(run.scores[schema.name], final, *held)
     contents = replace(contents, tasks=tuple(schemas.values()))
@@ -70,13 +71,15 @@ def record_validation(run: Run, network: Network, schema: Schema, dataset: Datas
 
 
 def record_teacher(run: Run, dataset: Dataset, answers: Mapping[int, np.ndarray]) -> None:
-    truth = dataset.validation.targets[judged_by(run.teaching, len(dataset.validation))]
+    rows = dataset.validation.part(judged_by(run.teaching, len(dataset.validation)))
     for place, found in answers.items():
-        target, own = dataset.schema.targets[place], truth[:, place].astype(np.float64)
+        target, own = dataset.schema.targets[place], rows.targets[:, place].astype(np.float64)
         if isinstance(target, Number):
             found, own = (y * np.float64(target.scale) + target.centre for y in (found[:, 0], own))
         name = dataset.schema.name
-        run.teacher_scores[name, target.name] = target_score(name, target, found, found, own)
+        run.teacher_scores[name, target.name] = target_score(
+            name, target, found, found, own, rows.weights
+        )
 
 
 def _on_scaled_cells(network: Network, schema: Schema) -> Predictor:
@@ -103,15 +106,17 @@ def validation_scores(network: Network, schema: Schema, dataset: Dataset) -> lis
         target, predicted = decoder.target, decoder.scored(answers)
         truth = dataset.validation.targets[:, index].astype(np.float64)
         known = dataset.train.targets[:, index].astype(np.float64)
-        known = known[~np.isnan(known)] if not np.isnan(known).all() else np.zeros(1)
+        weights = of_rows(dataset.train.weights, ~np.isnan(known))
+        if not len(known := known[~np.isnan(known)]):
+            known, weights = np.zeros(1), None
         if isinstance(target, Category):
-            guess = np.bincount(known.astype(np.intp), minlength=target.size) / len(known)
+            counts = np.bincount(known.astype(np.intp), weights, target.size)
+            guess = counts / counts.sum()
         else:
             truth = truth * target.scale + target.centre
-            guess = known.mean() * target.scale + target.centre
+            guess = np.average(known, weights=weights) * target.scale + target.centre
+        guessed = np.broadcast_to(guess, predicted.shape)
         found.append(
-            target_score(
-                schema.name, target, predicted, np.broadcast_to(guess, predicted.shape), truth
-            )
+            target_score(schema.name, target, predicted, guessed, truth, dataset.validation.weights)
         )
     return found

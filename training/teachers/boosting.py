@@ -6,13 +6,14 @@ import numpy as np
 
 from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
+from tomrt.training.data.weights import Weights, of_rows
 
 _FOLDS = 4
 _MANY_ROWS = 10_000
 
 
 def fit_boosting(
-    x: Float32s, y: Float32s, rng: np.random.Generator
+    x: Float32s, y: Float32s, rng: np.random.Generator, weights: Weights = None
 ) -> tuple[Callable[[Float32s], Float32s], Float32s]:
     """`y` is a centred number, or centred one-hot classes. It also gives the left-out answers."""
     kind = require("sklearn.ensemble", "train").HistGradientBoostingRegressor
@@ -24,7 +25,7 @@ def fit_boosting(
     models = [
         [
             kind(early_stopping=False, random_state=seed, **size, **settings).fit(
-                x[kept], each[kept]
+                x[kept], each[kept], sample_weight=of_rows(weights, kept)
             )
             for each in outputs
         ]

@@ -12,6 +12,7 @@ import numpy as np
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number, is_spread, scaling
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.weights import Weights, of_rows
 from tomrt.training.teachers.blend import fit_teacher
 from tomrt.training.teachers.estimator import Teaching
 from tomrt.training.teachers.frames import Framer
@@ -38,6 +39,8 @@ class SoftLabels:
     answers: Float32s
     # For each target that has the user's teacher, its answers for the rows that it is judged by.
     validated: Mapping[int, Float32s] = field(default_factory=dict)
+    # Each made-up row has that of the real one that it came from.
+    weights: Weights = None
 
 
 def can_teach(dataset: Dataset, teaching: Teaching | None = None) -> bool:
@@ -62,6 +65,7 @@ def make_soft_labels(
 ) -> SoftLabels:
     schema, order = dataset.schema, rng.permutation(len(dataset.train))
     real, truth = dataset.train.cells[order], dataset.train.targets[order]
+    weights = of_rows(dataset.train.weights, order)
     origins, distance = np.arange(count) % len(real), rng.random((count, 1), dtype=np.float32)
     cells = disturbed(schema.columns, real, origins, distance, rng)
     covered, gapped = teaching.covers(schema.targets), np.isnan(real).sum(axis=0) > 0
@@ -75,20 +79,29 @@ def make_soft_labels(
         known, y = ~np.isnan(column), as_outputs(target, column)
         seed = int(rng.integers(2**31))
         if covered[place]:
-            answer = teaching.fit(framer, target, real[known], column[known], seed)
+            answer = teaching.fit(
+                framer, target, real[known], column[known], seed, of_rows(weights, known)
+            )
             answers.append(answer(cells, None))
             if len(held := judged_by(teaching, len(dataset.validation))):
                 validated[place] = answer(dataset.validation.cells[held], None)
             continue
         teacher = fit_teacher(
-            features[known], y[known], isinstance(target, Category), seed, teaching.boosts
+            features[known],
+            y[known],
+            isinstance(target, Category),
+            seed,
+            teaching.boosts,
+            of_rows(weights, known),
         )
         taught = teacher(made_up)
         # A class often outlasts a swapped cell, while a number does not.
         share = _OWN_LABEL if isinstance(target, Category) else 0
         own = share * (1 - distance) ** 2 * known[origins, None]
         answers.append(taught + own * (y[origins] - taught))
-    return SoftLabels(cells, np.hstack(answers).astype(np.float32), validated)
+    return SoftLabels(
+        cells, np.hstack(answers).astype(np.float32), validated, of_rows(weights, origins)
+    )
 
 
 def judged_by(teaching: Teaching, validation_rows: int) -> np.ndarray:

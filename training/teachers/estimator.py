@@ -1,6 +1,7 @@
 """The user's own teachers: any scikit-learn classifier or regressor, or one of each."""
 
 import copy
+import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout, suppress
@@ -16,6 +17,7 @@ from tomrt.cells.values import LabelCodes
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number
 from tomrt.training.data.family import Members
+from tomrt.training.data.weights import Weights
 from tomrt.training.table import Table
 from tomrt.training.teachers.frames import Framer, Owners, in_own_units
 
@@ -83,6 +85,7 @@ class Teaching:
         cells: Float32s,
         truth: Float32s,
         seed: int,
+        weights: Weights = None,
         members: Members | None = None,
         owners: Owners | None = None,
     ) -> Answer:
@@ -92,8 +95,10 @@ class Teaching:
         else:
             y = in_own_units(target, truth, members, owners)
         prepared = _set_up(estimator, frame, seed)
+        weighted = {} if weights is None else {_weights_argument(estimator): weights}
         with _as_teacher(estimator):
-            estimator.fit(prepared(frame), require("pandas", "train").Series(y, name=target.name))
+            labels = require("pandas", "train").Series(y, name=target.name)
+            estimator.fit(prepared(frame), labels, **weighted)
 
         def answer(cells: Float32s, members: Members | None) -> Float32s:
             with _as_teacher(estimator):
@@ -114,6 +119,20 @@ def _is_classifier(estimator: Any) -> bool:
         if require("sklearn.base", "train").is_classifier(estimator):
             return True
     return hasattr(estimator, "predict_proba")
+
+
+def _weights_argument(estimator: Any) -> str:
+    """A pipeline hands it to its last step."""
+    if isinstance(estimator, require("sklearn.pipeline", "train").Pipeline):
+        name, last = estimator.steps[-1]
+        return f"{name}__{_weights_argument(last)}"
+    taken = inspect.signature(estimator.fit).parameters
+    if "sample_weight" not in taken and all(p.kind != p.VAR_KEYWORD for p in taken.values()):
+        raise TomrtError(
+            f"the teacher {type(estimator).__name__} takes no sample_weight. "
+            "Choose one that does, or leave out the weights."
+        )
+    return "sample_weight"
 
 
 def _set_up(estimator: Any, frame: Any, seed: int) -> Callable[[Any], Any]:

@@ -13,6 +13,7 @@ import torch
 from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
 from tomrt.training.data.family import Members
+from tomrt.training.data.weights import Weights, or_ones
 from tomrt.training.teachers.blend import Predict, blend_shares
 from tomrt.training.teachers.boosting import fit_boosting
 from tomrt.training.teachers.features import Features
@@ -46,23 +47,36 @@ class FamilyTeacher:
         findings: Findings,
         rng: np.random.Generator,
         is_late: Callable[[], bool],
+        weights: Weights = None,
     ) -> None:
+        self._weights = weights
         self._plain, self._is_class, self._rng = features.plain, is_class, rng
-        self._mean, self._spread = y.mean(axis=0), float(np.sqrt(y.var(axis=0).mean())) or 1.0
+        self._mean, self._spread = (
+            np.average(y, 0, weights),
+            float(np.sqrt(y.var(axis=0).mean())) or 1.0,
+        )
         centred = (y - self._mean) / self._spread
         rows, wanted = torch.from_numpy(x), torch.from_numpy(centred)
         groups = torch.from_numpy(features.groups)
         findings.kernel = findings.kernel or search(
-            rows, members, wanted, groups, rng, *_SEARCH, is_late
+            rows, members, wanted, groups, rng, *_SEARCH, is_late, weights
         )
         self._process = process = fit_process(
-            findings.kernel, rows, members, wanted, rng, _FEW_ANCHORS if is_late() else None
+            findings.kernel,
+            rows,
+            members,
+            wanted,
+            rng,
+            _FEW_ANCHORS if is_late() else None,
+            weights,
         )
         left_out, self._trees_share = process.left_out.numpy(), 0.0
         if len(x) >= _LEAST_BOOSTED_ROWS and y.shape[1] <= _MOST_BOOSTED_OUTPUTS and not is_late():
             with_trees = self._fit_trees(x[:, : self._plain], members, centred, findings)
             prior = _PRIOR + _PRIOR_PER_SETTING * int(groups.max())
-            self._trees_share = float(blend_shares([left_out, with_trees], centred, prior)[1])
+            self._trees_share = float(
+                blend_shares([left_out, with_trees], centred, prior, weights)[1]
+            )
             left_out = left_out + self._trees_share * (with_trees - left_out)
         self._known = self._finisher(left_out, y)
         self._unknown = self._finisher((process.left_out - process.own_left_out).numpy(), y)
@@ -70,14 +84,20 @@ class FamilyTeacher:
     def _fit_trees(
         self, x: Float32s, members: Members, y: Float32s, findings: Findings
     ) -> Float32s:
-        self._trees, left_out = fit_boosting(x, y, self._rng)
+        self._trees, left_out = fit_boosting(x, y, self._rng, self._weights)
         rows, errors = torch.from_numpy(x), torch.from_numpy(y - left_out)
         one_group = torch.zeros(x.shape[1], dtype=torch.int64)
         findings.residual_kernel = findings.residual_kernel or search(
-            rows, members, errors, one_group, self._rng, *_RESIDUAL_SEARCH
+            rows,
+            members,
+            errors,
+            one_group,
+            self._rng,
+            *_RESIDUAL_SEARCH,
+            row_weights=self._weights,
         )
         self._mending = fit_process(
-            findings.residual_kernel, rows, members, errors, self._rng, _FEW_ANCHORS
+            findings.residual_kernel, rows, members, errors, self._rng, _FEW_ANCHORS, self._weights
         )
         return np.asarray(left_out + self._mending.left_out.numpy())
 
@@ -85,7 +105,8 @@ class FamilyTeacher:
         def unscaled(found: Float32s) -> Float32s:
             return np.asarray(found * self._spread + self._mean)
 
-        calibrated = _calibration(unscaled(left_out), y) if self._is_class else np.asarray
+        weights = or_ones(self._weights, len(y))[:, None]
+        calibrated = _calibration(unscaled(left_out), y, weights) if self._is_class else np.asarray
         return lambda found: calibrated(unscaled(found))
 
     def predict(self, x: Float32s, members: Members) -> Float32s:
@@ -101,7 +122,7 @@ class FamilyTeacher:
         return self._unknown(self._process.shared(torch.from_numpy(x)).numpy())
 
 
-def _calibration(left_out: Float32s, y: Float32s) -> Predict:
+def _calibration(left_out: Float32s, y: Float32s, row_weights: Float32s) -> Predict:
     """From regressed one-hot classes to probabilities, by a softmax fitted on left-out answers."""
     minimize = require("scipy.optimize", "train").minimize
 
@@ -114,9 +135,10 @@ def _calibration(left_out: Float32s, y: Float32s) -> Predict:
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
         found = log_probabilities(weights, known)
-        errors = np.exp(found) - y
+        errors = row_weights * (np.exp(found) - y)
         gradient = np.concatenate([np.tensordot(errors, known, 2), errors.sum(axis=0)])
-        return float(0.1 * weights @ weights - (y * found).sum()), gradient + 0.2 * weights
+        likelihood = (row_weights * y * found).sum()
+        return float(0.1 * weights @ weights - likelihood), gradient + 0.2 * weights
 
     known = terms(left_out)
     fitted = minimize(loss, np.zeros(2 + y.shape[1]), jac=True, method="L-BFGS-B").x

@@ -1,13 +1,14 @@
 """Grow a family's rows into many made-up ones for every member, labelled by its teachers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Schema
 from tomrt.training.data.family import MemberRows, Members
+from tomrt.training.data.weights import of_rows, or_ones
 from tomrt.training.teachers.distillation import as_answers, as_outputs, disturbed
 from tomrt.training.teachers.estimator import Answer, Teaching
 from tomrt.training.teachers.family import FamilyTeacher, Findings
@@ -80,7 +81,7 @@ class Teachers:
         origins = np.sort(np.resize(rng.permutation(len(rows)), count))
         plausible = self.framer.plausible if self.framer else np.asarray
         made_up = plausible(_made_up(columns, rows, origins, rng))
-        known = MemberRows(made_up, rows.targets[origins], rows.members[origins])
+        known = replace(rows.take(origins), cells=made_up)
         origins = rng.integers(len(rows), size=1 + int(UNKNOWN_SHARE * count))
         distance = rng.random((len(origins), 1), dtype=np.float32)
         cells = plausible(disturbed(columns, rows.cells, origins, distance, rng))
@@ -91,8 +92,13 @@ class Teachers:
         members = np.concatenate(
             [np.full(len(cells), UNKNOWN), known.members, self.untaught.members]
         )
+        parts = (or_ones(p.weights, len(p)) for p in (rows.take(origins), known, self.untaught))
+        weights = None if rows.weights is None else np.concatenate(list(parts))
         whole = MemberRows(
-            np.vstack([cells, known.cells, self.untaught.cells]), np.vstack(answers), members
+            np.vstack([cells, known.cells, self.untaught.cells]),
+            np.vstack(answers),
+            members,
+            weights,
         )
         return whole.take(np.argsort(members, kind="stable"))
 
@@ -122,25 +128,31 @@ def fit_teachers(
     for place, (target, found) in enumerate(zip(schema.targets, findings, strict=True)):
         known, is_class = ~np.isnan(truth := taught.targets[:, place]), isinstance(target, Category)
         labelled = taught.members[known], as_outputs(target, truth[known]), is_class
-        teachers.own.append(own := OwnTeachers(x[known, : features.plain], *labelled))
+        weights = of_rows(taught.weights, known)
+        teachers.own.append(own := OwnTeachers(x[known, : features.plain], *labelled, weights))
         if framer and covered[place]:
             given = (
                 taught.cells[known],
                 truth[known],
                 int(rng.integers(2**31)),
+                weights,
                 taught.members[known],
             )
             teachers.each.append(teaching.fit(framer, target, *given, owners))
             own.fit(np.unique(held_out.members).tolist(), rng, is_late)
             continue
         teachers.each.append(
-            together := FamilyTeacher(features, x[known], *labelled, found, rng, is_late)
+            together := FamilyTeacher(features, x[known], *labelled, found, rng, is_late, weights)
         )
         if len(held_out):
             own.fit(np.unique(held_out.members).tolist(), rng, is_late)
             truth = as_answers((target,), held_out.targets[:, [place]])
             found.own_shares = own_shares(
-                held_out.members, together.predict(*asked), own.predict(*asked), truth
+                held_out.members,
+                together.predict(*asked),
+                own.predict(*asked),
+                truth,
+                held_out.weights,
             )
         if found.own_shares:
             own.fit(own.largest(_MOST_OWN_TEACHERS), rng, is_late)

@@ -1,7 +1,8 @@
 """Kernel ridge regression that tunes itself on leave-one-out error, which it gets for free.
 
 With G the inverse of the kernel matrix plus the ridge, and weights w = G y, row i's leave-one-out
-residual is w[i] / G[i, i]. One eigendecomposition of the kernel gives that for every ridge.
+residual is w[i] / G[i, i]. One eigendecomposition of the kernel gives that for every ridge. A row's
+own weight divides its ridge.
 """
 
 from dataclasses import dataclass
@@ -37,13 +38,16 @@ class KernelRidge:
         return _answers(torch.cat(parts) + self.mean, self.confidence)
 
 
-def fit_kernel_ridge(x: Tensor, y: Tensor, norm: int, is_class: bool) -> KernelRidge:
+def fit_kernel_ridge(
+    x: Tensor, y: Tensor, norm: int, is_class: bool, row_weights: Tensor | None = None
+) -> KernelRidge:
     """Norm 1 is the Laplace kernel and 2 the Gaussian. A class is one-hot in `y`."""
-    mean, judged = y.mean(dim=0), slice(-JUDGED_ROWS, None)
-    sharpness, ridge = _search(x[judged], y[judged], norm, is_class)
+    w = (torch.ones(len(y)) if row_weights is None else row_weights)[:, None]
+    mean, judged = _mean(y, w), slice(-JUDGED_ROWS, None)
+    sharpness, ridge = _search(x[judged], y[judged], w[judged], norm, is_class)
     kernel = _distances(x, x, norm).mul_(-sharpness).exp_()
     while True:
-        kernel.diagonal().add_(ridge)
+        kernel.diagonal().add_(ridge / w[:, 0])
         factor, failed = torch.linalg.cholesky_ex(kernel)
         if not failed:
             break
@@ -52,22 +56,30 @@ def fit_kernel_ridge(x: Tensor, y: Tensor, norm: int, is_class: bool) -> KernelR
     # The inverse's last block needs only the factor's last block.
     leverage = torch.cholesky_inverse(factor[judged, judged]).diagonal()
     left_out = y[judged] - weights[judged] / leverage[:, None]
-    confidence = min(_choices(is_class), key=lambda c: float(_error(left_out, y[judged], c)))
+    confidence = min(
+        _choices(is_class), key=lambda c: float(_error(left_out, y[judged], w[judged], c))
+    )
     return KernelRidge(
         x, norm, sharpness, weights, mean, confidence, _answers(left_out, confidence)
     )
 
 
-def _search(x: Tensor, y: Tensor, norm: int, is_class: bool) -> tuple[float, float]:
+def _mean(y: Tensor, w: Tensor) -> Tensor:
+    return (y * w).mean(dim=0) / w.mean()
+
+
+def _search(x: Tensor, y: Tensor, w: Tensor, norm: int, is_class: bool) -> tuple[float, float]:
     distances = _distances(x, x, norm)
     usual = max(float(distances.mean()), 1e-9)
-    found = []
+    found, roots = [], w.sqrt()
     for sharpness in _SHARPNESS:
-        values, vectors = torch.linalg.eigh((distances * (-sharpness / usual)).exp())
+        values, vectors = torch.linalg.eigh(
+            (distances * (-sharpness / usual)).exp() * roots * roots.T
+        )
         inverses = 1 / (values.clamp(min=0) + torch.tensor(_RIDGES)[:, None])
-        weights = vectors @ (inverses[:, :, None] * (vectors.T @ (y - y.mean(dim=0))))
-        left_out = y - weights / (inverses @ vectors.square().T)[:, :, None]
-        errors = torch.stack([_error(left_out, y, c) for c in _choices(is_class)]).amin(dim=0)
+        weights = vectors @ (inverses[:, :, None] * (vectors.T @ (roots * (y - _mean(y, w)))))
+        left_out = y - weights / roots / (inverses @ vectors.square().T)[:, :, None]
+        errors = torch.stack([_error(left_out, y, w, c) for c in _choices(is_class)]).amin(dim=0)
         found.append((float(errors.min()), sharpness / usual, _RIDGES[int(errors.argmin())]))
     return min(found)[1:]
 
@@ -87,5 +99,5 @@ def _answers(regressed: Tensor, confidence: float | None) -> Tensor:
     return regressed if confidence is None else (confidence * regressed).softmax(dim=-1)
 
 
-def _error(regressed: Tensor, y: Tensor, confidence: float | None) -> Tensor:
-    return (_answers(regressed, confidence) - y).square().sum(dim=(-2, -1))
+def _error(regressed: Tensor, y: Tensor, w: Tensor, confidence: float | None) -> Tensor:
+    return (w * (_answers(regressed, confidence) - y).square()).sum(dim=(-2, -1))

@@ -13,6 +13,7 @@ from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, spans
 from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.training.data.weights import of_rows, or_ones
 from tomrt.training.teachers.blend import Predict
 from tomrt.training.teachers.distillation import SoftLabels, as_answers, disturbed
 
@@ -42,8 +43,9 @@ def boosted_labels(
     schema, held, seed = dataset.schema, dataset.validation, int(rng.integers(2**31))
     trees = _fit_trees(dataset, dataset.train, seed)
     ours = network(held.cells)
-    errors = np.nan_to_num(as_answers(schema.targets, held.targets) - ours)
-    changes = (trees(held.cells) - ours) * (errors != 0)
+    roots = np.sqrt(or_ones(held.weights, len(held)))[:, None]
+    errors = roots * np.nan_to_num(as_answers(schema.targets, held.targets) - ours)
+    changes = roots * (trees(held.cells) - ours) * (errors != 0)
     shares = np.zeros(len(schema.outputs), dtype=np.float32)
     for span in spans(schema.targets):
         along, size = (errors * changes)[:, span].sum(), np.square(changes[:, span]).sum()
@@ -59,7 +61,8 @@ def boosted_labels(
     distance = np.square(rng.random((count, 1), dtype=np.float32))
     cells = disturbed(schema.columns, real, origins, distance, rng, shaken=False)
     ours = network(cells)
-    return SoftLabels(cells, ours + shares * (trees(cells) - ours))
+    weights = of_rows(dataset.whole.weights, origins)
+    return SoftLabels(cells, ours + shares * (trees(cells) - ours), weights=weights)
 
 
 def _fit_trees(dataset: Dataset, rows: Rows, seed: int) -> Predict:
@@ -82,12 +85,14 @@ def _fit_trees(dataset: Dataset, rows: Rows, seed: int) -> Predict:
         )
         model.set_params(categorical_features=labels if any(labels) else None, early_stopping=True)
         # Its own holdout is stratified, and so needs two rows of every class.
-        rows_of = np.flatnonzero(known)
+        used = np.flatnonzero(known)
         if is_class:
-            rows_of = np.append(
-                rows_of, rows_of[np.bincount(y[known].astype(int))[y[known].astype(int)] < 2]
+            used = np.append(
+                used, used[np.bincount(y[known].astype(int))[y[known].astype(int)] < 2]
             )
-        models.append(model.fit(rows.cells[rows_of], y[rows_of]))
+        models.append(
+            model.fit(rows.cells[used], y[used], sample_weight=of_rows(rows.weights, used))
+        )
 
     def answers(target: Field, model: Any, cells: Float32s) -> Float32s:
         found = np.zeros((len(cells), target.size), dtype=np.float32)

@@ -8,6 +8,7 @@ import torch
 
 from tomrt.kernels.folded import Float32s
 from tomrt.training.data.family import Members, runs
+from tomrt.training.data.weights import Weights, of_rows, or_ones, relative
 from tomrt.training.teachers.blend import Predict, fit_teacher
 from tomrt.training.teachers.process import fit_process, search
 
@@ -20,8 +21,10 @@ _PRIOR_ROWS = 30
 
 
 class OwnTeachers:
-    def __init__(self, x: Float32s, members: Members, y: Float32s, is_class: bool) -> None:
-        self._x, self._y, self._is_class = x, y, is_class
+    def __init__(
+        self, x: Float32s, members: Members, y: Float32s, is_class: bool, weights: Weights = None
+    ) -> None:
+        self._x, self._y, self._is_class, self._weights = x, y, is_class, weights
         self._rows = {int(members[rows.start]): rows for rows in runs(members)}
         self._fitted: dict[int, Predict] = {}
 
@@ -35,7 +38,7 @@ class OwnTeachers:
             if member in self._rows and member not in self._fitted and not is_late():
                 rows = rng.permutation(np.arange(len(self._x))[self._rows[member]])
                 self._fitted[member] = _as_a_lone_table(
-                    self._x[rows], self._y[rows], self._is_class, rng
+                    self._x[rows], self._y[rows], self._is_class, of_rows(self._weights, rows), rng
                 )
 
     def predict(self, x: Float32s, members: Members) -> Float32s:
@@ -48,11 +51,12 @@ class OwnTeachers:
 
 
 def own_shares(
-    members: Members, together: Float32s, alone: Float32s, truth: Float32s
+    members: Members, together: Float32s, alone: Float32s, truth: Float32s, weights: Weights = None
 ) -> Callable[[int], float] | None:
     """Each member's share for its own teacher, from held-out rows. None if they do not help."""
     judged = ~np.isnan(alone + truth)[:, 0]
-    errors, changes = (truth - together)[judged], (alone - together)[judged]
+    roots = np.sqrt(or_ones(weights, len(truth)))[:, None]
+    errors, changes = ((roots * (each - together))[judged] for each in (truth, alone))
     along, squares = (errors * changes).sum(axis=1), np.square(changes).sum(axis=1) + 1e-12
     usual = float(np.clip(along.sum() / (squares.sum() + 1e-12), 0, 1))
     gains = 2 * usual * along - usual**2 * squares
@@ -73,11 +77,13 @@ def _constant(answer: Float32s, rows: Float32s) -> Float32s:
     return np.tile(answer, (len(rows), 1))
 
 
-def _as_a_lone_table(x: Float32s, y: Float32s, is_class: bool, rng: np.random.Generator) -> Predict:
+def _as_a_lone_table(
+    x: Float32s, y: Float32s, is_class: bool, weights: Weights, rng: np.random.Generator
+) -> Predict:
     """Half a lone table's teacher and half a process, on rows scaled as that table's would be."""
-    varies = np.ptp(x, axis=0) > 0
+    varies, weights = np.ptp(x, axis=0) > 0, None if weights is None else relative(weights)
     if len(x) < _LEAST_ROWS or not varies.any() or not np.ptp(y, axis=0).any():
-        return partial(_constant, y.mean(axis=0))
+        return partial(_constant, np.average(y, 0, weights))
     is_number = ((x != 0) & (x != 1)).any(axis=0)
     centre, scale = x.mean(axis=0) * is_number, np.where(is_number, x.std(axis=0) + 1e-6, 1)
     middle, spread = (0.0, 1.0) if is_class else (float(y.mean()), float(y.std()) + 1e-12)
@@ -85,8 +91,10 @@ def _as_a_lone_table(x: Float32s, y: Float32s, is_class: bool, rng: np.random.Ge
     def scaled(rows: Float32s) -> Float32s:
         return np.ascontiguousarray(((rows - centre) / scale)[:, varies], dtype=np.float32)
 
-    teacher = fit_teacher(scaled(x), (y - middle) / spread, is_class, int(rng.integers(2**31)))
-    process = _process(scaled(x), (y - middle) / spread, rng)
+    teacher = fit_teacher(
+        scaled(x), (y - middle) / spread, is_class, int(rng.integers(2**31)), weights=weights
+    )
+    process = _process(scaled(x), (y - middle) / spread, weights, rng)
 
     def predict(rows: Float32s) -> Float32s:
         other = process(asked := scaled(rows))
@@ -97,14 +105,14 @@ def _as_a_lone_table(x: Float32s, y: Float32s, is_class: bool, rng: np.random.Ge
     return predict
 
 
-def _process(x: Float32s, y: Float32s, rng: np.random.Generator) -> Predict:
+def _process(x: Float32s, y: Float32s, weights: Weights, rng: np.random.Generator) -> Predict:
     """It finds the columns that matter to this member, which the family's process cannot."""
     mean, spread, one = (
-        y.mean(axis=0),
+        np.average(y, 0, weights),
         float(np.sqrt(y.var(axis=0).mean())),
         np.zeros(len(x), np.intp),
     )
     rows, wanted = torch.from_numpy(x), torch.from_numpy((y - mean) / spread)
-    kernel = search(rows, one, wanted, torch.arange(x.shape[1]), rng, *_SEARCH)
-    process = fit_process(kernel, rows, one, wanted, rng)
+    kernel = search(rows, one, wanted, torch.arange(x.shape[1]), rng, *_SEARCH, row_weights=weights)
+    process = fit_process(kernel, rows, one, wanted, rng, row_weights=weights)
     return lambda asked: process.predict(asked, np.zeros(len(asked), np.intp)) * spread + mean

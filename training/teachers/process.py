@@ -1,7 +1,8 @@
 """A Gaussian process for a family: one part that all members share, and one for each member.
 
 Its settings maximise the marginal likelihood, so the rows decide how much is shared, and by which
-columns. Rows are sorted by member. `y` is centred and of about unit size.
+columns. Rows are sorted by member. `y` is centred and of about unit size. A row's weight divides
+its noise.
 """
 
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 
 from tomrt.training.data.family import Members, runs
+from tomrt.training.data.weights import Weights, or_ones
 
 # Up to here the process is exact. Past it, the shared part rests on a sample of the rows.
 EXACT_ROWS, ANCHORS = 4_000, 1_000
@@ -71,6 +73,7 @@ def search(
     steps: int,
     rows: int,
     is_late: Callable[[], bool] = lambda: False,
+    row_weights: Weights = None,
 ) -> Kernel:
     """`columns` gives each feature's column. A category's features share their settings."""
     start = torch.full(
@@ -81,6 +84,7 @@ def search(
     settings = [setting.requires_grad_() for setting in (*by_column, sizes)]
     first, second = ([torch.zeros_like(setting) for setting in settings] for _ in "12")
 
+    w = torch.from_numpy(or_ones(row_weights, len(x)))
     counts = [torch.zeros(()) for _ in settings]
 
     def kernel() -> Kernel:
@@ -91,7 +95,7 @@ def search(
         if is_late():
             break
         chosen = _whole_members(members, rows, rng)
-        matrix = _matrix(kernel(), x[chosen], members[chosen])
+        matrix = _matrix(kernel(), x[chosen], members[chosen], w[chosen])
         inverse = torch.cholesky_inverse(_factor(matrix.detach()))
         weights = inverse @ y[chosen]
         # The likelihood's gradient by the matrix, which spares differentiating the factorisation.
@@ -118,9 +122,9 @@ def _whole_members(members: Members, most: int, rng: np.random.Generator) -> NDA
     return np.concatenate(found)[:most]
 
 
-def _matrix(kernel: Kernel, x: Tensor, members: Members) -> Tensor:
+def _matrix(kernel: Kernel, x: Tensor, members: Members, w: Tensor) -> Tensor:
     same = torch.from_numpy(members[:, None] == members)
-    return kernel.shared(x, x) + same * kernel.own(x, x) + kernel.noise * torch.eye(len(x))
+    return kernel.shared(x, x) + same * kernel.own(x, x) + kernel.noise * (1 / w).diag()
 
 
 def _factor(matrix: Tensor) -> Tensor:
@@ -166,15 +170,16 @@ def fit_process(
     y: Tensor,
     rng: np.random.Generator,
     most_anchors: int | None = None,
+    row_weights: Weights = None,
 ) -> Process:
-    own = runs(members)
+    own, noise = runs(members), kernel.noise / torch.from_numpy(or_ones(row_weights, len(x)))
     blocks = [kernel.own(x[rows], x[rows]) for rows in own]
     if len(x) <= (most_anchors or EXACT_ROWS):
-        anchors, (weights, inverses) = x, _exact(kernel, x, y, own, blocks)
+        anchors, (weights, inverses) = x, _exact(kernel, x, y, noise, own, blocks)
         shared_weights = weights
     else:
         anchors = x[rng.choice(len(x), min(len(x), most_anchors or ANCHORS), replace=False)]
-        weights, inverses, shared_weights = _low_rank(kernel, x, y, own, blocks, anchors)
+        weights, inverses, shared_weights = _low_rank(kernel, x, y, noise, own, blocks, anchors)
     residuals = weights / torch.cat([inverse.diagonal() for inverse in inverses])[:, None]
     own_left_out = [
         block @ weights[rows] - (block * inverse).sum(1, keepdim=True) * residuals[rows]
@@ -186,11 +191,11 @@ def fit_process(
 
 
 def _exact(
-    kernel: Kernel, x: Tensor, y: Tensor, own: list[slice], blocks: list[Tensor]
+    kernel: Kernel, x: Tensor, y: Tensor, noise: Tensor, own: list[slice], blocks: list[Tensor]
 ) -> tuple[Tensor, list[Tensor]]:
     """The rows' weights, and each member's block of the kernel matrix's inverse."""
     matrix = torch.cat([kernel.shared(part, x) for part in torch.split(x, _ROWS_AT_ONCE)])
-    matrix.diagonal().add_(kernel.noise)
+    matrix.diagonal().add_(noise)
     for rows, block in zip(own, blocks, strict=True):
         matrix[rows, rows] += block
     factor = _factor(matrix)
@@ -199,14 +204,20 @@ def _exact(
 
 
 def _low_rank(
-    kernel: Kernel, x: Tensor, y: Tensor, own: list[slice], blocks: list[Tensor], anchors: Tensor
+    kernel: Kernel,
+    x: Tensor,
+    y: Tensor,
+    noise: Tensor,
+    own: list[slice],
+    blocks: list[Tensor],
+    anchors: Tensor,
 ) -> tuple[Tensor, list[Tensor], Tensor]:
     """The same and the anchors' weights, by Woodbury's identity, at a cost linear in the rows."""
     root = _factor(kernel.shared(anchors, anchors) + 1e-4 * torch.eye(len(anchors)))
     features = torch.cat([kernel.shared(part, anchors) for part in torch.split(x, _ROWS_AT_ONCE)])
     features = torch.linalg.solve_triangular(root, features.T, upper=False).T
     # What the anchors miss of the shared part counts as noise.
-    noise = kernel.noise + (kernel.shared.variance(x) - features.square().sum(1)).clamp(min=0)
+    noise = noise + (kernel.shared.variance(x) - features.square().sum(1)).clamp(min=0)
     inverses = [
         torch.cholesky_inverse(_factor(block + noise[rows].diag()))
         for rows, block in zip(own, blocks, strict=True)

@@ -8,8 +8,9 @@ import numpy as np
 from tomrt.base.extras import require
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Number, spread_field
-from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import Members
+from tomrt.training.data.weights import Weights, of_rows
 from tomrt.training.teachers.boosting import fit_boosting
 
 _LEAST_ROWS, _MOST_ROWS = 40, 50_000
@@ -39,10 +40,12 @@ def with_spreads(dataset: Dataset, seed: int, members: Members | None = None) ->
             ]
         rows = rows[:_MOST_ROWS]
         own = None if members is None else members[rows]
-        errors, spreads = _errors_and_spreads(whole.cells[rows], y[rows], own, rng)
+        errors, spreads = _errors_and_spreads(
+            whole.cells[rows], y[rows], own, of_rows(whole.weights, rows), rng
+        )
         labels[rows, place] = np.log(spreads) - np.log(spreads).mean()
         ratios[rows, place] = errors / np.exp(labels[rows, place])
-    whole, count = Rows(whole.cells, np.hstack([whole.targets, labels])), len(dataset.train)
+    whole, count = replace(whole, targets=np.hstack([whole.targets, labels])), len(dataset.train)
     return replace(
         dataset,
         schema=replace(schema, targets=(*schema.targets, *(spread_field(t) for t, _ in numbers))),
@@ -54,13 +57,19 @@ def with_spreads(dataset: Dataset, seed: int, members: Members | None = None) ->
 
 
 def _errors_and_spreads(
-    cells: Float32s, y: Float32s, members: Members | None, rng: np.random.Generator
+    cells: Float32s,
+    y: Float32s,
+    members: Members | None,
+    weights: Weights,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both are from models that had not seen the row."""
     if len(y) < _LEAST_ROWS:
         return y - y.mean(), np.ones(len(y))
     level = _of_the_others(y - y.mean(), members, 1) + y.mean()
-    guess = level + fit_boosting(cells, (y - level)[:, None].astype(np.float32), rng)[1][:, 0]
+    guess = (
+        level + fit_boosting(cells, (y - level)[:, None].astype(np.float32), rng, weights)[1][:, 0]
+    )
     guess += _of_the_others(y - guess, members, _PRIOR_ROWS)
     sizes = np.abs(y - guess) + 1e-9
     forest = require("sklearn.ensemble", "train").RandomForestRegressor(
