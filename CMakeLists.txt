@@ -17,7 +17,8 @@ endif()
 
 find_package(Threads REQUIRED)
 add_library(engine STATIC
-  kernels/csrc/dispatch.cpp kernels/csrc/engine.cpp kernels/csrc/pool.cpp kernels/csrc/tables.cpp)
+  kernels/csrc/dispatch.cpp kernels/csrc/engine.cpp kernels/csrc/pool.cpp kernels/csrc/tables.cpp
+  kernels/csrc/walks.cpp)
 target_include_directories(engine PUBLIC kernels/csrc)
 target_link_libraries(engine PUBLIC Threads::Threads)
 

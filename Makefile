@@ -46,7 +46,7 @@ sanitize: $(VENV)/.dev
 	ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
-		tests/kernels/test_native.py tests/cells/test_rows.py tests/test_fuzz.py
+		tests/kernels/test_native.py tests/kernels/test_walks.py tests/cells/test_rows.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.
 neon-check:

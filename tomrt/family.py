@@ -85,6 +85,7 @@ class Family:
             shared.network,
             na=shared.na,
             quantiles=shared.quantiles,
+            background=shared.background and tuple(shared.background[place] for place in names),
             family=self,
             row=row,
             places=tuple(names),
@@ -109,6 +110,7 @@ class Family:
             shared.network,
             na=shared.na,
             quantiles=shared.quantiles,
+            background=shared.background,
             family=self,
         )
 

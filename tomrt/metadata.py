@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
 
 MAX_SCALED = 1e6
+_MOST_BACKGROUND_ROWS = 64
 # Network K's variables are numbered from K times this, so that they tell the graph which to run.
 NETWORK_STRIDE = 1_000_000_000
 # Within a family's network, its members are the variables from here on.
@@ -52,6 +54,7 @@ _TASK = {
     "fills": bool,
     "na": list,
     "quantiles": list,
+    "background": list,
 }
 _FAMILY = {
     "shared": dict,
@@ -78,7 +81,7 @@ _NUMBER = {
     "multiples": list,
 }
 # Keys that are left out where they have these values.
-_USUAL = {"non_negative": False, "families": [], "quantiles": [], "multiples": []}
+_USUAL = {"non_negative": False, "families": [], "quantiles": [], "multiples": [], "background": []}
 
 
 class UnknownFeatureError(TomrtError):
@@ -233,7 +236,24 @@ def _task(entry: object, networks: int, version: int) -> Schema:
     _check(
         not (dates and task.fills) and all(source_of(t) == t.name for t in task.targets), "source"
     )
-    return task
+    return replace(task, background=_background(given["background"], task.columns))
+
+
+def _background(given: list[Any], columns: Sequence[Field]) -> tuple[tuple[float | None, ...], ...]:
+    if not given:
+        return ()
+    _check(len(given) == len(columns) and set(map(type, given)) == {list}, "background")
+    _check(len(set(map(len, given))) == 1 <= len(given[0]) <= _MOST_BACKGROUND_ROWS, "background")
+    _check({type(cell) for cells in given for cell in cells} <= {float, type(None)}, "background")
+    for column, cells in zip(columns, given, strict=True):
+        seen = [cell for cell in cells if cell is not None]
+        if isinstance(column, Category):
+            _check(
+                all(0 <= cell < column.size and cell.is_integer() for cell in seen), "background"
+            )
+        else:
+            _check(all(abs(cell) <= MAX_SCALED for cell in seen), "background")
+    return tuple(map(tuple, given))
 
 
 def _field(entry: object, most_labels: int) -> Field:

@@ -76,6 +76,8 @@ class Schema:
     na: tuple[str, ...] = ()
     # If it has any, each numeric target has one more output after all the targets': its spread.
     quantiles: tuple[float, ...] = ()
+    # What explanations start from: for each column, as many scaled cells. None is a missing one.
+    background: tuple[tuple[float | None, ...], ...] = ()
 
     @property
     def output_fields(self) -> tuple[Field, ...]:

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.family import Mixed
+from tomrt.inference.explanation import explain
 from tomrt.inference.predictor import Predictor
 from tomrt.schema import Label
 
@@ -71,6 +72,14 @@ class Task:
                 f"task {self.name!r} has no quantiles. Train it on a number, with --quantiles."
             )
         return predictor.run(rows, predictor.quantiles, allow_missing)
+
+    def explain(self, rows: Any, *, allow_missing: bool = False) -> Any:
+        """Shapley values, as `.values` of [rows, columns] and `.base_values` of [rows].
+
+        They add up to the prediction. For a class both have one more axis, and add up to the
+        probabilities. It is a `shap.Explanation` if shap is installed.
+        """
+        return explain(self._predictor, rows, allow_missing)
 
     def fill(self, rows: Any) -> dict[str, NDArray[Any]]:
         """Every column and target by name, with each missing cell predicted from the row's others.

@@ -15,6 +15,16 @@ constexpr float kLeastGap = 1e-20f;  // As in folded.py.
 // In multiply-adds, about 100 microseconds: waking a worker for less does not pay.
 constexpr double kCostPerThread = 4e6;
 
+void softmax(const float* logits, int classes, double* out) {
+  const float top = *std::max_element(logits, logits + classes);
+  double total = 0;
+  for (int i = 0; i < classes; ++i) total += out[i] = std::exp(logits[i] - top);
+  const double inverse = 1 / total;
+  for (int i = 0; i < classes; ++i) out[i] *= inverse;
+}
+
+}  // namespace
+
 float* scratch_for(std::size_t floats) {
   struct Scratch {
     Arena arena;
@@ -29,16 +39,6 @@ float* scratch_for(std::size_t floats) {
   }
   return scratch.data;
 }
-
-void softmax(const float* logits, int classes, double* out) {
-  const float top = *std::max_element(logits, logits + classes);
-  double total = 0;
-  for (int i = 0; i < classes; ++i) total += out[i] = std::exp(logits[i] - top);
-  const double inverse = 1 / total;
-  for (int i = 0; i < classes; ++i) out[i] *= inverse;
-}
-
-}  // namespace
 
 Engine::Engine(const Folded& task, std::size_t table_bytes, int threads,
                const std::string& instruction_set)
@@ -164,23 +164,28 @@ bool Engine::answer_block(Cells cells, std::ptrdiff_t first, int rows, double* o
   cells.data += first * cells.row_stride;
   out += first * plan_.outputs;
   const bool finite = kernel_.forward(plan_, cells, rows, scratch + hidden, scratch);
-  for (int row = 0; row < rows; ++row) {
-    for (const Target& target : targets_) {
-      if (target.classes)
-        softmax(y, target.classes, out);
-      else
-        *out = *y * target.scale + target.centre;
-      y += std::max(target.classes, 1);
-      out += std::max(target.classes, 1);
-    }
-  }
+  for (int row = 0; row < rows; ++row) to_answers(y + row * plan_.outputs, out + row * plan_.outputs);
   return finite;
+}
+
+void Engine::to_answers(const float* y, double* out) const {
+  for (const Target& target : targets_) {
+    if (target.classes)
+      softmax(y, target.classes, out);
+    else
+      *out = *y * target.scale + target.centre;
+    y += std::max(target.classes, 1);
+    out += std::max(target.classes, 1);
+  }
+}
+
+int Engine::threads_for(double rows) const {
+  return std::clamp<double>(std::min(rows * row_cost_ / kCostPerThread, rows), 1, threads_);
 }
 
 bool Engine::answers(const Cells& cells, std::ptrdiff_t rows, double* out) const {
   if (rows == 0) return true;
-  const auto affordable = static_cast<std::ptrdiff_t>(rows * row_cost_ / kCostPerThread);
-  const int threads = std::clamp<std::ptrdiff_t>(std::min(affordable, rows), 1, threads_);
+  const int threads = threads_for(rows);
   const std::ptrdiff_t most = plan_.fixed_knots ? kKnotBlockRows : kBlockRows;
   if (threads == 1 && rows <= most) return answer_block(cells, 0, rows, out);
 

@@ -11,12 +11,19 @@
 
 namespace tomrt {
 
+// This thread's own memory, which the next call reuses.
+float* scratch_for(std::size_t floats);
+
 class Engine {
  public:
   Engine(const Folded& task, std::size_t table_bytes, int threads, const std::string& instruction_set);
 
   // Writes [rows][outputs] probabilities and numbers. False if a cell is infinite.
   bool answers(const Cells& cells, std::ptrdiff_t rows, double* out) const;
+
+  // As `walk` in walks.py. `ends` is [pairs][2][columns], and `turns` is [orders][columns].
+  bool walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,
+            double* out) const;
 
   int columns() const { return plan_.columns; }
   int outputs() const { return plan_.outputs; }
@@ -35,6 +42,9 @@ class Engine {
   void pack_knots(const Folded& task, Column* columns);
   void pack(const Table& table, int width, Column& column);
   void pack_columns(const Folded& task, std::size_t table_bytes);
+  void to_answers(const float* y, double* out) const;
+  bool walk_pair(const double* ends, const int32_t* turns, int steps, double* out) const;
+  int threads_for(double rows) const;
   bool answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
 
   const Kernel& kernel_;

@@ -118,6 +118,16 @@ std::unique_ptr<Engine> compile(const py::object& task, std::size_t table_bytes,
   return std::make_unique<Engine>(checked.folded, table_bytes, threads, instruction_set);
 }
 
+py::array refusing_infinity(py::array_t<double> answers, bool has_finite_cells) {
+  if (!has_finite_cells) {
+    py::set_error(PyExc_FloatingPointError, "a cell is infinite");
+    throw py::error_already_set();
+  }
+  if (!std::all_of(answers.data(), answers.data() + answers.size(), [](double y) { return std::isfinite(y); }))
+    throw std::overflow_error("an answer is not finite");
+  return std::move(answers);
+}
+
 py::array answers(const Engine& engine, const py::array& array) {
   require(array.ndim() == 2 && array.shape(1) == engine.columns(), "the shape of the cells");
   const bool is_double = py::isinstance<py::array_t<double>>(array);
@@ -133,13 +143,25 @@ py::array answers(const Engine& engine, const py::array& array) {
     if (rows > 1) unlocked.emplace();
     finite = engine.answers(cells, rows, data);
   }
-  if (!finite) {
-    py::set_error(PyExc_FloatingPointError, "a cell is infinite");
-    throw py::error_already_set();
+  return refusing_infinity(std::move(out), finite);
+}
+
+py::array walk(const Engine& engine, const Array<double>& ends, const Array<int32_t>& turns) {
+  const py::ssize_t columns = engine.columns();
+  require(ends.ndim() == 3 && ends.shape(1) == 2 && ends.shape(2) == columns, "the shape of the ends");
+  require(turns.ndim() == 2 && turns.size() && turns.shape(0) <= kMaxCount && turns.shape(1) == columns,
+          "the shape of the turns");
+  const py::ssize_t steps = *std::max_element(turns.data(), turns.data() + turns.size());
+  for (const int32_t* row = turns.data(); row < turns.data() + turns.size(); row += columns)
+    require(*std::min_element(row, row + columns) == 0 && steps < columns, "these turns");
+  py::array_t<double> out({ends.shape(0), steps, py::ssize_t{2}, py::ssize_t{engine.outputs()}});
+  double* data = out.mutable_data();
+  bool finite;
+  {
+    const py::gil_scoped_release unlocked;
+    finite = engine.walk(ends.data(), ends.shape(0), turns.data(), turns.shape(0), steps, data);
   }
-  if (!std::all_of(data, data + out.size(), [](double answer) { return std::isfinite(answer); }))
-    throw std::overflow_error("an answer is not finite");
-  return std::move(out);
+  return refusing_infinity(std::move(out), finite);
 }
 
 py::object tabulate(const py::object& task, std::size_t table_bytes) {
@@ -197,7 +219,8 @@ PYBIND11_MODULE(_native, module) {
            "pack"_a = py::none())
       .def_property_readonly("nbytes", &Engine::bytes)
       .def_property_readonly("direct_columns", &Engine::direct_columns)
-      .def("answers", &answers);
+      .def("answers", &answers)
+      .def("walk", &walk);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
              "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");

@@ -63,6 +63,13 @@ constexpr int kScratchRows = 3 * kMatmulRows + kMatmulScratchRows;
 struct Kernel {
   // At most kBlockRows rows to their raw outputs. False if a cell is infinite.
   bool (*forward)(const Plan&, const Cells&, int rows, float* outputs, float* scratch);
+  // Two rows' encodings of one column. False if a cell is infinite.
+  bool (*encode_pair)(const Plan&, const Cells&, int column, float* encodings, float* scratch);
+  // Adds `sign` times the second encoding less the first to `sum`. `h` gets the core's input for
+  // that sum, of `count` observed variables.
+  void (*move)(const Plan&, const float* encodings, float sign, int count, float* sum, float* h);
+  // From at most kMatmulRows states to their raw outputs.
+  void (*finish)(const Plan&, float* h, int rows, float* outputs, float* scratch);
   // A numeric column's encoder at `count` scaled values, at most kMatmulRows.
   void (*encode)(const Plan&, int number, const float* x, int count, float* h, float* scratch);
   void (*relu_matmul)(const float* in, int rows, const Matrix&, float* out, float* scratch);

@@ -50,7 +50,9 @@ class _Auto:
         on_cpu = self._native.compile(task)
         routed = _RoutedTask(self, task, on_cpu)
         # The folded task is kept for the GPU, and so in the end is a copy there.
-        return Runner(routed.answers, 2 * on_cpu.nbytes, routed.on_device, routed.expect)
+        return Runner(
+            routed.answers, 2 * on_cpu.nbytes, routed.on_device, routed.expect, on_cpu.walk
+        )
 
     def may_use_gpu(self) -> bool:
         """A forked child cannot use its parent's context, nor make one."""

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_THREADS
 from tomrt.kernels.folded import Floats, Folded
+from tomrt.kernels.walks import Walk
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +24,8 @@ class Runner:
     on_device: Callable[[Any], Any] | None = None
     # Is told the rows of a whole call, before they come in chunks.
     expect: Callable[[int], None] = lambda rows: None
+    # `kernels.walks.walk` on `answers`, if the backend has a faster way.
+    walk: Walk | None = None
 
 
 @dataclass

@@ -38,6 +38,9 @@ def predict(
         float | None,
         typer.Option(metavar="P", help="Choose the second of two classes from this probability."),
     ] = None,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each column's Shapley value.")
+    ] = False,
     fill: Annotated[
         bool, typer.Option("--fill", help="Write the rows with missing cells completed.")
     ] = False,
@@ -76,7 +79,7 @@ def predict(
         model,
         file,
         output,
-        OutputOptions(proba, fill, keep or (), skip_empty_rows, allow_missing, threshold),
+        OutputOptions(proba, fill, keep or (), skip_empty_rows, allow_missing, threshold, explain),
         dialect(decimal, na, header, sheet, dates, encoding),
         task,
         scheduler,

@@ -1,6 +1,6 @@
 """A task's answers as an Arrow table."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from tomrt.cells.rows import RowCounts
 from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.filling import fill
 from tomrt.inference.predictor import Predictor, undecoded
+from tomrt.inference.shapley import shapley_values
+from tomrt.kernels.folded import Floats
 from tomrt.schema import Category
 
 
@@ -31,12 +33,18 @@ def predicted_table(
     proba: bool,
     counts: RowCounts | None = None,
     threshold: float | None = None,
+    explain: bool = False,
 ) -> pa.Table:
     """A column per target and quantile and, with `proba`, one named TARGET_CLASS per class.
 
     Of two classes, the second is chosen where its probability is at least the `threshold`.
     """
-    answers, columns = predictor.run_in_chunks(rows, undecoded, counts), []
+    columns: list[tuple[str, Any]] = []
+    if explain:
+        first_row, read = counts.rows if counts else 0, predictor.read(rows, counts=counts)
+        answers = predictor.answers(read, first_row)
+    else:
+        answers = predictor.run_in_chunks(rows, undecoded, counts)
     for decoder in predictor.decoders:
         cells = decoder.cells(answers)
         if isinstance(decoder, ClassDecoder):
@@ -47,10 +55,23 @@ def predicted_table(
     for number in predictor.with_quantiles:
         levels = (f"{number.name}_q{level}" for level in predictor.schema.quantiles)
         columns += zip(levels, number.quantiles(answers).T, strict=True)
-    for decoder in predictor.classifiers if proba else ():
+    for decoder in predictor.classifiers if proba or explain else ():
         names = (f"{decoder.name}_{label}" for label in decoder.labels)
         columns += zip(names, decoder.probabilities(answers).T, strict=True)
-    return _table(columns)
+    return _table([*columns, *(_reasons(predictor, read) if explain else ())])
+
+
+def _reasons(predictor: Predictor, cells: Floats) -> Iterator[tuple[str, Floats]]:
+    """For each number and each class, its base value and then each column's share."""
+    found = shapley_values(predictor, cells)
+    for decoder in predictor.decoders:
+        own, names = found[decoder.name], [decoder.name]
+        if isinstance(decoder, ClassDecoder):
+            names = [f"{decoder.name}_{label}" for label in decoder.labels]
+        shares = np.concatenate([own.base_values[:, None], own.values], axis=1)
+        for name, each in zip(names, np.atleast_3d(shares).T, strict=True):
+            titles = [f"{name}_base", *(f"{name}_shap_{column}" for column in predictor.columns)]
+            yield from zip(titles, each, strict=True)
 
 
 def joined(kept: pa.Table, predicted: pa.Table) -> pa.Table:

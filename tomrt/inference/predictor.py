@@ -42,7 +42,15 @@ def _in_own_units(runner: Runner, schema: Schema) -> Runner:
         found = runner.answers(before.to_shared(cells, members) if before.places else cells)
         return after.to_own(found, members) if after.places else found
 
-    return replace(runner, answers=answers) if before.places or after.places else runner
+    def walk(ends: Floats, turns: NDArray[np.int32]) -> NDArray[np.float64]:
+        assert runner.walk
+        cells, members = ends.reshape(-1, ends.shape[2]), ends[:, 0, -1]
+        found = runner.walk(before.to_shared(cells, cells[:, -1]).reshape(ends.shape), turns)
+        flat = found.reshape(-1, found.shape[3])
+        return after.to_own(flat, members.repeat(2 * found.shape[1])).reshape(found.shape)
+
+    converted = replace(runner, answers=answers, walk=walk if runner.walk else None)
+    return converted if before.places or after.places else runner
 
 
 class Predictor:

@@ -9,6 +9,7 @@ from tomrt.base.errors import TomrtError
 from tomrt.base.paths import check_output
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import load_predictors
+from tomrt.inference.shapley import check_explainable
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.predict_file import OutputOptions, predict_file
@@ -37,6 +38,10 @@ def predict_path(
         raise TomrtError(
             f"task {predictor.name!r} predicts a number, not a class. Leave out --proba."
         )
+    if options.explain:
+        check_explainable(predictor)
+        if options.fill:
+            raise TomrtError("--fill writes cells, not reasons. Leave out --explain.")
     if options.threshold is not None:
         if not 0 <= options.threshold <= 1:
             raise TomrtError(f"--threshold is a probability, from 0 to 1, not {options.threshold}.")

@@ -41,6 +41,7 @@ class OutputOptions:
     skip_empty_rows: bool = False
     allow_missing: bool = False
     threshold: float | None = None
+    explain: bool = False
 
 
 def predict_file(
@@ -77,7 +78,14 @@ def predict_file(
                     copied = as_written.select([places.index(place) for place in kept])
                     found = joined(
                         copied,
-                        predicted_table(predictor, table, options.proba, counts, options.threshold),
+                        predicted_table(
+                            predictor,
+                            table,
+                            options.proba,
+                            counts,
+                            options.threshold,
+                            options.explain,
+                        ),
                     )
                 yield found.filter(filled) if options.skip_empty_rows else found
                 report(source.done(), f"{counts.rows:,} rows")

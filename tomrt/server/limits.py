@@ -3,6 +3,7 @@
 BODY_BYTES = 16 << 20
 ROWS = 100_000
 ANSWERS = 2_000_000
+EXPLAINED_CELLS = 200_000
 CONNECTIONS = 2_048
 LARGE_REQUESTS = 8
 
@@ -10,6 +11,7 @@ LARGE_REQUESTS = 8
 SMALL_BYTES = 32 << 10
 SMALL_ANSWERS = 4_096
 SMALL_ROWS = 256
+SMALL_EXPLAINED_CELLS = 64
 
 # To send a request or take an answer, a client has this long, and more for each byte.
 TRANSFER_SECONDS = 10.0

@@ -14,6 +14,7 @@ from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
 from tomrt.schema import Number, Schema, scaling
 from tomrt.training.data import holdout, leakage
+from tomrt.training.data.background import background
 from tomrt.training.data.fields import CLIP, Column, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
 from tomrt.training.data.targets import (
@@ -110,6 +111,9 @@ def prepare(
         first_variable=first_variable,
         context=context,
         na=tuple(as_names(table.na)),
+        background=background(
+            columns, cells, truth[:, 0], None if members is None else members[rows]
+        ),
     )
     whole = Rows(cells, truth, None if inputs.weights is None else relative(inputs.weights[rows]))
     notes += leakage.leaks(schema, cells, truth)

@@ -16,6 +16,7 @@ from tomrt.modelfile import Contents
 from tomrt.network import Architecture
 from tomrt.schema import Category, answers_from
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.weights import of_rows, or_ones
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import Recipe
@@ -94,7 +95,8 @@ def wins_trial(datasets: Sequence[Dataset], recipe: Recipe, run: Run) -> bool:
     for dataset in judged:
         truth = as_answers(dataset.schema.targets, dataset.validation.targets)
         found = _answers(model, dataset), _teachers_answers(dataset, rng)
-        errors += [np.nansum(np.square(each - truth)) for each in found]
+        weights = or_ones(dataset.validation.weights, len(truth))[:, None]
+        errors += [np.nansum(weights * np.square(each - truth)) for each in found]
     return bool(run.processes.all_max(errors[0] < _CLEAR_WIN * errors[1]))
 
 
@@ -113,6 +115,12 @@ def _teachers_answers(dataset: Dataset, rng: np.random.Generator) -> np.ndarray:
     for place, target in enumerate(dataset.schema.targets):
         known = ~np.isnan(train.targets[:, place])
         y = as_answers((target,), train.targets[known][:, [place]])
-        teacher = fit_teacher(x[known], y, isinstance(target, Category), int(rng.integers(2**31)))
+        teacher = fit_teacher(
+            x[known],
+            y,
+            isinstance(target, Category),
+            int(rng.integers(2**31)),
+            weights=of_rows(dataset.train.weights, known),
+        )
         found.append(teacher(asked))
     return np.hstack(found)

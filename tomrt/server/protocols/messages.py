@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.rows import RowCounts
 from tomrt.inference.predictor import Predictor
+from tomrt.inference.shapley import check_explainable
 from tomrt.kernels.folded import Floats
 from tomrt.server import limits
 
@@ -77,6 +78,19 @@ def check_size(predictor: Predictor, rows: int, small: bool) -> None:
             raise RefusedError(413, f"{rows:,} rows are too many. Send at most {most:,} at a time.")
         if small and rows > 1:
             raise TooLargeForNowError
+
+
+def check_explained(predictor: Predictor, rows: int, small: bool) -> None:
+    check_explainable(predictor)
+    columns = len(predictor.columns)
+    most = min(limits.EXPLAINED_CELLS, limits.ANSWERS // predictor.outputs) // columns
+    if rows > most:
+        raise RefusedError(413, f"{rows:,} rows are too many to explain. Send at most {most:,}.")
+    cells = rows * columns
+    if small and (
+        cells > limits.SMALL_EXPLAINED_CELLS or cells * predictor.outputs > limits.SMALL_ROWS
+    ):
+        raise TooLargeForNowError
 
 
 def read_cells(predictor: Predictor, rows: Any, allow_missing: bool) -> tuple[Floats, str | None]:

@@ -12,12 +12,15 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import has_column
 from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.predictor import Predictor
+from tomrt.inference.shapley import shapley_values
+from tomrt.kernels.folded import Floats
 from tomrt.schema import Number, extra_names, source_of
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.messages import (
     JSON,
     Question,
     Reply,
+    check_explained,
     check_size,
     decode,
     encode,
@@ -68,6 +71,8 @@ def parse(predictor: Predictor, body: bytes, header_length: str | None, small: b
         )
     shapes = [tensors.shape_of(tensor) for tensor in inputs]
     check_size(predictor, max(rows for rows, _ in shapes), small)
+    if explain := tensors.parameters(request).get("explain") is True:
+        check_explained(predictor, max(rows for rows, _ in shapes), small)
     binary, named = memoryview(body)[cut:], {}
     for tensor in inputs:
         if tensor["name"] in named:
@@ -77,7 +82,7 @@ def parse(predictor: Predictor, body: bytes, header_length: str | None, small: b
         raise TomrtError("the body is longer than its inputs. Check each binary_data_size.")
     allowed = tensors.parameters(request).get("allow_missing") is True
     cells, warning = read_cells(predictor, _rows(predictor, named, shapes), allowed)
-    return cells, partial(_reply, predictor, request, warning)
+    return cells, partial(_reply, predictor, request, warning, cells if explain else None)
 
 
 def _rows(predictor: Predictor, named: dict[str, Any], shapes: list[tuple[int, int]]) -> Any:
@@ -116,9 +121,16 @@ def _outputs(predictor: Predictor, answers: NDArray[np.float64]) -> dict[str, ND
 
 
 def _reply(
-    predictor: Predictor, request: dict[str, Any], warning: str | None, answers: NDArray[np.float64]
+    predictor: Predictor,
+    request: dict[str, Any],
+    warning: str | None,
+    explained: Floats | None,
+    answers: NDArray[np.float64],
 ) -> Reply:
     outputs = _outputs(predictor, answers)
+    for target, own in ({} if explained is None else shapley_values(predictor, explained)).items():
+        outputs.setdefault(f"{target}_shap_values", own.values)
+        outputs.setdefault(f"{target}_base_values", own.base_values)
     asked = request.get("outputs") or [{"name": name} for name in outputs]
     in_binary = tensors.parameters(request).get("binary_data_output", False)
     described, blobs = [], []

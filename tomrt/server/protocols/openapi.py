@@ -11,7 +11,7 @@ from tomrt.server import limits
 Document = dict[str, Any]
 
 _JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
-_OBJECT = {"type": "object"}
+_OBJECT, _FLAG, _ARRAY = {"type": "object"}, {"type": "boolean"}, {"type": "array"}
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 _MODEL = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
 
@@ -58,7 +58,7 @@ def _predict(task: Schema) -> Document:
     cells = {source_of(column): _cell(column) for column in task.columns}
     row = _record({name: cell | {"type": [cell["type"], "null"]} for name, cell in cells.items()})
     rows = _list(row) | {"maxItems": limits.ROWS}
-    question = _record({"rows": rows, "allow_missing": {"type": "boolean"}}) | {
+    question = _record({"rows": rows, "allow_missing": _FLAG, "explain": _FLAG}) | {
         "required": ["rows"]
     }
 
@@ -75,7 +75,10 @@ def _predict(task: Schema) -> Document:
         numbers = [target.name for target in task.targets if not isinstance(target, Category)]
         answer["levels"] = _list({"type": "number"})
         answer["quantiles"] = _list(per_target(dict.fromkeys(numbers, answer["levels"])))
-    whole = _record(answer | {"warnings": _list({"type": "string"})}) | {"required": list(answer)}
+    reasons = _record(dict.fromkeys(("columns", "values", "base_values"), _ARRAY))
+    whole = _record(answer | {"warnings": _list({"type": "string"}), "explanation": reasons}) | {
+        "required": list(answer)
+    }
     return {"post": _operation("Predict", whole, question)}
 
 

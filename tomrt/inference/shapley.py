@@ -1,0 +1,120 @@
+"""Shapley values of a task's predictions, against its stored background.
+
+A row walks to each background row and back, in one order of the columns for each. That is exact
+where at most two columns interact, and the values always add up to the prediction.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.family import Member, Mixed
+from tomrt.inference.decoding import Decoder
+from tomrt.inference.predictor import Predictor
+from tomrt.kernels import walks
+from tomrt.kernels.folded import Floats
+from tomrt.schema import Schema, scaling, source_of
+
+_FLOATS_AT_ONCE = 1 << 21
+
+
+@dataclass(frozen=True)
+class Shapley:
+    """A class has one more axis on both, by label."""
+
+    values: NDArray[np.float64]  # [rows, the user's columns]
+    base_values: NDArray[np.float64]  # [rows]
+
+
+def check_explainable(predictor: Predictor) -> None:
+    if not predictor.schema.background:
+        raise TomrtError(
+            f"task {predictor.name!r} was trained before tomrt could explain, and has no summary "
+            "of its rows. Train it again."
+        )
+
+
+def shapley_values(predictor: Predictor, cells: Floats, first_row: int = 0) -> dict[str, Shapley]:
+    """By target."""
+    check_explainable(predictor)
+    explainer = _Explainer(predictor.schema)
+    answers = predictor.answers(cells, first_row)
+    size = max(1, _FLOATS_AT_ONCE // (2 * explainer.turns.size * predictor.outputs))
+    parts = [
+        explainer(predictor, cells[start : start + size], answers[start : start + size])
+        for start in range(0, max(len(cells), 1), size)
+    ]
+    return {
+        decoder.name: Shapley(*map(np.concatenate, zip(*own, strict=True)))
+        for decoder, own in zip(predictor.decoders, zip(*parts, strict=True), strict=True)
+    }
+
+
+@lru_cache(maxsize=64)
+def _keys(rows: int, columns: int) -> NDArray[np.float64]:
+    # This generator's numbers are the same in every release of NumPy.
+    return np.random.RandomState(0).random_sample((columns, rows)).T
+
+
+class _Explainer:
+    def __init__(self, schema: Schema) -> None:
+        self._family = schema.family if isinstance(schema, Mixed) else None
+        columns = schema.columns[: len(schema.background)]
+        centre, scale, _, _ = scaling(columns)
+        self._background = np.array(schema.background, dtype=np.float64).T * scale + centre
+        # A date's parts are one column to the user. A member keeps its family's orders.
+        places = schema.places if isinstance(schema, Member) else range(len(columns))
+        firsts: dict[str, int] = {}
+        for column, place in zip(columns, places, strict=True):
+            firsts.setdefault(source_of(column), place)
+        keys = _keys(len(self._background), max(places) + 1)[:, list(firsts.values())]
+        self._ranks = keys.argsort(axis=1).argsort(axis=1).astype(np.int32)
+        players = {name: player for player, name in enumerate(firsts)}
+        self.turns = self._ranks[:, [players[source_of(column)] for column in columns]]
+        if self._family:  # The task column is the same at both ends, so any turn will do.
+            self.turns = np.pad(self.turns, [(0, 0), (0, 1)])
+
+    def __call__(
+        self, predictor: Predictor, cells: Floats, answers: Floats
+    ) -> list[tuple[Floats, Floats]]:
+        rows, (orders, players) = len(cells), self._ranks.shape
+        ends = np.empty((rows, orders, 2, cells.shape[1]))
+        starts = self._starts(cells[:, -1])
+        ends[:, :, 0], ends[:, :, 1] = starts, cells[:, None]
+        runner = predictor.compiled()
+        walk = runner.walk or partial(walks.walk, runner.answers)
+        # [rows, orders, steps, both ways, outputs], from both ends to the other.
+        path = np.empty((rows, orders, players + 1, 2, predictor.outputs))
+        inner = walk(ends.reshape(-1, 2, cells.shape[1]), self.turns)
+        path[:, :, 1:-1] = inner.reshape(path[:, :, 1:-1].shape)
+        first = predictor.answers(starts.reshape(-1, cells.shape[1]))
+        path[:, :, 0, 0] = path[:, :, -1, 1] = first.reshape(len(starts), orders, predictor.outputs)
+        path[:, :, 0, 1] = path[:, :, -1, 0] = answers[:, None]
+        return [self._of_target(predictor, decoder, path) for decoder in predictor.decoders]
+
+    def _starts(self, members: Floats) -> NDArray[np.float64]:
+        """The background as [1, orders, columns], or in each row's member's own units."""
+        if self._family is None:
+            return np.asarray(self._background[None])
+        codes = members.repeat(len(self._background))
+        cells = np.column_stack([np.tile(self._background, (len(members), 1)), codes])
+        own = self._family.column_conversion.to_own(cells, codes)
+        return own.reshape(len(members), len(self._background), cells.shape[1])
+
+    def _of_target(
+        self, predictor: Predictor, decoder: Decoder, path: Floats
+    ) -> tuple[Floats, Floats]:
+        scored = decoder.scored(path.reshape(-1, path.shape[-1]))
+        path = scored.reshape(*path.shape[:-1], *scored.shape[1:])
+        gains = np.diff(path[:, :, :, 0] - path[:, :, :, 1], axis=2)
+        values = gains[:, np.arange(len(self._ranks))[:, None], self._ranks].mean(axis=1) / 2
+        base = path[:, :, 0, 0].mean(axis=1)
+        if self._family is None:
+            return values, base
+        # The task column comes first: it moves the base from the family's to the member's.
+        unknown = predictor.answers(self._starts(np.full(1, np.nan))[0])
+        usual = np.broadcast_to(decoder.scored(unknown).mean(axis=0), base.shape)
+        return np.concatenate([values, (base - usual)[:, None]], axis=1), usual

@@ -1,0 +1,100 @@
+"""A few made-up rows that stand for a table, for explanations to start from. None is a real row.
+
+Each column is cut into equal shares, and gives each share's mean or label. The columns are then
+shuffled against each other until they go together as the table's do.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Category, Field, source_of
+
+ROWS = 16
+
+_JUDGED_ROWS, _JUDGED_CELLS = 20_000, 1 << 21
+_MOST_SWEEPS, _MOST_SWAPS = 12, 1_500
+_TRIED_DATES = 64
+
+Background = tuple[tuple[float | None, ...], ...]
+
+
+def background(
+    columns: tuple[Field, ...], cells: Float32s, target: Float32s, members: NDArray[np.intp] | None
+) -> Background:
+    """Labels are put in order by the `target`, so that the few that are kept are a fair sample."""
+    rng = np.random.default_rng(0)
+    most = max(8 * ROWS, min(_JUDGED_ROWS, _JUDGED_CELLS // len(columns)))
+    rows = rng.choice(len(cells), min(len(cells), most), replace=False)
+    cells, target = cells[rows].astype(np.float64), np.nan_to_num(target[rows])
+    places: dict[str, list[int]] = {}
+    for place, column in enumerate(columns):
+        places.setdefault(source_of(column), []).append(place)
+    shares, levels, share_levels = [], [], []
+    for own in places.values():
+        values, is_label = cells[:, own], isinstance(columns[own[0]], Category)
+        level = _label_levels(values[:, 0], target) if is_label else values[:, 0]
+        order = np.lexsort((values[:, 0], level))
+        if members is not None:  # A member that lacks the column says nothing about its gaps.
+            has = np.bincount(members[rows], ~np.isnan(level))[members[rows]] > 0
+            order = order[has[order]] if has.any() else order
+        cut = np.repeat(order, ROWS).reshape(ROWS, -1)
+        middles = cut[:, cut.shape[1] // 2]
+        if len(own) > 1:
+            shares.append(_dates(values, cut, rng))
+        else:
+            shares.append(values[middles] if is_label else _means(level[cut], level[middles]))
+        levels.append(level)
+        share_levels.append(level[middles] if is_label else shares[-1][:, 0])
+    orders = _arranged(_standard(np.array(share_levels)), _standard(np.array(levels)), rng)
+    found = np.empty((ROWS, len(columns)))
+    for own, values, order in zip(places.values(), shares, orders, strict=True):
+        found[:, own] = values[order]
+    return tuple(
+        tuple(None if cell != cell else float(f"{cell:.7g}") for cell in own)
+        for own in found.T.tolist()
+    )
+
+
+def _label_levels(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
+    known = np.nan_to_num(codes + 1).astype(np.intp)
+    means = np.bincount(known, target) / np.maximum(np.bincount(known), 1)
+    return np.where(known > 0, means[known], np.nan)
+
+
+def _means(shares: np.ndarray, middles: np.ndarray) -> np.ndarray:
+    """A share that is mostly gaps is a gap."""
+    means = np.nansum(shares, axis=1) / np.maximum((~np.isnan(shares)).sum(axis=1), 1)
+    return np.where(np.isnan(middles), np.nan, means)[:, None]
+
+
+def _dates(parts: np.ndarray, cut: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A date's trend and cycles stay together. Of several draws, it keeps the most even."""
+    draws = parts[cut[np.arange(ROWS), rng.integers(cut.shape[1], size=(_TRIED_DATES, ROWS))]]
+    usual = np.sort(parts[cut.ravel()], axis=0)[cut.shape[1] // 2 :: cut.shape[1]]
+    return np.asarray(draws[np.nansum(np.square(np.sort(draws, 1) - usual), (1, 2)).argmin()])
+
+
+def _standard(levels: np.ndarray) -> np.ndarray:
+    """Each row centred and of length 1, so that their products are correlations."""
+    centred = np.nan_to_num(levels - _means(levels, np.zeros(len(levels))))
+    return np.asarray(centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-12))
+
+
+def _arranged(shares: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each column, an order of its shares. It swaps the two that best mend its correlations."""
+    orders = rng.permuted(np.tile(np.arange(ROWS), (len(shares), 1)), axis=1)
+    z = np.take_along_axis(shares, orders, axis=1)
+    if not (sweeps := min(_MOST_SWEEPS, _MOST_SWAPS // len(z))):
+        return orders
+    wanted = levels @ levels.T
+    for column in np.tile(np.arange(len(z)), sweeps):
+        own, z[column] = z[column].copy(), 0
+        slopes, products = (z @ own - wanted[column]) @ z, z.T @ z
+        distances = products.diagonal() + products.diagonal()[:, None] - 2 * products
+        steps = own - own[:, None]
+        changes = 2 * steps * (slopes[:, None] - slopes) + steps**2 * distances
+        best = list(divmod(int(changes.argmin()), ROWS))
+        own[best], orders[column, best] = own[best[::-1]], orders[column, best[::-1]]
+        z[column] = own
+    return orders
