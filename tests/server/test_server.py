@@ -343,3 +343,19 @@ def test_a_family_and_its_members_are_served(family_path, tmp_path):
         stranger = {"rows": mixed[:1].assign(task="new").to_dict("records")}
         assert "unknown tasks" in server.ask("/predict/risk_stay", stranger)[1]["warnings"][0]
         assert server.ask("/v2/models/risk_stay")[1]["inputs"][-1]["name"] == "task"
+
+
+@pytest.mark.parametrize("count", [1, 40])
+def test_both_protocols_explain(server, model, count):
+    frame = samples.meters(count)
+    expected = model["meters"].explain(frame)
+    found = server.ask("/predict/meters", {"rows": frame.to_dict("records"), "explain": True})[1]
+    assert found["explanation"]["columns"] == ["clock", "load"]
+    np.testing.assert_array_equal(found["explanation"]["values"], expected.values)
+    np.testing.assert_array_equal(found["explanation"]["base_values"], expected.base_values)
+    cells = frame[["clock", "load"]].to_numpy().tolist()
+    tensor = {"name": "x", "shape": [count, 2], "datatype": "FP64", "data": cells}
+    body = {"inputs": [tensor], "parameters": {"explain": True}}
+    outputs = {y["name"]: y for y in server.ask("/v2/models/meters/infer", body)[1]["outputs"]}
+    assert outputs["reading_shap_values"]["data"] == expected.values.ravel().tolist()
+    assert server.ask("/predict/meters", {"rows": [[1, 1]] * 50_001, "explain": True})[0] == 413

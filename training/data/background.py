@@ -1,4 +1,4 @@
-"""A few made-up rows that stand for a table, for explanations to start from. None is a real row.
+"""A few made-up rows that stand for a table, for explanations to start from.
 
 Each column is cut into equal shares, and gives each share's mean or label. The columns are then
 shuffled against each other until they go together as the table's do.
@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, source_of
 
-ROWS = 16
+ROWS = 32
 
 _JUDGED_ROWS, _JUDGED_CELLS = 20_000, 1 << 21
-_MOST_SWEEPS, _MOST_SWAPS = 12, 1_500
+_MOST_SWEEPS, _MOST_SWAPS = 16, 1_500
 _TRIED_DATES = 64
+# In a tiny table the shares overlap, so that no mean is one row's own number.
+_LEAST_SHARE = 3
 
 Background = tuple[tuple[float | None, ...], ...]
 
@@ -43,7 +45,7 @@ def background(
         if len(own) > 1:
             shares.append(_dates(values, cut, rng))
         else:
-            shares.append(values[middles] if is_label else _means(level[cut], level[middles]))
+            shares.append(values[middles] if is_label else _means(level[_wide(cut)], level[middles]))
         levels.append(level)
         share_levels.append(level[middles] if is_label else shares[-1][:, 0])
     orders = _arranged(_standard(np.array(share_levels)), _standard(np.array(levels)), rng)
@@ -60,6 +62,12 @@ def _label_levels(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
     known = np.nan_to_num(codes + 1).astype(np.intp)
     means = np.bincount(known, target) / np.maximum(np.bincount(known), 1)
     return np.where(known > 0, means[known], np.nan)
+
+
+def _wide(cut: np.ndarray) -> np.ndarray:
+    size = min(max(cut.shape[1], _LEAST_SHARE * ROWS), cut.size)
+    starts = np.linspace(0, cut.size - size, ROWS).astype(np.intp)
+    return np.asarray(cut.ravel()[starts[:, None] + np.arange(size)])
 
 
 def _means(shares: np.ndarray, middles: np.ndarray) -> np.ndarray:
