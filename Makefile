@@ -7,7 +7,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint sanitize neon-check web-check gpu-check
+.PHONY: demo test test-all lint floors-check sanitize neon-check web-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -37,6 +37,15 @@ $(VENV)/.dev: $(SOURCES) | $(VENV)
 
 $(VENV):
 	$(PYTHON) -m venv $@
+
+# The tests, with the oldest version that pyproject.toml allows of each dependency but PyTorch's own.
+floors-check:
+	$(PYTHON) -m venv --clear build/floors
+	grep -oE '"[a-z-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml | grep -vE 'torch|triton|-gpu' \
+		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > build/floors/floors.txt
+	build/floors/bin/pip install -q -c constraints.txt -c build/floors/floors.txt \
+		'.[train,serve,dask,bench,dev]'
+	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 -m 'not slow' --import-mode=append
 
 # The kernel's tests under AddressSanitizer and UBSan, in a copy that leaves .venv as it is.
 sanitize: $(VENV)/.dev

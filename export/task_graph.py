@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 
+from tomrt.cells.values import MissingWords
 from tomrt.compiler import folded_graph
 from tomrt.compiler.fold import fold
 from tomrt.compiler.graph_builder import Graph, ints
@@ -27,7 +28,8 @@ def task_graph(network: Network, schema: Schema) -> bytes:
     extras = extra_names(schema)
     g = Graph(reserved={*map(source_of, schema.columns + schema.targets), *extras.values()})
     sources = {source_of(column): column for column in schema.columns}
-    inputs = {name: _input(g, name, column) for name, column in sources.items()}
+    na = MissingWords(schema.na).numbers
+    inputs = {name: _input(g, name, column, na) for name, column in sources.items()}
     task = fold(network, schema)
     columns = [_in_cycle(g, inputs[source_of(column)], column) for column in schema.columns]
     members, answer_units = columns[-1], {}
@@ -96,9 +98,12 @@ def _in_cycle(g: Graph, days: str, column: Field) -> str:
     return g("Sub", days, g("Mul", g("Floor", g("Div", days, period)), period))
 
 
-def _input(g: Graph, name: str, column: Field) -> str:
+def _input(g: Graph, name: str, column: Field, na: list[float]) -> str:
     if not isinstance(column, Category):
-        return g.input(name, np.float64, ["rows"])
+        cells = g.input(name, np.float64, ["rows"])
+        for code in () if column.source else na:
+            cells = g("Where", g("Equal", cells, np.float64(code)), np.float64("nan"), cells)
+        return cells
     codes = g(
         "LabelEncoder",
         g.input(name, object, ["rows"]),

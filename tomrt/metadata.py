@@ -21,6 +21,7 @@ from tomrt.base.limits import (
     MAX_TASKS,
 )
 from tomrt.cells.dates import ORDERS
+from tomrt.cells.notation import MARKS
 from tomrt.family import Family, Layout
 from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
@@ -79,9 +80,19 @@ _NUMBER = {
     "period": float,
     "non_negative": bool,
     "multiples": list,
+    "decimal": str,
+    "unit": str,
 }
 # Keys that are left out where they have these values.
-_USUAL = {"non_negative": False, "families": [], "quantiles": [], "multiples": [], "background": []}
+_USUAL = {
+    "non_negative": False,
+    "families": [],
+    "quantiles": [],
+    "multiples": [],
+    "background": [],
+    "decimal": "",
+    "unit": "",
+}
 
 
 class UnknownFeatureError(TomrtError):
@@ -267,6 +278,8 @@ def _field(entry: object, most_labels: int) -> Field:
     found = Number(**{**given, "multiples": _rising(given, "multiples")})
     _check(found.scale > 1e-300, "scale")
     _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
+    _check(found.decimal in ("", *MARKS), "decimal")
+    _check(len(found.unit) <= 8, "unit")
     _check(found.order in ("", *ORDERS), "order")
     _check(found.period == 0 or (bool(found.source) and 1 <= found.period < 1e6), "period")
     return found

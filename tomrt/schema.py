@@ -35,6 +35,9 @@ class Number:
     multiples: tuple[float, ...] = ()
     # Only in training: it is the logarithm of another target's spread.
     is_spread: bool = False
+    # How training's text wrote it: its decimal mark, and % or a currency's sign.
+    decimal: str = ""
+    unit: str = ""
 
     @property
     def size(self) -> int:
@@ -113,7 +116,7 @@ class Autoencoding(Schema):
 def autoencoding(task: Schema) -> Autoencoding:
     fields = task.columns + task.targets
     observed = fields if task.fills else task.columns
-    return Autoencoding(task.name, observed, fields, task.network, task.first_variable)
+    return Autoencoding(task.name, observed, fields, task.network, task.first_variable, na=task.na)
 
 
 def spread_field(target: Number) -> Number:

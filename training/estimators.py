@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from tomrt.backends.interface import Options
 from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import named_columns, to_array
+from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.containers import library_of
-from tomrt.cells.values import LabelCodes
+from tomrt.cells.labels import LabelCodes
 from tomrt.inference.loaded import Predictors
 from tomrt.model import Model
 from tomrt.task import Task, predictor_of

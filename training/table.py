@@ -9,7 +9,6 @@ from typing import Any, Literal
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_MEMBERS
 from tomrt.base.paths import PathLike, table_name
-from tomrt.cells.names import columns_in
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
 
@@ -26,8 +25,9 @@ class Table:
     for all of them. `categorical` and `numeric` name inputs to take as categories or numbers.
     `split_column` holds train, val or test for each row; test rows are never read. `context` names
     csMTL's context columns: identifiers, such as a store, or real values. `exact_labels` names
-    columns whose labels stay apart if they differ only in case. `dates` is "dmy" or "mdy".
-    `na` are more words or numbers that mean a missing cell, here and in files that are predicted.
+    columns whose labels stay apart if they differ only in case. `dates` is "dmy" or "mdy", and
+    `decimal` is "." or ",". `na` are more words or numbers that mean a missing cell, here and in
+    every row that is predicted.
 
     Tables whose targets and most of whose columns match by name are a family, and learn from each
     other. `family` settles it: a family's name, or False for none. With a `task_column`, each of
@@ -56,6 +56,7 @@ class Table:
     validate_after: str | None = None
     validate_by: str | None = None
     weight_column: str | None = None
+    decimal: str | None = None
 
     @classmethod
     def from_file(
@@ -75,19 +76,12 @@ class Table:
         `decimal`, `header`, `sheet` and `encoding` are that command's flags, and `fields` are any
         other arguments of `Table`. With `header=False`, a target may be "3" or "last".
         """
-        unread = cls(name or table_name(path), None, target, **fields)
+        unread = cls(name or table_name(path), None, target, decimal=decimal, **fields)
         dialect = Dialect(
             decimal, tuple(as_names(unread.na)), header, sheet, unread.dates, encoding
         )
-        labels = [unread.classification, unread.categorical, unread.drop, unread.task_column or ()]
-        frame, targets = read_training_file(
-            Path(path).expanduser(),
-            target if isinstance(target, str) else as_names(target),
-            dialect,
-            lambda present: columns_in(
-                present, [name for each in labels for name in as_names(each)]
-            ),
-        )
+        names = target if isinstance(target, str) else as_names(target)
+        frame, targets = read_training_file(Path(path).expanduser(), names, dialect)
         return replace(unread, frame=frame, target=targets)
 
 

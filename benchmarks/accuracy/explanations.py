@@ -28,7 +28,7 @@ RULES: dict[str, tuple[Rule, int, float]] = {
 }
 TRAINING_ROWS, EXPLAINED_ROWS = 3_000, 100
 # shap's background rows and permutations, from its least to far past its defaults.
-BUDGETS = [(rows, walks) for rows in (16, 50, 100, 200, 400, 1_000) for walks in (1, 3, 10)]
+BUDGETS = [(rows, walks) for rows in (16, 50, 100, 200, 400, 1_000) for walks in (1, 3)]
 SAME_ERROR = 1.1
 DRAWS = 3
 

@@ -14,8 +14,9 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tomrt.cells.columns import try_numbers
+from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.rows import RowCounts, RowReader
-from tomrt.cells.values import UNSEEN, LabelCodes, to_number
+from tomrt.cells.values import to_number
 from tomrt.task import predictor_of
 
 pl = pytest.importorskip("polars")

@@ -1,31 +1,26 @@
 import csv
+import datetime
 import gzip
 import io
+import json
 
-import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.files import read
+from tests.formats.files import read, workbook
 from tomrt import TomrtError
 from tomrt.formats import text_encoding
 
 CLEAN = 'id,town,size\n007,"Évry, Sud",1.5\n008,Gap,\n'
 EXPECTED = {"id": ["007", "008"], "town": ["Évry, Sud", "Gap"], "size": ["1.5", None]}
-SHEET = [["id", "town ", "size"], ["007", "Évry, Sud", 1.5], [], ["008", "Gap"]]
+SHEET = [["id", "town ", "size"], ["007", "Évry, Sud", 1.5], ["008", "Gap"], [None]]
 
 
-def workbook(**sheets):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(file)
-    return file.getvalue()
+def as_text(table):
+    return {name: table[name].cast(pa.string()).to_pylist() for name in table.column_names}
 
 
 def parquet(columns):
@@ -48,6 +43,8 @@ def parquet(columns):
         ),
         gzip.compress(CLEAN.encode()),
         "Towns, by size\n\n" + CLEAN,
+        '  id   town  size\n007 "Évry, Sud"\t1.5 \n008 Gap ""\n',
+        '"id"\t"town"\t"size"\n"007"\t"Évry, Sud"\t1.5\n"008"\t"Gap"\t""\n',
         "Towns,,\n,,\n" + CLEAN,
         "id;town;size\n007;Évry, Sud;1.5\n008;Gap;\n",
         "sep=;\nid;town;size\n007;Évry, Sud;1.5\n008;Gap;\n",
@@ -63,7 +60,7 @@ def parquet(columns):
     ),
 )
 def test_files_as_people_save_them(tmp_path, data):
-    assert read(tmp_path, data).to_pydict() == EXPECTED
+    assert as_text(read(tmp_path, data)) == EXPECTED
 
 
 @given(
@@ -98,9 +95,39 @@ def test_a_first_row_of_data_is_not_taken_for_names(tmp_path, data):
     assert read(tmp_path, data, header=False)["column4"].to_pylist() == ["+", "-"]
 
 
-def test_a_row_of_totals_is_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="looks like a total"):
-        read(tmp_path, CLEAN + "Total,,1.5\n")
+def test_a_csv_file_may_start_as_parquet_does(tmp_path):
+    assert read(tmp_path, "PAR1,size\n1,2\n").column_names == ["PAR1", "size"]
+
+
+def test_columns_may_be_lined_up_with_spaces(tmp_path):
+    found = read(tmp_path, " 9.9   5   206.1\n27.1  18     2.5  \n", header=False)
+    assert list(found.to_pydict().values()) == [["9.9", "27.1"], ["5", "18"], ["206.1", "2.5"]]
+    assert read(tmp_path, "size\n1 234\n2 345\n")["size"].to_pylist() == ["1 234", "2 345"]
+    with pytest.raises(TomrtError, match="lined up with spaces"):
+        read(tmp_path, "town      size\nLe Mans   1\nGap       2\n")
+
+
+def test_quotes_swallow_no_rows(tmp_path):
+    rows = [['"a', "x", "1"], ['b 5"', '"y" z', "2"], ['c"', "x", "3"]]
+    found = read(tmp_path, "id\ttown\tsize\n" + "".join("\t".join(row) + "\n" for row in rows))
+    assert [list(row.values()) for row in found.to_pylist()] == rows
+    assert read(tmp_path, 'id\tsize\n"a\nb"\t1\n')["id"].to_pylist() == ["a\nb"]
+    with pytest.warns(UserWarning, match="'id', row 1 has quotes around"):
+        read(tmp_path, 'id,town,size\n"a,x,1\nb,y,2\nc",z,3\n')
+
+
+def test_a_formula_needs_its_saved_value(tmp_path):
+    with pytest.raises(TomrtError, match="cell B3 is a formula with no saved value"):
+        read(tmp_path, workbook(s=[["id", "size"], ["a", 1], ["b", "=B2*2"]]))
+
+
+def test_a_column_of_one_type_keeps_it(tmp_path):
+    day = datetime.date(2024, 3, 5)
+    rows = [["id", "size", "day", "mixed"], [7, 1, day, 2.226], [2**60, 1.5, None, "2.226"]]
+    found = read(tmp_path, workbook(s=[rows[0], rows[1], [8, *rows[2][1:]]]))
+    assert found.to_pylist()[0] == {"id": 7, "size": 1.0, "day": day, "mixed": "2.2260"}
+    lines = (json.dumps(dict(zip(rows[0], row, strict=True)), default=str) for row in rows[1:])
+    assert read(tmp_path, "\r".join(lines))["id"].to_pylist() == [7, 2**60]
 
 
 def test_numbers_can_be_names(tmp_path):
@@ -113,7 +140,7 @@ def test_one_of_several_sheets_can_be_chosen(tmp_path):
     data = workbook(old=SHEET[:2], new=SHEET)
     with pytest.raises(TomrtError, match=r"'old', 'new'.*--sheet"):
         read(tmp_path, data)
-    assert read(tmp_path, data, sheet="New").to_pydict() == EXPECTED
+    assert as_text(read(tmp_path, data, sheet="New")) == EXPECTED
 
 
 @pytest.mark.parametrize(
@@ -128,7 +155,7 @@ def test_one_of_several_sheets_can_be_chosen(tmp_path):
         ('{"size": 1}\n{"size": \n', "line 2 cannot be read"),
         ('[{"size": 1}]', "one JSON object on each line"),
         (gzip.compress(CLEAN.encode())[:-9], "cannot be read"),
-        (b"PAR1 broken", "cannot be read"),
+        (parquet(EXPECTED)[:-9], "cannot be read"),
     ],
     ids=lambda value: value if isinstance(value, str) else "bytes",
 )

@@ -72,7 +72,9 @@ def test_the_background_has_the_tables_shape_and_none_of_its_rows():
     np.testing.assert_array_equal(np.sort(cells[:, 3]), [0] * 16 + [1] * 8 + [np.nan] * 8)
     assert not np.isclose(cells[:, None, :3], dataset.whole.cells[:, :3], atol=1e-3).all(2).any()
     tiny = samples.dataset(frame[:8])
-    assert not np.isclose(np.array(tiny.schema.background[0])[:, None], tiny.whole.cells[:, 0]).any()
+    assert not np.isclose(
+        np.array(tiny.schema.background[0])[:, None], tiny.whole.cells[:, 0]
+    ).any()
 
 
 @pytest.mark.parametrize("backend", ["native", "onnxruntime"])

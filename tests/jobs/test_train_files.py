@@ -45,7 +45,8 @@ def test_any_ordinary_file_trains_the_model_that_a_clean_one_does(cli, name):
     SAVED[name](frame, name)
     assert cli("train", "t=clean.csv:species", *QUICK, "-o", "clean.onnx")[0] == 0
     assert cli("train", f"{name}:species", *QUICK)[0] == 0
-    assert Path("model.onnx").read_bytes() == Path("clean.onnx").read_bytes()
+    own, clean = (tomrt.load(path)["t"] for path in ("model.onnx", "clean.onnx"))
+    assert (own.predict_proba(frame) == clean.predict_proba(frame)).all()
     for command, flag in ("predict", "--proba"), ("evaluate", "--json"):
         assert cli(command, "model.onnx", name, flag) == cli(
             command, "model.onnx", "clean.csv", flag

@@ -1,9 +1,12 @@
 """Text for a terminal. Users' names are shown as text, never as markup or control codes."""
 
 import math
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -37,6 +40,21 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     )
 
 
+def silence(stream: TextIO) -> None:
+    """For a stream that failed, which Python would else try to flush again as it exits."""
+    with suppress(OSError, ValueError), Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+def tell(text: str) -> None:
+    """A line on standard error. Work goes on if nobody reads it."""
+    try:
+        if sys.stderr is not None:
+            print(text, file=sys.stderr, flush=True)
+    except OSError:
+        silence(sys.stderr)
+
+
 @contextmanager
 def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float, str], None]]:
     """Gives a function that takes the share done and a remark. A log gets a line per fifth."""
@@ -56,6 +74,6 @@ def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float, st
         nonlocal reached
         if shown and int(5 * done) > reached:
             reached = int(5 * done)
-            print(f"{title}: {done:.0%}, {text}", file=sys.stderr, flush=True)
+            tell(f"{title}: {done:.0%}, {text}")
 
     yield log

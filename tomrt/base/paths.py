@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,8 @@ from tomrt.base.errors import TomrtError
 PathLike = str | os.PathLike[str]
 
 _TABLE_SUFFIXES = ".csv .tsv .txt .data .parquet .gz .xlsx .jsonl .ndjson .json".split()  # noqa: SIM905
+_MOST_LINKS = 8
+_drafts: set[Path] = set()
 _CURES = {
     errno.ENOENT: "Check the path.",
     errno.EISDIR: "Name a file.",
@@ -28,8 +30,12 @@ def os_errors(path: PathLike, verb: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        cure = _CURES.get(error.errno or 0, "Check the path and the disk.")
-        raise TomrtError(f"cannot {verb} {path}: {error.strerror or error}. {cure}") from None
+        raise failed(path, verb, error) from None
+
+
+def failed(path: PathLike, verb: str, error: OSError) -> TomrtError:
+    cure = _CURES.get(error.errno or 0, "Check the path and the disk.")
+    return TomrtError(f"cannot {verb} {path}: {error.strerror or error}. {cure}")
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
@@ -40,24 +46,23 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
             raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
         if target.is_file() and any(Path(i).exists() and target.samefile(i) for i in inputs):
             raise TomrtError(f"{path} is also an input. Choose another name for the output.")
-        if not target.exists() or target.is_file():
-            probe = temporary_sibling(target.resolve())
-            probe.touch(exist_ok=False)
-            probe.unlink()
+        if _descriptor(target) is None and (not target.exists() or target.is_file()):
+            with draft_of(target.resolve()) as probe:
+                probe.touch(exist_ok=False)
 
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """The file appears whole or not at all, and an old one stays until then."""
     with os_errors(path, "write"):
-        if Path(path).exists() and not Path(path).is_file():
-            # A device or a pipe, such as /dev/null, must not be replaced.
-            with Path(path).open("wb") as stream:
+        # A device, a pipe or what the shell opened must not be replaced, nor opened anew.
+        own = _descriptor(Path(path))
+        if own is not None or (Path(path).exists() and not Path(path).is_file()):
+            with Path(path).open("wb") if own is None else os.fdopen(os.dup(own), "wb") as stream:
                 yield stream
             return
         target = Path(path).resolve()
-        draft = temporary_sibling(target)
-        try:
+        with draft_of(target) as draft:
             with draft.open("xb") as file:
                 yield file
                 file.flush()
@@ -65,12 +70,41 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
 
 
-def temporary_sibling(target: Path) -> Path:
-    return target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
+def _descriptor(path: Path) -> int | None:
+    """The open file that a name such as /dev/stdout stands for."""
+    for _ in range(_MOST_LINKS):
+        if path.name.isdigit() and path.parent.resolve() == Path("/dev/fd").resolve():
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+@contextmanager
+def draft_of(target: Path) -> Iterator[Path]:
+    """A hidden name beside the target. Any file or folder that still has it is then removed."""
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
+    _drafts.add(draft)
+    try:
+        yield draft
+    finally:
+        _remove(draft)
+        _drafts.discard(draft)
+
+
+def remove_drafts() -> None:
+    """For a process that is about to be ended."""
+    for draft in list(_drafts):
+        _remove(draft)
+
+
+def _remove(draft: Path) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    with suppress(OSError):
+        draft.unlink()
 
 
 def table_name(path: PathLike) -> str:

@@ -1,6 +1,7 @@
-"""Whole columns at a time, through Arrow: the vectorised form of `values.py`."""
+"""Whole columns at a time, through Arrow: the vectorised form of the readers of one cell."""
 
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,122 +12,119 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.containers import is_column, library_of
+from tomrt.cells.arrays import distinct, is_date, is_numeric, is_text
 from tomrt.cells.dates import not_a_date, to_day
-from tomrt.cells.values import MISSING_NUMBER_WORDS, LabelCodes, is_missing, not_a_number, to_number
+from tomrt.cells.labels import LabelCodes
+from tomrt.cells.notation import (
+    MARKS,
+    PERCENT,
+    TWO_WAY_DIGITS,
+    Notation,
+    digits_pattern,
+)
+from tomrt.cells.values import (
+    MISSING_NUMBER_WORDS,
+    NUMBER_PATTERN,
+    SHORT_DECIMAL_COMMA,
+    MissingWords,
+    to_number,
+)
+
+_MISSING = pa.array(sorted(MISSING_NUMBER_WORDS))
+_SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
-def to_array(values: Any) -> pa.Array:
-    """A column of any library as one Arrow array. Cells of mixed types become text."""
-    library = library_of(values)
-    if library == "polars":
-        values = values.to_arrow()
-    elif library == "pandas":
-        # Arrow converts the array inside a Series several times faster than the Series.
-        inner = values.values
-        values = inner.__arrow_array__() if hasattr(inner, "__arrow_array__") else inner
-    if not isinstance(values, pa.Array | pa.ChunkedArray):
-        try:
-            values = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            values = pa.array([None if is_missing(v) else str(v) for v in values], pa.string())
-    if isinstance(values, pa.ChunkedArray):
-        return values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    return values
+def try_numbers(array: pa.Array, notation: Notation | None = None) -> NDArray[np.float64]:
+    """Numbers, with NaN for missing cells and infinity for cells that are not finite numbers.
+
+    Without a `notation`, text must be a plain number.
+    """
+    if notation is not None and pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    numbers = plain_numbers(array)
+    if notation is None:
+        return _each(array, _plainly) if numbers is None else numbers
+    if numbers is None:
+        numbers = _with_marks(array, notation) if is_text(array) else np.full(len(array), np.inf)
+        unsure = np.isinf(numbers)
+    elif is_text(array) and notation.least_with_point > 1:
+        unsure = (abs(numbers) >= 1) & (abs(numbers) < notation.least_with_point)
+    elif notation.unit != PERCENT:
+        return numbers
+    else:
+        unsure = np.zeros(len(numbers), dtype=bool)
+    if (unsure := unsure | (abs(numbers) > notation.most_without_sign)).any():
+        numbers = numbers.copy()
+        numbers[unsure] = _each(array.filter(unsure), notation.attempt)
+    return numbers
 
 
-def named_columns(table: Any) -> tuple[Sequence[object], Any]:
-    """A table's column names, and a function from a position to that column."""
-    library = library_of(table)
-    if library == "pandas" and hasattr(table, "columns"):
-        names = table.columns.tolist()
-        if table.columns.is_unique:
-            return names, lambda position: table[names[position]]
-        return names, lambda position: table.iloc[:, position]
-    if library == "polars" and hasattr(table, "to_series"):
-        return table.columns, table.to_series
-    if hasattr(table, "column_names") and hasattr(table, "column"):  # As in Arrow.
-        return table.column_names, table.column
-    if isinstance(table, Mapping):
-        columns = list(table.values())
-        if len({len(column) if is_column(column) else None for column in columns}) > 1:
-            raise TomrtError("the dict's columns differ in length. Give each one cell per row.")
-        return list(table), columns.__getitem__
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        return named_columns({name: table[name] for name in table.dtype.names})
-    if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
-        names = list(dict.fromkeys(name for row in table for name in row))
-        return names, lambda position: [row.get(names[position]) for row in table]
-    raise TomrtError(
-        f"cannot read a {type(table).__name__} as a table. "
-        "Pass a pandas, Polars or Arrow table, or dicts."
-    )
-
-
-def is_numeric(array: pa.Array) -> bool:
+def plain_numbers(array: pa.Array) -> NDArray[np.float64] | None:
+    """None unless Arrow can cast every cell."""
     kind = array.type
-    return bool(
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-    )
-
-
-def is_text(array: pa.Array) -> bool:
-    return bool(pa.types.is_string(array.type) or pa.types.is_large_string(array.type))
-
-
-def is_date(array: pa.Array) -> bool:
-    return bool(pa.types.is_timestamp(array.type) or pa.types.is_date(array.type))
-
-
-def text_bytes(array: pa.Array) -> bytes:
-    """All of a text array's cells end to end, for a search that is faster than one by cell."""
-    _, offsets, data = array.buffers()
-    if data is None or not len(array):
-        return b""
-    ends = np.frombuffer(offsets, np.int32 if pa.types.is_string(array.type) else np.int64)
-    return bytes(data[ends[array.offset] : ends[array.offset + len(array)]].to_pybytes())
-
-
-def distinct(array: pa.Array) -> tuple[list[Any], NDArray[np.intp]]:
-    """The distinct cells, the last of them None, and each row's index among them."""
-    if pa.types.is_nested(array.type) or pa.types.is_float16(array.type):
-        array = to_array([None if cell is None else str(cell) for cell in array.to_pylist()])
-    if pa.types.is_null(array.type):
-        return [None], np.zeros(len(array), dtype=np.intp)
-    encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-    cells = [*encoded.dictionary.to_pylist(), None]
-    return cells, encoded.indices.cast(pa.int64()).fill_null(len(cells) - 1).to_numpy()
-
-
-def try_numbers(array: pa.Array) -> NDArray[np.float64]:
-    """Numbers, with NaN for missing cells and infinity for cells that are not finite numbers."""
-    numbers: NDArray[np.float64]
-    if pa.types.is_floating(array.type) or pa.types.is_integer(array.type):
-        numbers = array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
-        return numbers
-    if is_numeric(array) or pa.types.is_boolean(array.type):
-        numbers = array.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        return numbers
+    if pa.types.is_floating(kind) or pa.types.is_integer(kind):
+        return np.asarray(array.to_numpy(zero_copy_only=False), dtype=np.float64)
+    if pa.types.is_duration(kind):
+        return try_numbers(array.cast(pa.int64())) / _SECONDS[kind.unit]
+    if pa.types.is_decimal(kind):  # Arrow's own cast is not always the nearest float.
+        return plain_numbers(array.cast(pa.string()))
+    if pa.types.is_boolean(kind):
+        return plain_numbers(array.cast(pa.float64()))
     if is_text(array):
+        # A failing cast is slow, so the first cells go first.
         with suppress(pa.ArrowInvalid):
-            return try_numbers(array.cast(pa.float64()))
-        text = pc.utf8_trim_whitespace(array)
-        missing = pc.is_in(pc.ascii_lower(text), pa.array(sorted(MISSING_NUMBER_WORDS)))
-        try:
-            return try_numbers(pc.if_else(missing, None, text).cast(pa.float64()))
-        except pa.ArrowInvalid:
-            pass  # Some cell is a word: the loop below finds which.
+            if len(array) > 256:
+                array[:16].cast(pa.float64())
+            return plain_numbers(array.cast(pa.float64()))
+        with suppress(pa.ArrowInvalid):
+            if len(array) > 256:
+                _trimmed(array[:16]).cast(pa.float64())
+            return plain_numbers(_trimmed(array).cast(pa.float64()))
+    return None
+
+
+def _trimmed(array: pa.Array) -> pa.Array:
+    text = pc.utf8_trim_whitespace(array)
+    return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
+
+
+def _with_marks(array: pa.Array, notation: Notation) -> NDArray[np.float64]:
+    """The cells that have one reading and at most the column's currency. The rest are infinity."""
+    text, numbers = _trimmed(array), np.full(len(array), np.inf)
+    if notation.unit not in ("", PERCENT):
+        sign = re.escape(notation.unit)
+        text = pc.replace_substring_regex(text, f"^{sign} ?([0-9].*)|^(.*[0-9]) ?{sign}$", r"\1\2")
+    numbers[text.is_null().to_numpy(zero_copy_only=False)] = np.nan
+    if not notation.stated:
+        text = pc.if_else(pc.match_substring_regex(text, f"^-?{TWO_WAY_DIGITS}$"), None, text)
+    for mark in notation.decimal if notation.stated else MARKS:
+        fits = pc.match_substring_regex(text, f"^-?{digits_pattern(mark)}$").fill_null(False)
+        digits = pc.replace_substring_regex(text.filter(fits), f"[^-+0-9eE{mark}]", "")
+        found = pc.replace_substring(digits, ",", ".").cast(pa.float64())
+        numbers[fits.to_numpy(zero_copy_only=False)] = found.to_numpy()
+    return numbers
+
+
+def _plainly(cell: object) -> float:
+    return np.inf if (number := to_number(cell)) is None else number
+
+
+def _each(array: pa.Array, read: Callable[[object], float]) -> NDArray[np.float64]:
     cells, index = distinct(array)
-    numbers = np.array([np.inf if (n := to_number(cell)) is None else n for cell in cells])
-    return numbers[index]
+    return np.array([read(cell) for cell in cells])[index]
 
 
-def to_numbers(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp]) -> NDArray[Any]:
+def to_numbers(
+    array: pa.Array,
+    name: str,
+    rows: Sequence[int] | NDArray[np.intp],
+    notation: Notation | None = None,
+) -> NDArray[Any]:
     """Like `try_numbers`, but refuse a bad cell. `rows` gives each cell's place in its table."""
-    numbers = try_numbers(array)
+    numbers = try_numbers(array, notation)
     if (bad := np.isinf(numbers)).any():
         first = int(bad.argmax())
-        raise not_a_number(array[first].as_py(), name, int(rows[first]))
+        raise (notation or Notation()).refusal(array[first].as_py(), name, int(rows[first]))
     return numbers
 
 
@@ -142,28 +140,32 @@ def to_weights(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp
     return weights
 
 
-def without(words: Collection[str], array: pa.Array) -> pa.Array:
+def without(na: MissingWords, array: pa.Array) -> pa.Array:
     """With the cells that are one of these words or numbers made missing."""
-    if pa.types.is_dictionary(array.type):
-        return without(words, array.dictionary_decode()).dictionary_encode()
-    if is_text(array):
-        lowered = pc.utf8_lower(pc.utf8_trim_whitespace(array))
-        missing = pc.is_in(lowered, pa.array([word.strip().lower() for word in words]))
-        # So that -999 also matches -999.0.
-        whole = pc.replace_substring_regex(lowered, r"[.,]0{1,2}$", "")
-        missing = pc.or_(missing, pc.is_in(whole, pa.array([word.strip() for word in words])))
-    elif is_numeric(array):
-        numbers = [n for word in words if (n := to_number(word)) is not None]
-        missing = pa.array(np.isin(array.cast(pa.float64(), safe=False), numbers))
-    else:
+    if not na:
         return array
-    return pc.if_else(missing, None, array)
+    if pa.types.is_dictionary(array.type):
+        return without(na, array.dictionary_decode()).dictionary_encode()
+    missing, numbers = np.zeros(len(array), dtype=bool), array
+    if is_text(array):
+        text = pc.utf8_lower(pc.utf8_trim_whitespace(array))
+        missing = pc.is_in(text, pa.array(sorted(na.words))).to_numpy(zero_copy_only=False)
+        if na.numbers:
+            text = pc.replace_substring_regex(text, SHORT_DECIMAL_COMMA, r".\1")
+            numbers = pc.if_else(pc.match_substring_regex(text, f"^{NUMBER_PATTERN}$"), text, None)
+    elif not is_numeric(array):
+        return array
+    if na.numbers:
+        missing = missing | np.isin(try_numbers(numbers), na.numbers)
+    return pc.if_else(missing, None, array) if missing.any() else array
 
 
 def to_days(
     array: pa.Array, order: str, name: str, rows: Sequence[int] | NDArray[np.intp]
 ) -> NDArray[np.float64]:
     """Days since 1970, with NaN for missing cells. A cell that is no date is refused."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
     if is_text(array):
         with suppress(pa.ArrowInvalid):
             array = array.cast(pa.timestamp("us"))

@@ -26,3 +26,10 @@ def is_on_gpu(value: Any) -> bool:
     return hasattr(type(value), "__dlpack_device__") and (
         value.__dlpack_device__()[0] == _DLPACK_CUDA
     )
+
+
+def on_host(tensor: Any) -> Any:
+    """A PyTorch tensor as a NumPy array, which has no bfloat16 or 8-bit floats."""
+    narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    tensor = tensor.to_dense() if tensor.is_sparse else tensor
+    return (tensor.float() if narrow else tensor).numpy(force=True)

@@ -23,7 +23,8 @@ class DatedRowReader(RowReader):
         self._places = [self.names.index(source_of(column)) for column in schema.columns]
         self._periods = [c.period if isinstance(c, Number) else 0 for c in schema.columns]
         # Neither shortcut knows dates: a bare number in their place must be refused.
-        self.all_numbers, self._read_records = False, lambda rows: None
+        self.all_numbers = self._takes_arrays = False
+        self._read_records = lambda rows: None
 
     def at_once(self, rows: Any) -> None:
         return None
@@ -47,9 +48,9 @@ class DatedRowReader(RowReader):
             raise not_a_date(cell, name, row)
         return day
 
-    def _numbers(self, column: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
-        from tomrt.cells.columns import to_array, to_days  # pyarrow takes a while to import.
+    def _numbers(self, array: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
+        from tomrt.cells.columns import to_days  # pyarrow takes a while to import.
 
         if name not in self._orders:
-            return super()._numbers(column, name, rows)
-        return to_days(to_array(column), self._orders[name], name, rows)
+            return super()._numbers(array, name, rows)
+        return to_days(array, self._orders[name], name, rows)

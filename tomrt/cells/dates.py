@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing
+from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing, text_of
 
 ORDERS = ("dmy", "mdy")
 # Each cycle's length in days.
@@ -28,6 +28,8 @@ _DATE = re.compile(
     r"(?:(?:t|,? )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?"
     r" ?(?P<half>am|pm)? ?(?:z|utc|gmt|(?P<zone>[-+][0-9]{2})(?::?(?P<zone_minutes>[0-9]{2}))?)?)?"
 )
+# With dots the day comes first, unless something says otherwise.
+_DOTTED = re.compile(r"[0-9]\.[0-9]{1,2}\.[0-9]")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _DAY = datetime.timedelta(days=1)
 
@@ -36,17 +38,18 @@ def to_day(cell: object, order: str) -> float | None:
     """NaN if it is missing. None if it is no date, or if `order` is needed and is not given."""
     if is_missing(cell):
         return math.nan
+    cell = getattr(cell, "start_time", cell)  # Of a pandas period.
     if isinstance(cell, datetime.datetime):
         offset = cell.utcoffset() or datetime.timedelta()
         return float((cell.replace(tzinfo=None) - _EPOCH - offset) / _DAY)
     if isinstance(cell, np.datetime64):
         return float((cell - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
-    text = " ".join(str(cell).lower().split())
+    text = " ".join(text_of(cell).lower().split())
     if text in MISSING_NUMBER_WORDS or text == "nat":
         return math.nan
     days = readings(text)
-    if order:
-        return days.get(order)
+    if order or ("dmy" in days and _DOTTED.search(text)):
+        return days.get(order or "dmy")
     return next(iter(days.values())) if len(set(days.values())) == 1 else None
 
 
@@ -63,7 +66,7 @@ def readings(text: str) -> dict[str, float]:
         return {}  # A version number, such as 1.2.10.
     elif a.isalpha():
         parts = dict.fromkeys(ORDERS, (c, a, b))
-    elif b.isalpha() or match["mark"] == ".":
+    elif b.isalpha():
         parts = dict.fromkeys(ORDERS, (c, b, a))
     else:
         parts = {"dmy": (c, b, a), "mdy": (c, a, b)}
@@ -95,8 +98,12 @@ def to_iso(day: float) -> str:
 
 def order_of(cells: Iterable[object]) -> str:
     """The order that most of the telling cells show, or "" if none tells."""
-    telling = [next(iter(days)) for days in map(readings, map(str, cells)) if len(days) == 1]
-    return max(ORDERS, key=telling.count) if telling else ""
+    texts = (text for text in map(str, cells) if len(readings(text)) == 1)
+    each = [(next(iter(readings(text))), _DOTTED.search(text)) for text in texts]
+    telling = [order for order, _ in each]
+    if all(order == "dmy" and dotted for order, dotted in each):
+        return ""  # It says nothing of dates with slashes.
+    return max(ORDERS, key=telling.count)
 
 
 def check_order(order: str | None) -> None:
@@ -109,7 +116,8 @@ def not_a_date(cell: object, column: str, row: int) -> TomrtError:
     if len(days := readings(str(cell))) == 2:
         problem = "may have the day or the month first. Pass --dates dmy or --dates mdy"
     elif days:
-        problem = "has its day and month the other way round. Write it like 2024-12-31"
+        order = next(iter(days))
+        problem = f"has its day and month the other way round. Pass --dates {order}, or correct it"
     return TomrtError(f"column {column!r}, row {row + 1}: {str(cell)[:60]!r} {problem}.")
 
 

@@ -34,6 +34,7 @@ def has_column(name: str, present: Sequence[object]) -> bool:
 
 
 def columns_in(names: Sequence[str], present: Sequence[object]) -> list[str]:
-    """Those of the names that a table has."""
-    found = set(map(loose_name, present))
-    return [name for name in names if loose_name(name) in found]
+    """Those of the names that a table has. Its T is not also t, if both are wanted."""
+    written, wanted = set(map(str, present)), set(names)
+    found = set(map(loose_name, written - wanted))
+    return [name for name in names if name in written or loose_name(name) in found]

@@ -1,9 +1,11 @@
 """Turn the caller's rows into cells: [rows, columns] of numbers, label codes and NaN."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,15 @@ from numpy.typing import NDArray
 
 from tomrt._records import RecordReader
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
-from tomrt.cells.containers import is_column, library_of
-from tomrt.cells.names import columns_in, positions
-from tomrt.cells.values import UNSEEN, LabelCodes, not_a_number, to_number
-from tomrt.family import Mixed
+from tomrt.cells.containers import is_column, library_of, on_host
+from tomrt.cells.labels import UNSEEN, LabelCodes
+from tomrt.cells.names import positions
+from tomrt.cells.notation import PERCENT, Notation
+from tomrt.cells.records import as_mapping, one_record
+from tomrt.cells.values import MissingWords
+from tomrt.family import Member, Mixed
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Category, Schema
+from tomrt.schema import Category, Number, Schema
 
 # Up to here, going cell by cell beats going column by column.
 _FEW_ROWS = 32
@@ -49,28 +54,11 @@ class RowCounts:
             warnings.warn(message, UnseenCategoryWarning, stacklevel=6)
 
 
-def with_absent(names: Sequence[str], rows: Any) -> Any:
-    """The rows, with each of these columns that they lack added as missing cells."""
-    if library_of(rows) == "pandas" and rows.ndim == 1:
-        rows = dict(rows.items())
-    if isinstance(rows, list | tuple):
-        return [with_absent(names, row) if isinstance(row, Mapping) else row for row in rows]
-    if isinstance(rows, Mapping):
-        header, values = list(rows), list(rows.values())
-        column_at = values.__getitem__
-    elif hasattr(rows, "columns") or getattr(getattr(rows, "dtype", None), "names", None):
-        from tomrt.cells.columns import named_columns  # pyarrow takes a while to import.
-
-        header, column_at = named_columns(rows)  # type: ignore[assignment]
-    else:
-        return rows
-    present = columns_in(names, header)
-    if header and not present:
-        positions(names, header)  # With none of our columns, it is surely the wrong table.
-    given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
-    first = next(iter(given.values()), None)
-    nothing = np.full(len(first), np.nan) if first is not None and is_column(first) else None
-    return {name: given.get(name, nothing) for name in names}
+def notations_of(schema: Schema) -> dict[str, Notation]:
+    """Of its columns and targets that are numbers. A member in other units has no range here."""
+    sized = not (isinstance(schema, Member | Mixed) and schema.family.units)
+    fields = schema.columns + schema.targets
+    return {f.name: Notation.of(f, sized) for f in fields if isinstance(f, Number) and not f.source}
 
 
 class RowReader:
@@ -83,12 +71,32 @@ class RowReader:
         self._tallies = dict(zip(self.names, self.names, strict=True))
         if isinstance(schema, Mixed):
             self._tallies[self.names[-1]] = _STRANGERS
+        self.na, self._schema = MissingWords(schema.na), schema
+        percents = any(isinstance(c, Number) and c.unit == PERCENT for c in schema.columns)
+        # Whether a number is always just that number, so that an array needs no look.
+        trusting = not (percents or self.na.numbers)
         self.all_numbers = not any(self._codes)
-        self._one_row = (1, len(self.names)) if self.all_numbers else None
+        self._takes_arrays = self.all_numbers and trusting
+        self._one_row = (1, len(self.names)) if self._takes_arrays else None
         exact = tuple(codes.exact if codes else None for codes in self._codes)
         self._read_records: Callable[[Any], Floats | None] = RecordReader(self.names, exact).read
+        if not trusting:
+            self._read_records = partial(self._if_ordinary, self._read_records)
         self._chunk_rows = max(256, _CELLS_PER_CHUNK // (len(self.names) + len(schema.outputs)))
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
+
+    @cached_property
+    def _notations(self) -> dict[str, Notation]:
+        return notations_of(self._schema)
+
+    @cached_property
+    def _greatest(self) -> NDArray[np.float64]:
+        return np.array([self._notations.get(n, Notation()).most_without_sign for n in self.names])
+
+    def _if_ordinary(self, read: Callable[[Any], Floats | None], rows: Any) -> Floats | None:
+        if (cells := read(rows)) is None or (abs(cells) > self._greatest).any():
+            return None
+        return None if any((cells == code).any() for code in self.na.numbers) else cells
 
     def at_once(self, rows: Any) -> Floats | None:
         """The cells of a small, ordinary call. None means that `in_chunks` must read it."""
@@ -100,7 +108,7 @@ class RowReader:
                 rows = rows[None]
             if rows.ndim != 2 or rows.shape[1] != len(self.names):
                 return None
-            if self.all_numbers and rows.dtype in _FLOATS:
+            if self._takes_arrays and rows.dtype in _FLOATS:
                 return rows if len(rows) <= self._chunk_rows else None
             few = len(rows) <= _FEW_ROWS and rows.dtype.kind in "Oiufb"
             return self._read_records(rows.tolist()) if few else None
@@ -150,8 +158,7 @@ class RowReader:
         return count, chunks()
 
     def _slicer(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
-        if library_of(rows) == "pandas" and rows.ndim == 1:
-            rows = dict(rows.items())
+        rows = one_record(rows, self.names)
         if isinstance(rows, Mapping):
             values = list(rows.values())
             ours = [values[position] for position in positions(self.names, list(rows))]
@@ -162,7 +169,7 @@ class RowReader:
             flat = rows and not any(map(is_column, rows))
             return self._from_records([rows] if flat else rows, counts)
         if library_of(rows) == "torch":
-            rows = rows.detach().numpy()
+            rows = on_host(rows)
         if hasattr(rows, "__dlpack__") and not isinstance(rows, np.ndarray):
             rows = np.from_dlpack(rows)
         if isinstance(rows, np.ndarray) and not rows.dtype.names:
@@ -182,17 +189,21 @@ class RowReader:
 
     def _record(self, record: Any, row: int, counts: RowCounts) -> list[float]:
         """The reference for `RecordReader`, which also takes every unusual cell."""
-        if isinstance(record, Mapping):
+        if (named := as_mapping(record, self.names)) is not None:
             try:
-                order = self._order(list(record))
+                order = self._order(list(named))
             except TomrtError as error:
                 raise TomrtError(f"row {row + 1}: {error}") from None
-            values = list(record.values())
+            values = list(named.values())
             record = values if order is None else [values[position] for position in order]
         if not is_column(record) or len(record) != len(self.names):
             raise self._wrong_width(f"row {row + 1} has {len(record) if is_column(record) else 1}")
         cells = []
+        if library_of(record) == "torch":
+            record = on_host(record)
         for cell, name, codes in zip(record, self.names, self._codes, strict=True):
+            if self.na and cell in self.na:
+                cell = None
             if not codes:
                 cells.append(self._number(cell, name, row))
                 continue
@@ -205,14 +216,18 @@ class RowReader:
         return cells
 
     def _number(self, cell: object, name: str, row: int) -> float:
-        if (number := to_number(cell)) is None:
-            raise not_a_number(cell, name, row)
-        return number
+        notation = self._notations[name]
+        if math.isinf(number := notation.attempt(cell)):
+            raise notation.refusal(cell, name, row)
+        return math.nan if number in self.na.numbers else number
 
-    def _numbers(self, column: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
-        from tomrt.cells.columns import to_array, to_numbers
+    def _numbers(self, array: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
+        from tomrt.cells.columns import to_numbers
 
-        return to_numbers(to_array(column), name, rows)
+        numbers = to_numbers(array, name, rows, self._notations[name])
+        if self.na.numbers:
+            return np.where(np.isin(numbers, self.na.numbers), np.nan, numbers)
+        return numbers
 
     def _from_array(self, array: Any, counts: RowCounts) -> tuple[int, Slicer]:
         array = array if np.ma.isMaskedArray(array) else np.asarray(array)
@@ -220,17 +235,17 @@ class RowReader:
             array = array[None] if len(array) else array.reshape(0, len(self.names))
         if array.ndim != 2 or array.shape[1] != len(self.names):
             raise self._wrong_width(f"the array's shape is {array.shape}")
-        if self.all_numbers and type(array) is np.ndarray and array.dtype.kind in "iufb":
+        if self._takes_arrays and type(array) is np.ndarray and array.dtype.kind in "iufb":
             dtype = array.dtype if array.dtype in _FLOATS else np.float64
             return len(array), lambda start, stop: array[start:stop].astype(dtype, copy=False)
         return len(array), self._by_column(list(array.T), counts)
 
     def _from_table(self, table: Any, counts: RowCounts) -> tuple[int, Slicer]:
-        from tomrt.cells.columns import named_columns  # pyarrow takes a while to import.
+        from tomrt.cells.arrays import named_columns  # pyarrow takes a while to import.
 
         header, column_at = named_columns(table)
         order = positions(self.names, header)
-        if self.all_numbers and library_of(table) == "pandas":
+        if self._takes_arrays and library_of(table) == "pandas":
             # One conversion of the frame is far cheaper than one per column.
             dtypes = table.dtypes.to_numpy()[order]
             if all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in set(dtypes)):
@@ -240,7 +255,8 @@ class RowReader:
         return len(columns[0]), self._by_column(columns, counts)
 
     def _by_column(self, columns: list[Any], counts: RowCounts) -> Slicer:
-        from tomrt.cells.columns import to_array, to_codes
+        from tomrt.cells.arrays import to_array
+        from tomrt.cells.columns import to_codes, without
 
         def slicer(start: int, stop: int) -> Floats:
             cells = np.empty((len(columns), stop - start))
@@ -249,8 +265,9 @@ class RowReader:
             ):
                 if stop - start < len(column):
                     column = getattr(column, "iloc", column)[start:stop]
+                column = without(self.na, to_array(column))
                 if codes:
-                    out[:] = to_codes(to_array(column), codes)
+                    out[:] = to_codes(column, codes)
                     strange = out == UNSEEN
                     counts.unseen[self._tallies[name]] += int(np.count_nonzero(strange))
                     out[strange] = np.nan

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.columns import to_codes, try_numbers
-from tomrt.cells.values import LabelCodes
+from tomrt.cells.labels import LabelCodes
 
 TRAIN, VAL, TEST = range(3)
 

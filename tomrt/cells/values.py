@@ -1,23 +1,19 @@
-"""What one cell means: missing, a number, or one of a column's labels."""
+"""What one cell is: missing, a plain number, or text."""
 
 import math
 import re
-import reprlib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection
+from datetime import timedelta
 from decimal import Decimal
-from functools import cached_property
 
 import numpy as np
-
-from tomrt.base.errors import TomrtError
-from tomrt.schema import Label
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
 # These could be categories, but in a column of numbers they can only mean "no value".
 MISSING_NUMBER_WORDS = MISSING_WORDS | {"none", "-", "--", "\u2013", "\u2014", "."}
 NUMBER_PATTERN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
-UNSEEN = -1.0
+SHORT_DECIMAL_COMMA = r",([0-9]{1,2})$"
 
 _NUMBER = re.compile(NUMBER_PATTERN)
 _TRUTH = {"true": "1", "false": "0"}
@@ -26,11 +22,17 @@ _TRUTH = {"true": "1", "false": "0"}
 def is_missing(cell: object) -> bool:
     if isinstance(cell, float | np.floating):
         return math.isnan(cell)
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return bool(np.isnat(cell))
     return cell is None or type(cell).__name__ in ("NAType", "NaTType", "MaskedConstant")
 
 
+def text_of(cell: object) -> str:
+    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
+
+
 def to_number(cell: object) -> float | None:
-    """The cell as a finite number, NaN if it is missing, or None if it is neither."""
+    """The cell as a finite number, NaN if it is missing, or else None. Durations are seconds."""
     if is_missing(cell):
         return math.nan
     if isinstance(cell, str):
@@ -40,6 +42,10 @@ def to_number(cell: object) -> float | None:
         if not _NUMBER.fullmatch(text):
             return None
         cell = text
+    elif isinstance(cell, np.timedelta64):
+        cell = cell / np.timedelta64(1, "s")
+    elif isinstance(cell, timedelta):
+        cell = cell.total_seconds()
     elif not isinstance(cell, int | float | Decimal | np.integer | np.floating | np.bool_):
         return None
     try:
@@ -47,14 +53,6 @@ def to_number(cell: object) -> float | None:
     except OverflowError:
         return None
     return None if math.isinf(number) else number
-
-
-def not_a_number(cell: object, column: str, row: int) -> TomrtError:
-    shown = reprlib.repr(cell.item() if isinstance(cell, np.generic) else cell)[:60]
-    return TomrtError(
-        f"column {column!r}, row {row + 1}: {shown} is not a finite number. "
-        "Correct the cell or leave it empty."
-    )
 
 
 def loose_name(name: object) -> str:
@@ -70,28 +68,24 @@ def loose_label(label: object) -> str:
     return _TRUTH.get(text, text)
 
 
-class LabelCodes:
-    """Finds a cell among a column's labels: as written, or loosely if only one label fits."""
+class MissingWords:
+    """A user's own words and numbers for a missing cell."""
 
-    def __init__(self, labels: Sequence[Label]) -> None:
-        self.exact: dict[object, float] = {label: float(i) for i, label in enumerate(labels)}
-        self.written = [str(label) for label in labels]
-        self.as_written = {text: float(i) for i, text in enumerate(self.written)}
+    def __init__(self, words: Collection[str]) -> None:
+        self.words = {word.strip().lower() for word in words}
+        numbers = [n for word in words if (n := to_number(word.replace(",", "."))) is not None]
+        exact = np.array([n for n in numbers if not math.isnan(n)], dtype=np.float64)
+        # A float32 column holds -99.9 a little off.
+        near = exact[np.abs(exact) < 1e38].astype(np.float32)
+        self.numbers: list[float] = sorted({*exact.tolist(), *near.tolist()})
 
-    @cached_property
-    def _loose(self) -> dict[str, float]:
-        found: dict[str, float] = {}
-        for code, label in enumerate(self.written):
-            key = loose_label(label)
-            found[key] = UNSEEN if key in found else float(code)
-        return found
+    def __bool__(self) -> bool:
+        return bool(self.words)
 
-    def code(self, cell: object) -> float:
-        """The label's position, NaN for a missing cell, or UNSEEN."""
-        if is_missing(cell):
-            return math.nan
-        text = str(cell).strip()
-        if text in self.as_written:
-            return self.as_written[text]
-        fallback = math.nan if text.lower() in MISSING_WORDS else UNSEEN
-        return self._loose.get(loose_label(text), fallback)
+    def __contains__(self, cell: object) -> bool:
+        if isinstance(cell, str | bytes):
+            cell = text_of(cell).strip().lower()
+            if cell in self.words:
+                return True
+            cell = re.sub(SHORT_DECIMAL_COMMA, r".\1", cell)
+        return not isinstance(cell, bool | np.bool_) and to_number(cell) in self.numbers

@@ -1,16 +1,20 @@
 """The `tomrt` command. It only translates between the shell and the library."""
 
 import io
-import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from typing import Annotated, Any
 
 import typer
 
+from tomrt.base.display import silence
 from tomrt.base.errors import TomrtError
+from tomrt.base.paths import failed, remove_drafts
 from tomrt.cli import bench, demo, export, inspect, predict, serve, train
 from tomrt.cli.options import fill_bare_flags, note
 
@@ -62,16 +66,42 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a user's letters.
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _tidy_on_termination():
             warnings.showwarning = _show_warning
-            app(fill_bare_flags(given), prog_name="tomrt")
+            try:
+                app(fill_bare_flags(given), prog_name="tomrt")
+            finally:
+                if sys.stdout is not None:
+                    sys.stdout.flush()
     except TomrtError as error:
         note(f"error: {error}")
         sys.exit(1)
     except MemoryError:
         note("error: out of memory. Split the input into smaller files.")
         sys.exit(1)
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        silence(sys.stdout)
+        if not isinstance(error, BrokenPipeError):  # Else the reader has gone, as `head` does.
+            note(f"error: {failed(error.filename or 'standard output', 'write', error)}")
         sys.exit(1)
+
+
+@contextmanager
+def _tidy_on_termination() -> Iterator[None]:
+    """By default these signals end Python at once, and would leave a draft of the output."""
+    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    if threading.current_thread() is not threading.main_thread():
+        numbers = []
+    for number in numbers:
+        signal.signal(number, _end)
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _end(number: int, _: object) -> None:
+    remove_drafts()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)

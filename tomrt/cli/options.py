@@ -1,12 +1,11 @@
 """The flags that several commands share."""
 
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tomrt.base.display import printable
+from tomrt.base.display import printable, tell
 from tomrt.formats.dialect import Dialect
 from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, Names, parse_file_argument
 
@@ -85,7 +84,7 @@ def dialect(
 
 
 def note(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    tell(printable(text))
 
 
 def fill_bare_flags(arguments: list[str]) -> list[str]:

@@ -3,46 +3,58 @@
 import csv
 import io
 import itertools
-import re
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_ROW_BYTES
+from tomrt.cells.arrays import text_bytes, to_array
+from tomrt.formats.delimiters import SPACES, find_header, records_in
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.headers import SAMPLE_RECORDS, best_first_row, check_header
-from tomrt.formats.source import Source, from_rows, numbered
+from tomrt.formats.margins import Margins, is_note, with_last
+from tomrt.formats.source import Source, from_rows
 
-_DELIMITERS = ",;\t|"
 _MOST_LINES_IN_A_CELL = 10_000
 
 
 def open_delimited(
-    blocks: Iterator[bytes], expected: Collection[str], dialect: Dialect, done: Callable[[], float]
+    blocks: Iterator[bytes],
+    expected: Collection[str],
+    dialect: Dialect,
+    margins: Margins,
+    done: Callable[[], float],
 ) -> Source:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     whole = _whole_records(blocks)
     first = next(whole, b"")
-    delimiter, header, start = _find_header(first.decode(), expected, dialect)
+    delimiter, header, start = find_header(first.decode(), expected, dialect)
+
+    def tables() -> Iterator[pa.Table]:
+        row = 0
+        for block, is_last in with_last(itertools.chain([first[start:]], whole)):
+            table = _read_quickly(block, delimiter, header)
+            if table is None:
+                rows = _read_uneven(block, delimiter, header, row, margins if is_last else None)
+                table = from_rows(rows, header, range(len(header)))
+            if b'"' in block:
+                _check_quotes(table, delimiter, row, margins.path)
+            row += table.num_rows
+            yield margins.without_notes(table) if is_last else table
 
     def parts(places: Sequence[int]) -> Iterator[pa.Table]:
-        row = 0
-        for block in itertools.chain([first[start:]], whole):
-            table = _read_quickly(block, delimiter, header, places)
-            if table is None:
-                table = from_rows(_read_uneven(block, delimiter, header, row), header, places)
-            row += table.num_rows
-            yield table
+        return (table.select(places) for table in margins.without_totals(tables()))
 
-    return Source(header, parts, done)
+    return Source(header, parts, done, delimiter)
 
 
 def _whole_records(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """The same bytes, cut only at line ends that lie outside quotes."""
     held = next(blocks, b"")
-    for following in blocks:
+    for following in filter(None, blocks):
         end = _last_record_end(held)
         if len(held) - end > MAX_ROW_BYTES:
             raise TomrtError(f"a row is over {MAX_ROW_BYTES >> 20} MiB long. Check its quotes.")
@@ -65,63 +77,33 @@ def _last_record_end(block: bytes) -> int:
     return end if end and quotes % 2 == 0 else last
 
 
-def _records(text: io.StringIO, delimiter: str, strict: bool = False) -> Iterator[list[str]]:
-    lines = iter(text.readline, "")
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-
-
-def _find_header(
-    sample: str, expected: Collection[str], dialect: Dialect
-) -> tuple[str, list[str], int]:
-    """The delimiter, the names, and the byte at which the rows begin."""
-    candidates = []
-    stated = re.match(r"sep=(.)\r?\n", sample)
-    for delimiter in stated[1] if stated else _DELIMITERS:
-        text = io.StringIO(sample, newline="")
-        records, spans = [], []
-        start = text.seek(stated.end() if stated else 0)
-        try:
-            for record in itertools.islice(_records(text, delimiter), SAMPLE_RECORDS):
-                if any(cell.strip() for cell in record):
-                    records.append([cell.strip() for cell in record])
-                    spans.append((start, text.tell()))
-                start = text.tell()
-        except csv.Error:
-            pass  # Under a wrong delimiter, a quote can swallow the rest of the file.
-        if records:
-            merit, place = best_first_row(records, () if dialect.header is False else expected)
-            # With no names to go by, 1,5;2,5 splits evenly at both, and the comma is the decimal.
-            splits = dialect.header is False and delimiter != "," and _even(records[place:])
-            candidates.append(((splits, *merit), delimiter, records[place:], spans[place]))
-    if not candidates:
-        raise TomrtError("the file is empty. It needs a row of column names, then the data.")
-    _, delimiter, records, (start, end) = max(candidates, key=lambda candidate: candidate[0])
-    if dialect.header is False:
-        return delimiter, numbered(len(records[0])), len(sample[:start].encode())
-    check_header(records, expected, dialect)
-    return delimiter, records[0], len(sample[:end].encode())
-
-
-def _even(records: Sequence[Sequence[str]]) -> bool:
-    return len(records[0]) > 1 and len({len(record) for record in records}) == 1
-
-
-def _read_quickly(
-    block: bytes, delimiter: str, header: list[str], places: Sequence[int]
-) -> pa.Table | None:
+def _read_quickly(block: bytes, delimiter: str, header: list[str]) -> pa.Table | None:
     """None where Arrow would misread: a quote after a space, or one that never closes."""
     quoted = b'"' in block
-    if quoted and (block.count(b'"') % 2 or f'{delimiter} "'.encode() in block):
+    if delimiter == SPACES and not quoted:
+        block = b"\n".join(b" ".join(line.split()) for line in block.splitlines())
+    # Many programs write tabs with no quoting, so where every line is a whole row, it is one.
+    if quoted and delimiter == "\t" and len(header) > 1:
+        table = _parsed(block, header, delimiter=delimiter, quote_char=False)
+        if table is not None:
+            return pa.table([_unquoted(column) for column in table.columns], names=header)
+    if quoted and (
+        block.count(b'"') % 2 or f'{delimiter} "'.encode() in block or delimiter == SPACES
+    ):
         return None
-    wanted = [str(place) for place in places]
+    return _parsed(block, header, delimiter=delimiter, newlines_in_values=quoted)
+
+
+def _parsed(block: bytes, header: list[str], **options: object) -> pa.Table | None:
+    names = [str(place) for place in range(len(header))]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(block),
-            pyarrow.csv.ReadOptions(column_names=[str(place) for place in range(len(header))]),
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=quoted),
+            # Each of Arrow's own blocks costs something for every column.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=max(1 << 20, len(header) << 12)),
+            pyarrow.csv.ParseOptions(**options),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(wanted, pa.string()),
-                include_columns=wanted,
+                column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
                 check_utf8=False,
@@ -129,25 +111,67 @@ def _read_quickly(
         )
     except pa.ArrowInvalid:
         return None
-    return table.rename_columns([header[place] for place in places])
+    return table.rename_columns(header)
+
+
+def _unquoted(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Only a cell that is properly quoted as a whole loses its quotes."""
+    whole = pc.match_substring_regex(column, '^ *"([^"]|"")*" *$')
+    if not pc.any(whole).as_py():
+        return column
+    inner = pc.replace_substring(
+        pc.utf8_slice_codeunits(pc.ascii_trim(column, " "), 1, -1), '""', '"'
+    )
+    return pc.if_else(whole, pc.if_else(pc.equal(inner, ""), None, inner), column)
+
+
+def _check_quotes(table: pa.Table, delimiter: str, first_row: int, path: str) -> None:
+    """Two stray quotes in a column make one cell of the rows between them, and that is valid."""
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if table.num_columns < 3 or b"\n" not in text_bytes(column := to_array(column)):
+            continue
+        lines, marks = (pc.count_substring(column, each) for each in ("\n", delimiter))
+        rows = pc.and_(
+            pc.greater(lines, 0), pc.equal(marks, pc.multiply(lines, table.num_columns - 1))
+        )
+        # Prose has a space after its commas.
+        rows = pc.and_not(rows, pc.match_substring(column, f"{delimiter} "))
+        if (row := pc.index(rows, True).as_py()) >= 0:
+            warnings.warn(
+                f"{path}: column {name!r}, row {first_row + row + 1} has quotes around what look "
+                "like whole rows, and were read as one cell. If they are rows, unquote them.",
+                stacklevel=2,
+            )
 
 
 def _read_uneven(
-    block: bytes, delimiter: str, header: list[str], first_row: int
+    block: bytes, delimiter: str, header: list[str], first_row: int, margins: Margins | None
 ) -> list[list[str]]:
-    """The slow path, which allows empty cells past the header and names the row that is wrong."""
+    """The slow path, which allows empty cells past the header and names the row that is wrong.
+
+    The last block has `margins`, and may end in notes.
+    """
     width = max(place for place, name in enumerate(header) if name) + 1
     rows: list[list[str]] = []
+    records = records_in(io.StringIO(block.decode(), newline=""), delimiter, strict=True)
+    after_blank = False
     try:
-        for record in _records(io.StringIO(block.decode(), newline=""), delimiter, strict=True):
+        for record in records:
             if len(record) <= 1 and not "".join(record).strip() and (width > 1 or not record):
+                after_blank = True
                 continue
             if len(record) < width or any(cell.strip() for cell in record[len(header) :]):
+                lead = ["", record[0]] if after_blank and len(record) == 1 else record[:1]
+                is_end = all(len(later) < width or is_note(later[0]) for later in records)
+                if margins and is_end and margins.rows_above_notes(lead) < len(lead):
+                    break
                 raise TomrtError(
                     f"row {first_row + len(rows) + 1} has {len(record)} cells, and the header has "
-                    f"{width}. Mend the row, or put quotes around a cell that holds {delimiter!r}."
+                    f"{width}. Mend the row, or put quotes around a cell that holds {delimiter!r}. "
+                    "If it begins the notes below the table, put # before it."
                 )
             rows.append(record + [""] * (len(header) - len(record)))
+            after_blank = False
     except csv.Error as error:
         raise TomrtError(
             f"row {first_row + len(rows) + 1} cannot be read ({error}). Check its quotes."

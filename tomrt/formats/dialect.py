@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from tomrt.cells.dates import check_order
+from tomrt.cells.notation import check_mark
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -14,3 +17,9 @@ class Dialect:
     # "dmy" or "mdy", for dates such as 03/05/2024.
     dates: str | None = None
     encoding: str | None = None
+    # The cells that a Parquet file's folders give its rows, by column.
+    partition: tuple[tuple[str, str | None], ...] = ()
+
+    def __post_init__(self) -> None:
+        check_mark(self.decimal)
+        check_order(self.dates)

@@ -6,10 +6,12 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
-from tomrt.cells.columns import to_array, to_numbers
+from tomrt.cells.arrays import to_array
+from tomrt.cells.columns import to_numbers
 from tomrt.cells.names import positions
+from tomrt.cells.notation import Notation
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.number_formats import NumberNormaliser
+from tomrt.formats.file_cells import FileCells
 from tomrt.formats.reading import open_table
 
 
@@ -20,7 +22,7 @@ def read_embeddings(path: PathLike, tables: Dialect) -> dict[str, NDArray[np.flo
         header = source.header
         (key,) = positions(["variable"], header)
         places = [place for place, name in enumerate(header) if place != key and name]
-        clean = NumberNormaliser(places, dialect, source.typed)
+        clean = FileCells(dict.fromkeys(places, Notation()), {}, dialect, source.delimiter)
         table = pa.concat_tables(map(clean, source.parts(range(len(header)))))
         rows = [
             (row, name)

@@ -9,9 +9,8 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.cells.values import to_number
+from tomrt.cells.values import loose_name, to_number
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.source import named_among
 
 SAMPLE_RECORDS = 60
 
@@ -21,6 +20,7 @@ Merit = tuple[int, ...]
 
 def best_first_row(records: Sequence[Record], expected: Collection[str]) -> tuple[Merit, int]:
     """How good the likeliest first row is, and its place. `records` has no empty ones."""
+    wanted = set(map(loose_name, expected))
     widths = Counter(len(record) for record in records)
     fullest = max(sum(map(bool, record)) for record in records)
 
@@ -34,7 +34,14 @@ def best_first_row(records: Sequence[Record], expected: Collection[str]) -> tupl
         full = 2 * filled > fullest
         names = [cell for cell in record if cell and rows_with[cell] == 1]
         names = [cell for cell in names if not place or to_number(cell) is None]
-        return named_among(names, expected), filled > 1, full, usual, -place, len(record)
+        return (
+            len(wanted.intersection(map(loose_name, names))),
+            filled > 1,
+            full,
+            usual,
+            -place,
+            len(record),
+        )
 
     return max((merit(place), place) for place in range(len(records)))
 
@@ -46,7 +53,8 @@ def check_header(records: Sequence[Record], expected: Collection[str], dialect: 
     steps = {round(after - before, 9) for before, after in pairwise(numbers)}
     # Years, positions and wavelengths are numbers too, but they climb evenly.
     evenly = len(numbers) > 2 and len(steps) == 1 and min(steps) > 0
-    named = [cell for cell in first if named_among([cell], expected)]
+    wanted = set(map(loose_name, expected))
+    named = [cell for cell in first if loose_name(cell) in wanted]
     below = {cell for record in records[1:] for cell in record}
     vouched = len(named) > 1 or any(cell not in below and to_number(cell) is None for cell in named)
     if dialect.header is None and len(numbers) > 1 and not evenly and not vouched:

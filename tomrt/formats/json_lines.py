@@ -1,6 +1,7 @@
-"""JSON Lines: an object per line. Cells come back as text, as a CSV file's do."""
+"""JSON Lines: an object per line."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -8,34 +9,35 @@ import pyarrow as pa
 
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.limits import MAX_FILE_COLUMNS, MAX_ROW_BYTES
-from tomrt.formats.source import Source, in_parts
+from tomrt.formats.source import Source
+from tomrt.formats.typed_cells import kind_of, text_parts, typed
 
 
 def open_json_lines(blocks: Callable[[], Iterator[bytes]], done: Callable[[], float]) -> Source:
     """It reads the file twice, since a key may first appear on any line."""
-    keys: dict[str, None] = {}
+    kinds: dict[str, set[object]] = defaultdict(set)
     for record in _objects(blocks()):
-        keys.update(dict.fromkeys(map(str.strip, record)))
-        if len(keys) > MAX_FILE_COLUMNS:
+        for key, cell in record.items():
+            kinds[key.strip()].add(kind_of(cell))
+        if len(kinds) > MAX_FILE_COLUMNS:
             break
-    header = list(keys)
+    header = list(kinds)
 
     def parts(places: Sequence[int]) -> Iterator[pa.Table]:
+        names = [header[place] for place in places]
         trimmed = ({key.strip(): cell for key, cell in r.items()} for r in _objects(blocks()))
-        rows = ([_as_text(record.get(name)) for name in header] for record in trimmed)
-        return in_parts(rows, header, places)
+        for part in text_parts(([record.get(name) for name in names] for record in trimmed), names):
+            yield typed(part, (kinds[name] for name in names))
 
-    return Source(header, parts, done, typed=True)
+    return Source(header, parts, done)
 
 
 def _objects(blocks: Iterator[bytes]) -> Iterator[dict[str, Any]]:
-    # Numbers stay as written, so that 1.0 is still the label 1.0.
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
     for number, line in enumerate(_lines(blocks), 1):
         if not line.strip():
             continue
         try:
-            record = decoder.decode(line.decode())
+            record = json.loads(line.decode())
             if not isinstance(record, dict):
                 raise ValueError("it is not an object")
         except (ValueError, RecursionError) as error:
@@ -49,16 +51,10 @@ def _objects(blocks: Iterator[bytes]) -> Iterator[dict[str, Any]]:
 def _lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
     rest = b""
     for block in blocks:
-        *lines, rest = (rest + block).split(b"\n")
+        *lines, rest = (rest + block).split(b"\n" if b"\n" in block else b"\r")
         yield from lines
         if len(rest) > MAX_ROW_BYTES:
             raise TomrtError(
                 f"a line is over {MAX_ROW_BYTES >> 20} MiB long. Write an object on each."
             )
     yield rest
-
-
-def _as_text(cell: object) -> str:
-    if isinstance(cell, dict | list):
-        return json.dumps(cell)
-    return "" if cell is None else str(cell)

@@ -1,14 +1,13 @@
 """Read a whole file to train on. `tomrt train` and `Table.from_file` both come here."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
 from tomrt.cells.names import positions
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.number_formats import NumberNormaliser
 from tomrt.formats.reading import open_table
 from tomrt.formats.stored import StoredTable
 
@@ -16,15 +15,9 @@ _POSITION = re.compile(r"(column)?[0-9]+|last|-1")
 
 
 def read_training_file(
-    path: PathLike,
-    target: str | Sequence[str],
-    dialect: Dialect,
-    label_columns: Callable[[list[str]], Collection[str]],
+    path: PathLike, target: str | Sequence[str], dialect: Dialect
 ) -> tuple[StoredTable, list[str]]:
-    """The table, and its targets' names. One string may name several, with commas between them.
-
-    `label_columns` picks those that stay as written, even if they look like numbers.
-    """
+    """The table, and its targets' names. One string may name several, with commas between them."""
     parts = target.split(",") if isinstance(target, str) else list(target)
     whole = ",".join(parts)
     # A file whose target has a name has a header, so that both kinds can be trained together.
@@ -38,10 +31,7 @@ def read_training_file(
                 f"The columns are {listed(header)}."
             )
         targets = _targets([whole] if target in header else parts, header, dialect.header is False)
-        as_written = label_columns(header)
-        places = [place for place, name in enumerate(header) if name not in as_written]
-        normalise = NumberNormaliser(places, dialect, source.typed)
-        return StoredTable(map(normalise, source.parts(range(len(header))))), targets
+        return StoredTable(source.parts(range(len(header)))), targets
 
 
 def _targets(names: list[str], header: list[str], unnamed: bool) -> list[str]:

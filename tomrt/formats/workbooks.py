@@ -1,7 +1,7 @@
-"""One sheet of an xlsx workbook. Cells come back as text, as a CSV file's do."""
+"""One sheet of an xlsx workbook."""
 
-import datetime
 import itertools
+import os
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
@@ -9,44 +9,94 @@ from typing import IO, Any
 
 import openpyxl
 import pyarrow as pa
+from openpyxl.cell.read_only import EMPTY_CELL
 
 from tomrt.base.errors import TomrtError, first_line, listed
 from tomrt.base.limits import MAX_WORKBOOK_BYTES
 from tomrt.cells.values import loose_name
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.headers import SAMPLE_RECORDS, best_first_row, check_header
-from tomrt.formats.source import PART_CELLS, Source, in_parts, numbered
+from tomrt.formats.margins import Margins
+from tomrt.formats.source import Source, numbered
+from tomrt.formats.typed_cells import as_text, kind_of, text_parts, typed
 
 
-def open_workbook(file: IO[bytes], expected: Collection[str], dialect: Dialect) -> Source:
-    sheet, records = _choose(_sheets(file), expected, dialect)
+def open_workbook(
+    file: IO[bytes], expected: Collection[str], dialect: Dialect, margins: Margins
+) -> Source:
+    sheet, numbers, records = _choose(_sheets(file), expected, dialect)
     _, place = best_first_row(records, () if dialect.header is False else expected)
     width = max(len(record) for record in records[place:])
     if dialect.header is False:
-        header, start = numbered(width), place
+        header, start = numbered(width), numbers[place]
     else:
         check_header(records[place:], expected, dialect)
-        header, start = records[place] + [""] * (width - len(records[place])), place + 1
-    read = 0
+        header, start = records[place] + [""] * (width - len(records[place])), numbers[place] + 1
 
     def parts(places: Sequence[int]) -> Iterator[pa.Table]:
-        nonlocal read
-        rows = (row + [""] * (width - len(row)) for row in _rows(sheet))
-        for part in in_parts(itertools.islice(rows, start, None), header, places):
-            read += part.num_rows
-            yield part
+        """The sheet is held as text until its end, which settles its columns' types."""
+        blanks: set[int] = set()
+        rows = _above_notes(itertools.islice(_rows(sheet, blanks), start, None), width, margins)
+        kinds: list[set[object]] = [set() for _ in header]
 
-    return Source(header, parts, lambda: read / (read + PART_CELLS / width), typed=True)
+        def seen(row: list[object]) -> list[object]:
+            row = (row + [None] * width)[:width]
+            for own, cell in zip(kinds, row, strict=True):
+                own.add(kind_of(cell))
+            return row
+
+        texts = list(text_parts(map(seen, rows), header))
+        if doubtful := blanks.intersection(places):
+            _refuse_unsaved_formulas(file, sheet, start, doubtful)
+        for part in margins.without_totals(iter(texts)):
+            yield typed(part.select(places), (kinds[place] for place in places))
+
+    size = max(1, file.seek(0, os.SEEK_END))
+    return Source(header, parts, lambda: file.tell() / size)
 
 
-def _sheets(file: IO[bytes]) -> list[Any]:
+def _above_notes(
+    rows: Iterator[list[object]], width: int, margins: Margins
+) -> Iterator[list[object]]:
+    """Empty rows count only between others, since a sheet has no last row."""
+    held: list[list[object]] = []
+    for row in rows:
+        held.append(row)
+        if len(row) > 1 or (row and (width == 1 or not isinstance(row[0], str))):
+            yield from held
+            held.clear()
+    held = held[: margins.rows_above_notes([as_text(row[0]) if row else "" for row in held])]
+    yield from held[: max((place + 1 for place, row in enumerate(held) if row), default=0)]
+
+
+def _refuse_unsaved_formulas(file: IO[bytes], sheet: Any, start: int, places: set[int]) -> None:
+    (formulas,) = (each for each in _sheets(file, values=False) if each.title == sheet.title)
+    formulas.reset_dimensions()
+    for row, written in zip(
+        *(s.iter_rows(min_row=start + 1) for s in (sheet, formulas)), strict=True
+    ):
+        for place in sorted(places.intersection(range(len(row)))):
+            if _is_blank(row[place]) and written[place].data_type == "f":
+                raise TomrtError(
+                    f"cell {row[place].coordinate} is a formula with no saved value. Open the file "
+                    "in a spreadsheet and save it, or write the value there."
+                )
+
+
+def _is_blank(cell: Any) -> bool:
+    """It is in the file, and has no value. A formula that gives empty text has another type."""
+    return cell.value is None and cell.data_type == "n" and cell is not EMPTY_CELL
+
+
+def _sheets(file: IO[bytes], values: bool = True) -> list[Any]:
     try:
         with zipfile.ZipFile(file) as archive:
             size = sum(member.file_size for member in archive.infolist())
         if size <= MAX_WORKBOOK_BYTES:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # About styles, which we do not read.
-                return list(openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets)
+                book = openpyxl.load_workbook(file, read_only=True, data_only=values)
+                return list(book.worksheets)
     except Exception as error:  # openpyxl's errors share no base class.
         raise _unreadable(error) from None
     raise TomrtError(f"it unpacks to over {MAX_WORKBOOK_BYTES >> 30} GiB. Save the sheet as CSV.")
@@ -54,47 +104,47 @@ def _sheets(file: IO[bytes]) -> list[Any]:
 
 def _choose(
     sheets: list[Any], expected: Collection[str], dialect: Dialect
-) -> tuple[Any, list[list[str]]]:
-    """The sheet that was asked for, or else the one that names the most of `expected`."""
+) -> tuple[Any, list[int], list[list[str]]]:
+    """The sheet that was asked for or names the most of `expected`, and its `_sample`."""
     titles = [sheet.title for sheet in sheets]
     if dialect.sheet is not None:
         sheets = [s for s in sheets if loose_name(s.title) == loose_name(dialect.sheet)]
         if not sheets:
             raise TomrtError(f"it has no sheet {dialect.sheet!r}. Choose from {listed(titles)}.")
-    found = [
-        (best_first_row(records, expected)[0][0], sheet, records)
-        for sheet in sheets
-        if (records := list(itertools.islice(_rows(sheet), SAMPLE_RECORDS)))
-    ]
+    samples = [(sheet, *_sample(sheet)) for sheet in sheets]
+    found = [(best_first_row(each[2], expected)[0][0], each) for each in samples if each[2]]
     if not found:
         raise TomrtError("the sheet is empty. It needs a row of column names, then the data.")
-    most = max(named for named, _, _ in found)
-    best = [(sheet, records) for named, sheet, records in found if named == most]
+    most = max(named for named, _ in found)
+    best = [each for named, each in found if named == most]
     if len(best) > 1:
         raise TomrtError(
-            f"the table could be in {listed(s.title for s, _ in best)}. Choose with --sheet."
+            f"the table could be in {listed(s.title for s, _, _ in best)}. Choose with --sheet."
         )
     return best[0]
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
-    """Without empty rows, or empty cells at their ends."""
+def _sample(sheet: Any) -> tuple[list[int], list[list[str]]]:
+    """The places and the text of its first rows that are not empty."""
+    filled = ((number, row) for number, row in enumerate(_rows(sheet, set())) if row)
+    first = list(itertools.islice(filled, SAMPLE_RECORDS))
+    texts = [[str(c) if type(c) is float else as_text(c) for c in row] for _, row in first]
+    return [number for number, _ in first], texts
+
+
+def _rows(sheet: Any, blanks: set[int]) -> Iterator[list[object]]:
+    """Without empty cells at their ends. `blanks` gains the columns that have a blank cell."""
     sheet.reset_dimensions()  # Some programs state them wrongly.
     try:
-        for row in sheet.iter_rows(values_only=True):
-            cells = [_as_text(cell) for cell in row]
-            while cells and not cells[-1]:
+        for row in sheet.iter_rows():
+            cells = [c.value.strip() or None if type(c.value) is str else c.value for c in row]
+            if None in cells:
+                blanks.update(place for place, cell in enumerate(row) if _is_blank(cell))
+            while cells and cells[-1] is None:
                 cells.pop()
-            if cells:
-                yield cells
+            yield cells
     except Exception as error:
         raise _unreadable(error) from None
-
-
-def _as_text(cell: object) -> str:
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
-        cell = cell.date()
-    return "" if cell is None else str(cell).strip()
 
 
 def _unreadable(error: Exception) -> TomrtError:

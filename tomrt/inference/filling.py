@@ -7,11 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import named_columns, to_array, to_codes
+from tomrt.cells.arrays import named_columns, to_array
+from tomrt.cells.columns import to_codes, without
 from tomrt.cells.containers import is_column
+from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, positions
+from tomrt.cells.records import one_record
 from tomrt.cells.rows import RowCounts
-from tomrt.cells.values import LabelCodes
 from tomrt.inference.predictor import Predictor
 from tomrt.schema import Category
 
@@ -32,7 +34,7 @@ def fill(
             continue
         values[~gaps] = np.array(field.labels, dtype=values.dtype)[column[~gaps].astype(np.intp)]
         # A category that training never saw is no gap: the network ignores it, and it stays.
-        array = to_array(given[field.name])
+        array = without(autoencoder.reader.na, to_array(given[field.name]))
         if (unseen := to_codes(array, LabelCodes(field.labels)) < 0).any():
             filled[field.name] = values.astype(object)
             filled[field.name][unseen] = array.filter(unseen).to_pylist()
@@ -48,9 +50,10 @@ def _by_name(names: list[str], required: int, rows: Any) -> dict[str, Any]:
                 f"the array needs {required} columns, or {len(names)} with the targets."
             )
         rows = dict(zip(names, columns, strict=False))
+    rows = one_record(rows, names)
     if isinstance(rows, Mapping) and not any(map(is_column, rows.values())):
         rows = [rows]
     header, column_at = named_columns(rows)
-    present = names[:required] + columns_in(names[required:], header)
+    present = list(dict.fromkeys(names[:required] + columns_in(names, header)))
     given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
     return {name: given.get(name, [None] * len(given[names[0]])) for name in names}

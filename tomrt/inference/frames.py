@@ -7,24 +7,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tomrt.cells.columns import is_text, to_array
-from tomrt.cells.names import columns_in, has_column, positions
+from tomrt.cells.arrays import is_text, text_bytes, to_array
+from tomrt.cells.names import columns_in, positions
+from tomrt.cells.notation import PERCENT, as_sure_text
 from tomrt.cells.rows import RowCounts
 from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.filling import fill
 from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Category
+from tomrt.schema import Category, Field
 
 
 def completed(predictor: Predictor, table: pa.Table) -> pa.Table:
     """With each of the task's columns that it lacks as missing cells, at its end."""
     present = set(columns_in(predictor.columns, table.column_names))
-    for name in predictor.columns if present else ():
-        if name not in present:
-            table = table.append_column(name, pa.nulls(table.num_rows))
-    return table
+    absent = [name for name in predictor.columns if present and name not in present]
+    nothing = [pa.nulls(table.num_rows)] * len(absent)
+    return pa.table(table.columns + nothing, names=table.column_names + absent)
 
 
 def predicted_table(
@@ -92,28 +92,47 @@ def _table(columns: Iterable[tuple[str, Any]]) -> pa.Table:
 
 
 def filled_table(
-    predictor: Predictor, table: pa.Table, as_written: pa.Table, counts: RowCounts
+    predictor: Predictor, table: pa.Table, as_written: pa.Table, counts: RowCounts, mark: str
 ) -> pa.Table:
-    """The table's own columns, then any target that it lacks. Only missing cells change."""
+    """The table's own columns, then any target that it lacks. Only missing cells change.
+
+    Numbers in text get the file's decimal `mark`, if it has shown one.
+    """
     filled, missing = fill(predictor, table, counts)
-    names = as_written.column_names
+    names, columns = as_written.column_names, as_written.columns
+    present = columns_in(predictor.autoencoder.columns, names)
+    places = dict(zip(present, positions(present, names), strict=True))
     for field, gaps in zip(predictor.autoencoder.schema.columns, missing.T, strict=True):
-        name, values = field.name, filled[field.name]
-        if not has_column(name, names):
+        values = filled[field.name]
+        if field.name not in places:
             added = to_array(values)
-            added = added.dictionary_encode() if isinstance(field, Category) else added
-            as_written = as_written.append_column(name, added)
+            if isinstance(field, Category):
+                added = added.dictionary_encode()
+            elif mark == "," and all(map(is_text, as_written.columns)):
+                added = to_array(_written(values, field, mark, added))
+            names, columns = [*names, field.name], [*columns, added]
             continue
-        (place,) = positions([name], names)
-        column = to_array(as_written.column(place))
+        column = to_array(columns[places[field.name]])
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
-        found = values[gaps]
+        found: Any = values[gaps]
         if is_text(column):
-            found = [str(value) for value in found.tolist()]
+            found = _written(found, field, mark, column)
+        elif pa.types.is_duration(column.type):
+            found = (found * 1e9).astype("m8[ns]").astype(f"m8[{column.type.unit}]")
         elif pa.types.is_integer(column.type) and found.dtype.kind == "f":
             found = found.round()
         kind = to_array(values).type if pa.types.is_null(column.type) else column.type
-        column = pc.replace_with_mask(column.cast(kind), gaps, to_array(found).cast(kind))
-        as_written = as_written.set_column(place, names[place], column)
-    return as_written
+        columns[places[field.name]] = pc.replace_with_mask(
+            column.cast(kind), gaps, to_array(found).cast(kind)
+        )
+    return pa.table(columns, names=names)
+
+
+def _written(values: Any, field: Field, mark: str, beside: pa.Array) -> list[str]:
+    if isinstance(field, Category):
+        return [str(value) for value in values.tolist()]
+    mark = mark or field.decimal or "."
+    if field.unit == PERCENT and is_text(beside) and b"%" in text_bytes(beside):
+        return [as_sure_text(100 * value, mark) + PERCENT for value in values.tolist()]
+    return [as_sure_text(value, mark) for value in values.tolist()]

@@ -15,10 +15,12 @@ from numpy.typing import NDArray
 
 from tomrt.backends.interface import Runner
 from tomrt.base.errors import TomrtError
+from tomrt.base.extras import require
 from tomrt.cells.containers import is_on_gpu
 from tomrt.cells.dated_rows import DatedRowReader
-from tomrt.cells.rows import RowCounts, RowReader, with_absent
-from tomrt.cells.values import not_a_number
+from tomrt.cells.notation import not_a_number
+from tomrt.cells.records import with_absent
+from tomrt.cells.rows import RowCounts, RowReader
 from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of
 from tomrt.kernels.folded import Floats
@@ -160,4 +162,8 @@ class Predictor:
             raise TomrtError(
                 f"task {self.name!r} has labels or dates, which no tensor holds. Pass a table."
             )
+        if codes := self.reader.na.numbers:
+            torch = require("torch", "gpu")
+            rows = (rows if isinstance(rows, torch.Tensor) else torch.from_dlpack(rows)).double()
+            rows = rows.masked_fill(torch.isin(rows, rows.new_tensor(codes)), np.nan)
         return run(rows)

@@ -11,10 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
-from tomrt.cells.columns import distinct, to_array, to_codes, to_numbers, to_weights
+from tomrt.cells.arrays import distinct, to_array
+from tomrt.cells.columns import to_codes, to_numbers, to_weights
+from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
-from tomrt.cells.values import UNSEEN, LabelCodes
 from tomrt.inference.decoding import NumberDecoder
 from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.schema import Category, Field

@@ -1,11 +1,10 @@
 """From FILE:TARGET arguments and the flags about columns to training's tables."""
 
 from collections.abc import Container, Sequence
-from functools import partial
 from typing import TYPE_CHECKING
 
 from tomrt.base.errors import TomrtError, about, listed
-from tomrt.cells.names import columns_in, has_column, positions
+from tomrt.cells.names import has_column, positions
 from tomrt.cells.values import loose_name
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
@@ -23,10 +22,7 @@ def load_tables(
         raise TomrtError("pass --family with a name, or --no-family, and not both.")
     frames, targets = [], []
     for file in files:
-        labels = partial(_label_columns, flags, file.task)
-        frame, names = read_training_file(
-            file.path, file.targets or flags.target or "", dialect, labels
-        )
+        frame, names = read_training_file(file.path, file.targets or flags.target or "", dialect)
         frames.append(frame)
         targets.append(names)
     tasks, headers = [file.task for file in files], [frame.column_names for frame in frames]
@@ -57,6 +53,7 @@ def load_tables(
                 context=context[i],
                 exact_labels=exact[i],
                 dates=dialect.dates,
+                decimal=dialect.decimal,
                 na=dialect.na,
                 split_column=flags.split_column,
                 task_column=task_columns[i],
@@ -78,13 +75,6 @@ def _where_present(
         with about(files[0].path):
             positions([column], headers[0], f"Check {flag}")
     return found
-
-
-def _label_columns(flags: ColumnFlags, task: str, header: list[str]) -> set[str]:
-    values = [*(flags.classification or ()), *(flags.categorical or ()), *(flags.drop or ())]
-    known = _spellings("", [task], [header])
-    named = {name for part in _parts(values, known) for _, name in known.get(loose_name(part), ())}
-    return named | set(columns_in(header, [flags.task_column] if flags.task_column else []))
 
 
 def _spellings(

@@ -11,24 +11,22 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.paths import PathLike
-from tomrt.cells.columns import is_text
 from tomrt.cells.names import columns_in, has_column, positions
-from tomrt.cells.rows import RowCounts
-from tomrt.cells.values import loose_name
+from tomrt.cells.notation import Notation
+from tomrt.cells.rows import RowCounts, notations_of
 from tomrt.family import Mixed
-from tomrt.formats.date_orders import DateOrders
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.number_formats import NumberNormaliser
+from tomrt.formats.file_cells import FileCells
+from tomrt.formats.margins import filled_rows
 from tomrt.formats.reading import open_table
 from tomrt.formats.source import Source, numbered
 from tomrt.formats.writing import write_table
 from tomrt.inference.frames import completed, filled_table, joined, predicted_table
 from tomrt.inference.predictor import Predictor
-from tomrt.schema import Number, source_of
+from tomrt.schema import Number
 
 T = TypeVar("T")
 
@@ -58,24 +56,29 @@ def predict_file(
     def answered(source: Source) -> Generator[pa.Table]:
         with about(path):
             keep = [part for name in options.keep for part in _names(name, source.header)]
-            kept = positions(keep, source.header)
-            everything = range(len(source.header))
-            places = (
-                everything
-                if options.fill
-                else _places(predictor, source, kept, options.allow_missing)
-            )
-            for table, as_written in _cleaned(predictor, source, places, dialect):
-                filled = _filled_rows(as_written)
+            # The output's folders hold a partition's columns, and readers refuse them twice.
+            outside = {name for name, _ in dialect.partition}
+            kept = [p for p in positions(keep, source.header) if source.header[p] not in outside]
+            places: Sequence[int] = range(len(source.header))
+            needed = _needed(predictor, source, options.allow_missing)
+            # A row is empty only if all of its cells are, and text is read whole anyway.
+            if not (options.fill or options.skip_empty_rows or source.delimiter):
+                places = sorted({*needed, *kept})
+            copies = np.searchsorted(places, kept).tolist()
+            for table, as_written, mark in _cleaned(
+                predictor, source, places, dialect, options.fill
+            ):
+                filled = filled_rows(as_written.columns)
                 if not filled.all():
                     empty.setdefault("first", counts.rows + int(filled.argmin()) + 1)
                     empty["rows"] += int((~filled).sum())
                 if options.allow_missing:
                     table = completed(predictor, table)
                 if options.fill:
-                    found = filled_table(predictor, table, as_written, counts)
+                    found = filled_table(predictor, table, as_written, counts, mark)
+                    found = found.drop_columns(list(outside))
                 else:
-                    copied = as_written.select([places.index(place) for place in kept])
+                    copied = as_written.select(copies)
                     found = joined(
                         copied,
                         predicted_table(
@@ -91,7 +94,7 @@ def predict_file(
                 report(source.done(), f"{counts.rows:,} rows")
 
     with (
-        _open_for(predictor, path, dialect, options.allow_missing) as source,
+        _open_for(predictor, path, dialect, options.allow_missing, keep_totals=True) as source,
         closing(_ahead(answered(source))) as parts,
     ):
         write_table(parts, output)
@@ -111,18 +114,22 @@ def read_for(
     allow_missing: bool,
     weight_column: str | None = None,
 ) -> pa.Table:
-    """The whole file, with normalised numbers."""
+    """The whole file, with its numbers and dates read."""
     with _open_for(predictor, path, dialect, allow_missing) as source, about(path):
-        parts = _cleaned(predictor, source, range(len(source.header)), dialect, weight_column)
-        whole = pa.concat_tables([table for table, _ in parts])
+        parts = _cleaned(predictor, source, range(len(source.header)), dialect, True, weight_column)
+        whole = pa.concat_tables([table for table, _, _ in parts])
         return completed(predictor, whole) if allow_missing else whole
 
 
 @contextmanager
 def _open_for(
-    predictor: Predictor, path: PathLike, dialect: Dialect, allow_missing: bool
+    predictor: Predictor,
+    path: PathLike,
+    dialect: Dialect,
+    allow_missing: bool,
+    keep_totals: bool = False,
 ) -> Iterator[Source]:
-    with open_table(path, [*predictor.columns, *predictor.targets], dialect) as source:
+    with open_table(path, [*predictor.columns, *predictor.targets], dialect, keep_totals) as source:
         unnamed = source.header == numbered(len(source.header)) and dialect.header is False
         if unnamed and not set(predictor.columns) <= set(source.header):
             if len(source.header) != len(predictor.columns):
@@ -142,16 +149,12 @@ def _names(typed: str, header: Sequence[str]) -> list[str]:
     return [typed] if has_column(typed, header) else typed.split(",")
 
 
-def _places(
-    predictor: Predictor, source: Source, kept: Sequence[int], allow_missing: bool
-) -> Sequence[int]:
-    """Only the columns that are needed. Text is read whole, to tell which rows are empty."""
+def _needed(predictor: Predictor, source: Source, allow_missing: bool) -> list[int]:
     present = columns_in(predictor.columns, source.header)
     if len(present) < len(predictor.columns) and not (present and allow_missing):
         cure = "or pass --allow-missing" if present else "or pass --no-header if the file has none"
         positions(predictor.columns, source.header, f"Check the spelling, add the column, {cure}")
-    needed = positions(present, source.header)
-    return sorted({*needed, *kept}) if source.typed else range(len(source.header))
+    return positions(present, source.header)
 
 
 def _cleaned(
@@ -159,23 +162,24 @@ def _cleaned(
     source: Source,
     places: Sequence[int],
     dialect: Dialect,
+    with_targets: bool,
     weight_column: str | None = None,
-) -> Generator[tuple[pa.Table, pa.Table]]:
-    """Each part with normalised numbers, and as it was written."""
-    fields = predictor.schema.columns + predictor.schema.targets
-    fields += (Number(weight_column, 0, 1, 0, 0),) if weight_column else ()
-    numbers = {loose_name(source_of(field)): field for field in fields if isinstance(field, Number)}
-    names = [source.header[place] for place in places]
-    found = {
-        place: numbers[key] for place, key in enumerate(map(loose_name, names)) if key in numbers
-    }
-    dialect = replace(dialect, na=(*dialect.na, *predictor.schema.na))
-    clean = NumberNormaliser(
-        [place for place, field in found.items() if not field.source], dialect, source.typed
+) -> Generator[tuple[pa.Table, pa.Table, str]]:
+    """Each part with its numbers and dates read, then as written, and the file's decimal mark."""
+    schema, names = predictor.schema, [source.header[place] for place in places]
+    notations = notations_of(schema) | ({weight_column: Notation()} if weight_column else {})
+    orders = {f.source: f.order for f in schema.columns if isinstance(f, Number) and f.source}
+    others = [*predictor.targets, *([weight_column] if weight_column else [])]
+    present = columns_in([*predictor.columns, *(others if with_targets else ())], names)
+    found = dict(zip(positions(present, names), present, strict=True))
+    read = FileCells(
+        {place: notations[name] for place, name in found.items() if name in notations},
+        {place: orders[name] for place, name in found.items() if name in orders},
+        replace(dialect, na=(*dialect.na, *schema.na)),
+        source.delimiter,
     )
-    settle = DateOrders([place for place, field in found.items() if field.source], dialect.dates)
     tables = (part.rename_columns(names) for part in source.parts(places))
-    return _ahead((settle(clean(table)), table) for table in tables)
+    return _ahead((read(table), table, read.decimal_mark) for table in tables)
 
 
 def _ahead(parts: Generator[T]) -> Generator[T]:
@@ -185,13 +189,3 @@ def _ahead(parts: Generator[T]) -> Generator[T]:
         while (part := coming.result()) is not None:
             coming = thread.submit(next, parts, None)
             yield part
-
-
-def _filled_rows(table: pa.Table) -> np.ndarray:
-    """False for a row of text with nothing in it but dashes, which may be only a spacer."""
-    filled = np.zeros(table.num_rows, dtype=bool)
-    for column in table.columns:
-        if filled.all() or not is_text(column):
-            return np.ones_like(filled)
-        filled |= pc.not_equal(pc.utf8_trim(column, " \t-"), "").fill_null(False).to_numpy()
-    return filled

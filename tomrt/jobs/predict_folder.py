@@ -1,15 +1,16 @@
 """Predict a folder of Parquet files, here or on a Dask cluster: an output file for each input."""
 
-import shutil
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.extras import require
-from tomrt.base.paths import os_errors, temporary_sibling
+from tomrt.base.paths import draft_of, os_errors
 from tomrt.cells.rows import RowCounts
 from tomrt.formats.dialect import Dialect
+from tomrt.formats.parquet import files_in, partition_of
 from tomrt.inference.predictor import Predictor
 from tomrt.jobs.predict_file import OutputOptions, predict_file
 
@@ -32,18 +33,25 @@ def predict_folder(
     Each file is written atomically under its input's name, so a job that runs twice, as after a
     worker's death, still leaves every row there once.
     """
-    files = _parquet_files(folder)
+    files = files_in(folder)
+    outputs = [
+        _beside_predictions(file, () if options.fill else predictor.targets) for file in files
+    ]
     with os_errors(output or folder, "write"):
         if output is None or (output.exists() and (not output.is_dir() or any(output.iterdir()))):
             raise TomrtError(
                 "a folder's predictions go to a folder. Name a new or empty one in -o."
             )
-        draft = temporary_sibling(output.resolve())
-        draft.mkdir()
-    try:
-        jobs = [(folder.resolve() / file, draft / file, options, dialect) for file in files]
+    with draft_of(output.resolve()) as draft:
+        dialects = (replace(dialect, partition=tuple(partition_of(f).items())) for f in files)
+        jobs = [
+            (folder.resolve() / file, draft / written, options, own)
+            for file, written, own in zip(files, outputs, dialects, strict=True)
+        ]
         for parent in {written.parent for _, written, _, _ in jobs}:
-            parent.mkdir(parents=True, exist_ok=True)
+            with os_errors(output, "write"):
+                draft.mkdir(exist_ok=True)
+                parent.mkdir(parents=True, exist_ok=True)
         here = (predict_file(predictor, *job) for job in jobs)
         total = RowCounts()
         with closing(
@@ -54,19 +62,16 @@ def predict_folder(
                 total.unseen.update(counts.unseen)
                 report(done / len(jobs), f"{total.rows:,} rows")
         with os_errors(output, "write"):
-            _publish(draft, files, output.resolve())
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+            _publish(draft, outputs, output.resolve())
     return total
 
 
-def _parquet_files(folder: Path) -> list[Path]:
-    """Relative to the folder. Spark and Dask keep their own notes under . and _."""
-    found = [file.relative_to(folder) for file in folder.rglob("*.parquet") if file.is_file()]
-    files = sorted(f for f in found if not any(part.startswith((".", "_")) for part in f.parts))
-    if not files:
-        raise TomrtError(f"{folder} is not a folder with .parquet files in it. Check the path.")
-    return files
+def _beside_predictions(file: Path, targets: Sequence[str]) -> Path:
+    """A partition by the true target gains `_input`, or it would pass for the prediction."""
+    folders = (
+        p.replace("=", "_input=", 1) if p.split("=")[0] in targets else p for p in file.parts[:-1]
+    )
+    return Path(*folders, file.name)
 
 
 def _publish(draft: Path, files: Sequence[Path], output: Path) -> None:

@@ -45,7 +45,9 @@ def background(
         if len(own) > 1:
             shares.append(_dates(values, cut, rng))
         else:
-            shares.append(values[middles] if is_label else _means(level[_wide(cut)], level[middles]))
+            shares.append(
+                values[middles] if is_label else _means(level[_wide(cut)], level[middles])
+            )
         levels.append(level)
         share_levels.append(level[middles] if is_label else shares[-1][:, 0])
     orders = _arranged(_standard(np.array(share_levels)), _standard(np.array(levels)), rng)

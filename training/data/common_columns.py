@@ -6,14 +6,9 @@ import numpy as np
 import pyarrow as pa
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import (
-    is_date,
-    is_numeric,
-    is_text,
-    to_array,
-    try_numbers,
-)
-from tomrt.training.data.fields import FEW_VALUES
+from tomrt.cells.arrays import is_date, is_numeric, is_text, to_array
+from tomrt.cells.columns import try_numbers
+from tomrt.training.data.fields import FEW_VALUES, are_measurements
 
 
 def check_kinds(name: str, arrays: Mapping[str, pa.Array], is_target: bool) -> None:
@@ -37,8 +32,7 @@ def _plain_kind(array: pa.Array, is_target: bool) -> str | None:
     is_flag = is_target and len(seen) >= FEW_VALUES and np.array_equal(values, [0, 1])
     if is_flag or np.isinf(numbers).sum() > max(len(seen), 2):
         return "labels"
-    has_fractions = len(values) > FEW_VALUES / 2 and (values != values.round()).any()
-    return "numbers" if has_fractions or len(values) > 2 * FEW_VALUES else None
+    return "numbers" if are_measurements(values) else None
 
 
 def joined(given: Sequence[pa.Array | None], lengths: Sequence[int]) -> pa.Array:
@@ -65,6 +59,8 @@ def _common_type(samples: Sequence[pa.Array]) -> pa.DataType:
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    if array.type != kind and pa.types.is_duration(array.type):
+        array = to_array(try_numbers(array))
     if (
         array.type != kind
         and kind == pa.large_string()

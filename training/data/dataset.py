@@ -1,22 +1,20 @@
 """Turn a user's table into a schema and arrays for training and validation."""
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.base.limits import MAX_COLUMNS
-from tomrt.cells.columns import named_columns, to_array, to_weights, without
 from tomrt.cells.dates import check_order
-from tomrt.cells.names import positions
-from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
+from tomrt.cells.splits import TRAIN, VAL
 from tomrt.schema import Number, Schema, scaling
 from tomrt.training.data import holdout, leakage
 from tomrt.training.data.background import background
-from tomrt.training.data.fields import CLIP, Column, encode
-from tomrt.training.data.inputs import Inputs, described, encoded_like
+from tomrt.training.data.fields import CLIP, encode
+from tomrt.training.data.inputs import described, encoded_like
+from tomrt.training.data.notations import with_notations
+from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import (
     target_fields,
     targets_like,
@@ -25,8 +23,6 @@ from tomrt.training.data.targets import (
 )
 from tomrt.training.data.weights import Weights, of_rows, relative
 from tomrt.training.table import Table, as_names
-
-UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 
 
 @dataclass(frozen=True)
@@ -78,7 +74,7 @@ def prepare(
     """
     notes: list[str] = []
     check_order(table.dates)
-    inputs, targets, split = read_columns(table, notes)
+    inputs, targets, split = read_columns(table, notes, like, alone=members is None)
     if is_validation is not None and not is_validation.all():
         split = np.where(is_validation, VAL, TRAIN)
     outputs = target_fields(table, targets, notes) if like is None else targets_like(targets, like)
@@ -99,6 +95,8 @@ def prepare(
     if like is None:
         columns, cells, context = described(table, inputs, rows, keep_idle, notes)
         outputs = with_outliers_settled(outputs, truth, cells, notes)
+        found = inputs.notations.found([field.name for field in columns + outputs])
+        columns, outputs = with_notations(columns, found), with_notations(outputs, found)
     else:
         columns, cells, context = encoded_like(inputs, rows, like)
     outputs = with_signs(outputs, truth, inherited=like is not None)
@@ -132,64 +130,3 @@ def narrowed(dataset: Dataset) -> Dataset:
             )
             cells.clip(-CLIP, CLIP, out=cells)
     return replace(dataset, schema=replace(dataset.schema, columns=tuple(columns)))
-
-
-def read_columns(table: Table, notes: list[str]) -> tuple[Inputs, list[Column], NDArray[np.int8]]:
-    """The inputs, the targets and the split, all without test rows and those that weigh nothing."""
-    present, column_at = named_columns(table.frame)
-    names = [str(name) for name in present]
-    if len(names) > MAX_COLUMNS:
-        raise TomrtError(f"it has {len(names):,} columns. Keep at most {MAX_COLUMNS:,}.")
-    targets = positions(as_names(table.target), names)
-    if not targets or len(set(targets)) < len(targets):
-        raise TomrtError("name at least one target, and each target once.")
-    reserved = {*targets, *positions(as_names(table.drop), names)}
-    split = np.full(len(column_at(targets[0])), TRAIN, dtype=np.int8)
-    if table.split_column is not None:
-        (position,) = positions([table.split_column], names)
-        split = read_split(
-            to_array(column_at(position)), names[position], to_array(column_at(targets[0]))
-        )
-        reserved.add(position)
-    rows = np.flatnonzero(split != TEST)
-    if not len(rows):
-        raise TomrtError("it has no rows to train on. Add some.")
-    weights = None
-    if table.weight_column is not None:
-        (position,) = positions([table.weight_column], names)
-        if position in targets:
-            raise TomrtError(f"{names[position]!r} is a target and the weights. Choose one.")
-        reserved.add(position)
-        weights = to_weights(to_array(column_at(position)).take(rows), names[position], rows)
-        rows, weights = rows[weights > 0], weights[weights > 0]
-    inputs = []
-    for position in sorted(set(range(len(names))) - reserved):
-        if UNNAMED.fullmatch(names[position]):
-            notes.append(f"left out column {position + 1}: it has no name, like a row index")
-        else:
-            inputs.append(position)
-    positions([names[position] for position in inputs], names)  # Refuses doubled names.
-
-    exact = positions(as_names(table.exact_labels), names)
-
-    def read(position: int) -> Column:
-        array = to_array(column_at(position))
-        array = array if len(rows) == len(array) else array.take(rows)
-        array = without(as_names(table.na), array) if as_names(table.na) else array
-        return Column(names[position], array, rows, position in exact)
-
-    split = split[rows]
-    if (judge := table.validate_after or table.validate_by) is not None:
-        if (table.validate_after and table.validate_by) or (split == VAL).any():
-            raise TomrtError(
-                "choose one of --validate-after, --validate-by and a split's val rows."
-            )
-        column = read(positions([judge], names)[0])
-        after = table.validate_after
-        split[
-            holdout.latest_rows(column, table.dates) if after else holdout.whole_groups(column)
-        ] = VAL
-    lazy = Inputs(
-        [names[position] for position in inputs], lambda place: read(inputs[place]), weights
-    )
-    return lazy, [read(position) for position in targets], split

@@ -7,7 +7,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import distinct, is_date, is_text, to_days
+from tomrt.cells.arrays import distinct, is_date, is_text
+from tomrt.cells.columns import to_days
 from tomrt.cells.dates import CYCLES, in_cycle, order_of, readings
 from tomrt.cells.values import to_number
 from tomrt.schema import Number

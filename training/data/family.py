@@ -8,9 +8,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.cells.columns import to_array, to_numbers, try_numbers
+from tomrt.cells.arrays import to_array
+from tomrt.cells.columns import to_numbers, try_numbers
 from tomrt.schema import Number, Schema
 from tomrt.training.data.dataset import Dataset, Rows, narrowed, prepare
+from tomrt.training.data.notations import with_notations
 from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.targets import with_signs
 from tomrt.training.data.units import Float64s, Spreads
@@ -84,6 +86,9 @@ def prepare_family(
     own = np.column_stack([try_numbers(long.table.frame[name]) for name in long.table.target])
     signed = with_signs(fields, own, inherited=like is not None)
     schema = replace(dataset.schema, targets=signed, na=tuple(long.table.na))
+    if like is None:
+        columns, own_targets = (with_notations(f, long.notations) for f in (schema.columns, signed))
+        schema = replace(schema, columns=columns, targets=own_targets)
     dataset = replace(dataset, schema=schema, notes=long.notes + dataset.notes)
     assert dataset.origins is not None
     return FamilyData(long, dataset, long.members[dataset.origins], units)

@@ -1,6 +1,7 @@
 """Decide what each column is: a number, a category, or of no use."""
 
 import re
+import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -13,16 +14,12 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_CATEGORIES, MAX_CLASSES
-from tomrt.cells.columns import distinct, is_numeric, to_codes, to_days, to_numbers, try_numbers
+from tomrt.cells.arrays import distinct, is_numeric
+from tomrt.cells.columns import to_codes, to_days, to_numbers, try_numbers
 from tomrt.cells.dates import in_cycle
-from tomrt.cells.values import (
-    MISSING_WORDS,
-    LabelCodes,
-    is_missing,
-    loose_label,
-    loose_name,
-    not_a_number,
-)
+from tomrt.cells.labels import LabelCodes
+from tomrt.cells.notation import not_a_number
+from tomrt.cells.values import MISSING_WORDS, is_missing, loose_label, loose_name
 from tomrt.schema import Category, Field, Label, Number
 from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.outliers import inlier_range
@@ -32,6 +29,7 @@ CLIP, WIDE_CLIP, WIDE_FROM_ROWS = 4.0, 16.0, 6_000
 FEW_VALUES = 20
 _RARE_ROWS = 5
 _CODE_LENGTH = 2
+_LEAST_VALUES, _MOST_WORDS = 5, 3
 _OPEN_ENDED = re.compile(r"\s*([0-9]+ ?\+|[<>\u2264\u2265]=? ?[0-9]+)\s*")
 
 
@@ -45,7 +43,9 @@ class Column:
     exact_labels: bool = False
 
 
-def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
+def numbers_in(
+    column: Column, cure: str, notes: list[str] | None = None
+) -> NDArray[np.float64] | None:
     """The column as numbers, or None if it holds labels. Numbers with a stray word are an error."""
     if pa.types.is_boolean(column.array.type) or pa.types.is_dictionary(column.array.type):
         return None
@@ -62,7 +62,25 @@ def numbers_in(column: Column, cure: str) -> NDArray[np.float64] | None:
         first = int(bad.argmax())
         error = not_a_number(column.array[first].as_py(), column.name, int(column.rows[first]))
         raise TomrtError(f"{error} If the column holds labels, name it in {cure}.")
+    values = np.unique(numbers[good])
+    if (
+        len(values) >= _LEAST_VALUES
+        and len(words := count_labels(column.array.filter(bad))) <= _MOST_WORDS
+    ):
+        word = str(words.most_common(1)[0][0]) if words else ""
+        found = f"{column.name!r} holds numbers, but for {listed(words)}"
+        advice = f"If that means a missing cell, pass --na {shlex.quote(word)}"
+        if are_measurements(values):
+            raise TomrtError(f"{found}. {advice}. If the column holds labels, name it in {cure}.")
+        if notes is not None and not _OPEN_ENDED.fullmatch(word):
+            notes.append(f"{found}, and was taken as labels. {advice}")
     return None
+
+
+def are_measurements(values: NDArray[np.float64]) -> bool:
+    """Whether these distinct numbers are too many or too fine to be labels."""
+    has_fractions = len(values) > FEW_VALUES / 2 and (values != values.round()).any()
+    return bool(has_fractions or len(values) > 2 * FEW_VALUES)
 
 
 def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from tomrt.base.errors import TomrtError, about
-from tomrt.cells.columns import named_columns
+from tomrt.cells.arrays import named_columns
 from tomrt.cells.values import loose_name
 from tomrt.family import Family
 from tomrt.schema import source_of
-from tomrt.training.data.dataset import UNNAMED
+from tomrt.training.data.table_columns import UNNAMED
 from tomrt.training.table import Table, as_names
 
 _COUNTING = re.compile(

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import distinct, to_numbers
+from tomrt.cells.arrays import distinct
+from tomrt.cells.columns import to_numbers
 from tomrt.schema import Category, Field
 from tomrt.training.data.date_fields import date_fields
 from tomrt.training.data.fields import Column, encode

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.columns import to_array, to_numbers
+from tomrt.cells.arrays import to_array
+from tomrt.cells.columns import to_numbers
 from tomrt.cells.names import positions
 from tomrt.schema import Category, Field, Schema, scale_cells, source_of
 from tomrt.training.data import fields
 from tomrt.training.data.date_fields import date_fields
 from tomrt.training.data.fields import Column, encode
+from tomrt.training.data.notations import Notations
+from tomrt.training.data.outliers import MissingCodes
 from tomrt.training.table import Table, as_names
 
 
@@ -22,6 +25,7 @@ class Inputs:
 
     names: list[str]
     read: Callable[[int], Column]
+    notations: Notations
     # Of the rows, as the user gave them.
     weights: NDArray[np.float64] | None = None
 
@@ -31,10 +35,11 @@ def described(
 ) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
     """The inputs that are kept, with the context last; their cells; and how many are context."""
     categorical, numeric, context = (
-        positions(as_names(stated), inputs.names)
+        set(positions(as_names(stated), inputs.names))
         for stated in (table.categorical, table.numeric, table.context)
     )
     own_notes: list[str] = []
+    codes = MissingCodes()
 
     def kept() -> Iterator[tuple[Column, Field]]:
         for place in sorted(range(len(inputs.names)), key=lambda place: place in context):
@@ -49,8 +54,12 @@ def described(
                 own_notes.append(f"took {column.name!r} as a date (--categorical changes that)")
                 yield from ((column, part) for part in parts)
                 continue
-            if not labels and (found := fields.numbers_in(column, "--categorical")) is not None:
+            if (
+                not labels
+                and (found := fields.numbers_in(column, "--categorical", own_notes)) is not None
+            ):
                 column = replace(column, array=to_array(found))
+                codes.look(column.name, found)
             keep = keep_idle or place in numeric or place in context
             field = fields.input_field(column, rows, labels, keep, own_notes)
             if field and place in context:
@@ -63,7 +72,7 @@ def described(
     contexts = sum(source_of(column) in context_names for column in columns)
     if len(columns) == contexts and not keep_idle:
         return described(table, inputs, rows, True, notes)
-    notes += own_notes
+    notes += own_notes + codes.notes()
     if len(columns) == contexts:
         raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
     return columns, cells, contexts

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, about
 from tomrt.base.limits import MAX_MEMBERS
-from tomrt.cells.columns import named_columns, to_array, to_codes
+from tomrt.cells.arrays import named_columns, to_array
+from tomrt.cells.columns import to_codes
+from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import positions
-from tomrt.cells.values import LabelCodes
 from tomrt.training.data.fields import Column, count_labels, merged_spellings
 from tomrt.training.table import Table
 

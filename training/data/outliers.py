@@ -9,8 +9,11 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.base.errors import listed
+
 _GAP = 10
 _MOST_OUTLIER_SHARE, _MOST_OUTLYING_TARGETS = 0.05, 0.01
+_CODE_GAP, _LEAST_VALUES, _MOST_CODES = 2, 5, 6
 _LEAST_GROUP, _LEAST_SURPRISE = 3, 0.01
 
 
@@ -55,3 +58,27 @@ def are_predicted(far: NDArray[np.bool_], cells: NDArray[np.float32]) -> bool:
 
 def near_its_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(values[np.abs(values) <= _GAP * np.median(np.abs(values))])
+
+
+class MissingCodes:
+    """Finds values such as -200 or 9999, which repeat far from the rest and may mean no value."""
+
+    def __init__(self) -> None:
+        self._columns: dict[float, list[str]] = {}
+
+    def look(self, name: str, numbers: NDArray[np.float64]) -> None:
+        seen = numbers[~np.isnan(numbers)]
+        for end in {seen.min(), seen.max()} - {0} if len(seen) else ():
+            if np.count_nonzero(seen == end) < _LEAST_GROUP or len(rest := seen[seen != end]) < 10:
+                continue
+            least, low, high, most = np.quantile(rest, [0, 0.05, 0.95, 1])
+            is_far = max(least - end, end - most) > _CODE_GAP * (high - low) or end < 0 <= least
+            if is_far and len(np.unique(rest[:1_000])) >= _LEAST_VALUES:
+                self._columns.setdefault(float(end), []).append(name)
+
+    def notes(self) -> list[str]:
+        return [
+            f"{code:.12g} repeats far from the other values of {listed(names, 6)}. "
+            f"If it means a missing cell, pass --na {code:.12g}"
+            for code, names in list(self._columns.items())[:_MOST_CODES]
+        ]

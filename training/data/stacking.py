@@ -11,21 +11,21 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, about, listed
-from tomrt.cells.columns import (
-    named_columns,
-    to_codes,
-    try_numbers,
-)
+from tomrt.cells.arrays import named_columns
+from tomrt.cells.columns import to_codes, try_numbers
+from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, has_column, positions
+from tomrt.cells.notation import Notation
 from tomrt.cells.splits import TRAIN
-from tomrt.cells.values import LabelCodes, loose_label, loose_name
+from tomrt.cells.values import loose_label, loose_name
 from tomrt.family import Layout
 from tomrt.schema import Schema, source_of
 from tomrt.training.data.common_columns import check_kinds, joined
-from tomrt.training.data.dataset import read_columns
 from tomrt.training.data.fields import FEW_VALUES, Column, count_labels
 from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.members import member_labels
+from tomrt.training.data.notations import agreed
+from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import stated_kinds
 from tomrt.training.table import Table, as_names
 
@@ -48,6 +48,8 @@ class LongTable:
     source_ends: NDArray[np.intp]
     own_rows: NDArray[np.intp]
     notes: tuple[str, ...]
+    # How the tables wrote each column, whose numbers are plain here.
+    notations: dict[str, Notation]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -88,6 +90,7 @@ class _Part:
     is_validation: NDArray[np.bool_]
     rows: NDArray[np.intp]
     weights: NDArray[np.float64] | None
+    notations: dict[str, Notation]
 
 
 def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> LongTable:
@@ -98,7 +101,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
     parts = []
     for table in tables:
         with about(table.name):
-            parts.append(_part(table, names, targets, notes))
+            parts.append(_part(table, names, targets, notes, like))
     kinds = {target: _stated_kind(parts, target) for target in targets}
     classes = [target for target in targets if kinds[target]]
     stated = {
@@ -145,6 +148,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         dates=next((table.dates for table in tables if table.dates), None),
         na=list(dict.fromkeys(word for table in tables for word in as_names(table.na))),
         weight_column=weight_column,
+        decimal=".",
     )
     layout_of, members = _members(parts)
     return LongTable(
@@ -157,6 +161,10 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         np.cumsum([len(part.rows) for part in parts]),
         np.concatenate([part.rows for part in parts]),
         tuple(dict.fromkeys(notes)),
+        {
+            name: agreed({part.notations[name] for part in parts if name in part.notations})
+            for name in (*names, *targets)
+        },
     )
 
 
@@ -177,7 +185,9 @@ def _members(parts: Sequence[_Part]) -> tuple[dict[str, Layout], NDArray[np.intp
     return layout_of, np.concatenate(members)
 
 
-def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) -> _Part:
+def _part(
+    table: Table, names: list[str], targets: list[str], notes: list[str], like: Schema | None
+) -> _Part:
     """Its new columns are added to `names`, and the first table's `targets` are set."""
     if table.task_column and has_column(
         table.task_column, as_names(table.target) + as_names(table.drop)
@@ -185,7 +195,7 @@ def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) 
         raise TomrtError(
             f"the task column {table.task_column!r} is a target or is dropped. Choose one."
         )
-    inputs, own_targets, split = read_columns(table, notes)
+    inputs, own_targets, split = read_columns(table, notes, like)
     targets += [] if targets else [column.name for column in own_targets]
     if len(own_targets) != len(targets):
         raise TomrtError(
@@ -221,7 +231,10 @@ def _part(table: Table, names: list[str], targets: list[str], notes: list[str]) 
     layout = Layout(pairs, tuple(column.name for column in own_targets))
     rows = columns[targets[0]].rows
     weights = None if inputs.weights is None else inputs.weights[has_target]
-    return _Part(table, columns, layout, labels, members, split[has_target] != TRAIN, rows, weights)
+    found = inputs.notations.found([column.name for column in columns.values()])
+    notations = {long: found[column.name] for long, column in columns.items()}
+    is_validation = split[has_target] != TRAIN
+    return _Part(table, columns, layout, labels, members, is_validation, rows, weights, notations)
 
 
 def _gaps(column: Column) -> NDArray[np.bool_]:

@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.columns import to_numbers
+from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import positions
-from tomrt.cells.values import LabelCodes
 from tomrt.schema import Category, Field, Number, Schema
 from tomrt.training.data import fields, outliers
 from tomrt.training.data.fields import Column
 from tomrt.training.table import Table, as_names
+
+_LEAST_NAMES = 10
 
 
 def target_fields(table: Table, targets: list[Column], notes: list[str]) -> tuple[Field, ...]:
@@ -35,14 +37,29 @@ def stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
 
 def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Field:
     if as_class is None:
-        guess = fields.numbers_in(column, "--classification")
+        guess = fields.numbers_in(column, "--classification", notes)
         as_class = guess is None or fields.looks_like_classes(column, guess)
+        if guess is None:
+            _refuse_a_class_for_each_row(column)
     if as_class:
         return fields.class_field(column, notes)
     numbers = to_numbers(column.array, column.name, column.rows)
     if np.isnan(numbers).all():
         raise TomrtError(f"target {column.name!r} has no values. Choose another target.")
+    codes = outliers.MissingCodes()
+    codes.look(column.name, numbers)
+    notes += codes.notes()
     return fields.number_field(column.name, numbers, is_target=True)
+
+
+def _refuse_a_class_for_each_row(column: Column) -> None:
+    counts = fields.count_labels(column.array)
+    if len(counts) >= _LEAST_NAMES and len(counts) > 0.75 * counts.total():
+        raise TomrtError(
+            f"target {column.name!r} has {len(counts):,} classes in {counts.total():,} rows, such "
+            f"as {listed(list(counts)[:3])}. Write numbers without their units, or choose another "
+            "target. If these are classes, name it in --classification."
+        )
 
 
 def with_outliers_settled(

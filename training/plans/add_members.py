@@ -8,7 +8,7 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.columns import to_codes
-from tomrt.cells.values import LabelCodes
+from tomrt.cells.labels import LabelCodes
 from tomrt.family import SAME_UNITS, Family, Layout
 from tomrt.modelfile import Contents
 from tomrt.schema import Category, Number, source_of

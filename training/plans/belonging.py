@@ -6,13 +6,13 @@ import numpy as np
 
 from tomrt.base.errors import about
 from tomrt.cells.columns import to_codes
+from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import positions
-from tomrt.cells.values import LabelCodes
 from tomrt.family import Family
 from tomrt.network import Network
 from tomrt.schema import Category, spans
-from tomrt.training.data.dataset import read_columns
 from tomrt.training.data.family import MemberRows
+from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.weights import of_rows, or_ones
 from tomrt.training.families.joining import Joiner
 from tomrt.training.loop.run import Run
@@ -34,7 +34,7 @@ def misfits(network: Network, family: Family, tables: Sequence[Table], run: Run)
         if table.family or table.task_column or table.name in family.rows:
             continue
         with about(table.name):
-            _, targets, split = read_columns(table, [])
+            _, targets, split = read_columns(table, [], family.shared)
             places = positions([t.name for t in family.shared.targets], [t.name for t in targets])
         if any(
             (to_codes(targets[place].array, LabelCodes(target.labels)) < 0).any()

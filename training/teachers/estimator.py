@@ -13,7 +13,7 @@ import numpy as np
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.extras import require
 from tomrt.cells.containers import library_of
-from tomrt.cells.values import LabelCodes
+from tomrt.cells.labels import LabelCodes
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number
 from tomrt.training.data.family import Members

@@ -1,0 +1,43 @@
+"""Find a cell among a column's labels."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+from tomrt.cells.notation import Notation, unit_in
+from tomrt.cells.values import MISSING_WORDS, is_missing, loose_label, text_of
+from tomrt.schema import Label
+
+UNSEEN = -1.0
+
+
+class LabelCodes:
+    """A cell is found as written, or loosely if only one label fits."""
+
+    def __init__(self, labels: Sequence[Label]) -> None:
+        self.exact: dict[object, float] = {label: float(i) for i, label in enumerate(labels)}
+        self.written = [str(label) for label in labels]
+        self.as_written = {text: float(i) for i, text in enumerate(self.written)}
+
+    @cached_property
+    def _loose(self) -> dict[str, float]:
+        found: dict[str, float] = {}
+        for code, label in enumerate(self.written):
+            key = loose_label(label)
+            found[key] = UNSEEN if key in found else float(code)
+        return found
+
+    def code(self, cell: object) -> float:
+        """The label's position, NaN for a missing cell, or UNSEEN."""
+        if is_missing(cell):
+            return math.nan
+        text = text_of(cell).strip()
+        if text in self.as_written:
+            return self.as_written[text]
+        if (code := self._loose.get(loose_label(text))) is not None:
+            return code
+        if text.lower() in MISSING_WORDS:
+            return math.nan
+        # Training takes $5 and 1,5 as the labels 5 and 1.5.
+        number = Notation(".", unit_in(text)).attempt(text)
+        return self._loose.get(loose_label(number), UNSEEN) if math.isfinite(number) else UNSEEN
