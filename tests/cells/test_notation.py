@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tomrt.cells.arrays import FEW_CELLS
 from tomrt.cells.columns import try_numbers, without
 from tomrt.cells.marks import marks_shown
 from tomrt.cells.notation import Notation, UnreadableError, as_sure_text
@@ -76,9 +77,12 @@ NOTATIONS = st.builds(
 @settings(max_examples=400)
 @given(CELLS, NOTATIONS)
 def test_a_column_reads_as_each_cell_does_alone(cells, notation):
+    cells *= FEW_CELLS + 1
     array, na = pa.array(cells, pa.string()), MissingWords(["23", "1.23", "E"])
-    np.testing.assert_array_equal(try_numbers(array, notation), list(map(notation.attempt, cells)))
-    assert without(na, array).is_null().to_pylist() == [cell in na for cell in cells]
+    expected = list(map(notation.attempt, cells[:5]))
+    np.testing.assert_array_equal(try_numbers(array, notation)[:5], expected)
+    assert without(na, array)[:5].is_null().to_pylist() == [cell in na for cell in cells[:5]]
+    assert marks_shown(array, is_plain=False) == marks_shown(array[:5], is_plain=False)
 
 
 @given(st.integers(-(10**7), 10**7), st.integers(0, 5), st.sampled_from(".,"))

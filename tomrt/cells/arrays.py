@@ -1,11 +1,13 @@
 """Any library's column as an Arrow array of a few plain types."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
@@ -14,6 +16,7 @@ from tomrt.cells.notation import as_sure_text
 from tomrt.cells.records import as_mapping
 from tomrt.cells.values import is_missing, text_of
 
+FEW_CELLS = 256
 # Nearly every column has one of these types, which need no second look.
 _USUAL = {kind.id for kind in (pa.float64(), pa.int64(), pa.string(), pa.large_string())}
 _BYTES = {k.id for k in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(1))}
@@ -29,8 +32,12 @@ def to_array(values: Any) -> pa.Array:
         values = on_host(values)
     elif library == "pandas":
         # Arrow converts the array inside a Series several times faster than the Series.
-        inner = values.array if values.dtype.kind == "O" else values.values
-        values = inner.__arrow_array__() if hasattr(inner, "__arrow_array__") else values.values
+        values = (
+            np.asarray(values)
+            if isinstance(values.dtype, np.dtype)
+            else getattr(values, "array", values)
+        )
+        values = values.__arrow_array__() if hasattr(values, "__arrow_array__") else values
     if not isinstance(values, pa.Array | pa.ChunkedArray):
         values = _from_objects(values)
     if isinstance(values, pa.ChunkedArray):
@@ -148,3 +155,12 @@ def distinct(array: pa.Array) -> tuple[list[Any], NDArray[np.intp]]:
     encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
     cells = [*encoded.dictionary.to_pylist(), None]
     return cells, encoded.indices.cast(pa.int64()).fill_null(len(cells) - 1).to_numpy()
+
+
+def matching(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    """Which cells hold the pattern. For a few, Arrow is slow: it compiles in each call."""
+    if len(text) > FEW_CELLS:
+        found = pc.match_substring_regex(text, pattern).fill_null(False)
+        return np.asarray(found.to_numpy(zero_copy_only=False))
+    search = re.compile(pattern).search
+    return np.array([c is not None and bool(search(c)) for c in text.to_pylist()], dtype=bool)

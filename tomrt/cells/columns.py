@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.arrays import distinct, is_date, is_numeric, is_text
+from tomrt.cells.arrays import FEW_CELLS, distinct, is_date, is_numeric, is_text
 from tomrt.cells.dates import not_a_date, to_day
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.notation import (
@@ -45,7 +45,8 @@ def try_numbers(array: pa.Array, notation: Notation | None = None) -> NDArray[np
     if notation is None:
         return _each(array, _plainly) if numbers is None else numbers
     if numbers is None:
-        numbers = _with_marks(array, notation) if is_text(array) else np.full(len(array), np.inf)
+        is_long = is_text(array) and len(array) > FEW_CELLS
+        numbers = _with_marks(array, notation) if is_long else np.full(len(array), np.inf)
         unsure = np.isinf(numbers)
     elif is_text(array) and notation.least_with_point > 1:
         unsure = (abs(numbers) >= 1) & (abs(numbers) < notation.least_with_point)
@@ -73,11 +74,11 @@ def plain_numbers(array: pa.Array) -> NDArray[np.float64] | None:
     if is_text(array):
         # A failing cast is slow, so the first cells go first.
         with suppress(pa.ArrowInvalid):
-            if len(array) > 256:
+            if len(array) > FEW_CELLS:
                 array[:16].cast(pa.float64())
             return plain_numbers(array.cast(pa.float64()))
         with suppress(pa.ArrowInvalid):
-            if len(array) > 256:
+            if len(array) > FEW_CELLS:
                 _trimmed(array[:16]).cast(pa.float64())
             return plain_numbers(_trimmed(array).cast(pa.float64()))
     return None

@@ -62,6 +62,7 @@ def digits_pattern(mark: str) -> str:
 TWO_WAY_DIGITS = "[1-9][0-9]{0,2}[.,][0-9]{3}"
 # A whole cell that is a number under each decimal mark, and one that is two different numbers.
 PATTERNS = {mark: f"{_BEFORE}({digits_pattern(mark)}){_AFTER}" for mark in MARKS}
+ANY_NUMBER = "|".join(PATTERNS.values())
 TWO_WAY = f"{_BEFORE}({TWO_WAY_DIGITS}){_AFTER}"
 
 _COMPILED = {mark: re.compile(pattern) for mark, pattern in PATTERNS.items()}

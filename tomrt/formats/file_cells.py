@@ -84,7 +84,7 @@ class FileCells:
         self, place: int, array: pa.Array, name: str, rows: range, notation: Notation
     ) -> np.ndarray:
         numbers = to_numbers(array, name, rows, notation)
-        if not notation.stated and len(two_way := two_way_rows(array).to_numpy()):
+        if not notation.stated and len(two_way := two_way_rows(array)):
             for mark in MARKS:
                 other = try_numbers(
                     array.take(two_way), replace(notation, decimal=mark, stated=True)

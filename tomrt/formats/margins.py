@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tomrt.cells.arrays import is_text, text_bytes, to_array
+from tomrt.cells.arrays import is_text, matching, text_bytes, to_array
 from tomrt.cells.columns import plain_numbers, try_numbers
 from tomrt.cells.marks import distinct_text, marks_shown, mostly_numbers, usual_unit
 from tomrt.cells.notation import Notation
@@ -110,9 +110,7 @@ def _totals(part: pa.Table, is_last: bool, is_whole: bool) -> list[int]:
     named, sure = set(), set()
     for column in labels:
         if is_whole or re.search(rb"otal|OTAL", text_bytes(column)):
-            named |= set(
-                pc.indices_nonzero(pc.match_substring_regex(column, _TOTAL_WORD)).to_pylist()
-            )
+            named |= set(np.flatnonzero(matching(column, _TOTAL_WORD)).tolist())
         for row in range(len(column) - 1, len(column) - 1 - _LAST_ROWS, -1) if is_last else ():
             text = column[row].as_py() or ""
             if _SUMMARY.fullmatch(text.strip()) and column.index(text).as_py() == row:

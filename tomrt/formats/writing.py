@@ -20,11 +20,11 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import atomic_write, os_errors
 from tomrt.cells.arrays import is_numeric, text_bytes, to_array
 from tomrt.cells.columns import try_numbers
-from tomrt.cells.notation import PATTERNS
+from tomrt.cells.notation import ANY_NUMBER
 
 # What a spreadsheet would run. A bare sign, a signed number and a phone number are safe.
 _FORMULA = r"(?s)^([=\t\r]|[-+@].)"
-_HARMLESS = "|".join([r"^[-+]([0-9.,]*|[-+]*)$", r"^\+[0-9][-0-9 ().]*$", *PATTERNS.values()])
+_HARMLESS = "|".join([r"^[-+]([0-9.,]*|[-+]*)$", r"^\+[0-9][-0-9 ().]*$", ANY_NUMBER])
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 1_048_575, 16_384, 32_767
 
 

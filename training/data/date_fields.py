@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct, is_date, is_text
-from tomrt.cells.columns import to_days
+from tomrt.cells.columns import plain_numbers, to_days
 from tomrt.cells.dates import CYCLES, in_cycle, order_of, readings
 from tomrt.cells.values import to_number
 from tomrt.schema import Number
@@ -49,7 +49,7 @@ def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None
 
 def _texts(array: pa.Array) -> list[str]:
     """An even sample of the distinct cells that are not missing."""
-    if not is_text(array):
+    if not is_text(array) or plain_numbers(array) is not None:
         return []
     stride = max(1, len(array) // _JUDGED_CELLS)
     cells, _ = distinct(array.take(np.arange(0, len(array), stride)))

@@ -10,10 +10,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.arrays import is_text, text_bytes
+from tomrt.cells.arrays import is_text, matching, text_bytes
 from tomrt.cells.columns import plain_numbers, try_numbers
 from tomrt.cells.marks import distinct_text, marks_shown, mostly_numbers, two_way_rows, usual_unit
-from tomrt.cells.notation import PATTERNS, PERCENT, TWO_READINGS, Notation, check_mark, not_a_number
+from tomrt.cells.notation import (
+    ANY_NUMBER,
+    PERCENT,
+    TWO_READINGS,
+    Notation,
+    check_mark,
+    not_a_number,
+)
 from tomrt.cells.values import loose_name
 from tomrt.schema import Category, Field, Number, Schema
 
@@ -47,7 +54,7 @@ class Notations:
         self._units[name] = unit = "" if is_plain else usual_unit(cells)
         notation = Notation.of(known) if known else Notation(unit=unit)
         if len(two_way := two_way_rows(array)) or self._stated:
-            first = two_way[0].as_py() if len(two_way) else 0
+            first = int(two_way[0]) if len(two_way) else 0
             if len(shown) > 1 and not self._stated:
                 raise not_a_number(array[first].as_py(), name, int(rows[first]), TWO_READINGS)
             if mark := self._stated or min(shown, default="") or self._usual:
@@ -92,15 +99,12 @@ def _refuse_misfits(
     """Cells that are numbers, but in another currency or scale, or with two readings."""
     unread = np.flatnonzero(np.isinf(numbers))
     text = pc.utf8_trim_whitespace(array.take(unread))
-    misfits = pc.match_substring_regex(text, "|".join(PATTERNS.values()))
     try:
-        if misfits.true_count:
-            first = int(unread[pc.index(misfits, True).as_py()])
+        if len(misfits := unread[matching(text, ANY_NUMBER)]):
+            first = int(misfits[0])
             raise notation.refusal(array[first].as_py(), name, int(rows[first]))
         if notation.unit == PERCENT:
-            signed = (
-                pc.match_substring(array, PERCENT).fill_null(False).to_numpy(zero_copy_only=False)
-            )
+            signed = matching(array, PERCENT)
             sizes = np.where(np.isfinite(numbers), abs(numbers), 0)
             if signed.any() and (bare := sizes > sizes[signed].max(initial=1)).any():
                 first = int(bare.argmax())
