@@ -7,7 +7,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint floors-check sanitize neon-check web-check gpu-check
+.PHONY: demo test test-all lint floors-check ecosystem-check sanitize neon-check web-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -44,8 +44,21 @@ floors-check:
 	grep -oE '"[a-z-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml | grep -vE 'torch|triton|-gpu' \
 		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > build/floors/floors.txt
 	build/floors/bin/pip install -q -c constraints.txt -c build/floors/floors.txt \
-		'.[train,serve,dask,bench,dev]'
+		'.[train,serve,dask,bench]' pytest-xdist hypothesis jsonschema polars shap triton 'tritonclient[http]'
 	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 -m 'not slow' --import-mode=append
+
+# KServe's and MLServer's clients, which pin old versions and so live apart, and Spark. Needs Java 17.
+ecosystem-check: $(VENV)/.dev build/kserve build/mlserver build/pyspark
+	$(BIN)/pytest -q tests/test_ecosystem.py
+
+build/kserve:
+	$(PYTHON) -m venv $@ && $@/bin/pip install -q 'kserve>=0.15' || { rm -rf $@; false; }
+
+build/mlserver:
+	$(PYTHON) -m venv $@ && $@/bin/pip install -q 'mlserver>=1.7' mlserver-lightgbm || { rm -rf $@; false; }
+
+build/pyspark: | $(VENV)/.dev
+	$(BIN)/pip install -q --target $@ 'pyspark>=4'
 
 # The kernel's tests under AddressSanitizer and UBSan, in a copy that leaves .venv as it is.
 sanitize: $(VENV)/.dev

@@ -6,6 +6,10 @@ from tomrt.backends.gpu.driver import has_gpu
 if not has_gpu():
     os.environ["TRITON_INTERPRET"] = "1"
 
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+# So that the same training gives the same file.
+os.environ["SOURCE_DATE_EPOCH"] = "1700000000"
+
 import pytest
 from hypothesis import settings
 

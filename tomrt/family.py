@@ -56,6 +56,16 @@ class Family:
         prefix = f"{self.name}."
         return tuple(member.removeprefix(prefix) for member in self.members)
 
+    def equals(self, other: "Family") -> bool:
+        """Whether it answers as the other does on the same network, wherever a model puts that."""
+        arrays = [(f.layout_of, f.contexts, *f.units.values()) for f in (self, other)]
+        return (
+            replace(self.shared, network=other.shared.network) == other.shared
+            and (self.members, self.layouts, list(self.units))
+            == (other.members, other.layouts, list(other.units))
+            and all(map(np.array_equal, *arrays))
+        )
+
     def only(self, rows: Sequence[int]) -> "Family":
         """With these members, and no trace of the others but in the shared weights."""
         kept = np.asarray(rows, dtype=np.intp)
@@ -69,7 +79,8 @@ class Family:
             contexts=self.contexts[kept],
         )
 
-    def member(self, row: int) -> "Member":
+    def member(self, row: int, in_own_units: bool = True) -> "Member":
+        own_row = row if in_own_units else None
         shared, layout = self.shared, self.layouts[self.layout_of[row]]
         by_source: dict[str, list[int]] = {}
         for place, column in enumerate(shared.columns):
@@ -77,9 +88,11 @@ class Family:
         names = {place: own for own, source in layout.columns for place in by_source[source]}
         return Member(
             self.members[row],
-            tuple(self._as_own(shared.columns[place], own, row) for place, own in names.items()),
             tuple(
-                self._as_own(target, own, row)
+                self._as_own(shared.columns[place], own, own_row) for place, own in names.items()
+            ),
+            tuple(
+                self._as_own(target, own, own_row)
                 for target, own in zip(shared.targets, layout.targets, strict=True)
             ),
             shared.network,
@@ -91,10 +104,10 @@ class Family:
             places=tuple(names),
         )
 
-    def _as_own(self, shared: Field, name: str, row: int) -> Field:
+    def _as_own(self, shared: Field, name: str, row: int | None) -> Field:
         if isinstance(shared, Number) and shared.source:
             return replace(shared, name=name + shared.name[len(shared.source) :], source=name)
-        if isinstance(shared, Number) and shared.name in self.units:
+        if isinstance(shared, Number) and shared.name in self.units and row is not None:
             factor, shift = self.units[shared.name][:, row].tolist()
             centre, scale = (shared.centre - shift) / factor, shared.scale / factor
             return replace(shared, name=name, centre=centre, scale=scale)

@@ -7,6 +7,7 @@ from typing import Any
 
 from tomrt.base.errors import listed
 from tomrt.inference import loaded
+from tomrt.modelfile import Contents
 from tomrt.task import Task
 
 
@@ -21,6 +22,11 @@ class Model(Mapping[str, Task]):
     def backend(self) -> str:
         """The name of the backend in use. Under "auto", it changes when the GPU is opened."""
         return self._predictors.backend.name
+
+    @property
+    def checksum(self) -> str:
+        """The SHA-256 of its weights and schema, which the server puts in each answer."""
+        return self._predictors.contents.checksum
 
     @property
     def families(self) -> list[str]:
@@ -49,6 +55,11 @@ class _LoadedTask(Task):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received_task, self._predictor.shipment()
+
+
+def contents_in(model: Model) -> Contents:
+    """For a public function that is handed a model."""
+    return model._predictors.contents  # noqa: SLF001
 
 
 # Users' pickles call these two by name, so their names and arguments must stay.

@@ -4,27 +4,29 @@ import hashlib
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
+from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto
 
-from tomrt import metadata
+from tomrt import metadata, record
 from tomrt.base.errors import TomrtError, unknown_task
 from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.base.paths import os_errors
 from tomrt.family import Family
 from tomrt.network import Network
+from tomrt.record import Record
 from tomrt.schema import Schema
 
 FORMAT_VERSION = 2
 VERSION_KEY = "tomrt.format_version"
 SCHEMA_KEY = "tomrt.schema"
 CHECKSUM_KEY = "tomrt.sha256"
+RECORD_KEY = "tomrt.record"
 ONE_TASK_KEY = "tomrt.task"
 
 
@@ -34,6 +36,12 @@ class Contents:
     # Those that are in no family.
     tasks: tuple[Schema, ...]
     families: tuple[Family, ...] = ()
+    record: Record | None = field(default=None, compare=False)
+
+    @cached_property
+    def checksum(self) -> str:
+        """Of the weights and the schema. `parse` sets it to the file's."""
+        return self.properties()[CHECKSUM_KEY]
 
     def network_of(self, task: Schema) -> Network:
         return self.networks[task.network]
@@ -74,7 +82,7 @@ class Contents:
             VERSION_KEY: str(FORMAT_VERSION),
             SCHEMA_KEY: schema,
             CHECKSUM_KEY: _checksum(schema, self.initializers()),
-        }
+        } | ({RECORD_KEY: self.record.as_json()} if self.record else {})
 
 
 def prefix(network: int) -> str:
@@ -96,13 +104,17 @@ def without_graph(contents: Contents) -> bytes:
 
 
 def read(path: str | os.PathLike[str]) -> Contents:
+    return parse(read_bytes(path), str(path))
+
+
+def read_bytes(path: str | os.PathLike[str]) -> bytes:
     with os_errors(path, "read"), Path(path).open("rb") as file:
         # A pipe has no size, and may never end.
         size = os.fstat(file.fileno()).st_size
         data = file.read(size or MAX_MODEL_BYTES + 1) if size <= MAX_MODEL_BYTES else b""
     if max(size, len(data)) > MAX_MODEL_BYTES:
         raise TomrtError(f"{path} is over the limit of 1 GiB. Split its tasks across models.")
-    return parse(data, str(path))
+    return data
 
 
 def parse(data: bytes, source: str) -> Contents:
@@ -125,6 +137,12 @@ def parse(data: bytes, source: str) -> Contents:
             f"{source} has format version {version[:20]!r}, and this tomrt reads up to version "
             f"{FORMAT_VERSION}. Upgrade tomrt."
         )
+    if any(tensor.data_location != TensorProto.DEFAULT for tensor in proto.graph.initializer):
+        raise TomrtError(
+            f"{source} was saved again with its weights in another file, as external data. "
+            "MLflow's ONNX flavour does that. Log it with tomrt.mlflow instead, or join the two "
+            "files with onnx.save(onnx.load(OLD), NEW)."
+        )
     try:
         return _contents(proto, properties, int(version))
     except metadata.UnknownFeatureError as error:
@@ -140,8 +158,6 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
     schema = properties.get(SCHEMA_KEY, "")
     architectures, tasks, families = metadata.parse(schema, version)
     tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
-    if any(tensor.data_location != TensorProto.DEFAULT for tensor in tensors.values()):
-        raise TomrtError("it keeps weights in another file")
     members: list[list[Schema]] = [[] for _ in architectures]
     for task in (*tasks, *(family.shared for family in families)):
         architectures[task.network].check_room(task)
@@ -156,9 +172,11 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
             _check_knots(weights["knots"])
         networks.append(Network(architecture, weights))
     families = [_with_vectors(f, tensors, architectures[f.shared.network].width) for f in families]
-    contents = Contents(tuple(networks), tuple(tasks), tuple(families))
+    origin = record.parse(properties[RECORD_KEY]) if RECORD_KEY in properties else None
+    contents = Contents(tuple(networks), tuple(tasks), tuple(families), origin)
     if properties.get(CHECKSUM_KEY) != _checksum(schema, contents.initializers()):
         raise TomrtError("its weights or schema changed after it was written")
+    vars(contents)["checksum"] = properties[CHECKSUM_KEY]
     return contents
 
 

@@ -121,6 +121,11 @@ class Network:
     def variables(self) -> dict[str, NDArray[np.float32]]:
         return {name: self.weights[name] for name in PER_VARIABLE if name in self.weights}
 
+    def equals(self, other: "Network") -> bool:
+        return self.architecture == other.architecture and all(
+            np.array_equal(weight, other.weights[name]) for name, weight in self.weights.items()
+        )
+
     def with_variables(self, **variables: NDArray[np.floating]) -> "Network":
         """The same shared weights, under other `embeddings` and, if it has them, `knots`."""
         own = {name: variables[name].astype(np.float32) for name in self.variables}

@@ -1,6 +1,6 @@
 """`add`: teach a trained model more tables, with none of the old data."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace as replaced
 
 from tomrt.base.errors import TomrtError, about, listed
@@ -18,6 +18,7 @@ from tomrt.training.plans.belonging import misfits
 from tomrt.training.plans.family import train_families
 from tomrt.training.plans.plan import Plan, Settings, for_recipe, with_quantiles
 from tomrt.training.plans.validation import finish
+from tomrt.training.records import as_changed, checked_tags
 from tomrt.training.table import Table, checked_tables
 from tomrt.training.trained import TrainedModel, read_contents
 
@@ -35,6 +36,7 @@ def add(
     steps: int | None = None,
     device: str | None = None,
     progress: bool = True,
+    tags: Mapping[str, object] | None = None,
 ) -> TrainedModel:
     """Return a new model that also knows the tables. `model`, a file or from `fit`, is unchanged.
 
@@ -43,7 +45,8 @@ def add(
     raises TomrtError unless it removes `min_skill` of the old model's error on the rows.
     docs/lifelong.md has the rest.
     """
-    contents = read_contents(model)
+    contents, own_tags = read_contents(model), checked_tags(tags)
+    record = contents.record
     tables = with_long_tables_split(checked_tables([table] if isinstance(table, Table) else table))
     kind = contents.networks[0].architecture.kind
     with start(seed, steps, time_limit, device, progress) as run:
@@ -74,7 +77,8 @@ def add(
                 assembly.without(contents, {t.name for t in known}), part
             )
         contents = train_families(contents, families, recipe, run)
-        return finish(run, contents, datasets + [data.dataset for data in families])
+        grown = finish(run, contents, datasets + [data.dataset for data in families])
+    return as_changed(grown, record, own_tags)
 
 
 def _with_lone_tables(

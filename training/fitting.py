@@ -23,6 +23,7 @@ from tomrt.training.plans import assembly, csmtl, default, paper, shared
 from tomrt.training.plans.family import train_families
 from tomrt.training.plans.plan import Plan, Settings, for_recipe, with_quantiles
 from tomrt.training.plans.validation import finish
+from tomrt.training.records import as_trained, checked_tags
 from tomrt.training.table import Table, checked_tables
 from tomrt.training.teachers.estimator import Teaching
 from tomrt.training.trained import TrainedModel
@@ -58,6 +59,7 @@ def fit(
     checkpoint: PathLike | None = None,
     device: str | None = None,
     progress: bool = True,
+    tags: Mapping[str, object] | None = None,
 ) -> TrainedModel:
     """Train one model, "tom" or "csmtl", on all the tables. docs/training.md explains each option.
 
@@ -67,8 +69,10 @@ def fit(
 
     `teacher` is a scikit-learn classifier, regressor or pipeline, or a list with one of each. The
     network learns its answers, of which it gives at most `teacher_rows` for a table.
-    `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95].
+    `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95]. `tags` are your
+    own notes for the model's file.
     """
+    own_tags = checked_tags(tags)
     tables = with_long_tables_split(
         checked_tables([tables] if isinstance(tables, Table) else tables)
     )
@@ -137,7 +141,26 @@ def fit(
                     network, datasets, recipe, run, None if learn_embeddings else given
                 )
                 contents = assembly.with_lone_part(contents, part)
-        return finish(run, contents, everything)
+        trained = finish(run, contents, everything)
+    shape = contents.networks[0].architecture
+    used = {
+        "model": model,
+        "preset": "shared" if plan is shared.PLAN else preset,
+        "seed": run.seed,
+        "steps": trained.summary.steps,
+        "time_limit": time_limit,
+        **{name: getattr(shape, name) for name in ("width", "depth", "embedding_size")},
+        "loss": loss,
+        "autoencode": bool(autoencode),
+        "subsets": bool(subsets),
+        "known_embeddings": len(known),
+        "learn_embeddings": bool(learn_embeddings),
+        "teacher": list(teaching.names),
+        "teacher_rows": teaching.rows,
+        "quantiles": list(levels),
+        "device": trained.summary.device,
+    }
+    return as_trained(trained, used, own_tags)
 
 
 def _check_use(

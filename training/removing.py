@@ -3,6 +3,7 @@
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
 from tomrt.training.plans.assembly import without
+from tomrt.training.records import as_changed
 from tomrt.training.summary import Summary
 from tomrt.training.table import Names, as_names
 from tomrt.training.trained import TrainedModel, read_contents
@@ -23,6 +24,5 @@ def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
     if not smaller.names:
         raise TomrtError("that would leave the model with no task. Delete its file instead.")
     gone = [name for name in contents.names if name not in smaller.names]
-    return TrainedModel(
-        smaller, Summary((), (f"removed {listed(gone, 6)}",), 0, 0, "cpu", False, False)
-    )
+    summary = Summary((), (f"removed {listed(gone, 6)}",), 0, 0, "cpu", False, False)
+    return as_changed(TrainedModel(smaller, summary), contents.record, {})

@@ -1,16 +1,18 @@
 """Start a server on loopback, and load it with wrk from a second process."""
 
+import http.client
 import json
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sklearn.datasets import load_breast_cancer
 
+from benchmarks.common import memory
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 
@@ -42,35 +44,75 @@ def train(path: Path, seed: int = 0) -> list[dict[str, float]]:
 @contextmanager
 def running(*arguments: object) -> Iterator[tuple[int, int]]:
     """`python -m` with these arguments and then a port. Gives that port and the process ID."""
+    port = free_port()
+    with started([sys.executable, "-m", *map(str, arguments), str(port)], port) as process:
+        yield port, process
+
+
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    process = subprocess.Popen([sys.executable, "-m", *map(str, arguments), str(port)])
+        return probe.getsockname()[1]
+
+
+def descendants(process: int) -> list[int]:
+    tasks = Path(f"/proc/{process}/task").glob("*/children")
+    children = [int(child) for task in tasks for child in task.read_text().split()]
+    return [each for child in children for each in (child, *descendants(child))]
+
+
+def megabytes(process: int) -> float:
+    """Resident, in it and in every process under it."""
+    return sum(memory(each, "VmRSS") for each in (process, *descendants(process))) / 1e6
+
+
+def ask(port: int, path: str, body: str | bytes | None = None, **headers: str) -> tuple[int, bytes]:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        named = {name.replace("_", "-"): text for name, text in headers.items()}
+        connection.request(
+            "GET" if body is None else "POST",
+            path,
+            body,
+            {"Content-Type": "application/json"} | named,
+        )
+        response = connection.getresponse()
+        return response.status, response.read()
+
+
+@contextmanager
+def started(command: list[str], port: int, **options: object) -> Iterator[int]:
+    process = subprocess.Popen(command, **options)
     try:
         while process.poll() is None:
             with socket.socket() as probe:
                 if not probe.connect_ex(("127.0.0.1", port)):
                     break
             time.sleep(0.1)
-        yield port, process.pid
+        yield process.pid
     finally:
         process.terminate()
         process.wait()
 
 
-def lua_strings(texts: list[str]) -> str:
+def lua_strings(texts: Sequence[str]) -> str:
     return "{" + ", ".join(f"[==[{text}]==]" for text in texts) + "}"
 
 
 def wrk(
-    folder: Path, url: str, bodies: list[str], connections: int, seconds: int, more: str = ""
+    folder: Path,
+    url: str,
+    bodies: list[str],
+    connections: int,
+    seconds: int,
+    more: str = "",
+    paths: Sequence[str] = (),
 ) -> dict:
-    """Goes round the bodies. Latencies are in µs."""
+    """Goes round the bodies, each at its own path if there are `paths`. Latencies are in µs."""
     script = folder / f"load{connections}.lua"
     script.write_text(f"""
-local requests, at = {{}}, 0
+local requests, at, paths = {{}}, 0, {lua_strings(paths)}
 init = function()
   for i, body in ipairs({lua_strings(bodies)}) do
-    requests[i] = wrk.format("POST", nil, {{["Content-Type"] = "application/json"}}, body)
+    requests[i] = wrk.format("POST", paths[i], {{["Content-Type"] = "application/json"}}, body)
   end
 end
 request = function() at = at % #requests + 1; return requests[at] end

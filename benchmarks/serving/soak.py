@@ -1,26 +1,31 @@
-"""Five minutes at 256 connections, with model swaps, damaged files, and bad and large requests."""
+"""Five minutes at 256 connections, with swaps, damaged files, awkward clients and a dying worker."""
 
 import itertools
 import json
 import sys
 import tempfile
 import time
-import urllib.request
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 import tomrt as runtime
-from benchmarks.common import memory, parser, save
-from benchmarks.serving.harness import TASK, lua_strings, running, train, wrk
+from benchmarks.common import parser, save
+from benchmarks.serving import faults
+from benchmarks.serving.harness import TASK, ask, lua_strings, megabytes, running, train, wrk
+from tomrt import modelfile
 from tomrt.base.paths import atomic_write
+from tomrt.inference.loaded import load_predictors
 from tomrt.server.protocols import open_inference
 from tomrt.server.protocols.messages import refusal
-from tomrt.task import predictor_of
+from tomrt.server.served import Served, ServedModel
 
 SWAP_SECONDS = 3
 BAD_EVERY = 10
+COPIES = 300
 
 
 def request(index: int, cells: list[list]) -> str:
@@ -33,13 +38,25 @@ def request(index: int, cells: list[list]) -> str:
     return json.dumps({"id": str(index), "inputs": [tensor]})
 
 
-def right_reply(task: runtime.Task, body: str) -> str:
+def right_reply(task: Served, body: str) -> str:
     """It holds the request's ID or its bad cell, so one that went to another would not match."""
     try:
-        cells, finish = open_inference.parse(predictor_of(task), body.encode(), None, False)
+        cells, _, finish = open_inference.parse(task, body.encode(), None, False)
     except runtime.TomrtError as error:
         return refusal(error).body.decode()
-    return finish(task.predict_proba(cells)).body.decode()
+    return finish(task.predictor.answers(cells)).body.decode()
+
+
+def with_copies(path: Path) -> bytes:
+    """Its task under many names, so that some are not compiled until they are asked."""
+    contents = modelfile.read(path)
+    copies = (replace(contents.tasks[0], name=f"copy{number}") for number in range(COPIES))
+    return modelfile.without_graph(replace(contents, tasks=(*contents.tasks, *copies)))
+
+
+def replace_file(path: Path, data: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(data)
 
 
 def main() -> None:
@@ -51,12 +68,13 @@ def main() -> None:
         files, tasks = [], []
         for seed in (0, 1):
             rows = [list(row.values()) for row in train(path, seed)]
-            files.append(path.read_bytes())
-            tasks.append(runtime.load(path)[TASK])
+            files.append(with_copies(path))
+            replace_file(path, files[-1])
+            tasks.append(ServedModel(load_predictors(path)).task(TASK))
         spoiled = [row if i % BAD_EVERY else [f"bad{i}", *row[1:]] for i, row in enumerate(rows)]
         bodies = [request(i, [row]) for i, row in enumerate(spoiled)]
         right = [right_reply(task, body) for task in tasks for body in bodies]
-        bodies, large = bodies * 20, request(-1, rows)
+        bodies, large, middling = bodies * 20, request(-1, rows), request(-2, rows[:300])
         right += [right_reply(task, large) for task in tasks]
         judge = f"""
 local right = {{}}
@@ -64,25 +82,30 @@ for _, body in ipairs({lua_strings(right)}) do right[body] = true end
 wrong = 0
 response = function(status, headers, body) if not right[body] then wrong = wrong + 1 end end
 """
-        with running("tomrt", "serve", path, "--port") as (port, process):
-            url = f"http://127.0.0.1:{port}/v2/models/{TASK}/infer"
-            urllib.request.urlopen(url, large.encode()).close()
+        with running("tomrt", "serve", path, "--workers", 2, "--port") as (port, process):
+            ask(port, faults.ROUTE, large)
+            url, damaged = f"http://127.0.0.1:{port}{faults.ROUTE}", files[0][:-999]
             load = pool.submit(wrk, folder, url, [*bodies, large], 256, args.seconds, judge)
-            megabytes = []
-            for data in itertools.cycle([*files, files[0][:-999]]):
+            sizes, failed = [], Counter()
+            for turn, data in enumerate(itertools.cycle([*files, damaged]), 1):
                 time.sleep(SWAP_SECONDS)
                 if load.done():
                     break
-                megabytes.append(memory(process, "VmRSS") / 1e6)
-                with atomic_write(path) as file:
-                    file.write(data)
-    found = load.result() | {"new files": len(megabytes)}
-    found["MB in each fifth"] = [
-        round(max(part.tolist()), 1) for part in np.array_split(megabytes, 5)
-    ]
+                checks = faults.awkward_clients(port, bodies[1], middling, f"copy{-turn % COPIES}")
+                failed.update(check for check, passed in checks.items() if not passed)
+                sizes.append(megabytes(process))
+                replace_file(path, data)
+            # It started on the second file.
+            for data in (files[0], damaged):
+                replace_file(path, data)
+                time.sleep(SWAP_SECONDS)
+            if faults.after_a_workers_death(port, process, bodies[1]) != {tasks[0].model.checksum}:
+                failed["the last good model"] += 1
+    found = load.result() | {"new files": len(sizes), "failed checks": dict(failed)}
+    found["MB in each fifth"] = [round(max(part.tolist()), 1) for part in np.array_split(sizes, 5)]
     print(*(f"{key}: {value}" for key, value in found.items()), sep="\n")
     save(args.results / "soak.json", {"seconds": args.seconds, **found})
-    sys.exit(bool(found["wrong"] or found["dropped"]))
+    sys.exit(bool(found["wrong"] or found["dropped"] or failed))
 
 
 if __name__ == "__main__":

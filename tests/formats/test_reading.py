@@ -153,6 +153,7 @@ def test_one_of_several_sheets_can_be_chosen(tmp_path):
         (b"PK\x03\x04\0\0", "cannot be read as xlsx"),
         (b"\xd0\xcf\x11\xe0\0\0", "Save it as CSV, xlsx or Parquet"),
         ('{"size": 1}\n{"size": \n', "line 2 cannot be read"),
+        ('// Sizes\n{"size": 1}', "line 1 cannot be read"),
         ('[{"size": 1}]', "one JSON object on each line"),
         (gzip.compress(CLEAN.encode())[:-9], "cannot be read"),
         (parquet(EXPECTED)[:-9], "cannot be read"),

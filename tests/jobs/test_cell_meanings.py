@@ -190,3 +190,7 @@ def test_only_inputs_count_towards_their_limit(cli):
     frame = pd.concat([sales(), spare], axis=1)
     assert "10,003 inputs" in train(cli, frame)[1]
     assert train(cli, frame, "--drop", ",".join(spare))[0].columns == ["qty", "price", "margin"]
+
+
+def test_a_spreadsheets_day_numbers_are_pointed_out(cli):
+    assert "format them as dates" in train(cli, sales().assign(day=45_000 + sales().qty))[1]

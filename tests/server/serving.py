@@ -12,6 +12,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from prometheus_client.parser import text_string_to_metric_families
+
+from tomrt.inference.loaded import load_predictors
+from tomrt.server.served import ServedModel
+
+BIRD = {"wing": 24.5, "island": "South", "mass": 3_000, "ringed": True}
+ONE = {"rows": [BIRD]}
+
+
+def served(path):
+    return ServedModel(load_predictors(path, "native"))
+
 
 def wait_for(condition, seconds=60):
     deadline = time.monotonic() + seconds
@@ -35,7 +47,28 @@ class Server:
         with connection.getresponse() as response:
             text = response.read().decode()
         connection.close()
-        return response.status, json.loads(text) if text[:1] == "{" else text
+        return response.status, json.loads(text) if text[:1] in ("{", "[") else text
+
+    @property
+    def grpc_address(self):
+        return re.search(r"gRPC at (\S+)", self.log.read_text())[1]
+
+    def children(self, pid=None):
+        pid = pid or self.process.pid
+        found = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        return [int(c) for c in found if b"spawn_main" in Path(f"/proc/{c}/cmdline").read_bytes()]
+
+    def raw(self, request):
+        """All that comes back to a client that sends this and closes its sending side."""
+        with socket.create_connection(("127.0.0.1", self.port), timeout=5) as connection:
+            connection.sendall(request)
+            connection.shutdown(socket.SHUT_WR)
+            return connection.makefile("rb").read()
+
+    def counter(self, name, headers=None, **labels):
+        families = text_string_to_metric_families(self.ask("/metrics", headers=headers)[1])
+        found = [sample for family in families for sample in family.samples if sample.name == name]
+        return sum(sample.value for sample in found if labels.items() <= sample.labels.items())
 
     def begin(self, path, length):
         """A socket on which a request's head has been sent."""
@@ -57,7 +90,9 @@ def serving(model, log, *flags, limits=None, **environment):
         address = r"http://127\.0\.0\.1:([0-9]+)"
         wait_for(lambda: re.search(address, log.read_text()) or process.poll() is not None)
         assert process.poll() is None, log.read_text()
-        yield Server(process, log, int(re.search(address, log.read_text())[1]))
+        server = Server(process, log, int(re.search(address, log.read_text())[1]))
+        server.ask("/v2/health/ready")
+        yield server
     finally:
         process.terminate()
         process.wait(60)

@@ -1,58 +1,31 @@
-import asyncio
 import gzip
 import json
 import os
 import re
 import signal
 import socket
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 
 import jsonschema
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from prometheus_client.parser import text_string_to_metric_families
 
 import tomrt
 from tests import samples
-from tests.server.serving import serving, wait_for
+from tests.server.serving import BIRD, ONE, served, serving, wait_for
 from tomrt import modelfile
 from tomrt.server import limits
-from tomrt.server.batching import Batcher
 from tomrt.server.protocols import open_inference, rows_json
 from tomrt.server.protocols.messages import RefusedError, TooLargeForNowError
-from tomrt.task import predictor_of
-
-BIRD = {"wing": 24.5, "island": "South", "mass": 3_000, "ringed": True}
-ONE = {"rows": [BIRD]}
-
-
-@pytest.fixture(scope="module")
-def model(model_path):
-    return tomrt.load(model_path, "native")
-
-
-@pytest.fixture(scope="module")
-def server(model_path, tmp_path_factory):
-    with serving(
-        model_path, tmp_path_factory.mktemp("log") / "log", "--backend", "native"
-    ) as found:
-        yield found
 
 
 def records(frame):
     return json.loads(frame.to_json(orient="records", double_precision=15))
-
-
-def counter(server, name, headers=None, **labels):
-    families = text_string_to_metric_families(server.ask("/metrics", headers=headers)[1])
-    found = [sample for family in families for sample in family.samples if sample.name == name]
-    return sum(sample.value for sample in found if labels.items() <= sample.labels.items())
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 3_000])
@@ -114,17 +87,26 @@ def test_gaps_and_unseen_categories_are_unobserved(server):
         ("/predict/birds", {"rows": [{}] * (limits.ROWS + 1)}, 413, "at most 100,000"),
         ("/predict/birds", b" " * (limits.BODY_BYTES + 1), 413, "16 MiB"),
         ("/predict/birds", None, 405, "POST"),
-        ("/predict/fish", ONE, 404, "'birds'"),
-        ("/v2/models/fish/ready", None, 404, "'birds'"),
+        ("/predict/fish", ONE, 404, "no such route or task"),
+        ("/v2/models/fish/ready", None, 404, "no such route or task"),
         ("/v2/models/birds/versions/2", None, 404, "no such route"),
         ("/v2/models/birds/infer", {"inputs": []}, 400, "'wing'"),
+        *(
+            (
+                "/v2/models/meters/infer",
+                {"inputs": [{"name": "x", "datatype": "FP64", "shape": [3, 2], "data": data}]},
+                400,
+                "nested unlike",
+            )
+            for data in ([[1, 2, 3], [4, 5, 6]], [[1, 2], [3, 4], 5, 6], [[1, 2, 3, 4, 5, 6]])
+        ),
     ],
     ids=lambda value: ascii(value)[:24],
 )
 def test_bad_requests(server, path, body, status, message):
     found, answer = server.ask(path, body)
     assert found == status and message in answer["error"]
-    assert "secret" not in server.log.read_text()
+    assert "secret" not in server.log.read_text() and "meters" not in answer["error"]
 
 
 def test_compressed_and_chunked_bodies_count_by_what_they_hold(server):
@@ -134,10 +116,77 @@ def test_compressed_and_chunked_bodies_count_by_what_they_hold(server):
     assert server.ask("/predict/birds", iter([body[:9], b" " * 50_000, body[9:]])) == expected
     assert server.ask("/predict/birds", gzip.compress(b" " * (20 << 20)), zipped)[0] == 413
     assert server.ask("/predict/birds", b"secret", zipped)[0] == 400
-    with socket.create_connection(("127.0.0.1", server.port)) as raw:
-        raw.sendall(b"secret nonsense\r\n\r\n")
-        assert b" 400 " in raw.recv(99)
+    assert server.ask("/predict/birds", gzip.compress(body)[:-5], zipped)[0] == 400
+    assert (
+        server.ask("/predict/birds", zlib.compress(body)[2:-4], {"Content-Encoding": "deflate"})
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("head", "status"),
+    [
+        (b"secret nonsense", 400),
+        (b"GET /v2 HTTP/1.1\r\nsecret header", 400),
+        (b"GET /v2 HTTP/1.1\r\nX: " + b"secret" * 9_000, 400),
+        (b"POST /predict/birds HTTP/1.1\r\nHost: x\r\nContent-Length: -1", 400),
+        (b"POST /predict/birds HTTP/1.1\r\nHost: x\r\nContent-Length: 9", 400),
+        (b"POST /predict/birds HTTP/1.1\r\nHost: x\r\nContent-Encoding: br", 415),
+    ],
+    ids=range(6),
+)
+def test_every_error_is_json(server, head, status):
+    found, _, body = server.raw(head + b"\r\n\r\n").partition(b"\r\n\r\n")
+    assert int(found.split()[1]) == status and list(json.loads(body)) == ["error"]
     assert "secret" not in server.log.read_text()
+
+
+@pytest.mark.parametrize("rows", [1, 2_000])
+def test_a_client_that_has_closed_its_sending_side_gets_every_answer(server, rows):
+    body = json.dumps({"rows": [BIRD] * rows})
+    request = "POST http://127.0.0.1/predict/birds?a=b HTTP/1.1\r\nHost: x\r\n"
+    request += f"Content-Length: {len(body)}\r\n\r\n{body}"
+    for count in (1, 3):
+        assert server.raw(count * request.encode()).count(b'"predictions"') == count
+
+
+def test_many_middling_requests_are_all_answered(server):
+    with ThreadPoolExecutor(32) as pool:
+        found = pool.map(
+            lambda _: server.ask("/predict/birds", {"rows": [BIRD] * 300})[0], range(96)
+        )
+        assert set(found) == {200}
+
+
+def test_everything_says_which_model_answered(server, model):
+    checksum = model.checksum
+    assert server.ask("/v2")[1]["checksum"] == checksum
+    assert server.ask("/predict/birds", {"rows": [BIRD] * 300})[1]["checksum"] == checksum
+    properties = server.ask("/v2/models/birds")[1]["properties"]
+    assert properties["checksum"] == checksum and "accuracy" in properties["validation"]
+    assert checksum.encode() in server.raw(b"GET /nothing HTTP/1.1\r\nHost: x\r\n\r\n")
+    assert server.counter("tomrt_model_info", checksum=checksum) == 1
+
+
+@pytest.mark.parametrize("copies", [1, 200])
+def test_drift_is_counted_by_column(server, copies):
+    def counts():
+        pairs = [
+            ("missing", "wing"),
+            ("missing", "island"),
+            ("unseen", "island"),
+            ("out_of_range", "mass"),
+        ]
+        return np.array(
+            [
+                server.counter(f"tomrt_{kind}_cells_total", task="birds", column=c)
+                for kind, c in pairs
+            ]
+        )
+
+    before, odd = counts(), {"wing": None, "island": "Atlantis", "mass": 1e6}
+    server.ask("/predict/birds", {"rows": [BIRD, BIRD | odd] * copies})
+    assert (counts() - before).tolist() == [copies, 0, copies, copies]
 
 
 CLIENT = """
@@ -146,7 +195,11 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 client, model = triton.InferenceServerClient(sys.argv[1]), tomrt.load(sys.argv[2], "native")
 assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("birds", "1")
 assert not client.is_model_ready("fish")
-assert client.get_server_metadata()["extensions"] == ["binary_tensor_data"]
+assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
+assert client.get_model_config("birds")["input"][1]["data_type"] == "TYPE_STRING"
+assert [m["name"] for m in client.get_model_repository_index()] == list(model)
+counted = lambda: client.get_inference_statistics("parts")["model_stats"][0]["inference_count"]
+before = counted()
 described = client.get_model_metadata("birds")
 assert [i["datatype"] for i in described["inputs"]] == ["FP64", "BYTES", "FP64", "BYTES"]
 assert [o["shape"] for o in described["outputs"]] == [[-1], [-1, 3]]
@@ -175,6 +228,8 @@ for binary in (True, False):
         client.infer("parts", [tensor("x", x, binary)])
     except InferenceServerException as error:
         print(error.status(), error.message()[:18])
+assert counted() == before + 10
+assert "parts" in [m["name"] for m in client.get_inference_statistics()["model_stats"]]
 """
 
 
@@ -192,9 +247,14 @@ JSON = st.recursive(
 )
 
 
+@pytest.fixture(scope="module")
+def birds(model_path):
+    return served(model_path).task("birds")
+
+
 @settings(max_examples=400)
 @given(st.data(), JSON)
-def test_any_change_to_a_request_gets_an_answer_or_a_refusal(model, data, value):
+def test_any_change_to_a_request_gets_an_answer_or_a_refusal(birds, data, value):
     inputs = [
         {"name": n, "datatype": "BYTES", "shape": [1], "data": [c], "parameters": {}}
         for n, c in BIRD.items()
@@ -213,45 +273,20 @@ def test_any_change_to_a_request_gets_an_answer_or_a_refusal(model, data, value)
     owner[data.draw(st.sampled_from([*owner] or ["binary_data_size"]))] = value
     for protocol in (rows_json, open_inference):
         try:
-            cells, finish = protocol.parse(
-                predictor_of(model["birds"]), json.dumps(request).encode(), None, True
-            )
-            reply = finish(predictor_of(model["birds"]).answers(cells, 0))
+            cells, _, finish = protocol.parse(birds, json.dumps(request).encode(), None, True)
+            reply = finish(birds.answers(cells))
         except (tomrt.TomrtError, RefusedError, TooLargeForNowError):
             continue
         assert (reply.status, reply.rows) == (200, len(cells))
 
 
-def test_requests_that_come_together_share_a_batch_and_fail_alone(model):
-    batches = []
-
-    class Counted(SimpleNamespace):
-        __hash__ = object.__hash__
-
-        def answers(self, cells):
-            batches.append(len(cells))
-            return predictor_of(model["meters"]).answers(cells)
-
-    def question(load):
-        return np.array([[1e9, float(load)]]), lambda answers: answers.item()
-
-    async def ask(*loads):
-        batcher, task = Batcher(), Counted()
-        futures = [batcher.reply(task, partial(question, load)) for load in loads]
-        return await asyncio.gather(*futures, return_exceptions=True)
-
-    first, second = asyncio.run(ask(0, 1))
-    assert batches == [2] and second > first
-    found = asyncio.run(ask(0, "word", np.inf, 1))
-    assert (found[0], found[3]) == (first, second)
-    assert "word" in str(found[1]) and "'load', row 1" in str(found[2])
-
-
 def test_slow_and_surplus_clients_are_turned_away_and_hold_up_nobody(model_path, tmp_path):
-    tight = {"TRANSFER_SECONDS": 3, "LARGE_REQUESTS": 2, "CONNECTIONS": 5}
+    tight = {"TRANSFER_SECONDS": 3, "HELD_BYTES": 150_000, "CONNECTIONS": 5}
     with serving(model_path, tmp_path / "log", "--backend", "onnxruntime", limits=tight) as server:
         assert server.ask("/v2/health/ready") == (200, {"ready": True})
         large = [server.begin("/predict/birds", 100_000) for _ in range(2)]
+        for connection in large:
+            connection.sendall(b" " * 60_000)
         assert server.ask("/predict/birds", ONE)[0] == 200
         assert server.ask("/predict/birds", {"rows": [BIRD] * 1_000})[0] == 503
         heads = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(4)]
@@ -286,7 +321,7 @@ def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path
         wait_for(lambda: "old model is still serving" in server.log.read_text())
         path.write_bytes(new)
         assert answers.result() == {(200, "gull"), (200, "G")}
-        swaps = [counter(server, "tomrt_model_swaps_total", result=r) for r in ("taken", "refused")]
+        swaps = [server.counter("tomrt_model_swaps_total", result=r) for r in ("taken", "refused")]
         assert swaps == [1, 1] and server.ask("/predict/meters", ONE)[0] == 404
 
         body = json.dumps(ONE).encode()
@@ -300,8 +335,9 @@ def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path
 
 
 @pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the workers in /proc")
-def test_workers_share_the_token_and_the_metrics_and_are_replaced(model_path, tmp_path):
-    with serving(model_path, tmp_path / "log", "--workers", "2", TOMRT_TOKEN="s3") as server:
+def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path, tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(model_path.read_bytes())
+    with serving(path, tmp_path / "log", "--workers", "2", TOMRT_TOKEN="s3") as server:
         token = {"Authorization": "Bearer s3"}
         assert server.ask("/v2/health/live")[0] == 200
         for headers in ({}, {"Authorization": "Bearer s"}, {"Authorization": "Bearer é"}):
@@ -310,20 +346,33 @@ def test_workers_share_the_token_and_the_metrics_and_are_replaced(model_path, tm
             assert {
                 *pool.map(lambda _: server.ask("/predict/birds", ONE, token)[0], range(40))
             } == {200}
-        wait_for(lambda: counter(server, "tomrt_rows_total", token, task="birds") == 40)
-        assert counter(server, "tomrt_request_seconds_count", token, task="birds") == 40
-        pid = server.process.pid
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        worker = next(
-            c for c in children if b"spawn_main" in Path(f"/proc/{c}/cmdline").read_bytes()
-        )
-        os.kill(int(worker), signal.SIGKILL)
-        wait_for(lambda: re.search(f"worker {worker} ended", server.log.read_text()))
-        assert server.ask("/predict/birds", ONE, token)[0] == 200
+        wait_for(lambda: server.counter("tomrt_rows_total", token, task="birds") == 40)
+        assert server.counter("tomrt_request_seconds_count", token, task="birds") == 40
+        contents = modelfile.read(path)
+        path.write_bytes(modelfile.without_graph(replace(contents, tasks=contents.tasks[:1])))
+        checksum = tomrt.load(path).checksum
+        wait_for(lambda: server.log.read_text().count(f"is serving: {checksum}") == 2)
+        path.write_bytes(b"damaged")
+        wait_for(lambda: server.counter("tomrt_model_swaps_total", token, result="refused") == 1)
+        for worker in server.children():
+            os.kill(worker, signal.SIGKILL)
+        for rows in (1, 300):
+            found = server.ask("/predict/birds", {"rows": [BIRD] * rows}, token)[1]
+            assert found["checksum"] == checksum
+        wait_for(lambda: len(re.findall("worker [0-9]+ ended", server.log.read_text())) == 2)
     assert server.process.returncode == 0 and "Traceback" not in server.log.read_text()
 
 
+@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the process in /proc")
+def test_the_process_for_large_requests_is_replaced(server):
+    (helper,) = server.children()
+    os.kill(helper, signal.SIGKILL)
+    wait_for(lambda: server.ask("/predict/birds", {"rows": [BIRD] * 300})[0] == 200)
+
+
 def test_a_port_that_is_taken_gets_one_line(cli, server, model_path):
+    taken = server.grpc_address.split(":")[1]
+    assert "or --grpc-port" in cli("serve", model_path, "--port", 0, "--grpc-port", taken)[2]
     status, _, err = cli("serve", model_path, "--port", server.port)
     assert status == 1 and "Choose another --host or --port" in err
 

@@ -17,7 +17,7 @@ class DatedRowReader(RowReader):
     def __init__(self, schema: Schema) -> None:
         sources = {source_of(c): replace(c, name=source_of(c)) for c in schema.columns}
         super().__init__(replace(schema, columns=tuple(sources.values())))
-        self._orders = {
+        self.date_orders = {
             n: c.order for n, c in sources.items() if isinstance(c, Number) and c.source
         }
         self._places = [self.names.index(source_of(column)) for column in schema.columns]
@@ -42,15 +42,15 @@ class DatedRowReader(RowReader):
         return np.stack([in_cycle(days[:, place], period) for place, period in pairs]).T
 
     def _number(self, cell: object, name: str, row: int) -> float:
-        if name not in self._orders:
+        if name not in self.date_orders:
             return super()._number(cell, name, row)
-        if (day := to_day(cell, self._orders[name])) is None:
+        if (day := to_day(cell, self.date_orders[name])) is None:
             raise not_a_date(cell, name, row)
         return day
 
     def _numbers(self, array: Any, name: str, rows: Sequence[int]) -> NDArray[np.float64]:
         from tomrt.cells.columns import to_days  # pyarrow takes a while to import.
 
-        if name not in self._orders:
+        if name not in self.date_orders:
             return super()._numbers(array, name, rows)
-        return to_days(array, self._orders[name], name, rows)
+        return to_days(array, self.date_orders[name], name, rows)

@@ -66,6 +66,8 @@ ANY_NUMBER = "|".join(PATTERNS.values())
 TWO_WAY = f"{_BEFORE}({TWO_WAY_DIGITS}){_AFTER}"
 
 _COMPILED = {mark: re.compile(pattern) for mark, pattern in PATTERNS.items()}
+_BARE_COMMA = re.compile("-?[0-9]{1,20},[0-9]+")
+_TWO_WAY_DIGITS = re.compile(f"-?{TWO_WAY_DIGITS}")
 _UNITS = re.compile(_UNIT)
 _ACCOUNTING_ZERO = re.compile(f"(?:{_UNIT}) *-|- *(?:{_UNIT})")
 _SIGNED = {"#": "", "+#": "", "-#": "-", "#-": "-", "(#)": "-"}
@@ -142,6 +144,13 @@ class Notation:
 
     def _written(self, text: str) -> tuple[float, str]:
         """The number and its unit, or else NaN."""
+        if not (self.stated and self.decimal == ".") and _BARE_COMMA.fullmatch(
+            text
+        ):  # The usual case, quickly.
+            readings = {",": float(text.replace(",", "."))}
+            if _TWO_WAY_DIGITS.fullmatch(text):
+                readings["."] = float(text.replace(",", ""))
+            return self._chosen(readings, ","), ""
         found = {mark: match for mark, each in _COMPILED.items() if (match := each.match(text))}
         if self.stated and self.decimal == "." and "." not in found:
             found = {}
@@ -218,7 +227,7 @@ def check_mark(mark: str | None) -> None:
 def as_sure_text(number: float, mark: str = ".") -> str:
     """Text that is this number under either decimal mark."""
     text = repr(float(number))
-    return (text + "0" if re.fullmatch(f"-?{TWO_WAY_DIGITS}", text) else text).replace(".", mark)
+    return (text + "0" if _TWO_WAY_DIGITS.fullmatch(text) else text).replace(".", mark)
 
 
 def not_a_number(cell: object, column: str, row: int, problem: str = _NO_NUMBER) -> TomrtError:

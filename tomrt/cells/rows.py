@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -28,7 +28,7 @@ _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
 _ARRAY = np.ndarray
 # Unknown members are counted under this, which is no column's name.
-_STRANGERS = ""
+STRANGERS = ""
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -39,11 +39,13 @@ class RowCounts:
     """What the parts of one long input have in common: their row numbers, and one warning."""
 
     rows: int = 0
-    unseen: Counter[str] = field(default_factory=Counter)
+    unseen: defaultdict[str, int] = field(default_factory=partial(defaultdict, int))
 
     def warning(self) -> str | None:
-        unseen, parts = +self.unseen, []
-        if strangers := unseen.pop(_STRANGERS, 0):
+        if not self.unseen:
+            return None
+        unseen, parts = {name: cells for name, cells in self.unseen.items() if cells}, []
+        if strangers := unseen.pop(STRANGERS, 0):
             parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
         if where := ", ".join(f"{cells:,} in {name!r}" for name, cells in unseen.items()):
             parts.append(f"categories not seen in training were taken as missing: {where}")
@@ -68,9 +70,10 @@ class RowReader:
             LabelCodes(column.labels) if isinstance(column, Category) else None
             for column in schema.columns
         ]
+        self.date_orders: dict[str, str] = {}
         self._tallies = dict(zip(self.names, self.names, strict=True))
         if isinstance(schema, Mixed):
-            self._tallies[self.names[-1]] = _STRANGERS
+            self._tallies[self.names[-1]] = STRANGERS
         self.na, self._schema = MissingWords(schema.na), schema
         percents = any(isinstance(c, Number) and c.unit == PERCENT for c in schema.columns)
         # Whether a number is always just that number, so that an array needs no look.

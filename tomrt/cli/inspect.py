@@ -7,7 +7,7 @@ import typer
 
 from tomrt.base.errors import TomrtError
 from tomrt.cli import options as flags
-from tomrt.jobs.describe import describe
+from tomrt.jobs.describe import describe, describe_as_json
 
 
 def inspect(
@@ -26,6 +26,7 @@ def inspect(
     task: Annotated[
         str | None, typer.Option(help="The one to explain, or to relate the others to.")
     ] = None,
+    as_json: flags.AsJson = False,
     task_column: flags.TaskColumn = None,
     decimal: flags.Decimal = None,
     na: flags.Na = None,
@@ -36,6 +37,11 @@ def inspect(
     allow_missing: flags.AllowMissing = False,
 ) -> None:
     """Show a model's tasks and columns, and which backends work here."""
+    if as_json:
+        if model is None or plot or relatedness or importance:
+            raise TomrtError("--json needs a model, and no --plot, --relatedness or --importance.")
+        print(describe_as_json(model))
+        return
     if importance is None:
         print(describe(model, plot, relatedness, task))
         return

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from tomrt.base.display import printable, tell
+from tomrt.base.errors import TomrtError
 from tomrt.formats.dialect import Dialect
 from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, Names, parse_file_argument
 
@@ -74,6 +75,10 @@ ValidateBy = Annotated[
 WeightColumn = Annotated[
     str | None, typer.Option(metavar="COLUMN", help="It says how much each row counts.")
 ]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="KEY=VALUE", help="Your own note, for the file."),
+]
 NoFamily = Annotated[bool, typer.Option("--no-family", help="Keep all the tasks apart.")]
 
 
@@ -81,6 +86,12 @@ def dialect(
     decimal: Decimal, na: Na, header: Header, sheet: Sheet, dates: Dates, encoding: Encoding
 ) -> Dialect:
     return Dialect(decimal, tuple(na or ()), header, sheet, dates, encoding)
+
+
+def tags(given: Tags) -> dict[str, str]:
+    if wrong := [text for text in given or () if "=" not in text]:
+        raise TomrtError(f"--tag {wrong[0]!r} has no value. Write --tag KEY=VALUE.")
+    return dict(text.split("=", 1) for text in given or ())
 
 
 def note(text: str) -> None:

@@ -12,6 +12,9 @@ def serve(
     model: ModelPath,
     host: Annotated[str, typer.Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(help="0 takes any free one.")] = 8000,
+    grpc_port: Annotated[
+        int | None, typer.Option(help="Also answer the Open Inference Protocol over gRPC here.")
+    ] = None,
     workers: Annotated[int, typer.Option(help="Processes. Give each a core.")] = 1,
     backend: BackendName = "auto",
     threads: Threads = None,
@@ -21,9 +24,10 @@ def serve(
 
     If TOMRT_TOKEN is set, requests must carry it as a bearer token.
     """
-    for module in ("aiohttp", "orjson", "prometheus_client", "uvloop"):
+    modules = ["aiohttp", "orjson", "prometheus_client", "uvloop"]
+    for module in modules + ["grpc"] * (grpc_port is not None):
         require(module, "serve")
     from tomrt.server import launch
-    from tomrt.server.watched_model import WatchedModel
+    from tomrt.server.current_model import ModelFile
 
-    launch.serve(WatchedModel(model, backend, threads, precision), host, port, workers)
+    launch.serve(ModelFile(model, backend, threads, precision), host, port, grpc_port, workers)

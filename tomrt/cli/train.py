@@ -59,6 +59,7 @@ def train(
     steps: Steps = None,
     seed: Seed = 0,
     device: Device = None,
+    tag: flags.Tags = None,
     teacher: Annotated[
         list[str] | None,
         typer.Option(
@@ -135,6 +136,7 @@ def train(
         quantiles=None if quantiles is None else quantiles.split(","),
         checkpoint=checkpoint,
         device=device,
+        tags=flags.tags(tag),
     )
     if is_first_process():
         _report(summary, output)
@@ -177,6 +179,7 @@ def add(
     steps: Steps = None,
     seed: Seed = 0,
     device: Device = None,
+    tag: flags.Tags = None,
 ) -> None:
     """Teach a model more tables, with none of its old data. A known member is fitted again."""
     from tomrt.jobs.train_files import add_files
@@ -197,6 +200,7 @@ def add(
         time_limit=time_limit,
         steps=steps,
         device=device,
+        tags=flags.tags(tag),
     )
     _report(summary, output)
 

@@ -86,6 +86,8 @@ class FileCells:
         numbers = to_numbers(array, name, rows, notation)
         if not notation.stated and len(two_way := two_way_rows(array)):
             for mark in MARKS:
+                if (place, mark) in self._doubts:
+                    continue
                 other = try_numbers(
                     array.take(two_way), replace(notation, decimal=mark, stated=True)
                 )

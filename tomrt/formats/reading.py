@@ -28,6 +28,8 @@ from tomrt.formats.text_encoding import utf8_blocks
 
 # After its first four bytes Parquet has binary data, where a CSV file with that name has text.
 _PARQUET = re.compile(rb"PAR1[\x00-\x08\x0e-\x1f]")
+# A comment or a fence may stand before it, which its reader then names.
+_JSON = re.compile(rb'(\s|(#|//|```)[^\r\n]*[\r\n])*(\[\s*)?(\{\}\s*)*\{\s*"')
 
 
 @contextmanager
@@ -85,6 +87,6 @@ def _open(file: IO[bytes], expected: Collection[str], dialect: Dialect, margins:
         text = cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if zipped else file
         return utf8_blocks(text, dialect.encoding)
 
-    if re.match(rb'\[?(\{\})*\{"', b"".join(next(blocks(), b"")[:256].split())):
+    if _JSON.match(next(blocks(), b"")[:4096]):
         return open_json_lines(blocks, lambda: file.tell() / size)
     return open_delimited(blocks(), expected, dialect, margins, lambda: file.tell() / size)

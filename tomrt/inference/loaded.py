@@ -4,7 +4,7 @@ import random
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 from tomrt import backends, modelfile
@@ -47,6 +47,9 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
             return found
         return self._made.setdefault(name, LoadedPredictor(self, self.contents.schema(name)))
 
+    def __contains__(self, name: object) -> bool:
+        return name in self.contents.names or name in self.families
+
     def __iter__(self) -> Iterator[str]:
         return iter(self.contents.names)
 
@@ -70,8 +73,23 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
     def shipment(self, contents: Contents) -> Shipment:
         return modelfile.without_graph(contents), *self._settings
 
-    def in_use(self) -> list[str]:
-        return [name for name, predictor in list(self._made.items()) if predictor.runner]
+    def take_over(self, old: "Predictors") -> list[str]:
+        """Keep what an older model compiled of unchanged tasks. Gives its other tasks in use."""
+        alike = cache(
+            lambda ours, theirs: self.contents.networks[ours].equals(old.contents.networks[theirs])
+        )
+        changed = []
+        for name, theirs in list(old._made.items()):  # noqa: SLF001
+            runner, before = theirs.runner, theirs.schema
+            if runner is None or isinstance(before, Member) or name not in self:
+                continue
+            now = self[name].schema
+            if _same_task(now, before) and alike(now.network, before.network):
+                self[name].runner = runner
+                self._hold(self[name], runner)
+            else:
+                changed.append(name)
+        return changed
 
     def compile(self, predictor: Predictor) -> Runner:
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
@@ -79,6 +97,10 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         if schema.network not in self._compilers:
             self._compilers.setdefault(schema.network, Compiler(self.contents.network_of(schema)))
         runner = self.backend.compile(self._compilers[schema.network].fold(schema))
+        self._hold(predictor, runner)
+        return runner
+
+    def _hold(self, predictor: Predictor, runner: Runner) -> None:
         self._bytes += runner.nbytes
         # At random: callers that go round their tasks would always want the oldest next.
         with suppress(IndexError, ValueError):  # The list is empty.
@@ -87,7 +109,12 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
                 evicted.runner = None
                 self._bytes -= size
         self._held.append((predictor, runner.nbytes))
-        return runner
+
+
+def _same_task(ours: Schema, theirs: Schema) -> bool:
+    if isinstance(ours, Mixed) and isinstance(theirs, Mixed):
+        return ours.family.equals(theirs.family)
+    return type(ours) is type(theirs) is Schema and replace(ours, network=theirs.network) == theirs
 
 
 class LoadedPredictor(Predictor):

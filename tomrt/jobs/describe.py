@@ -1,16 +1,19 @@
 """`tomrt inspect`: what a model holds, and which backends work here."""
 
+import json
 from pathlib import Path
+from typing import Any
 
 from tomrt import backends, modelfile
-from tomrt.base.display import text_table
+from tomrt.base.display import printable, text_table
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import check_output
 from tomrt.family import Mixed
 from tomrt.jobs import embeddings
 from tomrt.jobs import relatedness as related
 from tomrt.network import KINDS, Network
-from tomrt.schema import Category, Field
+from tomrt.record import Record
+from tomrt.schema import Category, Field, Schema, source_of
 
 
 def describe(
@@ -31,7 +34,37 @@ def describe(
         return text
     if plot is not None:
         embeddings.draw_embeddings(contents, plot)
-    return "\n\n".join([_networks(contents), _columns(contents), _backends()])
+    return "\n\n".join([_origin(contents), _networks(contents), _columns(contents), _backends()])
+
+
+def describe_as_json(model: Path) -> str:
+    contents = modelfile.read(model)
+
+    def entry(task: Schema) -> dict[str, Any]:
+        return {
+            "columns": list(dict.fromkeys(map(source_of, task.columns))),
+            "targets": [target.name for target in task.targets],
+            "classes": {t.name: t.labels for t in task.targets if isinstance(t, Category)},
+            "quantiles": task.quantiles,
+        }
+
+    families = {
+        f.name: entry(f.shared) | {"task_column": f.task_column, "members": f.members}
+        for f in contents.families
+    }
+    found = {"checksum": contents.checksum, **vars(contents.record or Record())}
+    tasks = {task.name: entry(task) for task in contents.tasks}
+    return json.dumps(found | {"tasks": tasks, "families": families}, indent=2)
+
+
+def _origin(contents: modelfile.Contents) -> str:
+    record, lines = contents.record or Record(), [f"Checksum {contents.checksum}"]
+    if record.trained_at:
+        lines.append(f"Trained at {record.trained_at} by tomrt {record.tomrt_version}")
+    if record.changed_at:
+        lines.append(f"Changed at {record.changed_at} by tomrt {record.changed_by_version}")
+    lines += [f"Tag {key}={value}" for key, value in record.tags.items()]
+    return "\n".join(map(printable, lines))
 
 
 def _networks(contents: modelfile.Contents) -> str:

@@ -26,7 +26,6 @@ from tomrt.formats.source import Source, numbered
 from tomrt.formats.writing import write_table
 from tomrt.inference.frames import completed, filled_table, joined, predicted_table
 from tomrt.inference.predictor import Predictor
-from tomrt.schema import Number
 
 T = TypeVar("T")
 
@@ -168,7 +167,7 @@ def _cleaned(
     """Each part with its numbers and dates read, then as written, and the file's decimal mark."""
     schema, names = predictor.schema, [source.header[place] for place in places]
     notations = notations_of(schema) | ({weight_column: Notation()} if weight_column else {})
-    orders = {f.source: f.order for f in schema.columns if isinstance(f, Number) and f.source}
+    orders = predictor.reader.date_orders
     others = [*predictor.targets, *([weight_column] if weight_column else [])]
     present = columns_in([*predictor.columns, *(others if with_targets else ())], names)
     found = dict(zip(positions(present, names), present, strict=True))

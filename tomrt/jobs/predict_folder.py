@@ -59,7 +59,8 @@ def predict_folder(
         ) as results:
             for done, counts in enumerate(results, 1):
                 total.rows += counts.rows
-                total.unseen.update(counts.unseen)
+                for name, cells in counts.unseen.items():
+                    total.unseen[name] += cells
                 report(done / len(jobs), f"{total.rows:,} rows")
         with os_errors(output, "write"):
             _publish(draft, outputs, output.resolve())

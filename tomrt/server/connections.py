@@ -7,7 +7,7 @@ from http import HTTPStatus
 from time import monotonic
 from typing import Any
 
-from aiohttp import web
+from aiohttp import StreamReader, web
 
 from tomrt.server import limits
 from tomrt.server.protocols.messages import RefusedError, refusal
@@ -17,6 +17,8 @@ IDLE, RECEIVING, WORKING, SENDING = range(4)
 # aiohttp would log the bytes of a malformed request, and they may be someone's row.
 _UNLOGGED = logging.Logger("unlogged", logging.CRITICAL + 1)
 _SETTINGS: dict[str, Any] = {"logger": _UNLOGGED, "access_log": None, "keepalive_timeout": 3_600}
+# aiohttp would go on unzipping a body that has been refused.
+_SETTINGS["auto_decompress"] = False
 
 
 @dataclass
@@ -32,6 +34,10 @@ class Connection(web.RequestHandler):
     def __init__(self, server: web.Server, clients: Clients) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **_SETTINGS)
         self._clients = clients
+        # Whether the client has closed its sending side, and the body that is awaited from it.
+        self.has_ended = False
+        self.awaited: StreamReader | None = None
+        self._answered = 0
         self.enter(IDLE)
 
     def enter(self, phase: int, size: int = 0) -> None:
@@ -54,6 +60,33 @@ class Connection(web.RequestHandler):
             self._clients.arriving.add(self)
         self._bytes += len(data)
         web.RequestHandler.data_received(self, data)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """It stays open while it owes an answer."""
+        self.has_ended = True
+        if self.awaited is not None and not self.awaited.is_eof():
+            self.awaited.set_exception(ConnectionResetError())
+        return self._answered < self._request_count
+
+    def finish_request(self) -> bool:
+        """Whether it was the last that can come."""
+        self.enter(IDLE)
+        self._answered += 1
+        return self.has_ended and self._answered >= self._request_count
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        super().handle_error(request, status, exc, message)  # It raises if an answer has begun.
+        cause = "the request line or a header is malformed or too long. Check the client."
+        reply = refusal(RefusedError(status, cause if status == 400 else "the server failed."))
+        response = web.Response(body=reply.body, status=status, headers=reply.headers)
+        response.force_close()
+        return response
 
     def end_if_late(self, now: float) -> None:
         self._clients.arriving.discard(self)  # A slow client is no company for a batch.

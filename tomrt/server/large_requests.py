@@ -1,81 +1,139 @@
-"""Large requests go to another process. In a thread, parsing one would hold the interpreter."""
+"""Large requests go to another process. In a thread, parsing one would hold the interpreter.
+
+That process holds one model. It is sent each model's file once, and then only tasks' names.
+"""
 
 import asyncio
+import gc
 import multiprocessing
 import os
+import pickle
 import signal
-import threading
+import socket
+import struct
 from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
+from typing import Any
 
 from tomrt.backends.gpu import driver
-from tomrt.base.errors import TomrtError
-from tomrt.inference.predictor import Predictor
-from tomrt.server import limits
-from tomrt.server.protocols.messages import Question, RefusedError, Reply, refusal
+from tomrt.server import drift, limits
+from tomrt.server.current_model import CurrentModel, ModelFile
+from tomrt.server.logs import start_log
+from tomrt.server.protocols.messages import RefusedError, Reply, Request, failure, unknown
+from tomrt.server.served import ServedModel
 
-Parser = Callable[[Predictor, bytes, str | None, bool], Question]
+_LENGTH = struct.Struct("<Q")
+_Job = Callable[[ServedModel], Any]
 
 
 class LargeRequests:
-    def __init__(self) -> None:
-        self._pool: ProcessPoolExecutor | None = None
+    def __init__(self, current: CurrentModel) -> None:
+        self._current, self._turn = current, asyncio.Lock()
+        self._process: BaseProcess | None = None
+        self._sent: ModelFile | None = None
         self._held = 0
 
     @contextmanager
-    def place(self) -> Iterator[None]:
-        """Held from a request's first byte to its answer's last, which bounds their memory."""
-        if self._held >= limits.LARGE_REQUESTS:
-            raise RefusedError(503, "too many large requests are waiting. Try again shortly.")
-        self._held += 1
-        try:
-            yield
-        finally:
-            self._held -= 1
+    def room(self) -> Iterator[Callable[[int], None]]:
+        """For one request, until its answer is taken. It tells of the bytes that it now holds."""
+        own = 0
 
-    async def reply(
-        self, parse: Parser, predictor: Predictor, body: bytes, header_length: str | None
-    ) -> Reply:
-        context = multiprocessing.get_context("spawn")
-        pool = self._pool = self._pool or ProcessPoolExecutor(
-            1, context, _start, (driver.is_withheld(),)
-        )
+        def hold(size: int) -> None:
+            nonlocal own
+            self._held, own = self._held + size - own, size
+
         try:
-            return await asyncio.wrap_future(
-                pool.submit(_reply, parse, predictor, body, header_length)
-            )
-        except BrokenExecutor:
-            self._pool = None if self._pool is pool else self._pool
+            yield hold
+        finally:
+            hold(0)
+
+    def check_room(self) -> None:
+        if self._held > limits.HELD_BYTES:
+            raise RefusedError(503, "too many large requests are waiting. Try again shortly.")
+
+    async def run(self, job: _Job) -> Any:
+        """On the model that is current at its turn. A caller that leaves cuts no message."""
+        await self._turn.acquire()
+        running = asyncio.ensure_future(self._in_turn(job))
+        # Else asyncio would log an error that no caller is left to take.
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(running)
+
+    async def _in_turn(self, job: _Job) -> Any:
+        try:
+            self.check_room()
+            if self._process is None or not self._process.is_alive():
+                await self._start()
+            file = self._current.file
+            message = pickle.dumps((None if file is self._sent else file, job))
+            self._sent = file
+            self._writer.writelines([_LENGTH.pack(len(message)), message])
+            (size,) = _LENGTH.unpack(await self._reader.readexactly(_LENGTH.size))
+            return pickle.loads(await self._reader.readexactly(size))
+        except (OSError, EOFError, RuntimeError):
+            self.close()
             raise RefusedError(503, "the process for large requests died. Try again.") from None
+        finally:
+            self._turn.release()
+
+    async def catch_up(self) -> None:
+        """Start it, or give it the new model, before a request has to wait for that."""
+        with suppress(RefusedError):
+            await self.run(bool)
+
+    async def _start(self) -> None:
+        self.close()
+        ours, theirs = socket.socketpair()
+        with theirs:
+            arguments = theirs, driver.is_withheld()
+            process = multiprocessing.get_context("spawn").Process(target=_work, args=arguments)
+            process.start()
+        self._reader, self._writer = await asyncio.open_connection(sock=ours, limit=1 << 20)
+        self._process, self._sent = process, None
 
     def close(self) -> None:
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        if self._process:
+            self._writer.close()
+            self._process.kill()
+            self._process.join()
+            self._process = None
 
 
-def when_orphaned(action: Callable[[], object]) -> None:
-    def wait() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            action()
+def answer(name: str, request: Request, model: ServedModel) -> tuple[Reply, drift.Tally, str]:
+    """With its odd cells, and the checksum of the model that gave it."""
+    try:
+        if name not in model:
+            raise unknown()
+        question = request.question(task := model.task(name), small=False)
+        reply = question.finish(task.answers(question.cells))
+        tally = drift.odd_cells(task.engine, [question.cells])
+        tally.update(drift.unseen_cells(task, question.counts))
+        return reply, tally, model.checksum
+    except Exception as error:
+        return failure(error), drift.Tally(), model.checksum
 
-    threading.Thread(target=wait, daemon=True).start()
 
-
-def _start(has_the_gpu: bool) -> None:
+def _work(connection: socket.socket, has_the_gpu: bool) -> None:
+    """Until its worker closes the connection or dies."""
     if not has_the_gpu:
         driver.withhold()
     # A signal to the whole group must leave it running until its worker has drained.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.nice(5)
-    when_orphaned(lambda: os._exit(0))
-
-
-def _reply(parse: Parser, predictor: Predictor, body: bytes, header_length: str | None) -> Reply:
-    try:
-        cells, finish = parse(predictor, body, header_length, False)
-        return finish(predictor.answers(cells))
-    except (RefusedError, TomrtError) as error:
-        return refusal(error)
+    start_log()
+    connection.setblocking(True)
+    current: CurrentModel | None = None
+    with suppress(OSError, EOFError, pickle.UnpicklingError), connection.makefile("rwb") as stream:
+        while stream.read(_LENGTH.size):
+            file, job = pickle.load(stream)
+            if file and current:
+                current.take(file)
+                gc.collect()  # A model and its tasks refer to each other.
+            elif file:
+                gc.freeze()
+            current = current or CurrentModel(file)
+            message = pickle.dumps(job(current.model))
+            stream.writelines([_LENGTH.pack(len(message)), message])
+            stream.flush()

@@ -1,31 +1,25 @@
-"""Open the port, and start the workers that share it."""
+"""Open the ports, and start the workers that share them."""
 
 import ipaddress
-import logging
-import multiprocessing
-import multiprocessing.connection
 import os
 import resource
-import signal
 import socket
-import tempfile
-import time
-from contextlib import suppress
-from multiprocessing.process import BaseProcess
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_THREADS
 from tomrt.server import limits, worker
-from tomrt.server.watched_model import WatchedModel
+from tomrt.server.current_model import ModelFile
+from tomrt.server.logs import log, start_log
+from tomrt.server.supervisor import supervise
+from tomrt.server.watcher import Watcher
 
 TOKEN_VARIABLE = "TOMRT_TOKEN"
 
-log = logging.getLogger("tomrt")
 
-
-def serve(watched: WatchedModel, host: str, port: int, workers: int) -> None:
+def serve(file: ModelFile, host: str, port: int, grpc_port: int | None, workers: int) -> None:
     """Until SIGTERM or Ctrl-C."""
     token = os.environ.get(TOKEN_VARIABLE)
     if token is not None and not (token := token.strip()):
@@ -34,23 +28,52 @@ def serve(watched: WatchedModel, host: str, port: int, workers: int) -> None:
         )
     if not 1 <= workers <= MAX_THREADS:
         raise TomrtError(f"--workers must be from 1 to {MAX_THREADS}, not {workers}.")
+    watcher, file = Watcher(file), file.read()
+    described, checksum = _checked(file)
     _allow_many_files()
-    worker.start_log()
-    with _listen(host, port) as listener:
-        address, port = listener.getsockname()[:2]
+    start_log()
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(host, port, "--port"))
+        grpc_address = (
+            None if grpc_port is None else stack.enter_context(_reserved(host, grpc_port))
+        )
+        address = listener.getsockname()[0]
         if token is None and not ipaddress.ip_address(address).is_loopback:
             log.warning("anyone who can reach %s may predict. Set %s.", address, TOKEN_VARIABLE)
-        url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        backend = watched.model.backend.name
-        log.info(printable(f"serving {listed(watched.model)} on {backend} at {url}"))
+        log.info("the model's checksum is %s", checksum)
+        also = f", and by gRPC at {grpc_address}" if grpc_address else ""
+        log.info(printable(f"serving {described} at http://{_address_of(listener)}{also}"))
+        doors = worker.Doors(listener, grpc_address, token)
         if workers == 1:
-            worker.run(listener, watched, token, None)
+            worker.run(doors, file, watcher)
         else:
-            _supervise(listener, watched, token, workers)
+            supervise(doors, file, watcher, workers)
     log.info("stopped")
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _checked(file: ModelFile) -> tuple[str, str]:
+    model = file.opened()
+    return f"{listed(model)} on {model.backend.name}", model.contents.checksum
+
+
+def _address_of(bound: socket.socket) -> str:
+    address, port = bound.getsockname()[:2]
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+@contextmanager
+def _reserved(host: str, port: int) -> Iterator[str]:
+    """Each worker's gRPC server listens on it too. The first try finds out if another one does."""
+    with _listen(host, port, "--grpc-port") as trial:
+        family, address = trial.family, trial.getsockname()
+    with socket.socket(family) as holder:
+        for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
+            holder.setsockopt(socket.SOL_SOCKET, option, 1)
+        holder.bind(address)
+        yield _address_of(holder)
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
         family = min(entry[0] for entry in found)  # IPv4, where a name has both.
@@ -58,7 +81,7 @@ def _listen(host: str, port: int) -> socket.socket:
     except (OSError, OverflowError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
         raise TomrtError(
-            f"cannot listen on {host}:{port}: {reason}. Choose another --host or --port."
+            f"cannot listen on {host}:{port}: {reason}. Choose another --host or {flag}."
         ) from None
 
 
@@ -69,36 +92,3 @@ def _allow_many_files() -> None:
     if 0 <= soft < wanted:
         with suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _supervise(
-    listener: socket.socket, watched: WatchedModel, token: str | None, count: int
-) -> None:
-    stopping = []
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.append(True))
-    with tempfile.TemporaryDirectory(prefix="tomrt-metrics-") as folder:
-
-        def start() -> BaseProcess:
-            arguments = (listener, watched, token, Path(folder))
-            process = multiprocessing.get_context("spawn").Process(
-                target=worker.run, args=arguments
-            )
-            process.start()
-            return process
-
-        workers = [start() for _ in range(count)]
-        while not stopping:
-            if multiprocessing.connection.wait([process.sentinel for process in workers], 0.2):
-                time.sleep(0.5)  # So that one that cannot start does not spin.
-            for place, process in enumerate(workers):
-                if not process.is_alive() and not stopping:
-                    log.error(
-                        "worker %s ended with %s; starting another", process.pid, process.exitcode
-                    )
-                    workers[place] = start()
-        listener.close()
-        for process in workers:
-            process.terminate()
-        for process in workers:
-            process.join()

@@ -5,9 +5,12 @@ ROWS = 100_000
 ANSWERS = 2_000_000
 EXPLAINED_CELLS = 100_000
 CONNECTIONS = 2_048
-LARGE_REQUESTS = 8
+# The bodies of all large requests that are waiting, and their answers that are not yet taken.
+HELD_BYTES = 128 << 20
+# A gRPC message's size is known only once it has come.
+ARRIVING_MESSAGES = 16
 
-# Past either of these a request is large, and goes to another process.
+# Past any of these a request is large, and goes to another process.
 SMALL_BYTES = 32 << 10
 SMALL_ANSWERS = 4_096
 SMALL_ROWS = 256
@@ -18,3 +21,6 @@ TRANSFER_SECONDS = 10.0
 SECONDS_PER_BYTE = 2e-6
 IDLE_SECONDS = 75.0
 DRAIN_SECONDS = 30.0
+
+# The metrics name so many of a model's tasks, of all models' tasks, and of their columns.
+LABELLED_TASKS, LABELS, LABELLED_COLUMNS = 100, 200, 2_000

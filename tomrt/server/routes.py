@@ -1,9 +1,5 @@
 """From an HTTP request to its response."""
 
-import asyncio
-import hmac
-import logging
-import traceback
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
@@ -12,124 +8,126 @@ from urllib.parse import unquote
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from tomrt.base.errors import TomrtError, listed
-from tomrt.inference.loaded import Predictors
-from tomrt.inference.predictor import Predictor
+from tomrt.base.errors import TomrtError
 from tomrt.server import limits, metrics
-from tomrt.server.batching import Batcher
-from tomrt.server.connections import IDLE, SENDING, WORKING, Clients, Connection
-from tomrt.server.large_requests import LargeRequests, Parser
-from tomrt.server.protocols import open_inference, openapi, rows_json
+from tomrt.server.connections import SENDING, WORKING, Clients, Connection
+from tomrt.server.protocols import descriptions, open_inference, openapi, rows_json
+from tomrt.server.protocols.inference import VERSION
 from tomrt.server.protocols.messages import (
+    ENCODINGS,
     JSON,
+    Parser,
     RefusedError,
     Reply,
+    Request,
     TooLargeForNowError,
     encode,
+    failure,
     refusal,
+    too_long,
+    unknown,
 )
 from tomrt.server.protocols.open_inference import HEADER_LENGTH
+from tomrt.server.served import Served, ServedModel
+from tomrt.server.service import Service
 
+CHECKSUM_HEADER = "Tomrt-Checksum"
 _PROBES = {"/v2/health/live": {"live": True}, "/v2/health/ready": {"ready": True}}
+_INDEX, _ALL_STATISTICS = "/v2/repository/index", "/v2/models/stats"
+_ACTIONS = ("/infer", "/ready", "/config", "/stats", "")
+_PARSERS: dict[str, Parser] = {"/predict": rows_json.parse, "/infer": open_inference.parse}
 
-log = logging.getLogger("tomrt")
+
+def _task_route(model: ServedModel, path: str) -> tuple[Served | None, str]:
+    """The task and what is asked of it. A task's name may hold slashes."""
+    if path.startswith("/predict/"):
+        name = path.removeprefix("/predict/")
+        return model.task(name) if name in model else None, "/predict"
+    if path.startswith("/v2/models/"):
+        rest = path.removeprefix("/v2/models/")
+        for action in filter(rest.endswith, _ACTIONS):
+            start = rest.removesuffix(action)
+            for name in (start, start.removesuffix(f"/versions/{VERSION}")):
+                if name in model:
+                    return model.task(name), action
+    return None, ""
 
 
 class Routes:
-    def __init__(
-        self, model: Predictors, token: str | None, counts: metrics.Metrics, clients: Clients
-    ) -> None:
-        self._token = None if token is None else token.encode(errors="surrogateescape")
-        self._counts, self._batcher = counts, Batcher()
-        self._arriving = clients.arriving
-        self.large = LargeRequests()
+    def __init__(self, service: Service, clients: Clients) -> None:
+        self._service, self._arriving = service, clients.arriving
         self.draining = False
-        self.serve(model)
-
-    def serve(self, model: Predictors) -> None:
-        """A request that has begun keeps the task that it began with."""
-        self._model = model
-        self._posts: dict[str, tuple[Parser, str]] = {}
-        self._gets: dict[str, Callable[[], object]] = {
-            **{path: answer.copy for path, answer in _PROBES.items()},
-            "/v2": open_inference.server_metadata,
-            "/openapi.json": lambda: openapi.describe(model, self._token is not None),
-        }
-        for name in (*model.families, *model):
-            self._add_task(model, name)
-
-    def _add_task(self, model: Predictors, name: str) -> None:
-        self._posts[f"/predict/{name}"] = rows_json.parse, name
-        for path in (f"/v2/models/{name}", f"/v2/models/{name}/versions/{open_inference.VERSION}"):
-            self._posts[f"{path}/infer"] = open_inference.parse, name
-            self._gets[path] = lambda: open_inference.model_metadata(model[name])
-            self._gets[f"{path}/ready"] = {"name": name, "ready": True}.copy
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """A small request keeps the model that it began with."""
         connection: Connection = request.protocol  # type: ignore[assignment]
         self._arriving.discard(connection)
-        started, path, name, response = perf_counter(), request.raw_path, "", None
+        service, started, path = self._service, perf_counter(), request.raw_path
+        model, label, checksum, response = service.current.model, "", None, None
+        if path[:1] != "/":  # A whole URL, as a proxy sends.
+            path = request.rel_url.raw_path
         if "%" in path or "?" in path or path[-1:] == "/":
             path = unquote(path.partition("?")[0].removesuffix("/"))
         try:
-            if self._token is not None and path not in _PROBES:
-                self._authorise(request, self._token)
-            if request.method != "POST" or path not in self._posts:
-                reply = self._other(request.method, path)
+            if path not in _PROBES:
+                if service.token:
+                    service.authorise(request.headers.get("Authorization", ""))
+                checksum = model.checksum
+            task, action = _task_route(model, path)
+            if task is None or request.method != "POST" or action not in _PARSERS:
+                reply = await self._other(request, path, task, action)
             else:
-                parse, name = self._posts[path]
-                predictor, content = self._model[name], request.content
-                header_length = (
-                    None if parse is rows_json.parse else request.headers.get(HEADER_LENGTH)
+                label, content, headers = task.label, request.content, request.headers
+                encoding = (
+                    _encoding(headers["Content-Encoding"]) if "Content-Encoding" in headers else ""
                 )
                 if content.is_eof():
                     body = content.read_nowait()
                 else:
                     body = await _read(request, b"", limits.SMALL_BYTES)
+                asked = Request(_PARSERS[action], body, headers.get(HEADER_LENGTH), encoding)
                 try:
                     if len(body) > limits.SMALL_BYTES or not content.at_eof():
                         raise TooLargeForNowError
-                    if predictor.runner is None:
+                    if task.engine.runner is None:
                         connection.enter(WORKING)
-                        await asyncio.to_thread(predictor.compiled)
+                        await service.compile(task.engine)
                     if self._arriving:
-                        question = partial(parse, predictor, body, header_length, True)
-                        reply = await self._batcher.reply(predictor, question)
+                        reply = await service.batcher.reply(task, asked)
                     else:
-                        cells, finish = parse(predictor, body, header_length, True)
-                        reply = finish(predictor.answers(cells))
+                        reply = service.answer_now(task, asked)
                 except TooLargeForNowError:
-                    reply, response = await self._large(request, parse, predictor, body)
-        except (RefusedError, TomrtError) as error:
-            reply = refusal(error)
+                    reply, response = await self._large(request, task, asked)
         except Exception as error:
-            # The message may quote a row, so only the kind and the place are logged.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            log.error("%s in %s, line %s", type(error).__name__, place.name, place.lineno)
-            reply = refusal(RefusedError(500, "the server failed. Its log says where."))
-        self._counts.count(name, reply.status, reply.rows, perf_counter() - started)
-        connection.enter(IDLE)
-        return self._response(reply) if response is None else response
+            reply = failure(error)
+        service.counts.count(label, reply, perf_counter() - started)
+        response = self._response(reply, checksum) if response is None else response
+        if connection.finish_request():
+            response.force_close()
+        return response
 
     async def _large(
-        self, request: web.BaseRequest, parse: Parser, predictor: Predictor, body: bytes
+        self, request: web.BaseRequest, task: Served, asked: Request
     ) -> tuple[Reply, web.Response]:
         connection: Connection = request.protocol  # type: ignore[assignment]
-        too_long = RefusedError(
-            413, f"the body is over {limits.BODY_BYTES >> 20} MiB. Send fewer rows."
-        )
+        large = self._service.large
         if (request.content_length or 0) > limits.BODY_BYTES:
-            raise too_long
-        with self.large.place():
-            body = await _read(request, body, limits.BODY_BYTES)
-            if len(body) > limits.BODY_BYTES:
-                raise too_long
+            raise too_long()
+        with large.room() as hold:
+
+            def grown(size: int) -> None:
+                hold(size)
+                large.check_room()
+
+            grown(len(asked.body))
+            asked = asked._replace(body=await _read(request, asked.body, limits.BODY_BYTES, grown))
+            if len(asked.body) > limits.BODY_BYTES:
+                raise too_long()
             connection.enter(WORKING)
-            reply = await self.large.reply(
-                parse, predictor, body, request.headers.get(HEADER_LENGTH)
-            )
+            reply, checksum = await self._service.answer_large(task, asked)
+            hold(len(asked.body) + len(reply.body))
             connection.enter(SENDING, len(reply.body))
-            response = self._response(reply)
+            response = self._response(reply, checksum)
             try:
                 await response.prepare(request)
                 await response.write_eof()
@@ -137,39 +135,67 @@ class Routes:
                 response.force_close()
             return reply, response
 
-    def _response(self, reply: Reply) -> web.Response:
+    def _response(self, reply: Reply, checksum: str | None) -> web.Response:
         response = web.Response(body=reply.body, status=reply.status, headers=reply.headers)
+        if checksum:
+            response.headers[CHECKSUM_HEADER] = checksum
         if self.draining:
             response.force_close()
         return response
 
-    def _other(self, method: str, path: str) -> Reply:
-        readable = path in self._gets or path == "/metrics"
-        if readable and method in ("GET", "HEAD"):
-            if path == "/metrics":
-                return Reply(200, self._counts.text(), {"Content-Type": metrics.CONTENT_TYPE})
-            return Reply(200, encode(self._gets[path]()), JSON)
-        if readable or path in self._posts:
-            allowed = "GET, HEAD" if readable else "POST"
-            reply = refusal(RefusedError(405, f"this route takes {allowed}."))
-            return Reply(405, reply.body, JSON | {"Allow": allowed})
-        tasks = listed(self._model)
-        raise RefusedError(404, f"no such route or task. The tasks are {tasks}; see /openapi.json.")
+    async def _other(
+        self, request: web.BaseRequest, path: str, task: Served | None, action: str
+    ) -> Reply:
+        service = self._service
+        if task is None and path not in (
+            *_PROBES,
+            "/v2",
+            "/metrics",
+            "/openapi.json",
+            _INDEX,
+            _ALL_STATISTICS,
+        ):
+            raise unknown()
+        allowed = ("POST",) if action in _PARSERS or path == _INDEX else ("GET", "HEAD")
+        if request.method not in allowed:
+            reply = refusal(RefusedError(405, f"this route takes {', '.join(allowed)}."))
+            return Reply(405, reply.body, JSON | {"Allow": ", ".join(allowed)})
+        if path == "/metrics":
+            return Reply(200, service.counts.text(), {"Content-Type": metrics.CONTENT_TYPE})
+        if path in (_INDEX, "/openapi.json"):
+            request.protocol.enter(WORKING)  # type: ignore[attr-defined]
+            describe = partial(openapi.describe, service.token is not None)
+            write = descriptions.repository_index if path == _INDEX else describe
+            return Reply(200, await service.document(path, write), JSON)
+        return Reply(200, encode(self._description(path, task, action)), JSON)
 
-    @staticmethod
-    def _authorise(request: web.BaseRequest, token: bytes) -> None:
-        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-        right = hmac.compare_digest(given.strip().encode(errors="surrogateescape"), token)
-        if scheme.lower() != "bearer" or not right:
-            raise RefusedError(401, "send the header `Authorization: Bearer TOKEN`.")
+    def _description(self, path: str, task: Served | None, action: str) -> object:
+        if action == "/stats" or (task is None and path == _ALL_STATISTICS):
+            return {"model_stats": self._service.counts.statistics(task.label if task else None)}
+        if task is None:
+            return _PROBES.get(path) or descriptions.server_metadata(self._service.current.model)
+        if action == "/ready":
+            return {"name": task.name, "ready": True}
+        return descriptions.model_config(task) if action else descriptions.model_metadata(task)
 
 
-async def _read(request: web.BaseRequest, start: bytes, most: int) -> bytes:
+def _encoding(header: str) -> str:
+    if (encoding := header.strip().lower()) not in ("", "identity", *ENCODINGS):
+        raise RefusedError(415, "its Content-Encoding is unknown. Send gzip, deflate or none.")
+    return encoding.replace("identity", "")
+
+
+async def _read(
+    request: web.BaseRequest, start: bytes, most: int, grown: Callable[[int], None] | None = None
+) -> bytes:
     """Read on to the body's end, or until it is, or says that it will be, over `most` bytes."""
-    content = request.content
+    connection: Connection = request.protocol  # type: ignore[assignment]
+    content = connection.awaited = request.content
     try:
         if (request.content_length or 0) > most:
             return start
+        if connection.has_ended and not content.is_eof():
+            raise ConnectionResetError
         waits = request.headers.get("Expect", "").lower() == "100-continue"
         if waits and not start and not content.is_eof():
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
@@ -178,6 +204,10 @@ async def _read(request: web.BaseRequest, start: bytes, most: int) -> bytes:
         while size <= most and (part := await content.readany()):
             parts.append(part)
             size += len(part)
+            if grown:
+                grown(size)
     except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
         raise TomrtError("the body is cut short or wrongly encoded. Send it again.") from None
+    finally:
+        connection.awaited = None
     return b"".join(parts)

@@ -2,22 +2,29 @@
 
 import asyncio
 import gc
-import logging
 import signal
 import socket
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 
 import uvloop
 from aiohttp import web
 
 from tomrt.backends.gpu import driver
+from tomrt.base.display import printable
+from tomrt.base.errors import TomrtError
 from tomrt.server import limits
 from tomrt.server.connections import IDLE, Clients, Connection
-from tomrt.server.large_requests import when_orphaned
+from tomrt.server.current_model import CurrentModel, ModelFile
+from tomrt.server.logs import log, start_log
 from tomrt.server.metrics import Metrics
 from tomrt.server.routes import Routes
-from tomrt.server.watched_model import WatchedModel
+from tomrt.server.service import Service
+from tomrt.server.watcher import POLL_SECONDS, Watcher
 
 BACKLOG = 2_048
 _SWEEP_SECONDS = 0.5
@@ -25,38 +32,73 @@ _SWEEP_SECONDS = 0.5
 _GRACE_SECONDS = 0.25
 
 
-def start_log() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s [%(process)d] %(message)s")
-    logging.getLogger("tomrt").setLevel(logging.INFO)
+@dataclass(frozen=True)
+class Doors:
+    listener: socket.socket
+    grpc_address: str | None
+    token: str | None
 
 
-def run(
-    listener: socket.socket, watched: WatchedModel, token: str | None, folder: Path | None
-) -> None:
-    """`folder` is where workers share their metrics."""
+def run_supervised(doors: Doors, files: Pipe, folder: Path) -> None:
+    """Every model comes from the supervisor. `folder` is where workers share their metrics."""
     start_log()
+    with suppress(EOFError):
+        run(doors, files.recv(), files, folder)
+
+
+def run(doors: Doors, file: ModelFile, files: Watcher | Pipe, folder: Path | None = None) -> None:
     # A CUDA context takes hundreds of megabytes, so a worker and its process for large requests
     # have one between them. Under `auto` only large requests could gain from it.
-    if watched.backend == "auto":
+    if file.backend == "auto":
         driver.withhold()
+    gc.collect()
     gc.freeze()  # So that the collection after a swap has little to look through.
-    watched.start()
-    uvloop.run(_serve(listener, watched, token, Metrics(folder)))
+    service = Service(CurrentModel(file), doors.token, Metrics(folder))
+    service.counts.checksum = service.current.model.checksum
+    try:
+        uvloop.run(_serve(doors, service, files))
+    finally:
+        service.counts.share()
 
 
-async def _serve(
-    listener: socket.socket, watched: WatchedModel, token: str | None, counts: Metrics
+def _follow(
+    service: Service, files: Watcher | Pipe, loop: asyncio.AbstractEventLoop, stop: asyncio.Event
 ) -> None:
+    """In a thread, since checking and compiling a model block."""
+
+    def take(file: ModelFile) -> None:
+        service.current.take(file)
+        service.counts.checksum = checksum = service.current.model.checksum
+        service.counts.swaps["taken"] += 1
+        log.info(printable(f"{file.path} changed, and the new model is serving: {checksum}"))
+        loop.call_soon_threadsafe(lambda: asyncio.ensure_future(_after_a_swap(service)))
+
+    with suppress(RuntimeError):  # The loop has closed.
+        try:
+            while isinstance(files, Watcher):
+                sleep(POLL_SECONDS)
+                if files.has_changed():
+                    files.offer(take, service.counts)
+            while True:
+                take(files.recv())
+        except (EOFError, OSError, TomrtError, MemoryError):
+            # The supervisor is gone, or will start a worker that serves what the others do.
+            loop.call_soon_threadsafe(stop.set)
+
+
+async def _after_a_swap(service: Service) -> None:
+    await service.large.catch_up()
+    service.counts.share()  # It lets go of the old model's cells.
+    gc.collect()  # A model and its tasks refer to each other.
+
+
+async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         loop.add_signal_handler(number, stop.set)
-    when_orphaned(lambda: loop.call_soon_threadsafe(stop.set))
+    threading.Thread(target=_follow, args=(service, files, loop, stop), daemon=True).start()
     clients = Clients()
-    routes = Routes(watched.model, token, counts, clients)
-
-    def on_change(taken: bool) -> None:
-        counts.swaps["taken" if taken else "refused"] += 1
-        routes.serve(watched.model)
+    routes = Routes(service, clients)
 
     async def sweep() -> None:
         while True:
@@ -64,22 +106,31 @@ async def _serve(
             now = monotonic()
             for connection in list(clients.open):
                 connection.end_if_late(now)
-            counts.share()
+            service.counts.share()
 
-    server = web.Server(routes.handle)
-    acceptor = await loop.create_server(
-        lambda: Connection(server, clients), sock=listener, backlog=BACKLOG
-    )
-    chores = [asyncio.create_task(chore) for chore in (sweep(), watched.follow(on_change))]
-    await stop.wait()
+    chores = [asyncio.create_task(chore) for chore in (sweep(), service.large.catch_up())]
+    try:
+        others = []
+        if doors.grpc_address:
+            from tomrt.server import grpc_routes  # gRPC takes a while to import.
 
-    acceptor.close()
-    routes.draining, deadline = True, monotonic() + limits.DRAIN_SECONDS
-    await asyncio.sleep(_GRACE_SECONDS)
-    while monotonic() < deadline and any(c.phase != IDLE for c in clients.open):
-        await asyncio.sleep(0.02)
-    server.pre_shutdown()
-    await server.shutdown(1)
-    for chore in chores:
-        chore.cancel()
-    routes.large.close()
+            others.append(await grpc_routes.start(service, doors.grpc_address))
+        server = web.Server(routes.handle)
+        acceptor = await loop.create_server(
+            lambda: Connection(server, clients), sock=doors.listener, backlog=BACKLOG
+        )
+        await stop.wait()
+
+        acceptor.close()
+        stopping = asyncio.gather(*(other.stop(limits.DRAIN_SECONDS) for other in others))
+        routes.draining, deadline = True, monotonic() + limits.DRAIN_SECONDS
+        await asyncio.sleep(_GRACE_SECONDS)
+        while monotonic() < deadline and any(c.phase != IDLE for c in clients.open):
+            await asyncio.sleep(0.02)
+        server.pre_shutdown()
+        await server.shutdown(1)
+        await stopping
+    finally:
+        for chore in chores:
+            chore.cancel()
+        service.large.close()

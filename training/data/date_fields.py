@@ -1,5 +1,6 @@
 """Tell a column of dates, and describe it as a trend and the cycles that its rows cover."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -54,3 +55,14 @@ def _texts(array: pa.Array) -> list[str]:
     stride = max(1, len(array) // _JUDGED_CELLS)
     cells, _ = distinct(array.take(np.arange(0, len(array), stride)))
     return [cell for cell in cells if (number := to_number(cell)) is None or number == number]
+
+
+def serial_date_notes(name: str, numbers: NDArray[np.float64]) -> list[str]:
+    """A spreadsheet's date that has lost its format is a count of days, here from 1970 to 2050."""
+    if not re.search("(?i)date|day|datum|time", name) or not len(
+        seen := numbers[~np.isnan(numbers)]
+    ):
+        return []
+    if seen.min() < 25_569 or seen.max() > 54_789:
+        return []
+    return [f"took {name!r} as numbers. If they are a spreadsheet's dates, format them as dates"]

@@ -12,7 +12,7 @@ from tomrt.cells.columns import to_numbers
 from tomrt.cells.names import positions
 from tomrt.schema import Category, Field, Schema, scale_cells, source_of
 from tomrt.training.data import fields
-from tomrt.training.data.date_fields import date_fields
+from tomrt.training.data.date_fields import date_fields, serial_date_notes
 from tomrt.training.data.fields import Column, encode
 from tomrt.training.data.notations import Notations
 from tomrt.training.data.outliers import MissingCodes
@@ -60,6 +60,7 @@ def described(
             ):
                 column = replace(column, array=to_array(found))
                 codes.look(column.name, found)
+                own_notes.extend(serial_date_notes(column.name, found))
             keep = keep_idle or place in numeric or place in context
             field = fields.input_field(column, rows, labels, keep, own_notes)
             if field and place in context:

@@ -1,9 +1,13 @@
 """What both protocols share: replies, refusals, JSON, and rows on their way to the kernel."""
 
+import gzip
+import io
 import json
+import traceback
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
@@ -15,7 +19,10 @@ from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import check_explainable
 from tomrt.kernels.folded import Floats
 from tomrt.server import limits
+from tomrt.server.logs import log
+from tomrt.server.served import Served
 
+ENCODINGS = ("gzip", "x-gzip", "deflate")
 JSON = {"Content-Type": "application/json"}
 
 
@@ -25,6 +32,8 @@ class Reply:
     body: bytes
     headers: dict[str, str]
     rows: int = 0
+    # Whether another request's call to the kernel answered it too.
+    shared: bool = False
 
 
 class RefusedError(Exception):
@@ -36,8 +45,64 @@ class TooLargeForNowError(Exception):
     """The request is sound, but would hold up the others here."""
 
 
-# A request's cells, and what turns their answers into its reply.
-Question = tuple[Floats, Callable[[NDArray[np.float64]], Reply]]
+class Question(NamedTuple):
+    # In its engine's layout.
+    cells: Floats
+    counts: RowCounts
+    finish: Callable[[NDArray[np.float64]], Reply]
+
+
+# From a task, a body, the length of its JSON part, and whether only a small request may go on.
+Parser = Callable[[Served, bytes, str | None, bool], Question]
+
+
+class Request(NamedTuple):
+    parse: Parser
+    body: bytes
+    header_length: str | None = None
+    encoding: str = ""
+
+    def question(self, task: Served, small: bool) -> Question:
+        body = _unzipped(self.body, self.encoding, small) if self.encoding else self.body
+        return self.parse(task, body, self.header_length, small)
+
+
+def too_long() -> RefusedError:
+    return RefusedError(413, f"the body is over {limits.BODY_BYTES >> 20} MiB. Send fewer rows.")
+
+
+def unknown() -> RefusedError:
+    """It names no task, since tasks' names may be customers'."""
+    return RefusedError(404, "no such route or task. Check its spelling.")
+
+
+def failure(error: Exception) -> Reply:
+    if isinstance(error, RefusedError | TomrtError):
+        return refusal(error)
+    # The message may quote a row, so only the kind and the place are logged.
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    log.error("%s in %s, line %s", type(error).__name__, place.name, place.lineno)
+    return refusal(RefusedError(500, "the server failed. Its log says where."))
+
+
+def _unzipped(body: bytes, encoding: str, small: bool) -> bytes:
+    """It stops at the limit, however far the body would expand."""
+    most = limits.SMALL_BYTES if small else limits.BODY_BYTES
+    try:
+        if encoding == "deflate":
+            # Some clients leave out zlib's own header.
+            stream = zlib.decompressobj(
+                zlib.MAX_WBITS * (1 if body[:1] and body[0] & 15 == 8 else -1)
+            )
+            if len(data := stream.decompress(body, most + 1)) <= most and not stream.eof:
+                raise EOFError
+        else:
+            data = gzip.GzipFile(fileobj=io.BytesIO(body)).read(most + 1)
+    except (OSError, EOFError, zlib.error):
+        raise TomrtError(f"the body is cut short or is not {encoding}. Send it again.") from None
+    if len(data) > most:
+        raise TooLargeForNowError if small else too_long()
+    return data
 
 
 def encode(document: object) -> bytes:
@@ -80,20 +145,18 @@ def check_size(predictor: Predictor, rows: int, small: bool) -> None:
             raise TooLargeForNowError
 
 
-def check_explained(predictor: Predictor, rows: int, small: bool) -> None:
-    check_explainable(predictor)
+def check_explained(task: Served, rows: int, small: bool) -> None:
+    check_explainable(predictor := task.predictor)
     columns = len(predictor.columns)
     most = min(limits.EXPLAINED_CELLS, limits.ANSWERS // predictor.outputs) // columns
     if rows > most:
         raise RefusedError(413, f"{rows:,} rows are too many to explain. Send at most {most:,}.")
     cells = rows * columns
-    if small and (
-        cells > limits.SMALL_EXPLAINED_CELLS or cells * predictor.outputs > limits.SMALL_ROWS
-    ):
+    is_long = cells > limits.SMALL_EXPLAINED_CELLS or cells * predictor.outputs > limits.SMALL_ROWS
+    if small and (is_long or task.layout):  # A member compiles on its own for this.
         raise TooLargeForNowError
 
 
-def read_cells(predictor: Predictor, rows: Any, allow_missing: bool) -> tuple[Floats, str | None]:
-    """The cells, and any warning about them."""
+def read_cells(task: Served, rows: Any, allow_missing: bool) -> tuple[Floats, RowCounts]:
     counts = RowCounts()
-    return predictor.read(rows, allow_missing, counts), counts.warning()
+    return task.predictor.read(rows, allow_missing, counts), counts

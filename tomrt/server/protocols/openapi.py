@@ -4,9 +4,10 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from tomrt.inference.loaded import Predictors
 from tomrt.schema import Category, Field, Schema, source_of
 from tomrt.server import limits
+from tomrt.server.protocols.messages import encode
+from tomrt.server.served import ServedModel
 
 Document = dict[str, Any]
 
@@ -16,9 +17,19 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "requir
 _MODEL = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
 
 
-def describe(model: Predictors, needs_token: bool) -> Document:
-    names = (*model.families, *model)
-    paths = {f"/predict/{quote(name)}": _predict(model.contents.schema(name)) for name in names}
+def describe(needs_token: bool, served: ServedModel) -> bytes:
+    model, shared = served.predictors, dict[str, Document]()
+    paths = {
+        f"/predict/{quote(name)}": _predict(model.contents.schema(name))
+        for name in (*model.families, *(task.name for task in model.contents.tasks))
+    }
+    for number, family in enumerate(model.contents.families):
+        for row, (name, layout) in enumerate(zip(family.members, family.layout_of, strict=True)):
+            if (key := f"family{number}-layout{layout}") not in shared:
+                shared[key] = _predict(family.member(row))
+            # Thousands of members would repeat a few descriptions.
+            reference = {"$ref": f"#/components/pathItems/{key}"}
+            paths[f"/predict/{quote(name)}"] = shared[key] if served.labels_members else reference
     infer = _operation("Predict, by the Open Inference Protocol", _OBJECT, _OBJECT)
     paths |= {
         "/v2": {"get": _operation("The server's name and extensions", _OBJECT)},
@@ -30,16 +41,20 @@ def describe(model: Predictors, needs_token: bool) -> Document:
             "get": _operation("Is it here?", _OBJECT),
         },
         "/v2/models/{model}/infer": {"parameters": _MODEL, "post": infer},
+        **{
+            f"/v2/models/{{model}}/{part}": {"parameters": _MODEL, "get": _operation(text, _OBJECT)}
+            for part, text in (("config", "Its configuration"), ("stats", "Its counts"))
+        },
+        "/v2/repository/index": {"post": _operation("Every task", _ARRAY)},
         "/metrics": {"get": {"responses": {"200": {"description": "Prometheus metrics"}}}},
     }
     info = {"title": "tomrt", "version": version("tomrt")}
     document: Document = {"openapi": "3.1.0", "info": info, "paths": paths}
+    document["components"] = {} if served.labels_members else {"pathItems": shared}
     if needs_token:
-        document["components"] = {
-            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}
-        }
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
-    return document
+    return encode(document)
 
 
 def _operation(summary: str, answer: Document, question: Document | None = None) -> Document:
@@ -75,6 +90,7 @@ def _predict(task: Schema) -> Document:
         numbers = [target.name for target in task.targets if not isinstance(target, Category)]
         answer["levels"] = _list({"type": "number"})
         answer["quantiles"] = _list(per_target(dict.fromkeys(numbers, answer["levels"])))
+    answer["checksum"] = {"type": "string"}
     reasons = _record(dict.fromkeys(("columns", "values", "base_values"), _ARRAY))
     whole = _record(answer | {"warnings": _list({"type": "string"}), "explanation": reasons}) | {
         "required": list(answer)

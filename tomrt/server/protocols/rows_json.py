@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
 from tomrt.server.protocols.messages import (
@@ -20,26 +19,26 @@ from tomrt.server.protocols.messages import (
     encode,
     read_cells,
 )
+from tomrt.server.served import Served
 
 
-def parse(predictor: Predictor, body: bytes, header_length: str | None, small: bool) -> Question:
+def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> Question:
     document = decode(body)
     rows = document.get("rows")
     if type(rows) is not list or (rows and type(rows[0]) not in (dict, list)):
         raise TomrtError('the body has no list of rows. Send {"rows": [{"column": value}]}.')
-    check_size(predictor, len(rows), small)
+    check_size(task.predictor, len(rows), small)
     if explain := document.get("explain") is True:
-        check_explained(predictor, len(rows), small)
-    cells, warning = read_cells(predictor, rows, document.get("allow_missing") is True)
-    return cells, partial(_reply, predictor, warning, cells if explain else None)
+        check_explained(task, len(rows), small)
+    cells, counts = read_cells(task, rows, document.get("allow_missing") is True)
+    finish = partial(_reply, task, counts.warning(), cells if explain else None)
+    return Question(task.for_engine(cells), counts, finish)
 
 
 def _reply(
-    predictor: Predictor,
-    warning: str | None,
-    explained: Floats | None,
-    answers: NDArray[np.float64],
+    task: Served, warning: str | None, explained: Floats | None, answers: NDArray[np.float64]
 ) -> Reply:
+    predictor = task.predictor
     document = {"predictions": _by_row(predictor.predictions(answers))}
     if predictor.classifiers:
         document |= {
@@ -52,13 +51,14 @@ def _reply(
             "levels": predictor.schema.quantiles,
         }
     if explained is not None:
-        found = shapley_values(predictor, explained)
+        found = shapley_values(task.alone(), explained)
         document["explanation"] = {"columns": predictor.columns}
         for part in ("values", "base_values"):
             each = {name: getattr(own, part) for name, own in found.items()}
             document["explanation"][part] = _by_row(each if len(each) > 1 else each.popitem()[1])
     if warning:
         document["warnings"] = [warning]
+    document["checksum"] = task.model.checksum
     return Reply(200, encode(document), JSON, len(answers))
 
 

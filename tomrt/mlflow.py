@@ -1,0 +1,190 @@
+"""An MLflow model flavour. The model's file is stored as it is, and checked when it is loaded."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from tomrt import modelfile
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.extras import require
+from tomrt.base.paths import PathLike, draft_of, os_errors
+from tomrt.inference.frames import predicted_table
+from tomrt.inference.loaded import Predictors, load_predictors
+from tomrt.inference.predictor import Predictor
+from tomrt.model import Model, contents_in, load
+
+if TYPE_CHECKING:
+    from tomrt.training import TrainedModel
+
+__all__ = ["load_model", "log_model", "save_model"]
+
+FLAVOR_NAME = "tomrt"
+_FILE, _REQUIREMENTS = "model.onnx", "requirements.txt"
+
+
+def save_model(
+    model: "PathLike | Model | TrainedModel",
+    path: PathLike,
+    *,
+    task: str | None = None,
+    proba: bool = False,
+    signature: Any = None,
+    input_example: Any = None,
+    pip_requirements: Sequence[str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    mlflow_model: Any = None,
+) -> None:
+    """Write a new folder. `model` is a model's file, or what `load` or `fit` returns.
+
+    `pyfunc` answers with the columns of `tomrt predict`, for `task` and with `proba`. Both are
+    parameters of its `predict` too. A model of one task or one family needs no `task`.
+    """
+    mlflow, target = require("mlflow", "mlflow"), Path(path)
+    with os_errors(path, "write"):
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise TomrtError(f"{path} exists. Name a new or empty folder.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft_of(target.resolve()) as draft:
+            draft.mkdir()
+            _write(model, draft / _FILE)
+            predictors = load_predictors(draft / _FILE, "native")
+            task = task or _only_task(predictors.contents)
+            described = mlflow_model or mlflow.models.Model()
+            if signature is not False:
+                described.signature = signature or _signature(predictors, task, proba)
+            described.metadata = None if metadata is None else dict(metadata)
+            if input_example is not None:
+                mlflow.models.utils._save_example(described, input_example, str(draft))  # noqa: SLF001
+            checksum, tomrt_version = predictors.contents.checksum, version("tomrt")
+            own = {"data": _FILE, "task": task, "proba": proba, "checksum": checksum}
+            described.add_flavor(FLAVOR_NAME, **own, tomrt_version=tomrt_version)
+            environments = _environments(
+                draft, pip_requirements or [f"tomrt=={tomrt_version}", "pandas"]
+            )
+            mlflow.pyfunc.add_to_model(described, loader_module=__name__, **environments)
+            described.save(str(draft / "MLmodel"))
+            draft.replace(target.resolve())
+
+
+def log_model(
+    model: "PathLike | Model | TrainedModel",
+    name: str | None = None,
+    *,
+    artifact_path: str | None = None,
+    registered_model_name: str | None = None,
+    **options: Any,
+) -> Any:
+    """Log it to the current run, and return MLflow's `ModelInfo`. `options` go to `save_model`."""
+    return require("mlflow", "mlflow").models.Model.log(
+        artifact_path=artifact_path,
+        flavor=sys.modules[__name__],
+        name=name,
+        registered_model_name=registered_model_name,
+        model=model,
+        **options,
+    )
+
+
+def load_model(model_uri: PathLike, **options: Any) -> Model:
+    """The whole model, as `tomrt.load` gives it with these `options`."""
+    mlflow = require("mlflow", "mlflow")
+    with TemporaryDirectory() as folder:
+        found = Path(mlflow.artifacts.download_artifacts(str(model_uri), dst_path=folder))
+        if FLAVOR_NAME not in mlflow.models.Model.load(str(found)).flavors:
+            raise TomrtError(f"{model_uri} has no tomrt flavour. Log it with tomrt.mlflow.")
+        return load(found / _FILE, **options)
+
+
+def _write(model: Any, file: Path) -> None:
+    if isinstance(model, Model):
+        from tomrt.export.model_graph import model_graph
+
+        file.write_bytes(model_graph(contents_in(model)))
+    elif isinstance(model, Mapping):
+        from tomrt.export import to_onnx
+
+        to_onnx(model, file)  # type: ignore[arg-type]
+    else:
+        modelfile.parse(data := modelfile.read_bytes(model), str(model))
+        file.write_bytes(data)
+
+
+def _only_task(contents: modelfile.Contents) -> str | None:
+    if len(contents.names) == 1:
+        return next(iter(contents.names))
+    return contents.families[0].name if len(contents.families) == 1 and not contents.tasks else None
+
+
+def _environments(folder: Path, requirements: Sequence[str]) -> dict[str, str]:
+    """JSON is YAML too."""
+    python, lines = (
+        ".".join(map(str, sys.version_info[:3])),
+        [f"mlflow=={require('mlflow', 'mlflow').__version__}", *requirements],
+    )
+    (folder / _REQUIREMENTS).write_text("\n".join(lines) + "\n")
+    files = {"python_env": "python_env.yaml", "conda_env": "conda.yaml"}
+    own = {"python": python, "build_dependencies": ["pip"], "dependencies": [f"-r {_REQUIREMENTS}"]}
+    conda = {
+        "channels": ["conda-forge"],
+        "dependencies": [f"python={python}", "pip", {"pip": lines}],
+    }
+    for name, document in zip(files.values(), (own, conda), strict=True):
+        (folder / name).write_text(json.dumps(document))
+    return files
+
+
+def _signature(predictors: Predictors, task: str | None, proba: bool) -> Any:
+    """Inputs have any type: MLflow would refuse integers as doubles, and categories as strings."""
+    mlflow = require("mlflow", "mlflow")
+    types, contents = mlflow.types.schema, predictors.contents
+    names = [task] if task else [*predictors.families, *(lone.name for lone in contents.tasks)]
+    columns = dict.fromkeys(column for name in names for column in predictors[name].columns)
+    inputs = [types.ColSpec(types.AnyType(), name, required=bool(task)) for name in columns]
+    outputs = None
+    if task:
+        sample = _answers(predictors[task], [dict.fromkeys(columns)], proba)
+        kinds = {"f": "double", "i": "long", "b": "boolean"}
+        outputs = types.Schema(
+            [types.ColSpec(kinds.get(own.dtype.kind, "string"), n) for n, own in sample.items()]
+        )
+    params = (
+        types.ParamSpec("task", "string", task or ""),
+        types.ParamSpec("proba", "boolean", proba),
+    )
+    return mlflow.models.ModelSignature(
+        types.Schema(inputs), outputs, types.ParamSchema(list(params))
+    )
+
+
+def _answers(predictor: Predictor, rows: Any, proba: bool) -> Any:
+    frame = predicted_table(predictor, rows, proba).to_pandas()
+    labels = frame.select_dtypes("category")
+    frame = frame.astype({name: own.cat.categories.dtype for name, own in labels.items()})
+    return frame.set_index(rows.index) if hasattr(rows, "iloc") and rows.ndim == 2 else frame
+
+
+class _Pyfunc:
+    def __init__(self, folder: Path) -> None:
+        self._flavor = (
+            require("mlflow", "mlflow").models.Model.load(str(folder)).flavors[FLAVOR_NAME]
+        )
+        self._predictors = load_predictors(folder / _FILE)
+
+    def get_raw_model(self) -> Model:
+        return Model(self._predictors)
+
+    def predict(self, data: Any, params: Mapping[str, Any] | None = None) -> Any:
+        chosen = self._flavor | dict(params or {})
+        if not (task := chosen["task"]):
+            names = [*self._predictors.families, *self._predictors]
+            raise TomrtError(f"pass params={{'task': NAME}}, with one of {listed(names)}.")
+        return _answers(self._predictors[task], data, chosen["proba"])
+
+
+# Stored models name this module, and MLflow calls this in it.
+def _load_pyfunc(path: str) -> _Pyfunc:
+    return _Pyfunc(Path(path))

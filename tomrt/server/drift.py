@@ -1,0 +1,53 @@
+"""Count the cells that are unlike training's: missing, unseen or out of range."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tomrt.cells.rows import STRANGERS, RowCounts
+from tomrt.family import Mixed
+from tomrt.inference.predictor import Predictor
+from tomrt.kernels.folded import Floats
+from tomrt.schema import Number, scaling, source_of
+from tomrt.server.served import Served
+
+KINDS = {
+    "missing": "Cells with no value.",
+    "unseen": "Categories that training never saw.",
+    "out_of_range": "Numbers and dates that were clipped to training's range.",
+}
+# A range's ends are stored as float32, in standard deviations.
+_ROUNDING = 1e-5
+
+# By column and kind.
+Tally = Counter[tuple[str, str]]
+
+
+def unseen_cells(task: Served, counts: RowCounts) -> Tally:
+    """They are NaN by the time that `odd_cells` sees them, so they come off its missing ones."""
+    found = Tally()
+    for name, cells in counts.unseen.items():
+        column = task.engine.columns[-1] if name == STRANGERS else task.engines_name(name)
+        found[column, "unseen"], found[column, "missing"] = cells, -cells
+    return found
+
+
+def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
+    schema, cells = engine.schema, np.concatenate(parts, dtype=np.float64)
+    missing = np.isnan(cells)
+    if isinstance(schema, Mixed) and (conversion := schema.family.column_conversion).places:
+        # A column that a member never had is not missing.
+        missing &= ~np.isnan(conversion.to_shared(np.zeros(cells.shape), cells[:, -1]))
+        cells = conversion.to_shared(cells, cells[:, -1])
+    centre, scale, low, high = scaling(schema.columns)
+    beyond = (cells < centre + scale * (low - _ROUNDING)) | (
+        cells > centre + scale * (high + _ROUNDING)
+    )
+    found = Tally()
+    for kind, counts in (("missing", missing.sum(axis=0)), ("out_of_range", beyond.sum(axis=0))):
+        for place in np.flatnonzero(counts):
+            column = schema.columns[place]
+            if not (isinstance(column, Number) and column.period):  # A date counts once.
+                found[source_of(column), kind] = int(counts[place])
+    return found

@@ -1,0 +1,151 @@
+"""From a gRPC call to its answer, under the same token and limits as HTTP."""
+
+import asyncio
+import json
+from contextlib import suppress
+from functools import partial
+from time import perf_counter
+from typing import Any
+
+import grpc
+
+from tomrt.server import limits
+from tomrt.server.protocols import descriptions, grpc_inference
+from tomrt.server.protocols.grpc_inference import decoded, encoded
+from tomrt.server.protocols.grpc_messages import DATA_TYPES, SERVICE
+from tomrt.server.protocols.inference import VERSION
+from tomrt.server.protocols.messages import (
+    RefusedError,
+    Reply,
+    Request,
+    TooLargeForNowError,
+    failure,
+    too_long,
+    unknown,
+)
+from tomrt.server.served import Served
+from tomrt.server.service import Service
+
+_PROBES = ("ServerLive", "ServerReady")
+_CODES = {
+    400: grpc.StatusCode.INVALID_ARGUMENT,
+    401: grpc.StatusCode.UNAUTHENTICATED,
+    404: grpc.StatusCode.NOT_FOUND,
+    408: grpc.StatusCode.DEADLINE_EXCEEDED,
+    413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    503: grpc.StatusCode.UNAVAILABLE,
+}
+
+
+async def start(service: Service, address: str) -> Any:
+    options = {
+        "grpc.max_receive_message_length": limits.BODY_BYTES,
+        "grpc.max_allowed_incoming_connections": limits.CONNECTIONS,
+        "grpc.max_connection_idle_ms": int(1e3 * limits.IDLE_SECONDS),
+        # Else it would take in messages that no call has begun to read.
+        "grpc.http2.bdp_probe": 0,
+        "grpc.so_reuseport": 1,
+    }
+    server = grpc.aio.server(
+        options=list(options.items()), maximum_concurrent_rpcs=limits.CONNECTIONS
+    )
+    server.add_generic_rpc_handlers([_Calls(service).handlers()])
+    server.add_insecure_port(address)
+    await server.start()
+    return server
+
+
+class _Calls:
+    def __init__(self, service: Service) -> None:
+        self._service, self._arriving = service, asyncio.Semaphore(limits.ARRIVING_MESSAGES)
+
+    def handlers(self) -> Any:
+        """On the wire a stream of one message is a plain call. So the token is checked first."""
+        names = "ServerMetadata ModelReady ModelMetadata ModelInfer ModelConfig ModelStatistics"
+        return grpc.method_handlers_generic_handler(
+            SERVICE,
+            {
+                name: grpc.stream_stream_rpc_method_handler(partial(self._handle, name))
+                for name in (*_PROBES, *names.split(), "RepositoryIndex")
+            },
+        )
+
+    async def _handle(self, method: str, _: object, context: Any) -> None:
+        service, started, label = self._service, perf_counter(), ""
+        with service.large.room() as hold:
+            try:
+                if method in _PROBES:
+                    reply = Reply(200, encoded("Flag", value=True), {})
+                else:
+                    service.authorise(dict(context.invocation_metadata()).get("authorization", ""))
+                    hold(len(body := await self._message(context)))
+                    if method == "ModelInfer":
+                        label = (task := self._task(body)).label
+                        reply = await self._infer(task, body)
+                    else:
+                        reply = Reply(200, await self._description(method, body), {})
+            except Exception as error:
+                reply = failure(error)
+            service.counts.count(label, reply, perf_counter() - started)
+            if reply.status != 200:
+                code = _CODES.get(reply.status, grpc.StatusCode.INTERNAL)
+                await context.abort(code, json.loads(reply.body)["error"][:1_000])
+            hold(len(reply.body))
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_seconds_for(len(reply.body))):
+                    await context.write(reply.body)
+
+    async def _message(self, context: Any) -> bytes:
+        try:
+            async with asyncio.timeout(_seconds_for(limits.BODY_BYTES)), self._arriving:
+                body = await context.read()
+        except TimeoutError:
+            raise RefusedError(408, "the request came too slowly. Send it at once.") from None
+        if body is grpc.aio.EOF:
+            raise too_long()  # gRPC has dropped the message.
+        return bytes(body)
+
+    def _task(self, body: bytes) -> Served:
+        """Every message about a task starts with its name and version."""
+        named, model = decoded("Named", body), self._service.current.model
+        if named.name not in model or named.version not in ("", VERSION):
+            raise unknown()
+        return model.task(named.name)
+
+    async def _infer(self, task: Served, body: bytes) -> Reply:
+        service, request = self._service, Request(grpc_inference.parse, body)
+        if len(body) <= limits.SMALL_BYTES:
+            if task.engine.runner is None:
+                await service.compile(task.engine)
+            with suppress(TooLargeForNowError):
+                return await service.batcher.reply(task, request)
+        service.large.check_room()
+        return (await service.answer_large(task, request))[0]
+
+    async def _description(self, method: str, body: bytes) -> bytes:
+        service = self._service
+        match method:
+            case "ServerMetadata":
+                found = descriptions.server_metadata(service.current.model)
+                return encoded(
+                    method, **{key: found[key] for key in ("name", "version", "extensions")}
+                )
+            case "RepositoryIndex":
+                return await service.document(method, grpc_inference.repository_index)
+            case "ModelReady":
+                with suppress(RefusedError):
+                    return encoded("Flag", value=bool(self._task(body)))
+                return encoded("Flag", value=False)
+            case "ModelStatistics":
+                label = self._task(body).label if decoded("Named", body).name else None
+                return encoded("StatisticsResponse", model_stats=service.counts.statistics(label))
+            case "ModelConfig":
+                config = descriptions.model_config(self._task(body))
+                for tensor in config["input"] + config["output"]:
+                    tensor["data_type"] = DATA_TYPES[tensor["data_type"]]
+                return encoded("ConfigResponse", config=config)
+        return encoded(method, **descriptions.model_metadata(self._task(body)))
+
+
+def _seconds_for(size: int) -> float:
+    return limits.TRANSFER_SECONDS + size * limits.SECONDS_PER_BYTE

@@ -1,0 +1,114 @@
+"""A model as the server uses it. A member has no engine or reader of its own.
+
+It shares its family's engine, so that members share batches, and cost no memory or compiling.
+"""
+
+from asyncio import Future
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.errors import TomrtError
+from tomrt.cells.notation import not_a_number
+from tomrt.family import Family
+from tomrt.inference.loaded import Predictors
+from tomrt.inference.predictor import Predictor
+from tomrt.kernels.folded import Floats
+from tomrt.record import Record
+from tomrt.schema import source_of
+from tomrt.server import limits
+
+# It stands for the tasks or columns past the metrics' limits.
+OTHERS = "(others)"
+
+
+@dataclass(frozen=True, slots=True)
+class _Layout:
+    predictor: Predictor
+    # Its columns among the family's, and the family's names for them.
+    places: NDArray[np.intp] | slice
+    names: dict[str, str]
+
+
+@dataclass(slots=True)
+class Served:
+    """One task. `predictor` reads its rows and decodes its answers, and `engine` computes them."""
+
+    model: "ServedModel"
+    name: str
+    # What the metrics count it under.
+    label: str
+    predictor: Predictor
+    engine: Predictor
+    layout: _Layout | None = None
+    member: int = 0
+
+    def for_engine(self, cells: Floats) -> Floats:
+        if self.layout is None:
+            return cells
+        wide = np.empty((len(cells), len(self.engine.schema.columns)))
+        if type(self.layout.places) is not slice:
+            wide.fill(np.nan)
+        wide[:, self.layout.places], wide[:, -1] = cells, self.member
+        return wide
+
+    def answers(self, wide: Floats) -> NDArray[np.float64]:
+        """For cells from `for_engine`."""
+        try:
+            return self.engine.answers(wide)
+        except TomrtError:
+            own = wide[:, self.layout.places] if self.layout else wide[:0]
+            for row, place in np.argwhere(np.isinf(own))[:1]:
+                name = source_of(self.predictor.schema.columns[place])
+                raise not_a_number(own[row, place], name, row) from None
+            raise
+
+    def alone(self) -> Predictor:
+        """For explanations, which are in a member's own units."""
+        return self.model.predictors[self.name]
+
+    def engines_name(self, column: str) -> str:
+        return self.layout.names.get(column, column) if self.layout else column
+
+
+class ServedModel:
+    def __init__(self, predictors: Predictors) -> None:
+        self.predictors, contents = predictors, predictors.contents
+        self.checksum, self.record = contents.checksum, contents.record or Record()
+        self._names, self._rows = contents.names, {f: f.rows for f in contents.families}
+        self._layouts: dict[tuple[Family, int], tuple[_Layout, Predictor]] = {}
+        self._whole: dict[str, Served] = {}
+        units = [*predictors.families, *(task.name for task in contents.tasks)]
+        self._labelled = set(units[: limits.LABELLED_TASKS])
+        self.labels_members = len(predictors) <= limits.LABELLED_TASKS
+        # Long documents about it, once they have been asked for.
+        self.documents: dict[str, Future[bytes]] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.predictors
+
+    def task(self, name: str) -> Served:
+        if found := self._whole.get(name):
+            return found
+        family = self._names.get(name)
+        if not isinstance(family, Family):
+            predictor = self.predictors[name]
+            label = name if name in self._labelled or self.labels_members else OTHERS
+            return self._whole.setdefault(name, Served(self, name, label, predictor, predictor))
+        member = self._rows[family][name]
+        key = family, family.layout_of.item(member)
+        layout, engine = self._layouts.get(key) or self._add_layout(key, member)
+        label = name if self.labels_members else self._whole[family.name].label
+        return Served(self, name, label, layout.predictor, engine, layout, member)
+
+    def _add_layout(self, key: tuple[Family, int], member: int) -> tuple[_Layout, Predictor]:
+        family = key[0]
+        schema = family.member(member, in_own_units=False)
+        places = np.array(schema.places)
+        is_whole = schema.places == tuple(range(len(family.shared.columns)))
+        predictor = Predictor(schema, self.predictors.compile)
+        layout = _Layout(
+            predictor, slice(-1) if is_whole else places, dict(family.layouts[key[1]].columns)
+        )
+        return self._layouts.setdefault(key, (layout, self.task(family.name).engine))

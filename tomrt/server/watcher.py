@@ -1,0 +1,40 @@
+"""Follow a model's file."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from tomrt.base.display import printable
+from tomrt.base.errors import TomrtError
+from tomrt.server.current_model import ModelFile
+from tomrt.server.logs import log
+from tomrt.server.metrics import Metrics
+
+POLL_SECONDS = 0.2
+
+
+class Watcher:
+    def __init__(self, file: ModelFile) -> None:
+        """Make it before the file is first read, so that it misses no change."""
+        self._file = file
+        self._seen = self._last = _signature(file.path)
+
+    def has_changed(self) -> bool:
+        """Only once it has stopped changing, in case it is being copied in place."""
+        settled, self._last = self._last, _signature(self._file.path)
+        return self._last == settled != self._seen
+
+    def offer(self, take: Callable[[ModelFile], object], counts: Metrics) -> None:
+        self._seen = self._last
+        try:
+            take(self._file.read())
+        except (TomrtError, MemoryError) as error:
+            counts.swaps["refused"] += 1
+            log.error(printable(f"the old model is still serving: {str(error) or 'out of memory'}"))
+
+
+def _signature(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
