@@ -108,7 +108,7 @@ def test_a_member_and_the_family_export_and_pickle(model, family_path, name, tmp
     np.testing.assert_allclose(found, stay(task, rows), rtol=1e-4)
     sent = pickle.dumps(task)
     np.testing.assert_array_equal(stay(pickle.loads(sent), rows), stay(task, rows))
-    assert (b"c11" in sent) == (name == FAMILY)
+    assert (b'"c11"' in sent) == (name == FAMILY)
 
 
 @pytest.mark.parametrize(

@@ -72,8 +72,15 @@ def test_a_file_that_needs_something_unknown_is_refused(place):
 
 
 def test_the_writer_leaves_out_no_field():
-    number = Number("x", 0.0, 1.0, -1.0, 1.0, non_negative=True, multiples=(0.0,))
-    schema = replace(SCHEMA, columns=(number, Category("c", ("a",))), quantiles=(0.5,))
+    number = Number(
+        "x", 0.0, 1.0, -1.0, 1.0, non_negative=True, multiples=(0.0,), decimal=",", unit="%"
+    )
+    schema = replace(
+        SCHEMA,
+        columns=(number, Category("c", ("a",))),
+        quantiles=(0.5,),
+        background=((0.0,), (0.0,)),
+    )
     task = metadata.task_entry(schema)
     network = json.loads(CONTENTS.properties()["tomrt.schema"])["networks"][0]
     entries = (network, task, *task["columns"])

@@ -1,4 +1,4 @@
-"""Requests spread over a family's members, beside one task and beside MLServer with a model each."""
+"""Requests spread over a family's members, beside one task and MLServer with a model each."""
 
 import json
 import os

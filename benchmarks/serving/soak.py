@@ -1,4 +1,4 @@
-"""Five minutes at 256 connections, with swaps, damaged files, awkward clients and a dying worker."""
+"""Five minutes at 256 connections, with swaps, damaged files, awkward clients and a kill."""
 
 import itertools
 import json

@@ -38,7 +38,7 @@ def test_a_seed_repeats_exactly_and_leaves_the_callers_state_alone(teachers):
 
 def test_test_rows_are_never_read():
     frame = samples.birds(90).assign(split=["train", "Val ", "test"] * 30)
-    spoiled = frame.astype({"wing": object})
+    spoiled = (frame := frame.astype({"wing": str})).copy()
     spoiled.loc[frame.split == "test", ["wing", "island", "species"]] = ["word", "Atlantis", "dodo"]
     first, second = (
         fit([Table("t", f, "species", split_column="split")], **QUICK) for f in (frame, spoiled)

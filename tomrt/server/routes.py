@@ -192,10 +192,10 @@ async def _read(
     connection: Connection = request.protocol  # type: ignore[assignment]
     content = connection.awaited = request.content
     try:
+        if connection.has_ended and not content.is_eof():
+            content.set_exception(ConnectionResetError())
         if (request.content_length or 0) > most:
             return start
-        if connection.has_ended and not content.is_eof():
-            raise ConnectionResetError
         waits = request.headers.get("Expect", "").lower() == "100-continue"
         if waits and not start and not content.is_eof():
             await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")

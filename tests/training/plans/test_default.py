@@ -51,7 +51,7 @@ def test_a_category_of_ten_thousand_values_is_learned():
 
 
 def test_a_small_table_is_learned_from_its_teacher(monkeypatch):
-    def contrary(x, y, is_class, seed, boosts):
+    def contrary(x, y, is_class, seed, boosts, weights):
         return lambda rows: -rows[:, :1]
 
     x = RNG(0).normal(size=100)

@@ -87,7 +87,7 @@ def _counted(tensor: dict[str, Any], cells: Cells | None) -> Cells:
 
 
 def from_json_texts(name: str, cells: Cells) -> Cells:
-    """MLServer's codec writes each cell as JSON, in a column of text that has gaps."""
+    """MLServer's codec writes each cell as JSON, in a column of objects that are not all text."""
     try:
         return [cell if cell is None else json.loads(cell) for cell in cells]
     except (ValueError, TypeError, RecursionError):
