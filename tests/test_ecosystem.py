@@ -43,7 +43,8 @@ from mlserver.codecs import PandasCodec
 from mlserver.grpc import converters, dataplane_pb2_grpc
 from mlserver.types import InferenceResponse
 
-frame = pd.read_csv(sys.argv[3], dtype={"island": object}).fillna({"island": ""})
+frame = pd.read_csv(sys.argv[3]).drop(columns="species").fillna({"island": ""})
+frame = frame.astype({"island": object})
 body = PandasCodec.encode_request(frame, use_bytes=False).model_dump_json().encode()
 with urllib.request.urlopen(f"{sys.argv[1]}/v2/models/birds/infer", body) as response:
     found = PandasCodec.decode_response(InferenceResponse.model_validate_json(response.read()))

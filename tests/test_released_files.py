@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 
 import tomrt
-from tomrt import backends
+from tomrt import backends, modelfile
 from tomrt.export import to_onnx
 from tomrt.training import Table, add, fit
 
 FOLDERS = [Path(__file__).parent / f"format{version}" for version in (1, 2)]
+FAMILY = FOLDERS[1] / "family"
 each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -63,6 +64,35 @@ def test_a_checkpoint_resumes(folder, tmp_path):
         np.testing.assert_allclose(
             model["north"].predict(expected["rows"])["price"], expected["resumed"], atol=0.05
         )
+
+
+def check_family(model, answers, tolerance):
+    rows = pd.DataFrame(expected_in(FAMILY)["rows"])
+    for name, expected in answers.items():
+        np.testing.assert_allclose(model[name].predict_quantiles(rows), expected, atol=tolerance)
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_a_family_with_quantiles_gives_the_answers_that_it_gave(backend):
+    model, expected = tomrt.load(FAMILY / "model.onnx", backend), expected_in(FAMILY)
+    assert (list(model), model.checksum) == (["a", "b", "c"], expected["checksum"])
+    assert modelfile.read(FAMILY / "model.onnx").record.tags == {"kept": "yes"}
+    check_family(model, expected["quantiles"], 1e-3)
+    found = model["b"].explain(expected["rows"]).values
+    np.testing.assert_allclose(found, expected["shapley"], atol=1e-3)
+
+
+def test_a_family_takes_a_new_member_and_its_checkpoint_resumes(tmp_path):
+    expected = expected_in(FAMILY)
+    own = pd.DataFrame(expected["table"]).query("shop == 'a'").drop(columns="shop")
+    grown = add(FAMILY / "model.onnx", Table("d", own, "sold"), progress=False)
+    assert grown["sales"].members == ["a", "b", "c", "d"]
+    check_family(grown, {name: expected["quantiles"][name] for name in "ab"}, 1e-3)
+    shutil.copytree(FAMILY / "checkpoint", tmp_path / "saved")
+    table = Table("sales", expected["table"], "sold", task_column="shop")
+    model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
+    assert "resumed from the checkpoint" in model.summary.notes
+    check_family(model, expected["quantiles"], 0.5)
 
 
 def unpickled(name):

@@ -86,7 +86,7 @@ class ServedModel:
         self.documents: dict[str, Future[bytes]] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self.predictors
+        return name in self._names or name in self.predictors
 
     def task(self, name: str) -> Served:
         if found := self._whole.get(name):
