@@ -51,3 +51,9 @@ class TestEachFormat:
 def test_no_row_of_data_passes_for_a_note(tmp_path):
     with pytest.raises(TomrtError, match="row 3 has 1 cells"):
         read(tmp_path, text([*ROWS[:3], ["Note: a break"], *ROWS[3:]]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_signs_that_add_up_by_chance_are_no_total(tmp_path):
+    signs = [1, -1, 1, -1, 1, 1]
+    assert sizes(read(tmp_path, text([ROWS[0], *(["a", sign] for sign in signs)]))) == signs

@@ -194,3 +194,16 @@ def test_only_inputs_count_towards_their_limit(cli):
 
 def test_a_spreadsheets_day_numbers_are_pointed_out(cli):
     assert "format them as dates" in train(cli, sales().assign(day=45_000 + sales().qty))[1]
+
+
+@pytest.mark.parametrize("flags", [("--no-family",), ()])
+def test_a_total_needs_no_task_and_no_weight(cli, flags):
+    frame = sales().assign(shop=["a", "b"] * 40).iloc[:, ::-1]
+    pd.concat([frame, pd.DataFrame([{"shop": "Total", "profit": 1e6}])]).to_csv(
+        "t.csv", index=False
+    )
+    weighted = "--weight-column", "price"
+    assert cli("train", "t.csv:profit", "--task-column", "shop", *weighted, *flags, *QUICK)[0] == 0
+    assert list(tomrt.load("model.onnx")) == ["a", "b"]
+    status, out, err = cli("evaluate", "model.onnx", "a=t.csv", *weighted)
+    assert status == 0 and " 80 " in out and "totals: 81" in err

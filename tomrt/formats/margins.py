@@ -19,6 +19,8 @@ from tomrt.cells.notation import Notation
 from tomrt.cells.values import to_number
 
 T = TypeVar("T")
+# Of some rows, by column: their sum, how many are not zero, and the greatest magnitude.
+_Terms = tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]
 
 _NOTE = re.compile(r"(?i)^([*#©†\[]|[-=_]{3}|(sources?|notes?)\b|\(\w\) )|[^\W\d]: |(\S+ ){4}")
 _SUMMARY = re.compile(r"(?i)((grand |sub[- ]?)?totals?|sum|average|mean|summe|gesamt):?")
@@ -146,16 +148,15 @@ def _numbers(array: pa.Array) -> NDArray[np.float64]:
     return np.zeros(len(array)) if numbers is None else np.where(abs(numbers) < 1e300, numbers, 0)
 
 
-def _sums(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
-    return rows.sum(axis=0), np.count_nonzero(rows, axis=0)
-
-
-def _adds_up(
-    row: NDArray[np.float64], sums: tuple[NDArray[np.float64], NDArray[np.intp]], least_terms: int
-) -> bool:
+def _adds_up(row: NDArray[np.float64], terms: _Terms, least: int) -> bool:
     """In half of its numbers at least, since a total may have a mean beside it."""
-    totals, terms = sums
+    totals, counts, greatest = terms
     # Cells that were rounded for show add up only roughly. Counts add up exactly.
     slack = np.where((row == row.round()) & (totals == totals.round()), 0, 1e-3) * abs(row)
-    fits = (row != 0) & (abs(row - totals) <= slack) & (terms >= least_terms)
+    # Terms of both signs may add up to an ordinary cell by chance.
+    fits = (abs(row) > greatest) & (abs(row - totals) <= slack) & (counts >= least)
     return bool(fits.any() and 2 * fits.sum() >= np.count_nonzero(row))
+
+
+def _sums(rows: NDArray[np.float64]) -> _Terms:
+    return rows.sum(axis=0), np.count_nonzero(rows, axis=0), abs(rows).max(axis=0, initial=0)

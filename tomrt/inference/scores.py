@@ -116,6 +116,9 @@ def evaluate(
         rows = np.flatnonzero(
             read_split(split, split_column, to_array(table.column(places[0]))) == TEST
         )
+    if weight_column is not None:  # An empty row has no weight, and needs none.
+        own = (table.column(p).is_valid() for p in (*places, *positions([weight_column], names)))
+        rows = rows[np.any([column.to_numpy() for column in own], axis=0)[rows]]
     try:
         answers = predictor.run(table.take(rows), undecoded)
     except TomrtError:

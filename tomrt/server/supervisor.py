@@ -1,16 +1,17 @@
 """Keep several workers running, all on the last good model. Only the supervisor reads its file."""
 
+import gc
 import multiprocessing
 import signal
 import tempfile
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from tomrt import modelfile
 from tomrt.server import worker
-from tomrt.server.current_model import ModelFile
+from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import log
 from tomrt.server.metrics import Metrics
 from tomrt.server.watcher import POLL_SECONDS, Watcher
@@ -55,7 +56,8 @@ def supervise(doors: worker.Doors, file: ModelFile, watcher: Watcher, count: int
 
         def take(new: ModelFile) -> None:
             nonlocal file
-            modelfile.parse(new.data, str(new.path))
+            # One that no worker could compile must not reach them. No GPU is opened here.
+            CurrentModel(replace(new, backend="native", precision="float32"))
             file = new
             for each in workers:
                 each.offer(new)
@@ -65,6 +67,7 @@ def supervise(doors: worker.Doors, file: ModelFile, watcher: Watcher, count: int
             if watcher.has_changed():
                 watcher.offer(take, counts)
                 counts.share()
+                gc.collect()  # A model and its tasks refer to each other.
             for place, each in enumerate(workers):
                 is_due = time.monotonic() > each.started + _LEAST_LIFE_SECONDS
                 if not each.process.is_alive() and is_due and not stopping.is_set():

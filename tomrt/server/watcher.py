@@ -4,7 +4,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from tomrt.base.display import printable
-from tomrt.base.errors import TomrtError
 from tomrt.server.current_model import ModelFile
 from tomrt.server.logs import log
 from tomrt.server.metrics import Metrics
@@ -27,9 +26,9 @@ class Watcher:
         self._seen = self._last
         try:
             take(self._file.read())
-        except (TomrtError, MemoryError) as error:
+        except Exception as error:  # Whatever a file does to a backend, serving goes on.
             counts.swaps["refused"] += 1
-            log.error(printable(f"the old model is still serving: {str(error) or 'out of memory'}"))
+            log.error(printable(f"the old model is still serving: {str(error) or repr(error)}"))
 
 
 def _signature(path: Path) -> object:

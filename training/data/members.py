@@ -59,9 +59,10 @@ def split_apart(table: Table) -> list[Table]:
         header, column_at = named_columns(table.frame)
         (place,) = positions([table.task_column], header)
         columns = {str(name): to_array(column_at(at)) for at, name in enumerate(header)}
-        array = columns.pop(str(header[place]))
-        labels, members = member_labels(Column(table.task_column, array, np.arange(len(array))), [])
-    order = np.argsort(members, kind="stable")
+        filled = np.flatnonzero(np.any([column.is_valid() for column in columns.values()], axis=0))
+        array = columns.pop(str(header[place])).take(filled)
+        labels, members = member_labels(Column(table.task_column, array, filled), [])
+    order = filled[np.argsort(members, kind="stable")]
     each = np.split(order, np.cumsum(np.bincount(members))[:-1])
     return [
         replace(
