@@ -117,8 +117,8 @@ def evaluate(
             read_split(split, split_column, to_array(table.column(places[0]))) == TEST
         )
     if weight_column is not None:  # An empty row has no weight, and needs none.
-        own = (table.column(p).is_valid() for p in (*places, *positions([weight_column], names)))
-        rows = rows[np.any([column.to_numpy() for column in own], axis=0)[rows]]
+        own = table.select([*places, *positions([weight_column], names)]).columns
+        rows = rows[~np.all([c.is_null(nan_is_null=True).to_numpy() for c in own], axis=0)[rows]]
     try:
         answers = predictor.run(table.take(rows), undecoded)
     except TomrtError:
