@@ -45,7 +45,7 @@ floors-check:
 		| sed -E 's/"//; s/\[.*\]//; s/>=/==/' > build/floors/floors.txt
 	build/floors/bin/pip install -q -c constraints.txt -c build/floors/floors.txt \
 		'.[train,serve,dask,bench]' pytest-xdist hypothesis jsonschema polars shap triton 'tritonclient[http]'
-	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 -m 'not slow' --import-mode=append
+	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 -m 'not slow'
 
 # KServe's and MLServer's clients, which pin old versions and so live apart, and Spark. Needs Java 17.
 ecosystem-check: $(VENV)/.dev build/kserve build/mlserver build/pyspark

@@ -140,7 +140,7 @@ def test_a_silent_fall_back_to_the_cpu_is_an_error(model_path):
 def test_what_onnxruntime_prints_as_it_loads_stays_off_standard_output(
     model_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(sessions.runtime(), "preload_dlls", lambda: print("Failed to load"))
+    monkeypatch.setattr(sessions.runtime(), "preload_dlls", lambda: print("Failed to load"), False)
     with pytest.raises(tomrt.TomrtError):
         sessions.start(model_path.read_bytes(), 1, cuda={})
     assert tuple(capsys.readouterr()) == ("", "Failed to load\n")

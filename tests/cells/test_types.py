@@ -78,6 +78,10 @@ def test_training_takes_each_type_for_what_it_is(task):
 def storable(frame):
     """Arrow has no sparse columns, and Parquet no categories of intervals."""
     types = {"sparse": float, "interval": "interval[int64, right]"}
+    try:
+        pa.array([uuid.UUID(int=0)])
+    except pa.ArrowInvalid:  # An older Arrow.
+        types["uuid"] = str
     return frame.astype({name: kind for name, kind in types.items() if name in frame})
 
 

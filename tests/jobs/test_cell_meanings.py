@@ -171,7 +171,7 @@ def test_filled_cells_are_written_as_the_files_own(cli):
 def test_a_folder_as_spark_writes_it(cli):
     frame = sales().assign(town=["Le Mans", "a/b", None, "Gap"] * 20)
     frame["ends"] = np.full(80, "9999-12-31", "M8[us]")
-    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    options = {"use_deprecated_int96_timestamps": True}
     pyarrow.parquet.write_to_dataset(pa.table(frame), "rows", ["town"], **options)
     assert cli("train", "rows:profit", *QUICK)[0] == 0
     task = tomrt.load("model.onnx")["rows"]

@@ -7,9 +7,12 @@ import pytest
 from tests.server.serving import serving
 from tomrt.server import limits
 
-triton = pytest.importorskip("tritonclient.grpc")
-from tritonclient.grpc import service_pb2, service_pb2_grpc  # noqa: E402
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype  # noqa: E402
+try:
+    import tritonclient.grpc as triton
+except (ImportError, RuntimeError):
+    pytest.skip("NVIDIA's client needs a recent grpcio", allow_module_level=True)
+from tritonclient.grpc import service_pb2, service_pb2_grpc
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,8 @@ class Graph:
     ) -> list[str]:
         inputs = [o if isinstance(o, str) else self.constant(o) for o in operands]
         outputs = [next(self._names) for _ in range(count)]
-        self._nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
+        # onnxruntime before 1.22 fails where it fuses nodes that have no names.
+        self._nodes.append(helper.make_node(operator, inputs, outputs, outputs[0], **attributes))
         return outputs
 
     def cast(self, value: str, dtype: DTypeLike) -> str:

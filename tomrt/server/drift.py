@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tomrt.cells.rows import STRANGERS, RowCounts
 from tomrt.family import Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Number, scaling, source_of
+from tomrt.schema import Number, Schema, scaling, source_of
 from tomrt.server.served import Served
 
 KINDS = {
@@ -19,6 +20,8 @@ KINDS = {
 }
 # A range's ends are stored as float32, in standard deviations.
 _ROUNDING = 1e-5
+
+_RANGES: WeakKeyDictionary[Predictor, tuple[Floats, Floats]] = WeakKeyDictionary()
 
 # By column and kind.
 Tally = Counter[tuple[str, str]]
@@ -40,10 +43,8 @@ def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
         # A column that a member never had is not missing.
         missing &= ~np.isnan(conversion.to_shared(np.zeros(cells.shape), cells[:, -1]))
         cells = conversion.to_shared(cells, cells[:, -1])
-    centre, scale, low, high = scaling(schema.columns)
-    beyond = (cells < centre + scale * (low - _ROUNDING)) | (
-        cells > centre + scale * (high + _ROUNDING)
-    )
+    least, most = _RANGES.get(engine) or _RANGES.setdefault(engine, _range_of(schema))
+    beyond = (cells < least) | (cells > most)
     found = Tally()
     for kind, counts in (("missing", missing.sum(axis=0)), ("out_of_range", beyond.sum(axis=0))):
         for place in np.flatnonzero(counts):
@@ -51,3 +52,8 @@ def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
             if not (isinstance(column, Number) and column.period):  # A date counts once.
                 found[source_of(column), kind] = int(counts[place])
     return found
+
+
+def _range_of(schema: Schema) -> tuple[Floats, Floats]:
+    centre, scale, low, high = scaling(schema.columns)
+    return centre + scale * (low - _ROUNDING), centre + scale * (high + _ROUNDING)

@@ -67,7 +67,7 @@ class Metrics:
         self._uncounted_cells += question.cells.size + 1
         if question.counts.unseen:
             self.add_cells(task.label, drift.unseen_cells(task, question.counts))
-        if self._uncounted_cells > _MOST_UNCOUNTED_CELLS or len(self._uncounted) > 32:
+        if self._uncounted_cells > _MOST_UNCOUNTED_CELLS or len(self._uncounted) > limits.LABELS:
             self._count_cells()
 
     def add_cells(self, label: str, tally: drift.Tally) -> None:
