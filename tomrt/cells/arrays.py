@@ -47,7 +47,14 @@ def to_array(values: Any) -> pa.Array:
 
 def _from_objects(values: Any) -> pa.Array:
     try:
-        return pa.array(values, from_pandas=True)
+        array = pa.array(values, from_pandas=True)
+        is_listed = pa.types.is_duration(array.type) and isinstance(values, list | tuple)
+        if is_listed and all(is_missing(v) or library_of(v) for v in values):
+            # Arrow 17 drops the fractions of some of pandas' own durations.
+            return pa.array(
+                [None if is_missing(v) else v.to_pytimedelta() for v in values], "duration[us]"
+            )
+        return array
     except (pa.ArrowException, OverflowError, TypeError):
         return pa.array([None if is_missing(v) else _as_text(v) for v in values], pa.string())
 
