@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.cells.arrays import FEW_CELLS, distinct, is_date, is_numeric, is_text
+from tomrt.cells.arrays import FEW_CELLS, distinct, is_date, is_numeric, is_text, matching
 from tomrt.cells.dates import not_a_date, to_day
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.notation import (
@@ -79,19 +79,20 @@ def plain_numbers(array: pa.Array) -> NDArray[np.float64] | None:
             return plain_numbers(array.cast(pa.float64()))
         with suppress(pa.ArrowInvalid):
             if len(array) > FEW_CELLS:
-                _trimmed(array[:16]).cast(pa.float64())
-            return plain_numbers(_trimmed(array).cast(pa.float64()))
+                trimmed(array[:16]).cast(pa.float64())
+            return plain_numbers(trimmed(array).cast(pa.float64()))
     return None
 
 
-def _trimmed(array: pa.Array) -> pa.Array:
+def trimmed(array: pa.Array) -> pa.Array:
+    """Without stray spaces, and with null for each word that means no number."""
     text = pc.utf8_trim_whitespace(array)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
 
 
 def _with_marks(array: pa.Array, notation: Notation) -> NDArray[np.float64]:
     """The cells that have one reading and at most the column's currency. The rest are infinity."""
-    text, numbers = _trimmed(array), np.full(len(array), np.inf)
+    text, numbers = trimmed(array), np.full(len(array), np.inf)
     if notation.unit not in ("", PERCENT):
         sign = re.escape(notation.unit)
         text = pc.replace_substring_regex(text, f"^{sign} ?([0-9].*)|^(.*[0-9]) ?{sign}$", r"\1\2")
@@ -99,10 +100,10 @@ def _with_marks(array: pa.Array, notation: Notation) -> NDArray[np.float64]:
     if not notation.stated:
         text = pc.if_else(pc.match_substring_regex(text, f"^-?{TWO_WAY_DIGITS}$"), None, text)
     for mark in notation.decimal if notation.stated else MARKS:
-        fits = pc.match_substring_regex(text, f"^-?{digits_pattern(mark)}$").fill_null(False)
+        fits = matching(text, f"^-?{digits_pattern(mark)}$")
         digits = pc.replace_substring_regex(text.filter(fits), f"[^-+0-9eE{mark}]", "")
         found = pc.replace_substring(digits, ",", ".").cast(pa.float64())
-        numbers[fits.to_numpy(zero_copy_only=False)] = found.to_numpy()
+        numbers[fits] = found.to_numpy()
     return numbers
 
 

@@ -8,19 +8,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.cells.arrays import is_text, matching, text_bytes
+from tomrt.cells.columns import trimmed
 from tomrt.cells.notation import ANY_NUMBER, MARKS, PATTERNS, TWO_WAY, unit_in
-from tomrt.cells.values import MISSING_NUMBER_WORDS
 
 _GLANCED_CELLS, _JUDGED_CELLS = 32, 2_000
-_MISSING = pa.array(sorted(MISSING_NUMBER_WORDS))
 # Simpler than the whole grammar, and the same for a plain number.
 _SURE_POINT = r"(^|[^0-9])0?\.[0-9]|[0-9]{4}\.|\.([0-9]{1,2}([^0-9]|$)|[0-9]{4})"
 
 
 def distinct_text(array: pa.Array) -> pa.Array:
     """Without the cells that are missing."""
-    cells = pc.utf8_trim_whitespace(array.unique()).drop_null()
-    return cells.filter(pc.invert(pc.is_in(pc.ascii_lower(cells), _MISSING)))
+    return trimmed(array.unique()).drop_null()
 
 
 def mostly_numbers(cells: pa.Array) -> bool:

@@ -4,6 +4,7 @@ import math
 import re
 import reprlib
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -65,11 +66,11 @@ PATTERNS = {mark: f"{_BEFORE}({digits_pattern(mark)}){_AFTER}" for mark in MARKS
 ANY_NUMBER = "|".join(PATTERNS.values())
 TWO_WAY = f"{_BEFORE}({TWO_WAY_DIGITS}){_AFTER}"
 
-_COMPILED = {mark: re.compile(pattern) for mark, pattern in PATTERNS.items()}
+# The long patterns compile on first use, since most programs never meet such a cell.
+_compiled = cache(re.compile)
 _BARE_COMMA = re.compile("-?[0-9]{1,20},[0-9]+")
 _TWO_WAY_DIGITS = re.compile(f"-?{TWO_WAY_DIGITS}")
-_UNITS = re.compile(_UNIT)
-_ACCOUNTING_ZERO = re.compile(f"(?:{_UNIT}) *-|- *(?:{_UNIT})")
+_ACCOUNTING_ZERO = f"(?:{_UNIT}) *-|- *(?:{_UNIT})"
 _SIGNED = {"#": "", "+#": "", "-#": "-", "#-": "-", "(#)": "-"}
 # A reading is absurd if it is this many times beyond all that training saw.
 _ABSURD = 20
@@ -144,23 +145,24 @@ class Notation:
 
     def _written(self, text: str) -> tuple[float, str]:
         """The number and its unit, or else NaN."""
-        if not (self.stated and self.decimal == ".") and _BARE_COMMA.fullmatch(
-            text
-        ):  # The usual case, quickly.
+        only_point = self.stated and self.decimal == "."
+        if not only_point and _BARE_COMMA.fullmatch(text):  # The usual case, quickly.
             readings = {",": float(text.replace(",", "."))}
             if _TWO_WAY_DIGITS.fullmatch(text):
                 readings["."] = float(text.replace(",", ""))
             return self._chosen(readings, ","), ""
-        found = {mark: match for mark, each in _COMPILED.items() if (match := each.match(text))}
-        if self.stated and self.decimal == "." and "." not in found:
+        found = {mark: match for mark in MARKS if (match := _compiled(PATTERNS[mark]).match(text))}
+        if only_point and "." not in found:
             found = {}
         if not found:
-            is_zero = _ACCOUNTING_ZERO.fullmatch(text) and (unit := unit_in(text)) != PERCENT
+            is_zero = (
+                _compiled(_ACCOUNTING_ZERO).fullmatch(text) and (unit := unit_in(text)) != PERCENT
+            )
             return (0.0, unit) if is_zero else (math.nan, "")
         match = next(iter(found.values()))
         frame = f"{text[: match.start(1)]}#{text[match.end(1) :]}"
-        units = {_SIGNS.get(name, name) for name in _UNITS.findall(frame)}
-        signs = re.sub(r"[.,]-|\s", "", _UNITS.sub("", frame)).replace("\u2212", "-")
+        units = {_SIGNS.get(name, name) for name in _compiled(_UNIT).findall(frame)}
+        signs = re.sub(r"[.,]-|\s", "", _compiled(_UNIT).sub("", frame)).replace("\u2212", "-")
         if signs not in _SIGNED or len(units) > 1:
             return math.nan, ""
         unit = units.pop() if units else ""
@@ -215,7 +217,7 @@ def _value(digits: str, mark: str, shift: int) -> float:
 
 def unit_in(text: str) -> str:
     """The percent sign or currency that a number is written with, if any."""
-    found = _UNITS.search(text)
+    found = _compiled(_UNIT).search(text)
     return _SIGNS.get(found[0], found[0]) if found else ""
 
 

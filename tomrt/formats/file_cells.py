@@ -93,9 +93,7 @@ class FileCells:
                 )
                 if len(differ := two_way[other != numbers[two_way]]):
                     cell, row = array[int(differ[0])].as_py(), rows[int(differ[0])]
-                    self._doubts.setdefault(
-                        (place, mark), not_a_number(cell, name, row, TWO_READINGS)
-                    )
+                    self._doubts[place, mark] = not_a_number(cell, name, row, TWO_READINGS)
         return np.where(np.isin(numbers, self._na.numbers), np.nan, numbers)
 
     def _dates(self, place: int, array: pa.Array, name: str, rows: range) -> pa.Array:

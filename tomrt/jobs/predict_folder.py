@@ -48,9 +48,9 @@ def predict_folder(
             (folder.resolve() / file, draft / written, options, own)
             for file, written, own in zip(files, outputs, dialects, strict=True)
         ]
-        for parent in {written.parent for _, written, _, _ in jobs}:
-            with os_errors(output, "write"):
-                draft.mkdir(exist_ok=True)
+        with os_errors(output, "write"):
+            draft.mkdir()
+            for parent in {written.parent for _, written, _, _ in jobs}:
                 parent.mkdir(parents=True, exist_ok=True)
         here = (predict_file(predictor, *job) for job in jobs)
         total = RowCounts()

@@ -39,7 +39,8 @@ def read_columns(
     targets = positions(as_names(table.target), names)
     if not targets or len(set(targets)) < len(targets):
         raise TomrtError("name at least one target, and each target once.")
-    reserved = {*targets, *positions(as_names(table.drop), names)}
+    dropped = positions(as_names(table.drop), names)
+    reserved = {*targets, *dropped}
     split = np.full(len(column_at(targets[0])), TRAIN, dtype=np.int8)
     if table.split_column is not None:
         (position,) = positions([table.split_column], names)
@@ -51,7 +52,7 @@ def read_columns(
     if not len(rows):
         raise TomrtError("it has no rows to train on. Add some.")
     labels = {
-        *positions(as_names(table.drop), names),
+        *dropped,
         *positions(columns_in(as_names(table.categorical), names), names),
         *positions(columns_in(as_names(table.task_column or ()), names), names),
     }
