@@ -91,3 +91,8 @@ def test_what_we_write_has_one_reading(whole, decimals, mark):
     assert POINT.read(text := as_sure_text(number, mark)) == COMMA.read(text) == number
     plain = pa.array([f"{number:.{decimals}f}"])
     assert marks_shown(plain, is_plain=True) == marks_shown(plain, is_plain=False)
+
+
+def test_a_word_for_missing_with_a_thousands_mark_hides_no_other_number():
+    na = MissingWords(["1,000", "-99,9"])
+    assert [cell in na for cell in ("1,000", -99.9, 1, "1")] == [True, True, False, False]

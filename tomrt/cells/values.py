@@ -73,7 +73,8 @@ class MissingWords:
 
     def __init__(self, words: Collection[str]) -> None:
         self.words = {word.strip().lower() for word in words}
-        numbers = [n for word in words if (n := to_number(word.replace(",", "."))) is not None]
+        pointed = (re.sub(SHORT_DECIMAL_COMMA, r".\1", word) for word in self.words)
+        numbers = [number for number in map(to_number, pointed) if number is not None]
         exact = np.array([n for n in numbers if not math.isnan(n)], dtype=np.float64)
         # A float32 column holds -99.9 a little off.
         near = exact[np.abs(exact) < 1e38].astype(np.float32)
