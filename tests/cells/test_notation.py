@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tomrt.cells.arrays import FEW_CELLS
 from tomrt.cells.columns import try_numbers, without
+from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.marks import marks_shown
 from tomrt.cells.notation import Notation, UnreadableError, as_sure_text
 from tomrt.cells.values import MissingWords
@@ -96,3 +97,17 @@ def test_what_we_write_has_one_reading(whole, decimals, mark):
 def test_a_word_for_missing_with_a_thousands_mark_hides_no_other_number():
     na = MissingWords(["1,000", "-99,9"])
     assert [cell in na for cell in ("1,000", -99.9, 1, "1")] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("known", [2**53, 10**18, 10**40, "1" * 30])
+def test_a_long_id_matches_no_neighbour(known):
+    codes = LabelCodes([str(known)])
+    assert codes.code(f"0{known}") == codes.code(f"{known}.0") == 0
+    assert codes.code(str(int(known) + 1)) == UNSEEN
+
+
+@pytest.mark.parametrize("end", ["", "x"])
+def test_a_million_digits_are_neither_a_number_nor_a_label(end):
+    cell = "1" * 1_000_001 + end
+    assert POINT.attempt(cell) == np.inf
+    assert LabelCodes([1, 2]).code(cell) == UNSEEN

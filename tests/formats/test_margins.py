@@ -57,3 +57,9 @@ def test_no_row_of_data_passes_for_a_note(tmp_path):
 def test_signs_that_add_up_by_chance_are_no_total(tmp_path):
     signs = [1, -1, 1, -1, 1, 1]
     assert sizes(read(tmp_path, text([ROWS[0], *(["a", sign] for sign in signs)]))) == signs
+
+
+@pytest.mark.parametrize("cell", ["x" * 120_000, "1" * 120_000 + "x"], ids=["word", "digits"])
+def test_a_very_long_last_cell_is_data(tmp_path, cell):
+    """Patterns that try each split of such a cell would take many minutes."""
+    assert read(tmp_path, text([*ROWS, [cell, ""]]))["town"][-1].as_py() == cell

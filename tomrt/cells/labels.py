@@ -40,4 +40,5 @@ class LabelCodes:
             return math.nan
         # Training takes $5 and 1,5 as the labels 5 and 1.5.
         number = Notation(".", unit_in(text)).attempt(text)
-        return self._loose.get(loose_label(number), UNSEEN) if math.isfinite(number) else UNSEEN
+        is_exact = abs(number) < 2**53  # Past that, a float stands for several IDs.
+        return self._loose.get(loose_label(number), UNSEEN) if is_exact else UNSEEN

@@ -5,17 +5,20 @@ import re
 import unicodedata
 from collections.abc import Collection
 from datetime import timedelta
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 
 import numpy as np
 
 MISSING_WORDS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?"})
 # These could be categories, but in a column of numbers they can only mean "no value".
 MISSING_NUMBER_WORDS = MISSING_WORDS | {"none", "-", "--", "\u2013", "\u2014", "."}
-NUMBER_PATTERN = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
+# Digits can match in one way only, or a long run of them would take quadratic time.
+NUMBER_PATTERN = r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
 SHORT_DECIMAL_COMMA = r",([0-9]{1,2})$"
 
 _NUMBER = re.compile(NUMBER_PATTERN)
+# The usual 28 digits would round two long IDs to one.
+_EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _TRUTH = {"true": "1", "false": "0"}
 
 
@@ -64,7 +67,7 @@ def loose_label(label: object) -> str:
     """The same for a label, where 1, 1.0, "01" and True are also alike."""
     text = loose_name(label).removeprefix("'")
     if _NUMBER.fullmatch(text):
-        return format(Decimal(text).normalize() + 0, "f")
+        return format(_EXACT.plus(_EXACT.normalize(Decimal(text))), "f")
     return _TRUTH.get(text, text)
 
 

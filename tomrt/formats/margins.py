@@ -22,7 +22,7 @@ T = TypeVar("T")
 # Of some rows, by column: their sum, how many are not zero, and the greatest magnitude.
 _Terms = tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]
 
-_NOTE = re.compile(r"(?i)^([*#©†\[]|[-=_]{3}|(sources?|notes?)\b|\(\w\) )|[^\W\d]: |(\S+ ){4}")
+_NOTE = re.compile(r"(?i)^([*#©†\[]|[-=_]{3}|(sources?|notes?)\b|\(\w\) )|[^\W\d]: |\S (\S+ ){3}")
 _SUMMARY = re.compile(r"(?i)((grand |sub[- ]?)?totals?|sum|average|mean|summe|gesamt):?")
 _TOTAL_WORD = r"(?i)\b((sub)?totals?|sum|summe|gesamt)\b"
 _LABEL_COLUMNS, _JUDGED_COLUMNS, _LAST_ROWS = 3, 40, 3
