@@ -52,7 +52,7 @@ def save_model(
             draft.mkdir()
             _write(model, draft / _FILE)
             predictors = load_predictors(draft / _FILE, "native")
-            task = task or _only_task(predictors.contents)
+            task = task or predictors.contents.only_task
             described = mlflow_model or mlflow.models.Model()
             if signature is not False:
                 described.signature = signature or _signature(predictors, task, proba)
@@ -111,12 +111,6 @@ def _write(model: Any, file: Path) -> None:
     else:
         modelfile.parse(data := modelfile.read_bytes(model), str(model))
         file.write_bytes(data)
-
-
-def _only_task(contents: modelfile.Contents) -> str | None:
-    if len(contents.names) == 1:
-        return next(iter(contents.names))
-    return contents.families[0].name if len(contents.families) == 1 and not contents.tasks else None
 
 
 def _environments(folder: Path, requirements: Sequence[str]) -> dict[str, str]:

@@ -54,6 +54,13 @@ class Contents:
             found |= dict.fromkeys(family.members, family)
         return found
 
+    @property
+    def only_task(self) -> str | None:
+        """The one task, or else the one family, of a model that holds nothing more."""
+        if len(self.names) == 1:
+            return next(iter(self.names))
+        return self.families[0].name if len(self.families) == 1 and not self.tasks else None
+
     def schema(self, name: str) -> Schema:
         """Of a lone task, a member or a family."""
         found = self.names.get(name)

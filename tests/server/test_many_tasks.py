@@ -12,6 +12,7 @@ import tomrt
 from tests import samples
 from tests.server.serving import served
 from tomrt import modelfile
+from tomrt.cells.rows import RowCounts
 from tomrt.export import to_onnx
 from tomrt.export.task_graph import task_graph
 from tomrt.server import drift, limits
@@ -60,6 +61,12 @@ def test_drift_goes_by_a_members_own_columns(family_path):
     tally = drift.odd_cells(task.engine, [question.cells])
     tally.update(drift.unseen_cells(task, question.counts))
     assert +tally == {("age", "out_of_range"): 1, ("ward", "unseen"): 1, ("dose", "missing"): 1}
+
+
+def test_known_categories_take_no_room_in_the_metrics(family_path):
+    counts = RowCounts()
+    counts.unseen["ward"] += 0
+    assert not drift.unseen_cells(served(family_path).task("c2"), counts)
 
 
 def test_a_member_that_leaves_compiles_no_other_task_again(family_path, tmp_path):

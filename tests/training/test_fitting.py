@@ -7,7 +7,7 @@ import tomrt
 from tests import samples
 from tests.samples import linked, weights
 from tomrt import TomrtError
-from tomrt.training import Table, fit
+from tomrt.training import Table, fit, fitting
 from tomrt.training.loop import schedule
 from tomrt.training.trained import contents_of
 
@@ -108,3 +108,17 @@ def test_two_rows_are_enough_to_train():
 def test_bad_options(options, message):
     with pytest.raises(tomrt.TomrtError, match=message):
         fit([Table("t", linked(), "y")], **options)
+
+
+@pytest.mark.parametrize(("seconds", "used_its_time"), [(360, False), (590, True)])
+def test_only_a_run_that_used_its_time_is_called_cut_short(monkeypatch, seconds, used_its_time):
+    finish = fitting.finish
+
+    def after_a_hurried_stage(run, *rest):
+        run.schedules[0].cut_short, run.started = True, run.processes.clock() - seconds
+        return finish(run, *rest)
+
+    monkeypatch.setattr(fitting, "finish", after_a_hurried_stage)
+    model = fit([Table("b", samples.birds(60), "species")], time_limit=600, **QUICK)
+    assert ("cut short" in str(model.summary)) == used_its_time
+    assert ("one stage was shortened" in str(model.summary)) != used_its_time

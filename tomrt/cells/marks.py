@@ -44,6 +44,11 @@ def marks_shown(array: pa.Array, is_plain: bool) -> set[str]:
     return {mark for mark, cells in zip(MARKS, needs, strict=True) if cells.any()}
 
 
+def sole(shown: set[str]) -> str:
+    """The mark or unit that is shown, or nothing if there are none or several."""
+    return min(shown) if len(shown) == 1 else ""
+
+
 def two_way_rows(array: pa.Array) -> NDArray[np.intp]:
     """Where the cells are that read two ways, as 1,234 does."""
     rows = np.flatnonzero(matching(array, "[.,][0-9]{3}([^0-9]|$)"))

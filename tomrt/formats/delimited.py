@@ -39,7 +39,7 @@ def open_delimited(
             table = _read_quickly(block, delimiter, header)
             if table is None:
                 rows = _read_uneven(block, delimiter, header, row, margins if is_last else None)
-                table = from_rows(rows, header, range(len(header)))
+                table = from_rows(rows, header)
             if b'"' in block:
                 _check_quotes(table, delimiter, row, margins.path)
             row += table.num_rows

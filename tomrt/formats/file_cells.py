@@ -14,7 +14,7 @@ from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct, is_text, to_array
 from tomrt.cells.columns import plain_numbers, to_days, to_numbers, try_numbers, without
 from tomrt.cells.dates import order_of
-from tomrt.cells.marks import marks_shown, two_way_rows
+from tomrt.cells.marks import marks_shown, sole, two_way_rows
 from tomrt.cells.notation import MARKS, TWO_READINGS, Notation, not_a_number
 from tomrt.cells.values import MissingWords
 from tomrt.formats.dialect import Dialect
@@ -41,8 +41,7 @@ class FileCells:
     @property
     def decimal_mark(self) -> str:
         """The file's own, as far as it has been read, or "" if it shows none or both."""
-        marks = set().union(*self._shown.values())
-        return self._dialect.decimal or (marks.pop() if len(marks) == 1 else "")
+        return self._dialect.decimal or sole(set().union(*self._shown.values()))
 
     def __call__(self, table: pa.Table) -> pa.Table:
         names, rows = table.column_names, range(self._rows, self._rows + table.num_rows)

@@ -54,7 +54,7 @@ def open_table(
             with _read_errors():
                 found = source.parts(places)
                 first = next(found, None)
-                yield from_rows([], source.header, places) if first is None else first
+                yield from_rows([], source.header).select(places) if first is None else first
                 yield from found
 
         yield replace(source, parts=parts)

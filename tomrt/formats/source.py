@@ -33,8 +33,7 @@ def numbered(width: int) -> list[str]:
     return [f"column{place + 1}" for place in range(width)]
 
 
-def from_rows(
-    rows: Sequence[Sequence[str]], header: Sequence[str], places: Sequence[int]
-) -> pa.Table:
+def from_rows(rows: Sequence[Sequence[str]], header: Sequence[str]) -> pa.Table:
+    places = range(len(header))
     columns = [pa.array([row[place] or None for row in rows], pa.string()) for place in places]
-    return pa.table(columns, names=[header[place] for place in places])
+    return pa.table(columns, names=list(header))

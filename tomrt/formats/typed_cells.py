@@ -53,7 +53,7 @@ def as_text(cell: object) -> str:
 def text_parts(rows: Iterator[Sequence[object]], header: Sequence[str]) -> Iterator[pa.Table]:
     texts = ([as_text(cell) for cell in row] for row in rows)
     while part := list(itertools.islice(texts, max(1, PART_CELLS // len(header)))):
-        yield from_rows(part, header, range(len(header)))
+        yield from_rows(part, header)
 
 
 def typed(part: pa.Table, kinds: Iterable[set[object]]) -> pa.Table:

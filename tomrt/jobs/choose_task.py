@@ -15,10 +15,8 @@ def pick_task(contents: Contents, asked: str | None, argument: FileArgument | No
         return asked
     if argument and (argument.name or argument.task in contents.names or argument.task in families):
         return argument.task
-    if len(contents.names) == 1:
-        return next(iter(contents.names))
-    if argument and len(families) == 1 and not contents.tasks:
-        return families[0]
+    if contents.only_task and (argument or len(contents.names) == 1):
+        return contents.only_task
     subject = (
         f"{argument.path} is named after no task" if argument else "the model has several tasks"
     )

@@ -31,8 +31,9 @@ def unseen_cells(task: Served, counts: RowCounts) -> Tally:
     """They are NaN by the time that `odd_cells` sees them, so they come off its missing ones."""
     found = Tally()
     for name, cells in counts.unseen.items():
-        column = task.engine.columns[-1] if name == STRANGERS else task.engines_name(name)
-        found[column, "unseen"], found[column, "missing"] = cells, -cells
+        if cells:  # A zero would use up one of the metrics' few labelled columns.
+            column = task.engine.columns[-1] if name == STRANGERS else task.engines_name(name)
+            found[column, "unseen"], found[column, "missing"] = cells, -cells
     return found
 
 

@@ -88,7 +88,9 @@ class Metrics:
         return counts | {"swaps": self.swaps}
 
     def share(self) -> None:
-        own = self._own()
+        self._write(self._own())
+
+    def _write(self, own: dict[str, Any]) -> None:
         if self._folder:
             with suppress(OSError):  # A full disk must not stop predictions.
                 (draft := self._folder / f"{self._name}.draft").write_bytes(orjson.dumps(own))
@@ -96,9 +98,9 @@ class Metrics:
 
     def _of_all_workers(self) -> list[dict[str, Any]]:
         # What a scrape shows is shared first, so that no later scrape sees a counter fall.
-        self.share()
+        self._write(own := self._own())
         files = self._folder.glob("*.json") if self._folder else ()
-        return [self._own(), *(orjson.loads(f.read_bytes()) for f in files if f.name != self._name)]
+        return [own, *(orjson.loads(f.read_bytes()) for f in files if f.name != self._name)]
 
     def text(self) -> bytes:
         registry = CollectorRegistry(auto_describe=False)

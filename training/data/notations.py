@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import is_text, matching, text_bytes
 from tomrt.cells.columns import plain_numbers, try_numbers
-from tomrt.cells.marks import distinct_text, marks_shown, mostly_numbers, two_way_rows, usual_unit
+from tomrt.cells.marks import (
+    distinct_text,
+    marks_shown,
+    mostly_numbers,
+    sole,
+    two_way_rows,
+    usual_unit,
+)
 from tomrt.cells.notation import (
     ANY_NUMBER,
     PERCENT,
@@ -70,10 +77,10 @@ class Notations:
 
     def found(self, names: Collection[str]) -> dict[str, Notation]:
         """For these columns, once they are read. One that shows no mark takes the table's."""
-        usual = _only(set().union(*self._shown.values()))
+        usual = sole(set().union(*self._shown.values()))
         return {
             name: Notation(
-                self._stated or _only(self._shown.get(name, ())) or usual, self.unit_of(name)
+                self._stated or sole(self._shown.get(name, set())) or usual, self.unit_of(name)
             )
             for name in names
         }
@@ -86,11 +93,7 @@ class Notations:
                 marks |= marks_shown(array, True)
             elif mostly_numbers(cells := distinct_text(array)):
                 marks |= marks_shown(cells, False)
-        return _only(marks)
-
-
-def _only(choices: Collection[str]) -> str:
-    return next(iter(choices)) if len(choices) == 1 else ""
+        return sole(marks)
 
 
 def _refuse_misfits(
@@ -116,7 +119,7 @@ def _refuse_misfits(
 
 def agreed(each: Collection[Notation]) -> Notation:
     """Of a column that several tables have. Where their marks differ, none is stored."""
-    return Notation(_only({n.decimal for n in each} - {""}), _only({n.unit for n in each} - {""}))
+    return Notation(sole({n.decimal for n in each} - {""}), sole({n.unit for n in each} - {""}))
 
 
 def with_notations(fields: tuple[Field, ...], found: Mapping[str, Notation]) -> tuple[Field, ...]:
