@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -44,6 +45,8 @@ def train(path: Path, seed: int = 0) -> list[dict[str, float]]:
 @contextmanager
 def running(*arguments: object) -> Iterator[tuple[int, int]]:
     """`python -m` with these arguments and then a port. Gives that port and the process ID."""
+    if not shutil.which("wrk"):
+        sys.exit("error: wrk makes the load, and is not installed. On Debian: apt install wrk")
     port = free_port()
     with started([sys.executable, "-m", *map(str, arguments), str(port)], port) as process:
         yield port, process
