@@ -27,7 +27,7 @@ function(add_instruction_set name)
   string(TOUPPER ${name} upper)
   add_library(kernel_${name} OBJECT kernels/csrc/kernel.cpp)
   target_compile_options(kernel_${name} PRIVATE ${ARGN})
-  target_compile_definitions(kernel_${name} PRIVATE TOMRT_${upper} TOMRT_KERNEL=${name}_kernel)
+  target_compile_definitions(kernel_${name} PRIVATE TOMRT_${upper} TOMRT_KERNELS=${name}_kernels)
   target_sources(engine PRIVATE $<TARGET_OBJECTS:kernel_${name}>)
 endfunction()
 

@@ -27,10 +27,17 @@ class Arena {
     return static_cast<T*>(std::memset(std::exchange(next_, next_ + size), 0, size));
   }
 
-  // `count` vectors, padded, and then `spare` vectors of zeros.
-  float* vectors(const float* from, std::size_t count, int width, std::size_t spare = 0) {
-    float* to = zeros<float>((count + spare) * padded(width));
-    for (std::size_t i = 0; i < count; ++i) std::copy_n(from + i * width, width, to + i * padded(width));
+  // `count` vectors that lie `stride` floats apart, and then `spare` vectors of zeros.
+  float* vectors(const float* from, std::size_t count, int width, int stride, std::size_t spare = 0) {
+    float* to = zeros<float>((count + spare) * stride);
+    for (std::size_t i = 0; i < count; ++i) std::copy_n(from + i * width, width, to + i * stride);
+    return to;
+  }
+
+  template <class T>
+  T* copy(const T* from, std::size_t count) {
+    T* to = zeros<T>(count);
+    std::copy_n(from, count, to);
     return to;
   }
 

@@ -5,18 +5,18 @@
 
 namespace tomrt {
 
-extern const Kernel plain_kernel, avx2_kernel, avx512_kernel, neon_kernel;
+extern const Kernels plain_kernels, avx2_kernels, avx512_kernels, neon_kernels;
 
-static std::vector<std::pair<std::string, const Kernel*>> supported() {
-  std::vector<std::pair<std::string, const Kernel*>> found;
+static std::vector<std::pair<std::string, const Kernels*>> supported() {
+  std::vector<std::pair<std::string, const Kernels*>> found;
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) found.emplace_back("avx512", &avx512_kernel);
+  if (__builtin_cpu_supports("avx512f")) found.emplace_back("avx512", &avx512_kernels);
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    found.emplace_back("avx2", &avx2_kernel);
+    found.emplace_back("avx2", &avx2_kernels);
 #elif defined(__aarch64__)
-  found.emplace_back("neon", &neon_kernel);
+  found.emplace_back("neon", &neon_kernels);
 #endif
-  found.emplace_back("plain", &plain_kernel);
+  found.emplace_back("plain", &plain_kernels);
   return found;
 }
 
@@ -26,7 +26,7 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-const Kernel& kernel_for(const std::string& instruction_set) {
+const Kernels& kernels_for(const std::string& instruction_set) {
   for (const auto& [name, kernel] : supported())
     if (name == instruction_set) return *kernel;
   throw std::invalid_argument("this CPU cannot run " + instruction_set);

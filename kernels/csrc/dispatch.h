@@ -10,6 +10,6 @@ namespace tomrt {
 
 // Fastest first. The last is always "plain".
 std::vector<std::string> instruction_sets();
-const Kernel& kernel_for(const std::string& instruction_set);
+const Kernels& kernels_for(const std::string& instruction_set);
 
 }  // namespace tomrt

@@ -1,165 +1,183 @@
 // The encoder and the sum over variables.
+//
+// Columns are added in the same groups and order for a lone row as for a batch.
 #pragma once
 
 #include "blocks.h"
+#include "scale.h"
 #include "search.h"
 
 namespace tomrt {
 namespace {
 
-// Columns added to a row in one pass, and how many rows ahead their values are prefetched.
+// Columns added to a row in one pass, and how many rows ahead the true encoder's are prefetched.
 constexpr int kGroup = 4, kRowsAhead = 2, kLineFloats = 16;
+// Up to here, rows go one by one.
+constexpr int kFewRows = 3;
 
-// Adds kCount encodings in order. Cell c of them is at(c). If kFar, the tables are too large for
-// the cache, and at(c) + `ahead` is wanted soon.
-template <int kCount, bool kFar, class At>
-inline void add(At at, int ahead, int width, float* sum) {
-  const float *values[kCount], *later[kCount];
+struct Place {
+  const float* values;
+  float left, right;
+};
+
+// Adds the encodings at place_of(0) to place_of(kCount - 1).
+template <int kWidth, int kCount, class PlaceOf>
+TOMRT_INLINE void add_cells(const PlaceOf& place_of, int width, float* sum) {
+  constexpr int kVectors = (kWidth == kAnyWidth ? kPanel : kWidth) / kLanes;
+  const float* values[kCount];
   Vector left[kCount], right[kCount];
+  TOMRT_UNROLL
   for (int c = 0; c < kCount; ++c) {
-    const auto [run, i] = at(c);
-    values[c] = run->values[i];
-    later[c] = run->values[i + ahead];
-    right[c] = splat(run->share[i]);
-    left[c] = splat(1) - right[c];
+    const Place place = place_of(c);
+    values[c] = place.values, left[c] = splat(place.left), right[c] = splat(place.right);
+    TOMRT_KEEP_IN_REGISTER(values[c]);
   }
-  // A panel at a time, so that several chains of multiply-adds are under way.
-  for (std::ptrdiff_t i = 0; i < width; i += kPanel) {
-    Vector total[kPanelVectors];
-    for (int v = 0; v < kPanelVectors; ++v) total[v] = load(sum + i + v * kLanes);
-    for (int c = 0; c < kCount; ++c) {
-      const float *first = values[c] + i, *second = first + width;
-      for (int v = 0; v < kPanelVectors; ++v) total[v] = fma(left[c], load(first + v * kLanes), total[v]);
-      for (int v = 0; v < kPanelVectors; ++v) total[v] = fma(right[c], load(second + v * kLanes), total[v]);
-      for (int line = 0; kFar && line < 2 * kPanel; line += kLineFloats)
-        __builtin_prefetch(later[c] + 2 * i + line);
+  for (int i = 0; i < width; i += kVectors * kLanes) {
+    TOMRT_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      // The group's own sum first, so that a lone row's groups need not wait for each other.
+      const int at = i + v * kLanes;
+      Vector total = left[0] * load(values[0] + at);
+      TOMRT_UNROLL
+      for (int c = 0; c < kCount; ++c) {
+        if (c > 0) total = fma(left[c], load(values[c] + at), total);
+        total = fma(right[c], load(values[c] + width + at), total);
+      }
+      store(sum + at, load(sum + at) + total);
     }
-    for (int v = 0; v < kPanelVectors; ++v) store(sum + i + v * kLanes, total[v]);
   }
 }
 
 // Runs the encoder itself. `scratch` is as for run_blocks.
-inline void true_encoding(const Plan& plan, int number, const float* x, int count, float* h,
-                          float* scratch) {
+inline void true_encoding(const Plan& plan, int number, const float* x, int count, float* h, float* scratch) {
   const int width = plan.width;
   const float *slope = plan.slope + number * width, *intercept = plan.intercept + number * width;
   for (int r = 0; r < count; ++r)
     for (int i = 0; i < width; i += kLanes)
       store(h + r * width + i, fma(splat(x[r]), load(slope + i), load(intercept + i)));
-  run_blocks(plan.encoder, number, h, count, width, scratch);
+  run_blocks<kAnyWidth>(plan.encoder, number, h, count, width, scratch);
 }
 
-struct Place {
-  const Run* run;
-  int index;
-};
-
+template <int kWidth>
 class Encoder {
  public:
-  Encoder(const Plan& plan, const Cells& cells, int rows, float* sums)
-      : plan_(plan), cells_(cells), rows_(rows), width_(plan.width), sums_(sums) {}
+  Encoder(const Plan& plan, int rows, float* sums, float* scratch)
+      : plan_(plan), rows_(rows), stride_(round_up(rows, kTileColumns)), sums_(sums), counts_(scratch),
+        x_(counts_ + stride_), spare_(x_ + kTileColumns * stride_) {}
 
-  // False if a cell is infinite.
-  bool run(float* scratch) {
-    for (int row = 0; row < rows_; ++row) counts_[row] = 0;
-    for (int i = 0; i < rows_ * width_; i += kLanes) store(sums_ + i, splat(0));
-    if (rows_ <= kGroup) {
-      for (int row = 0; row < rows_; ++row) add_row(row);
-    } else {
-      int first = 0;
-      for (; first + kGroup <= plan_.columns; first += kGroup) add_columns<kGroup>(first);
-      for (; first < plan_.columns; ++first) add_columns<1>(first);
-    }
-    for (int index = 0; plan_.has_direct && index < plan_.columns; ++index)
-      if (plan_.column[index].kind == Column::kDirect) add_direct(index, scratch);
-
-    for (int row = 0; row < rows_; ++row) {
-      const bool scaled = plan_.scaled_sum && counts_[row] > 1;
-      const Vector factor = splat(scaled ? 1 / __builtin_sqrtf(counts_[row]) : 1);
-      float* sum = sums_ + row * width_;
-      for (int i = 0; i < width_; i += kLanes)
-        store(sum + i, fma(load(sum + i), factor, load(plan_.offset + i)));
-    }
-    return finite_;
-  }
+  // Writes the core's inputs to `sums`.
+  int run(const Cells& cells) { return cells.is_double ? run<double>(cells) : run<float>(cells); }
 
  private:
-  // Along a row if kStep is 1, and down a column if it is 0.
-  template <int kStep>
-  void read_run(int row, int column, int count, Run& run) {
-    const char* from = cells_.data + row * cells_.row_stride + column * cells_.column_stride;
-    const std::ptrdiff_t stride = kStep ? cells_.column_stride : cells_.row_stride;
-    finite_ &= read<kStep>(from, stride, cells_.is_double, plan_.column + column, count, run);
+  template <class T>
+  int run(const Cells& cells) {
+    Scaler<T> scaler(plan_, cells);
+    const int floats = rows_ * width();
+    float* const sums = sums_;
+    for (int i = 0; i < stride_; i += kLanes) store(counts_ + i, splat(0));
+    for (int i = 0; i < floats; i += kLanes) store(sums + i, splat(0));
+    for (int first = 0; first < plan_.columns; first += kTileColumns) {
+      const int columns = lesser(kTileColumns, plan_.columns - first);
+      if (rows_ > kFewRows) {
+        scaler.tile(rows_, first, columns, x_, stride_);
+        add_tile(plan_.column + first, columns);
+        continue;
+      }
+      for (int row = 0; row < rows_; ++row) {
+        scaler.row(row, first, columns, x_);
+        add_row(row, plan_.column + first, columns);
+      }
+    }
+    scale_sums();
+    return scaler.saw_infinity(rows_) ? kInfiniteCell : kNoFault;
   }
 
-  template <int kCount, class At>
-  void add_cells(At at, int ahead, float* sum) {
-    if (plan_.fixed_knots)
-      add<kCount, false>(at, 0, width_, sum);
-    else
-      add<kCount, true>(at, ahead, width_, sum);
+  int width() const { return width_of<kWidth>(plan_); }
+
+  void add_tile(const Column* column, int columns) {
+    int c = 0;
+    for (; c + kGroup <= columns; c += kGroup) add_columns<kGroup>(column + c, x_ + c * stride_);
+    for (; c < columns; ++c) add_columns<1>(column + c, x_ + c * stride_);
+    for (c = 0; kWidth == kAnyWidth && c < columns; ++c) add_direct(column[c], x_ + c * stride_, rows_, sums_);
   }
 
   // A few columns at a time over all the rows, so that their tables stay in the cache.
   template <int kColumns>
-  void add_columns(int first) {
-    for (int start = 0; start < rows_; start += kRun) {
-      const int count = lesser(kRun, rows_ - start);
-      Run runs[kColumns];
-      for (int c = 0; c < kColumns; ++c) {
-        read_run<0>(start, first + c, count, runs[c]);
-        const Column& column = plan_.column[first + c];
-        if (column.fixed)
-          search_column(column, count, width_, plan_.zeros, runs[c]);
-        else
-          locate<0>(&column, count, width_, plan_.zeros, runs[c]);
-        for (int r = 0; r < count; ++r) counts_[start + r] += runs[c].seen[r];
+  void add_columns(const Column* column, const float* x) {
+    const std::ptrdiff_t width = this->width();
+    const bool is_far = kWidth == kAnyWidth && !plan_.fixed_knots;
+    const float* values[kColumns];
+    for (int c = 0; c < kColumns; ++c) values[c] = column[c].values;
+    for (int start = 0; start < rows_; start += kKnotBlockRows) {
+      const int count = lesser(kKnotBlockRows, rows_ - start);
+      Places<kKnotBlockRows> places[kColumns];
+      for (int c = 0; c < kColumns; ++c)
+        place_column(column[c], x + c * stride_ + start, count, places[c], counts_ + start);
+      float* sum = sums_ + start * width;
+      for (int r = 0; r < count; ++r, sum += width) {
+        for (int c = 0; is_far && c < kColumns && r + kRowsAhead < count; ++c)
+          for (int i = 0; i < 2 * width; i += kLineFloats)
+            TOMRT_PREFETCH(values[c] + places[c].segment[r + kRowsAhead] * width + i);
+        const auto place_of = [&](int c) {
+          return Place{values[c] + places[c].segment[r] * width, places[c].left[r], places[c].right[r]};
+        };
+        add_cells<kWidth, kColumns>(place_of, static_cast<int>(width), sum);
       }
-      for (int r = 0; r < count; ++r)
-        add_cells<kColumns>([&](int c) { return Place{runs + c, r}; }, lesser(kRowsAhead, count - 1 - r),
-                            sums_ + (start + r) * width_);
     }
   }
 
-  void add_row(int row) {
-    for (int first = 0; first < plan_.columns; first += kRun) {
-      const int count = lesser(kRun, plan_.columns - first);
-      Run run;
-      read_run<1>(row, first, count, run);
-      (plan_.fixed_knots ? search_row : locate<1>)(plan_.column + first, count, width_, plan_.zeros, run);
-      int seen = 0, done = 0;
-      for (int c = 0; c < count; ++c) seen += run.seen[c] > 0;
-      counts_[row] += seen;
-      const auto at = [&](int c) { return Place{&run, done + c}; };
-      float* sum = sums_ + row * width_;
-      for (; done + kGroup <= count; done += kGroup)
-        add_cells<kGroup>(at, lesser(2 * kGroup, count - kGroup - done), sum);
-      for (; done < count; ++done) add_cells<1>(at, 0, sum);
+  void add_row(int row, const Column* column, int columns) {
+    const int width = this->width();
+    const float* x = x_;
+    float* sum = sums_ + row * width;
+    Places<kTileColumns> places;
+    int seen = 0, done = 0;
+    for (int c = 0; c < columns; ++c) {
+      place_cell(column[c], x[c], places, c);
+      seen += x[c] == x[c];
     }
+    counts_[row] += static_cast<float>(seen);
+    const auto place_of = [&](int c) {
+      c += done;
+      return Place{column[c].values + places.segment[c] * width, places.left[c], places.right[c]};
+    };
+    for (; done + kGroup <= columns; done += kGroup) add_cells<kWidth, kGroup>(place_of, width, sum);
+    for (; done < columns; ++done) add_cells<kWidth, 1>(place_of, width, sum);
+    for (int c = 0; kWidth == kAnyWidth && c < columns; ++c) add_direct(column[c], x + c, 1, sum);
   }
 
   // A column whose table did not fit the budget has added zeros so far. It runs the encoder itself.
-  void add_direct(int index, float* scratch) {
-    for (int start = 0; start < rows_; start += kMatmulRows) {
-      const int count = lesser(kMatmulRows, rows_ - start);
-      Run run;
-      read_run<0>(start, index, count, run);
-      true_encoding(plan_, plan_.column[index].number, run.x, count, scratch,
-                    scratch + kMatmulRows * width_);
+  void add_direct(const Column& column, const float* scaled, int rows, float* sums) {
+    const int width = this->width();
+    for (int start = 0; column.kind == Column::kDirect && start < rows; start += kMatmulRows) {
+      const int count = lesser(kMatmulRows, rows - start);
+      float x[kMatmulRows];
+      for (int r = 0; r < count; ++r) x[r] = clipped(column, scaled[start + r]);
+      true_encoding(plan_, column.number, x, count, spare_, spare_ + count * width);
       for (int r = 0; r < count; ++r) {
-        float* sum = sums_ + (start + r) * width_;
-        for (int i = 0; run.seen[r] > 0 && i < width_; i += kLanes)
-          store(sum + i, load(sum + i) + load(scratch + r * width_ + i));
+        float* sum = sums + (start + r) * width;
+        for (int i = 0; scaled[start + r] == scaled[start + r] && i < width; i += kLanes)
+          store(sum + i, load(sum + i) + load(spare_ + r * width + i));
       }
+    }
+  }
+
+  void scale_sums() {
+    const int rows = rows_, width = this->width();
+    float *const factors = counts_, *const sums = sums_;
+    const float* offset = plan_.offset;
+    for (int i = 0; i < rows; i += kLanes)
+      store(factors + i, plan_.scaled_sum ? splat(1) / root(at_least(load(factors + i), splat(1))) : splat(1));
+    for (int row = 0; row < rows; ++row) {
+      const Vector factor = splat(factors[row]);
+      for (int i = 0; i < width; i += kLanes)
+        store(sums + row * width + i, fma(load(sums + row * width + i), factor, load(offset + i)));
     }
   }
 
   const Plan& plan_;
-  const Cells& cells_;
-  const int rows_, width_;
-  float* const sums_;
-  float counts_[kBlockRows];
-  bool finite_ = true;
+  const int rows_, stride_;
+  float *const sums_, *const counts_, *const x_, *const spare_;
 };
 
 }  // namespace

@@ -18,12 +18,12 @@ class Engine {
  public:
   Engine(const Folded& task, std::size_t table_bytes, int threads, const std::string& instruction_set);
 
-  // Writes [rows][outputs] probabilities and numbers. False if a cell is infinite.
-  bool answers(const Cells& cells, std::ptrdiff_t rows, double* out) const;
+  // Writes [rows][outputs] probabilities and numbers, and returns its faults.
+  int answers(const Cells& cells, std::ptrdiff_t rows, double* out) const;
 
   // As `walk` in walks.py. `ends` is [pairs][2][columns], and `turns` is [orders][columns].
-  bool walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,
-            double* out) const;
+  int walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,
+           double* out) const;
 
   int columns() const { return plan_.columns; }
   int outputs() const { return plan_.outputs; }
@@ -32,28 +32,22 @@ class Engine {
   std::size_t bytes() const { return arena_.bytes(); }
 
  private:
-  struct Target {
-    int classes;
-    double centre, scale;
-  };
-
-  Blocks pack(const FoldedBlocks& blocks, int width, Arena& arena);
+  Blocks pack(const FoldedBlocks& blocks, int width, int stride, Arena& arena);
   void pack_encoder(const Folded& task, Plan& plan, Arena& arena);
   void pack_knots(const Folded& task, Column* columns);
   void pack(const Table& table, int width, Column& column);
   void pack_columns(const Folded& task, std::size_t table_bytes);
-  void to_answers(const float* y, double* out) const;
-  bool walk_pair(const double* ends, const int32_t* turns, int steps, double* out) const;
+  int walk_pair(const double* ends, const int32_t* turns, int steps, double* out) const;
   int threads_for(double rows) const;
-  bool answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
+  int answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
 
-  const Kernel& kernel_;
+  const Kernels& kernels_;
+  const Kernel* kernel_;
   int threads_, direct_columns_ = 0;
   double row_cost_;
   Arena arena_;
   std::vector<std::shared_ptr<const PackedMatrices>> matrices_;
   Plan plan_{};
-  std::vector<Target> targets_;
 };
 
 }  // namespace tomrt

@@ -4,41 +4,47 @@
 // So a row gets the same result from each kernel here, whatever rows are beside it.
 #pragma once
 
+#include <stdint.h>
+
+#include "lanes.h"
 #include "matrix.h"
-#include "vector.h"
 
 namespace tomrt {
 namespace {
 
 constexpr int kPanelVectors = kPanel / kLanes;
 
-template <int kRows>
-inline void dense_tile(const float* in, int inputs, const float* weight, float* out, int outputs) {
-  Vector sum[kRows][kTileVectors];
-  for (int r = 0; r < kRows; ++r)
-    for (int v = 0; v < kTileVectors; ++v) sum[r][v] = splat(0);
-#pragma GCC unroll 2
+// kRows rows times kVectors vectors of a panel. Each result goes to emit(row, unit, vector).
+template <int kRows, int kVectors, class Emit>
+TOMRT_INLINE void dense_tile(const float* in, int inputs, const float* weight, const Emit& emit) {
+  Vector sum[kRows * kVectors];
+  TOMRT_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) sum[i] = splat(0);
+  TOMRT_UNROLL_TWICE
   for (int k = 0; k < inputs; ++k) {
-    Vector w[kTileVectors];
-    for (int v = 0; v < kTileVectors; ++v) w[v] = load(weight + k * kPanel + v * kLanes);
-#pragma GCC unroll 16
+    Vector w[kVectors];
+    TOMRT_UNROLL
+    for (int v = 0; v < kVectors; ++v) w[v] = load(weight + k * kPanel + v * kLanes);
+    TOMRT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const Vector x = splat(in[r * inputs + k]);
-      for (int v = 0; v < kTileVectors; ++v) sum[r][v] = fma(x, w[v], sum[r][v]);
+      TOMRT_UNROLL
+      for (int v = 0; v < kVectors; ++v) sum[r * kVectors + v] = fma(x, w[v], sum[r * kVectors + v]);
     }
   }
-#pragma GCC unroll 16
-  for (int r = 0; r < kRows; ++r)
-    for (int v = 0; v < kTileVectors; ++v) store(out + r * outputs + v * kLanes, sum[r][v]);
+  TOMRT_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) emit(i / kVectors, i % kVectors * kLanes, sum[i]);
 }
 
 // out = in @ weight, for a whole number of tiles of rows.
 inline void dense(const float* in, int rows, const Matrix& m, float* out) {
-  for (int column = 0; column < m.outputs; column += kTileVectors * kLanes) {
-    const float* weight = m.panels + column / kPanel * kPanel * m.inputs + column % kPanel;
+  const int inputs = m.inputs, outputs = m.outputs;
+  for (int column = 0; column < outputs; column += kTileVectors * kLanes) {
+    const float* weight = m.panels + column / kPanel * kPanel * inputs + column % kPanel;
     for (int row = 0; row < rows; row += kTileRows)
-      dense_tile<kTileRows>(in + row * m.inputs, m.inputs, weight, out + row * m.outputs + column,
-                            m.outputs);
+      dense_tile<kTileRows, kTileVectors>(in + row * inputs, inputs, weight, [&](int r, int unit, Vector sum) {
+        store(out + (row + r) * outputs + column + unit, sum);
+      });
   }
 }
 
@@ -48,7 +54,8 @@ inline void dense(const float* in, int rows, const Matrix& m, float* out) {
 
 constexpr int kListedBits = 16;
 
-inline int list_bits(uint16_t bits, int first, uint16_t* list) {
+inline int list_bits(uint32_t given, int first, uint16_t* list) {
+  const auto bits = static_cast<__mmask16>(given);
   const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
   const __m512i positions = _mm512_add_epi32(lanes, _mm512_set1_epi32(first));
   const __m512i set = _mm512_mask_compress_epi32(positions, bits, positions);
@@ -60,27 +67,24 @@ inline int list_bits(uint16_t bits, int first, uint16_t* list) {
 
 constexpr int kListedBits = 8;
 
-// For each byte, the positions of its set bits, as eight 16-bit numbers.
+// For each byte, the positions of its set bits.
 struct BitPositions {
-  uint64_t halves[256][2] = {};
+  uint16_t positions[256][8] = {};
   uint8_t counts[256] = {};
   constexpr BitPositions() {
     for (int byte = 0; byte < 256; ++byte)
-      for (uint64_t bit = 0; bit < 8; ++bit)
-        if (byte >> bit & 1) {
-          const int place = counts[byte]++;
-          halves[byte][place / 4] |= bit << (16 * (place % 4));
-        }
+      for (uint16_t bit = 0; bit < 8; ++bit)
+        if (byte >> bit & 1) positions[byte][counts[byte]++] = bit;
   }
 };
 constexpr BitPositions kBitPositions;
-static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
-inline int list_bits(uint8_t bits, int first, uint16_t* list) {
-  const uint64_t offset = 0x0001000100010001ull * first;
-  const uint64_t eight[2] = {kBitPositions.halves[bits][0] + offset, kBitPositions.halves[bits][1] + offset};
-  __builtin_memcpy(list, eight, sizeof eight);
-  return kBitPositions.counts[bits];
+inline int list_bits(uint32_t bits, int first, uint16_t* list) {
+  uint64_t eight[2];
+  memcpy(eight, kBitPositions.positions[bits & 255], sizeof eight);
+  for (uint64_t& four : eight) four += 0x0001000100010001ull * static_cast<uint64_t>(first);
+  memcpy(list, eight, sizeof eight);
+  return kBitPositions.counts[bits & 255];
 }
 
 #endif
@@ -97,12 +101,14 @@ inline Active rectify(const float* in, int inputs, float* values, uint16_t* list
   Active active{values, list, 0, 0};
   for (int k = 0; k < inputs; k += kPanel) {
     uint32_t bits = 0;
+    TOMRT_UNROLL
     for (int v = 0; v < kPanelVectors; ++v) {
       const Vector x = load(in + k + v * kLanes);
       store(values + k + v * kLanes, relu(x));
-      bits |= positive_lanes(x) << (v * kLanes);
+      bits |= lanes_above(x, splat(0)) << (v * kLanes);
     }
-    if (~bits) active.an_inactive = k + __builtin_ctz(~bits);
+    if (~bits) active.an_inactive = k + highest_bit(~bits);
+    TOMRT_UNROLL
     for (int first = 0; first < kPanel; first += kListedBits)
       active.count += list_bits(bits >> first, k + first, list + active.count);
   }
@@ -116,9 +122,10 @@ inline void sparse_tile(const Active* rows, const Matrix& m, int column, float* 
   const std::ptrdiff_t next_panel = m.inputs * kPanel;
   constexpr int kVectors = kPanels * kPanelVectors;
   Vector sum[kRows * kVectors];
-  for (Vector& each : sum) each = splat(0);
+  TOMRT_UNROLL
+  for (int i = 0; i < kRows * kVectors; ++i) sum[i] = splat(0);
   for (int i = 0; i < rows[0].count; ++i) {
-#pragma GCC unroll 8
+    TOMRT_UNROLL
     for (int r = 0; r < kRows; ++r) {
       const std::size_t k = rows[r].inputs[i];
       const Vector x = splat(rows[r].values[k]);
@@ -126,18 +133,19 @@ inline void sparse_tile(const Active* rows, const Matrix& m, int column, float* 
       if constexpr (kRows == 1) {
         // A lone row waits for its weights to come from L2.
         const float* later = weight + rows[0].inputs[lesser(i + 6, rows[0].count - 1)] * kPanel;
+        TOMRT_UNROLL
         for (int line = 0; line < 2 * kPanels; ++line)
-          __builtin_prefetch(later + line / 2 * next_panel + line % 2 * kPanel / 2);
+          TOMRT_PREFETCH(later + line / 2 * next_panel + line % 2 * kPanel / 2);
       }
-      asm("" : "+r"(w));  // One register per address: an indexed one costs Intel an extra step.
-#pragma GCC unroll 16
+      TOMRT_KEEP_IN_REGISTER(w);  // One register per address: an indexed one costs Intel an extra step.
+      TOMRT_UNROLL
       for (int v = 0; v < kVectors; ++v) {
         const float* at = w + v / kPanelVectors * next_panel + v % kPanelVectors * kLanes;
         sum[r * kVectors + v] = fma(x, load(at), sum[r * kVectors + v]);
       }
     }
   }
-#pragma GCC unroll 32
+  TOMRT_UNROLL
   for (int i = 0; i < kRows * kVectors; ++i)
     store(out + i / kVectors * m.outputs + column + i % kVectors * kLanes, sum[i]);
 }
@@ -153,10 +161,10 @@ inline void sparse(Active* rows, int count, const Matrix& m, float* out) {
     for (int r = 0; r < kSparseWays; ++r)
       if (group[r].count > longest) longest = group[r].count;
     for (Active* row = group; row < group + kSparseWays; ++row) {
-      const uint64_t four = 0x0001000100010001ull * row->an_inactive;
+      const uint64_t four = 0x0001000100010001ull * static_cast<uint64_t>(row->an_inactive);
       const uint64_t sixteen[4] = {four, four, four, four};
       do {
-        __builtin_memcpy(row->inputs + row->count, sixteen, sizeof sixteen);
+        memcpy(row->inputs + row->count, sixteen, sizeof sixteen);
       } while ((row->count += 16) < longest);
       row->count = longest;
     }
@@ -178,7 +186,7 @@ inline void lone_row(const Active& row, const Matrix& m, float* out) {
   for (; column < m.outputs; column += kPanel) sparse_tile<1, 1>(&row, m, column, out);
 }
 
-// At most kMatmulRows rows. `scratch` holds kMatmulScratchRows x inputs floats.
+// At most kMatmulRows rows. `scratch` holds twice as many as `in`.
 //
 // Skipping the zeros costs a load per multiply-add, so it pays below about two thirds active.
 // Trained networks have a fifth or less.

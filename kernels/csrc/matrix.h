@@ -8,9 +8,8 @@ namespace tomrt {
 // Both sides of a matrix are padded with zeros to a multiple of this.
 constexpr int kPanel = 32;
 constexpr int kMaxWidth = 1024;
-// Rows that share one visit to a matrix, and the scratch vectors that they need.
+// Rows that share one visit to a matrix.
 constexpr int kMatmulRows = 48;
-constexpr int kMatmulScratchRows = 2 * kMatmulRows;
 
 // Stored as [outputs / kPanel][inputs][kPanel], so that a panel is contiguous and fits in L1.
 struct Matrix {

@@ -118,13 +118,12 @@ std::unique_ptr<Engine> compile(const py::object& task, std::size_t table_bytes,
   return std::make_unique<Engine>(checked.folded, table_bytes, threads, instruction_set);
 }
 
-py::array refusing_infinity(py::array_t<double> answers, bool has_finite_cells) {
-  if (!has_finite_cells) {
+py::array unless_faulty(py::array_t<double> answers, int faults) {
+  if (faults & kInfiniteCell) {
     py::set_error(PyExc_FloatingPointError, "a cell is infinite");
     throw py::error_already_set();
   }
-  if (!std::all_of(answers.data(), answers.data() + answers.size(), [](double y) { return std::isfinite(y); }))
-    throw std::overflow_error("an answer is not finite");
+  if (faults) throw std::overflow_error("an answer is not finite");
   return std::move(answers);
 }
 
@@ -136,14 +135,14 @@ py::array answers(const Engine& engine, const py::array& array) {
   const Cells cells{static_cast<const char*>(array.data()), array.strides(0), array.strides(1), is_double};
   py::array_t<double> out({rows, static_cast<py::ssize_t>(engine.outputs())});
   double* data = out.mutable_data();
-  bool finite;
+  int faults;
   {
     // One row is done sooner than another thread could take the GIL and give it back.
     std::optional<py::gil_scoped_release> unlocked;
     if (rows > 1) unlocked.emplace();
-    finite = engine.answers(cells, rows, data);
+    faults = engine.answers(cells, rows, data);
   }
-  return refusing_infinity(std::move(out), finite);
+  return unless_faulty(std::move(out), faults);
 }
 
 py::array walk(const Engine& engine, const Array<double>& ends, const Array<int32_t>& turns) {
@@ -156,12 +155,12 @@ py::array walk(const Engine& engine, const Array<double>& ends, const Array<int3
     require(*std::min_element(row, row + columns) == 0 && steps < columns, "these turns");
   py::array_t<double> out({ends.shape(0), steps, py::ssize_t{2}, py::ssize_t{engine.outputs()}});
   double* data = out.mutable_data();
-  bool finite;
+  int faults;
   {
     const py::gil_scoped_release unlocked;
-    finite = engine.walk(ends.data(), ends.shape(0), turns.data(), turns.shape(0), steps, data);
+    faults = engine.walk(ends.data(), ends.shape(0), turns.data(), turns.shape(0), steps, data);
   }
-  return refusing_infinity(std::move(out), finite);
+  return unless_faulty(std::move(out), faults);
 }
 
 py::object tabulate(const py::object& task, std::size_t table_bytes) {
@@ -181,7 +180,7 @@ py::object tabulate(const py::object& task, std::size_t table_bytes) {
 }
 
 double fma_peak(const std::string& instruction_set) {
-  const Kernel& kernel = kernel_for(instruction_set);
+  const Kernels& kernel = kernels_for(instruction_set);
   const auto start = std::chrono::steady_clock::now();
   const double done = kernel.burn(2'000'000);
   return 2 * done / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -192,13 +191,13 @@ Array<float> relu_matmul(const Array<float>& in, const Array<float>& weight,
   require(in.ndim() == 2 && weight.ndim() == 2 && in.shape(1) == weight.shape(0) &&
               in.shape(0) <= kMaxCount && in.shape(1) <= kMaxWidth && weight.shape(1) <= kMaxWidth,
           "these shapes");
-  const Kernel& kernel = kernel_for(instruction_set);
+  const Kernels& kernel = kernels_for(instruction_set);
   const int rows = in.shape(0), outputs = weight.shape(1);
   Arena arena;
   const Matrix matrix = arena.matrix(weight.data(), weight.shape(0), outputs);
-  const float* states = arena.vectors(in.data(), rows, in.shape(1));
+  const float* states = arena.vectors(in.data(), rows, in.shape(1), matrix.inputs);
   float* product = arena.zeros<float>(std::size_t{1} * rows * matrix.outputs);
-  float* scratch = arena.zeros<float>(kMatmulScratchRows * matrix.inputs);
+  float* scratch = arena.zeros<float>(2 * kMatmulRows * matrix.inputs);
   for (; repeats > 0; --repeats)
     for (int row = 0; row < rows; row += kMatmulRows)
       kernel.relu_matmul(states + row * matrix.inputs, std::min(kMatmulRows, rows - row), matrix,

@@ -10,7 +10,9 @@ namespace tomrt {
 
 // Rows that share one visit to each table. Fixed knots' tables are small, so there the rows' sums
 // are what must stay in the cache.
-constexpr int kBlockRows = 2048, kKnotBlockRows = 128;
+constexpr int kBlockRows = 2016, kKnotBlockRows = 144;
+// Columns that are scaled together. An array by column is padded with as many zeros.
+constexpr int kTileColumns = 16;
 constexpr int kKnots = 16;
 
 // Block i does h += gain[i][v] * (relu(h) @ weights[i]) + shift[i][v], for variable v.
@@ -25,30 +27,54 @@ struct Knots {
   float starts[kKnots], inverse_gaps[kKnots];
 };
 
-struct Column {
-  double centre, inverse_scale;
-  float low, high;
-  // A cell's bucket is (x - first_knot) * buckets_per_unit. A category's bucket is its code.
-  float first_knot, buckets_per_unit;
-  // For each bucket, a segment at or before every x in it.
-  const uint16_t* buckets;
+// The breakpoints of a column's true encoder. A cell's bucket is (x - knots[0]) * buckets_per_unit.
+struct Breakpoints {
   const float* knots;
-  const Knots* fixed;  // In place of the buckets and `knots`, or else null.
-  // A table's values at its knots, or one vector per category. One more vector may be read.
-  const float* values;
+  // For each bucket, a segment at or before every x in it.
+  const std::uint16_t* buckets;
+  float buckets_per_unit;
+};
+
+struct Column {
   enum Kind { kKnotted, kTable, kCategory, kDirect } kind;
+  // A scaled cell is clipped to these, which lie within any knots.
+  float low, high;
+  // The encodings at its knots, or one for each category. One more vector may be read.
+  const float* values;
+  const Knots* fixed;
+  const Breakpoints* table;
   int number;  // Its place among the numeric columns.
 };
 
-struct Plan {
-  int width, columns, outputs;
-  bool scaled_sum, has_direct, fixed_knots;
-  const Column* column;
-  const float* zeros;  // Two vectors, which stand in for a missing cell.
-  const float *slope, *intercept, *offset;
-  Blocks encoder, core, decoder;
-  const float *linear, *rectified, *bias;
+struct Target {
+  int classes;  // 0 for a number.
+  double centre, scale;
 };
+
+struct Plan {
+  int width, columns, targets, outputs;
+  bool scaled_sum, fixed_knots;
+  const double *centres, *inverse_scales;
+  const Column* column;
+  const Target* target;
+  const float* zeros;  // Two vectors.
+  const float* offset;
+  Blocks core, decoder;
+  const float *linear, *rectified, *bias;
+  // Only for columns that run the encoder itself.
+  const float *slope, *intercept;
+  Blocks encoder;
+};
+
+// A narrow kernel has its width as a constant. It takes fixed knots and no decoder blocks.
+constexpr int kAnyWidth = 0;
+
+constexpr int kernel_width(int width, bool fixed_knots, int decoder_blocks) {
+  return !fixed_knots || decoder_blocks || width > 32 ? kAnyWidth : width > 16 ? 32 : 16;
+}
+
+template <int kWidth>
+constexpr int width_of(const Plan& plan) { return kWidth == kAnyWidth ? plan.width : kWidth; }
 
 // A strided view of float32 or float64 cells. Strides are in bytes.
 struct Cells {
@@ -57,19 +83,32 @@ struct Cells {
   bool is_double;
 };
 
-// The vectors of scratch memory that `forward` needs, beyond one per row.
-constexpr int kScratchRows = 3 * kMatmulRows + kMatmulScratchRows;
+// A call's faults are the bitwise or of these.
+enum Fault { kNoFault = 0, kInfiniteCell = 1, kOverflow = 2 };
+
+// The floats of scratch memory that the kernel needs for this many rows.
+constexpr std::size_t scratch_floats(int width, int outputs, int rows) {
+  const std::size_t in_tiles = static_cast<std::size_t>((rows + kTileColumns - 1) / kTileColumns * kTileColumns);
+  const std::size_t at_once = in_tiles < kMatmulRows ? in_tiles : kMatmulRows;
+  return in_tiles * static_cast<std::size_t>(width + kTileColumns + 1) +
+         at_once * static_cast<std::size_t>(5 * width + outputs + 2);
+}
 
 struct Kernel {
-  // At most kBlockRows rows to their raw outputs. False if a cell is infinite.
-  bool (*forward)(const Plan&, const Cells&, int rows, float* outputs, float* scratch);
-  // Two rows' encodings of one column. False if a cell is infinite.
-  bool (*encode_pair)(const Plan&, const Cells&, int column, float* encodings, float* scratch);
+  // At most kBlockRows rows to their probabilities and numbers.
+  int (*forward)(const Plan&, const Cells&, int rows, double* answers, float* scratch);
+  // Two rows' encodings of one column.
+  int (*encode_pair)(const Plan&, const Cells&, int column, float* encodings, float* scratch);
   // Adds `sign` times the second encoding less the first to `sum`. `h` gets the core's input for
   // that sum, of `count` observed variables.
   void (*move)(const Plan&, const float* encodings, float sign, int count, float* sum, float* h);
-  // From at most kMatmulRows states to their raw outputs.
-  void (*finish)(const Plan&, float* h, int rows, float* outputs, float* scratch);
+  // From at most kMatmulRows states to their answers.
+  int (*finish)(const Plan&, float* h, int rows, double* answers, float* scratch);
+};
+
+// All that is compiled for one instruction set.
+struct Kernels {
+  Kernel width16, width32, any_width;
   // A numeric column's encoder at `count` scaled values, at most kMatmulRows.
   void (*encode)(const Plan&, int number, const float* x, int count, float* h, float* scratch);
   void (*relu_matmul)(const float* in, int rows, const Matrix&, float* out, float* scratch);

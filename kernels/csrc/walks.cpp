@@ -1,6 +1,5 @@
 // Walks between two rows, a few columns at a time. The encoder is a sum, so a step is one add.
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <numeric>
 
@@ -9,13 +8,14 @@
 
 namespace tomrt {
 
-bool Engine::walk_pair(const double* ends, const int32_t* turns, int steps, double* out) const {
+int Engine::walk_pair(const double* ends, const int32_t* turns, int steps, double* out) const {
   const std::size_t width = plan_.width, outputs = plan_.outputs, columns = plan_.columns;
-  float* encodings = scratch_for((2 * columns + 3 + kMatmulRows + kScratchRows) * width + kMatmulRows * outputs);
+  float* encodings = scratch_for((2 * columns + 3 + kMatmulRows) * width + scratch_floats(width, outputs, kMatmulRows));
   float* sums = encodings + 2 * columns * width;
   float* states = sums + 2 * width;
   float* scratch = states + (kMatmulRows + 1) * width;
-  float* y = scratch + kScratchRows * width;
+  thread_local std::vector<double> answers;
+  answers.resize(kMatmulRows * outputs);
 
   const std::ptrdiff_t item = sizeof(double);
   const Cells cells{reinterpret_cast<const char*>(ends), plan_.columns * item, item, true};
@@ -23,17 +23,17 @@ bool Engine::walk_pair(const double* ends, const int32_t* turns, int steps, doub
   std::fill_n(sums, 2 * width, 0.f);
   for (std::size_t c = 0; c < columns; ++c) {
     float* pair = encodings + 2 * c * width;
-    if (!kernel_.encode_pair(plan_, cells, c, pair, scratch)) return false;
+    if (const int fault = kernel_->encode_pair(plan_, cells, c, pair, scratch)) return fault;
     for (std::size_t i = 0; i < 2 * width; ++i) sums[i] += pair[i];
     for (int side = 0; side < 2; ++side) seen[side] += !std::isnan(ends[side * columns + c]);
   }
 
   // States wait for each other, so that they share a visit to the core's matrices.
-  int waiting = 0;
+  int waiting = 0, faults = kNoFault;
   double* places[kMatmulRows];
   const auto flush = [&] {
-    kernel_.finish(plan_, states, waiting, y, scratch);
-    for (int i = 0; i < waiting; ++i) to_answers(y + i * outputs, places[i]);
+    faults |= kernel_->finish(plan_, states, waiting, answers.data(), scratch);
+    for (int i = 0; i < waiting; ++i) std::copy_n(&answers[i * outputs], outputs, places[i]);
     waiting = 0;
   };
   thread_local std::vector<int> order, repeats;
@@ -51,8 +51,8 @@ bool Engine::walk_pair(const double* ends, const int32_t* turns, int steps, doub
       for (int side = 0; side < 2; ++side) {
         const int sign = side ? -1 : 1;
         seen[side] += sign * (std::isnan(first) - std::isnan(second));
-        kernel_.move(plan_, encodings + 2 * *next * width, sign, seen[side], sums + side * width,
-                     states + (waiting + side) * width);
+        kernel_->move(plan_, encodings + 2 * *next * width, sign, seen[side], sums + side * width,
+                      states + (waiting + side) * width);
       }
     }
     if (!moved) {
@@ -64,24 +64,18 @@ bool Engine::walk_pair(const double* ends, const int32_t* turns, int steps, doub
   }
   if (waiting) flush();
   for (const int step : repeats) std::copy_n(out + 2 * (step - 1) * outputs, 2 * outputs, out + 2 * step * outputs);
-  return true;
+  return faults;
 }
 
-bool Engine::walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,
-                  double* out) const {
-  std::atomic<std::ptrdiff_t> next{0};
-  std::atomic<bool> finite{true};
-  const auto work = [&] {
-    for (std::ptrdiff_t pair; (pair = next++) < pairs;)
-      if (!walk_pair(ends + 2 * pair * plan_.columns, turns + pair % orders * plan_.columns, steps,
-                     out + 2 * pair * steps * plan_.outputs))
-        finite = false;
-  };
-  if (const int threads = threads_for(2.0 * pairs * steps); threads > 1)
-    run_with_helpers(threads - 1, work);
-  else
-    work();
-  return finite;
+int Engine::walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,
+                 double* out) const {
+  return share_out(pairs, 1, threads_for(2.0 * pairs * steps), [&](std::ptrdiff_t pair, std::ptrdiff_t end) {
+    int faults = kNoFault;
+    for (; pair < end; ++pair)
+      faults |= walk_pair(ends + 2 * pair * plan_.columns, turns + pair % orders * plan_.columns, steps,
+                          out + 2 * pair * steps * plan_.outputs);
+    return faults;
+  });
 }
 
 }  // namespace tomrt
