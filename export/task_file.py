@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.base.paths import PathLike, atomic_write, check_output
-from tomrt.cells.dates import in_cycle
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
 from tomrt.export.checks import check_gap
@@ -16,6 +15,7 @@ from tomrt.export.task_graph import task_graph
 from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, decoders_of
 from tomrt.kernels import reference
+from tomrt.kernels.transform import in_cycle
 from tomrt.schema import (
     Category,
     Field,
@@ -46,9 +46,8 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     answers = reference.answers(folded, _in_shared_units(schema, cells))
     units = np.ones_like(answers)
     if isinstance(schema, Mixed):
-        conversion, members = schema.family.answer_conversion, cells[:, -1]
-        answers = conversion.to_own(answers, members)
-        units = conversion.to_own(units, members) - conversion.to_own(0 * units, members)
+        to_own = schema.family.answer_conversion.to_own.reference
+        answers, units = to_own(answers, cells), to_own(units, cells) - to_own(0 * units, cells)
     gaps = []
     for decoder, output in zip(decoders_of(schema.targets), starts(schema.targets), strict=False):
         predicted = next(outputs)
@@ -72,7 +71,7 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
 def _in_shared_units(schema: Schema, cells: NDArray[np.float64]) -> NDArray[np.float64]:
     if not isinstance(schema, Mixed):
         return cells
-    return schema.family.column_conversion.to_shared(cells, cells[:, -1])
+    return schema.family.column_conversion.to_shared.reference(cells, cells)
 
 
 def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:

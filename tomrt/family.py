@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.kernels.folded import Float32s, Floats
+from tomrt.kernels.folded import Float32s
+from tomrt.kernels.transform import NONE, Step, Transform
 from tomrt.schema import Category, Field, Number, Schema, source_of, starts
 
 # A factor and a shift that change nothing.
@@ -137,7 +138,7 @@ class Family:
             if lacks.any() or column.name in self.units:
                 units = self.units.get(column.name, SAME_UNITS)
                 found[place] = np.where(lacks[self.layout_of], np.nan, units)
-        return Conversion.of(found, len(self.members))
+        return Conversion.of(found, len(self.members), len(self.shared.columns) + 1)
 
     @cached_property
     def answer_conversion(self) -> "Conversion":
@@ -152,40 +153,41 @@ class Family:
             if target.name in self.units:  # It is a logarithm, so its factor becomes a shift.
                 logarithms = np.log(self.units[target.name][0])
                 found[output] = np.stack([np.ones_like(logarithms), logarithms])
-        return Conversion.of(found, len(self.members))
+        return Conversion.of(found, len(self.members), len(self.shared.outputs))
 
 
 @dataclass(frozen=True)
 class Conversion:
     """Between members' units and the family's, for some of an array's columns."""
 
+    columns: int
     places: list[int]
     # [members + 1, places]. The last row, for an unknown member, changes nothing.
     factors: NDArray[np.float64]
     shifts: NDArray[np.float64]
 
     @classmethod
-    def of(cls, units: Mapping[int, NDArray[np.float64]], members: int) -> "Conversion":
+    def of(
+        cls, units: Mapping[int, NDArray[np.float64]], members: int, columns: int
+    ) -> "Conversion":
         table = np.tile(SAME_UNITS[:, :, None], (1, members + 1, len(units)))
         for index, own in enumerate(units.values()):
             table[:, :members, index] = own
-        return cls(list(units), *table)
+        return cls(columns, list(units), *table)
 
-    def to_shared(self, values: Floats, codes: Floats) -> NDArray[np.float64]:
-        rows, converted = _rows(codes), values.astype(np.float64)
-        converted[:, self.places] = values[:, self.places] * self.factors[rows] + self.shifts[rows]
-        return converted
+    @cached_property
+    def to_shared(self) -> Transform:
+        return self._affine(self.factors, self.shifts)
 
-    def to_own(self, values: Floats, codes: Floats) -> NDArray[np.float64]:
-        rows, converted = _rows(codes), values.astype(np.float64)
-        converted[:, self.places] = (values[:, self.places] - self.shifts[rows]) / self.factors[
-            rows
-        ]
-        return converted
+    @cached_property
+    def to_own(self) -> Transform:
+        return self._affine(1 / self.factors, -self.shifts / self.factors)
 
-
-def _rows(codes: Floats) -> NDArray[np.intp]:
-    return np.where(np.isnan(codes), -1, codes).astype(np.intp)
+    def _affine(self, factors: NDArray[np.float64], shifts: NDArray[np.float64]) -> Transform:
+        count = len(self.places)
+        slots = {place: (slot, count + slot) for slot, place in enumerate(self.places)}
+        steps = [Step(i, 0.0, *slots.get(i, (NONE, NONE))) for i in range(self.columns)]
+        return Transform(steps, np.hstack([factors, shifts]))
 
 
 @dataclass(frozen=True, kw_only=True)

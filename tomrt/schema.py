@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Floats
+from tomrt.kernels.transform import Step
 
 MOST_LOG_SPREAD = 10
 
@@ -136,6 +137,15 @@ def source_of(field: Field) -> str:
 
 def has_dates(task: Schema) -> bool:
     return any(isinstance(column, Number) and column.source for column in task.columns)
+
+
+def date_steps(task: Schema) -> list[Step]:
+    """From a cell for each of the user's columns, with dates as days, to one for each field."""
+    places = {name: i for i, name in enumerate(dict.fromkeys(map(source_of, task.columns)))}
+    return [
+        Step(places[source_of(column)], column.period if isinstance(column, Number) else 0.0)
+        for column in task.columns
+    ]
 
 
 def extra_names(task: Schema) -> dict[str, str]:

@@ -1,29 +1,16 @@
 // The Python module. Every shape is checked here, so that the kernel can trust its pointers.
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 
+#include "bindings.h"
 #include "dispatch.h"
 #include "engine.h"
-
-namespace py = pybind11;
-using namespace py::literals;
 
 namespace tomrt {
 namespace {
 
-template <class T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
-
 constexpr py::ssize_t kAny = -1, kMaxCount = 1 << 20;
-
-void require(bool holds, const char* what) {
-  if (!holds) throw py::value_error(std::string("the kernel refuses ") + what);
-}
 
 std::shared_ptr<PackedMatrices> pack_matrices(const Array<float>& weights) {
   require(weights.ndim() == 3 && weights.shape(0) <= kMaxCount && weights.shape(1) <= kMaxWidth &&
@@ -118,31 +105,12 @@ std::unique_ptr<Engine> compile(const py::object& task, std::size_t table_bytes,
   return std::make_unique<Engine>(checked.folded, table_bytes, threads, instruction_set);
 }
 
-py::array unless_faulty(py::array_t<double> answers, int faults) {
-  if (faults & kInfiniteCell) {
-    py::set_error(PyExc_FloatingPointError, "a cell is infinite");
-    throw py::error_already_set();
-  }
-  if (faults) throw std::overflow_error("an answer is not finite");
-  return std::move(answers);
-}
-
-py::array answers(const Engine& engine, const py::array& array) {
-  require(array.ndim() == 2 && array.shape(1) == engine.columns(), "the shape of the cells");
-  const bool is_double = py::isinstance<py::array_t<double>>(array);
-  require(is_double || py::isinstance<py::array_t<float>>(array), "the type of the cells");
-  const py::ssize_t rows = array.shape(0);
-  const Cells cells{static_cast<const char*>(array.data()), array.strides(0), array.strides(1), is_double};
-  py::array_t<double> out({rows, static_cast<py::ssize_t>(engine.outputs())});
-  double* data = out.mutable_data();
-  int faults;
-  {
-    // One row is done sooner than another thread could take the GIL and give it back.
-    std::optional<py::gil_scoped_release> unlocked;
-    if (rows > 1) unlocked.emplace();
-    faults = engine.answers(cells, rows, data);
-  }
-  return unless_faulty(std::move(out), faults);
+py::object answers(const Engine& engine, PyObject* const* arguments) {
+  const CellArray cells(arguments[0]);
+  require(cells.columns == engine.columns(), "the shape of the cells");
+  const NewMatrix out(cells.rows, engine.outputs());
+  raise_faults(without_gil(cells.rows, [&] { return engine.answers(cells, cells.rows, out.data); }));
+  return out.array;
 }
 
 py::array walk(const Engine& engine, const Array<double>& ends, const Array<int32_t>& turns) {
@@ -155,12 +123,10 @@ py::array walk(const Engine& engine, const Array<double>& ends, const Array<int3
     require(*std::min_element(row, row + columns) == 0 && steps < columns, "these turns");
   py::array_t<double> out({ends.shape(0), steps, py::ssize_t{2}, py::ssize_t{engine.outputs()}});
   double* data = out.mutable_data();
-  int faults;
-  {
-    const py::gil_scoped_release unlocked;
-    faults = engine.walk(ends.data(), ends.shape(0), turns.data(), turns.shape(0), steps, data);
-  }
-  return unless_faulty(std::move(out), faults);
+  raise_faults(without_gil(2 * ends.shape(0), [&] {
+    return engine.walk(ends.data(), ends.shape(0), turns.data(), turns.shape(0), steps, data);
+  }));
+  return std::move(out);
 }
 
 py::object tabulate(const py::object& task, std::size_t table_bytes) {
@@ -218,8 +184,9 @@ PYBIND11_MODULE(_native, module) {
            "pack"_a = py::none())
       .def_property_readonly("nbytes", &Engine::bytes)
       .def_property_readonly("direct_columns", &Engine::direct_columns)
-      .def("answers", &answers)
+      .def_property_readonly("answers", &direct_method<Engine, 1, &answers>)
       .def("walk", &walk);
+  define_array_passes(module);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
              "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");

@@ -22,8 +22,8 @@ class Runner:
     nbytes: int
     # The same from a device's memory to its memory.
     on_device: Callable[[Any], Any] | None = None
-    # Is told the rows of a whole call, before they come in chunks.
-    expect: Callable[[int], None] = lambda rows: None
+    # Is told the rows of a whole call, and gives the fewest cells that it wants in each chunk.
+    expect: Callable[[int], int] = lambda rows: 0
     # `kernels.walks.walk` on `answers`, if the backend has a faster way.
     walk: Walk | None = None
 

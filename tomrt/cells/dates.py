@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing, text_of
@@ -119,10 +118,3 @@ def not_a_date(cell: object, column: str, row: int) -> TomrtError:
         order = next(iter(days))
         problem = f"has its day and month the other way round. Pass --dates {order}, or correct it"
     return TomrtError(f"column {column!r}, row {row + 1}: {str(cell)[:60]!r} {problem}.")
-
-
-def in_cycle(days: NDArray[np.float64], period: float) -> NDArray[np.float64]:
-    """With no period, the days themselves. A cycle of several days moves a whole day at a time."""
-    if not period:
-        return days
-    return np.asarray((np.floor(days) if period > 1 else days) % period)

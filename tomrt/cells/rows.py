@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt._records import RecordReader
+from tomrt._readers import Columns, RecordReader, TableReader
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
 from tomrt.cells.containers import is_column, library_of, on_host
 from tomrt.cells.labels import UNSEEN, LabelCodes
@@ -26,6 +26,8 @@ from tomrt.schema import Category, Number, Schema
 # Up to here, going cell by cell beats going column by column.
 _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
+# When the C++ reader takes a whole table, its chunks are cheap, and these stay in the cache.
+_CACHED_CELLS = 1 << 17
 _ARRAY = np.ndarray
 # Unknown members are counted under this, which is no column's name.
 STRANGERS = ""
@@ -64,13 +66,16 @@ def notations_of(schema: Schema) -> dict[str, Notation]:
 
 
 class RowReader:
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, threads: int = 1) -> None:
+        self.threads = threads
         self.names = tuple(column.name for column in schema.columns)
         self._codes = [
             LabelCodes(column.labels) if isinstance(column, Category) else None
             for column in schema.columns
         ]
-        self.date_orders: dict[str, str] = {}
+        self.date_orders = {
+            c.name: c.order for c in schema.columns if isinstance(c, Number) and c.source
+        }
         self._tallies = dict(zip(self.names, self.names, strict=True))
         if isinstance(schema, Mixed):
             self._tallies[self.names[-1]] = STRANGERS
@@ -78,19 +83,46 @@ class RowReader:
         percents = any(isinstance(c, Number) and c.unit == PERCENT for c in schema.columns)
         # Whether a number is always just that number, so that an array needs no look.
         trusting = not (percents or self.na.numbers)
-        self.all_numbers = not any(self._codes)
+        self.all_numbers = not (any(self._codes) or self.date_orders)
         self._takes_arrays = self.all_numbers and trusting
         self._one_row = (1, len(self.names)) if self._takes_arrays else None
-        exact = tuple(codes.exact if codes else None for codes in self._codes)
+        # The dates that it has met, which the C++ reader then looks up as it does labels.
+        self._days: dict[str, dict[object, float]] = {name: {} for name in self.date_orders}
+        exact = tuple(
+            codes.exact if codes else self._days.get(name)
+            for name, codes in zip(self.names, self._codes, strict=True)
+        )
         self._read_records: Callable[[Any], Floats | None] = RecordReader(self.names, exact).read
         if not trusting:
             self._read_records = partial(self._if_ordinary, self._read_records)
-        self._chunk_rows = max(256, _CELLS_PER_CHUNK // (len(self.names) + len(schema.outputs)))
+        self._row_cells = len(schema.columns) + len(schema.outputs)
+        self._chunk_rows = self._rows_in(_CELLS_PER_CHUNK)
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
 
     @cached_property
     def _notations(self) -> dict[str, Notation]:
         return notations_of(self._schema)
+
+    @cached_property
+    def _kinds(self) -> list[str | list[str]]:
+        """What the C++ reader may take each column for."""
+        kinds: list[str | list[str]] = []
+        for name, codes in zip(self.names, self._codes, strict=True):
+            if codes:
+                kinds.append("" if self.na else codes.written)
+            elif name in self.date_orders:
+                kinds.append("date")
+            else:
+                is_plain = not self.na.numbers and self._notations[name].unit != PERCENT
+                kinds.append("number" if is_plain else "")
+        return kinds
+
+    @cached_property
+    def _table_reader(self) -> TableReader:
+        return TableReader(self._kinds)
+
+    def _rows_in(self, cells: int) -> int:
+        return max(256, cells // self._row_cells)
 
     @cached_property
     def _greatest(self) -> NDArray[np.float64]:
@@ -142,18 +174,23 @@ class RowReader:
         return order
 
     def in_chunks(
-        self, rows: Any, counts: RowCounts | None = None
+        self,
+        rows: Any,
+        counts: RowCounts | None = None,
+        expect: Callable[[int], int] = lambda rows: 0,
     ) -> tuple[int, Iterator[tuple[int, Floats]]]:
         """The number of rows, and each chunk's first row and cells. There is at least one chunk.
 
-        With `counts`, the rows go on from those that it has counted, and its owner warns.
+        With `counts`, the rows go on from those that it has counted, and its owner warns. `expect`
+        is told that number, and gives the fewest cells that it wants in a chunk.
         """
         own = counts or RowCounts()
         count, slicer = self._slicer(rows, own)
+        size = max(self._chunk_rows, self._rows_in(expect(count)))
 
         def chunks() -> Iterator[tuple[int, Floats]]:
-            for start in range(0, max(count, 1), self._chunk_rows):
-                yield start, slicer(start, min(start + self._chunk_rows, count))
+            for start in range(0, max(count, 1), size):
+                yield start, slicer(start, min(start + size, count))
             own.rows += count
             if counts is None:
                 own.warn()
@@ -241,46 +278,45 @@ class RowReader:
         if self._takes_arrays and type(array) is np.ndarray and array.dtype.kind in "iufb":
             dtype = array.dtype if array.dtype in _FLOATS else np.float64
             return len(array), lambda start, stop: array[start:stop].astype(dtype, copy=False)
-        return len(array), self._by_column(list(array.T), counts)
+        columns = list(array.T)
+        return len(array), self._by_column(Columns(columns), columns.__getitem__, counts)
 
     def _from_table(self, table: Any, counts: RowCounts) -> tuple[int, Slicer]:
         from tomrt.cells.arrays import named_columns  # pyarrow takes a while to import.
+        from tomrt.cells.tables import columns_of
 
         header, column_at = named_columns(table)
-        order = positions(self.names, header)
-        if self._takes_arrays and library_of(table) == "pandas":
-            # One conversion of the frame is far cheaper than one per column.
-            dtypes = table.dtypes.to_numpy()[order]
-            if all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in set(dtypes)):
-                ours = slice(None) if order == list(range(len(header))) else order
-                return len(table), lambda start, stop: table.iloc[start:stop, ours].to_numpy("f8")
-        columns = [column_at(position) for position in order]
-        return len(columns[0]), self._by_column(columns, counts)
+        places = self._order(list(header)) or list(range(len(self.names)))
+        are_numbers = [kind == "number" for kind in self._kinds]
+        count, columns, column_at = columns_of(table, places, column_at, are_numbers)
+        return count, self._by_column(columns, column_at, counts)
 
-    def _by_column(self, columns: list[Any], counts: RowCounts) -> Slicer:
-        from tomrt.cells.arrays import to_array
-        from tomrt.cells.columns import to_codes, without
-
+    def _by_column(
+        self, columns: Columns, column_at: Callable[[int], Any], counts: RowCounts
+    ) -> Slicer:
         def slicer(start: int, stop: int) -> Floats:
-            cells = np.empty((len(columns), stop - start))
-            for out, column, name, codes in zip(
-                cells, columns, self.names, self._codes, strict=True
-            ):
+            cells, unread = self._table_reader.read(columns, start, stop, self.threads)
+            for place in unread:
+                column = column_at(place)
                 if stop - start < len(column):
                     column = getattr(column, "iloc", column)[start:stop]
-                column = without(self.na, to_array(column))
-                if codes:
-                    out[:] = to_codes(column, codes)
-                    strange = out == UNSEEN
-                    counts.unseen[self._tallies[name]] += int(np.count_nonzero(strange))
-                    out[strange] = np.nan
-                else:
-                    out[:] = self._numbers(
-                        column, name, range(counts.rows + start, counts.rows + stop)
-                    )
+                rows = range(counts.rows + start, counts.rows + stop)
+                cells[place] = self._column(column, place, rows, counts)
             return cells.T
 
         return slicer
+
+    def _column(self, column: Any, place: int, rows: range, counts: RowCounts) -> Floats:
+        """The reference for `TableReader`, which also takes every unusual column."""
+        from tomrt.cells.arrays import to_array
+        from tomrt.cells.columns import to_codes, without
+
+        array, name = without(self.na, to_array(column)), self.names[place]
+        if not (codes := self._codes[place]):
+            return self._numbers(array, name, rows)
+        found = to_codes(array, codes)
+        counts.unseen[self._tallies[name]] += int(np.count_nonzero(found == UNSEEN))
+        return np.where(found == UNSEEN, np.nan, found)
 
     def _wrong_width(self, found: str) -> TomrtError:
         return TomrtError(

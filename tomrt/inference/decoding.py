@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tomrt.kernels._native import most_likely
 from tomrt.schema import MOST_LOG_SPREAD, Category, Field, Label, Number, number_from, spans, starts
 
 
@@ -48,10 +49,11 @@ class ClassDecoder:
 
     def cells(self, answers: Any) -> Any:
         """The code of each row's most likely label."""
-        return self.probabilities(answers).argmax(1)
+        own = answers if self._span is None else answers[:, self._span]
+        return most_likely(own) if type(own) is np.ndarray and len(own) > 16 else own.argmax(1)
 
     def predictions(self, answers: Any) -> Any:
-        best = (answers if self._span is None else answers[:, self._span]).argmax(1)
+        best = self.cells(answers)
         if type(best) is np.ndarray:
             return self._labels.take(best)
         if self._is_text:

@@ -34,6 +34,7 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         """`name` is the backend that was asked for, which another process opens for itself."""
         self.contents, self.backend = contents, backend or backends.choose(name, options)
         self._settings = (name, options.threads, options.precision)
+        self.threads = options.threads
         self.families = [family.name for family in contents.families]
         self._made: dict[str, LoadedPredictor] = {}
         self._compilers: dict[int, Compiler] = {}
@@ -121,7 +122,7 @@ class LoadedPredictor(Predictor):
     """It travels to a worker as its own network alone, and is checked on arrival."""
 
     def __init__(self, owner: Predictors, schema: Schema) -> None:
-        super().__init__(schema, owner.compile)
+        super().__init__(schema, owner.compile, owner.threads)
         self._owner = owner
 
     def shipment(self) -> tuple[Any, ...]:

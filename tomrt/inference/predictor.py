@@ -33,34 +33,38 @@ def undecoded(answers: Any) -> Any:
     return answers
 
 
-def _in_own_units(runner: Runner, schema: Schema) -> Runner:
+def _in_own_units(runner: Runner, schema: Schema, threads: int) -> Runner:
     """A mixed batch's rows each get their own member's columns and units."""
     if not isinstance(schema, Mixed):
         return runner
-    before, after = schema.family.column_conversion, schema.family.answer_conversion
+    columns, outputs = schema.family.column_conversion, schema.family.answer_conversion
+    before = columns.to_shared.compiled(threads) if columns.places else None
+    after = outputs.to_own.compiled(threads) if outputs.places else None
 
     def answers(cells: Floats) -> NDArray[np.float64]:
-        members = cells[:, -1]
-        found = runner.answers(before.to_shared(cells, members) if before.places else cells)
-        return after.to_own(found, members) if after.places else found
+        found = runner.answers(before(cells, cells) if before else cells)
+        return after(found, cells) if after else found
 
     def walk(ends: Floats, turns: NDArray[np.int32]) -> NDArray[np.float64]:
         assert runner.walk
-        cells, members = ends.reshape(-1, ends.shape[2]), ends[:, 0, -1]
-        found = runner.walk(before.to_shared(cells, cells[:, -1]).reshape(ends.shape), turns)
+        cells = ends.reshape(-1, ends.shape[2])
+        found = runner.walk(before(cells, cells).reshape(ends.shape) if before else ends, turns)
+        members = ends[:, 0, -1:].repeat(2 * found.shape[1], axis=0)
         flat = found.reshape(-1, found.shape[3])
-        return after.to_own(flat, members.repeat(2 * found.shape[1])).reshape(found.shape)
+        return after(flat, members).reshape(found.shape) if after else found
 
     converted = replace(runner, answers=answers, walk=walk if runner.walk else None)
-    return converted if before.places or after.places else runner
+    return converted if before or after else runner
 
 
 class Predictor:
-    def __init__(self, schema: Schema, compile_task: Callable[["Predictor"], Runner]) -> None:
+    def __init__(
+        self, schema: Schema, compile_task: Callable[["Predictor"], Runner], threads: int = 1
+    ) -> None:
         self.schema, self.name, self._compile = schema, schema.name, compile_task
         # None until its first use, and again if its model needs the memory.
         self.runner: Runner | None = None
-        self.reader = (DatedRowReader if has_dates(schema) else RowReader)(schema)
+        self.reader = (DatedRowReader if has_dates(schema) else RowReader)(schema, threads)
         self.columns, self.targets = self.reader.names, [target.name for target in schema.targets]
         self.outputs = len(schema.outputs)
         self.decoders = decoders_of(schema.targets)
@@ -92,10 +96,12 @@ class Predictor:
             raise TomrtError(
                 f"task {self.name!r} cannot fill cells. Train it again with --autoencode."
             )
-        return Predictor(autoencoding(self.schema), self._compile)
+        return Predictor(autoencoding(self.schema), self._compile, self.reader.threads)
 
     def compiled(self) -> Runner:
-        self.runner = runner = self.runner or _in_own_units(self._compile(self), self.schema)
+        self.runner = runner = self.runner or _in_own_units(
+            self._compile(self), self.schema, self.reader.threads
+        )
         return runner
 
     def read(
@@ -130,8 +136,7 @@ class Predictor:
         """Memory beyond the input and the output stays flat in the number of rows."""
         if is_on_gpu(rows):
             return decode(self._on_device(rows))
-        count, chunks = self.reader.in_chunks(rows, counts)
-        self.compiled().expect(count)
+        count, chunks = self.reader.in_chunks(rows, counts, self.compiled().expect)
         whole: dict[str, NDArray[Any]] = {}
         for start, cells in chunks:
             found = decode(self.answers(cells, start + (counts.rows if counts else 0)))

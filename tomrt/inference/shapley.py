@@ -101,7 +101,7 @@ class _Explainer:
             return np.asarray(self._background[None])
         codes = members.repeat(len(self._background))
         cells = np.column_stack([np.tile(self._background, (len(members), 1)), codes])
-        own = self._family.column_conversion.to_own(cells, codes)
+        own = self._family.column_conversion.to_own.apply(cells, cells)
         return own.reshape(len(members), len(self._background), cells.shape[1])
 
     def _of_target(

@@ -42,8 +42,8 @@ def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
     missing = np.isnan(cells)
     if isinstance(schema, Mixed) and (conversion := schema.family.column_conversion).places:
         # A column that a member never had is not missing.
-        missing &= ~np.isnan(conversion.to_shared(np.zeros(cells.shape), cells[:, -1]))
-        cells = conversion.to_shared(cells, cells[:, -1])
+        missing &= ~np.isnan(conversion.to_shared.apply(np.zeros(cells.shape), cells))
+        cells = conversion.to_shared.apply(cells, cells)
     least, most = _RANGES.get(engine) or _RANGES.setdefault(engine, _range_of(schema))
     beyond = (cells < least) | (cells > most)
     found = Tally()

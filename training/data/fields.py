@@ -16,10 +16,10 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_CATEGORIES, MAX_CLASSES
 from tomrt.cells.arrays import distinct, is_numeric
 from tomrt.cells.columns import to_codes, to_days, to_numbers, try_numbers
-from tomrt.cells.dates import in_cycle
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.notation import not_a_number
 from tomrt.cells.values import MISSING_WORDS, is_missing, loose_label, loose_name
+from tomrt.kernels.transform import in_cycle
 from tomrt.schema import Category, Field, Label, Number
 from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.outliers import inlier_range

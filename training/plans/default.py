@@ -78,7 +78,7 @@ def _for_lone_taught_table(recipe: Recipe, rows: int) -> Recipe:
 
 
 def _family_recipe(settings: Settings) -> Recipe | None:
-    recipe = replace(FAMILY, architecture=replace(DEFAULT.architecture, scaled_sum=False))
+    recipe = replace(FAMILY, architecture=replace(DEFAULT.architecture, width=32, scaled_sum=False))
     return with_settings(recipe, settings) if settings.are_plain else None
 
 

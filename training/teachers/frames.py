@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.extras import require
-from tomrt.cells.dates import in_cycle
 from tomrt.kernels.folded import Float32s
+from tomrt.kernels.transform import in_cycle
 from tomrt.schema import Category, Field, Number, scale_cells, source_of
 from tomrt.training.data.family import Members
 

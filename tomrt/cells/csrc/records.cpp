@@ -1,5 +1,5 @@
 // Reads a few rows of Python objects into cells, which is most of the cost of predicting a dict.
-// It takes only the ordinary cases, and answers None for `tomrt.rows` to do the rest.
+// It takes only the ordinary cases, and answers None for rows.py to do the rest.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
@@ -76,7 +76,12 @@ class RecordReader {
 
 }  // namespace
 
-PYBIND11_MODULE(_records, module) {
+namespace tomrt {
+void define_table_reader(py::module_& module);
+}
+
+PYBIND11_MODULE(_readers, module) {
+  tomrt::define_table_reader(module);
   py::class_<RecordReader>(module, "RecordReader")
       .def(py::init<const py::tuple&, const py::tuple&>())
       .def("read", &RecordReader::read);

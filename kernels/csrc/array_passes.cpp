@@ -1,0 +1,135 @@
+// The passes over whole arrays that stand before and after any backend, on the kernel's threads.
+#include <algorithm>
+#include <cmath>
+
+#include "bindings.h"
+#include "pool.h"
+#include "transform.h"
+
+namespace tomrt {
+namespace {
+
+constexpr std::ptrdiff_t kCellsPerTurn = 1 << 16;
+
+template <class Work>
+int share_rows(std::ptrdiff_t rows, std::ptrdiff_t columns, int threads, const Work& work) {
+  require(threads >= 1, "fewer than one thread");
+  const std::ptrdiff_t turn = std::max<std::ptrdiff_t>(kCellsPerTurn / std::max<std::ptrdiff_t>(columns, 1), kTransformRows);
+  return without_gil(rows, [&] { return share_out(rows, turn, std::clamp<std::ptrdiff_t>(rows / turn, 1, threads), work); });
+}
+
+class CheckedTransform {
+ public:
+  CheckedTransform(const std::vector<std::tuple<int, double, int, int>>& steps, Array<double> table, int threads)
+      : table_(std::move(table)), threads_(threads) {
+    require(table_.ndim() == 2 && table_.shape(0) >= 1 && table_.size() < INT32_MAX, "the shape of this table");
+    const int slots = table_.shape(1);
+    for (const auto& [source, period, factor, shift] : steps) {
+      require(source >= 0 && factor < slots && shift < slots, "these steps");
+      steps_.push_back({period, source, factor, shift});
+      last_source_ = std::max(last_source_, source);
+    }
+    transform_ = {static_cast<int>(steps_.size()), static_cast<int>(table_.shape(0) - 1), slots, steps_.data(), table_.data()};
+  }
+
+  // The result lies as the values do, by row or by column.
+  static py::object apply(const CheckedTransform& self, PyObject* const* arguments) {
+    const CellArray values(arguments[0]), cells(arguments[1]);
+    require(values.columns > self.last_source_ && cells.rows == values.rows && cells.columns, "the shape of the cells");
+    const std::ptrdiff_t rows = values.rows, columns = self.transform_.columns;
+    const bool by_column = values.is_by_column();
+    const NewMatrix made(rows, columns, by_column);
+    const std::ptrdiff_t row_stride = by_column ? 1 : columns, column_stride = by_column ? rows : 1;
+    share_rows(rows, columns, self.threads_, [&](std::ptrdiff_t row, std::ptrdiff_t end) {
+      for (; row < end; row += kTransformRows)
+        transform_rows(self.transform_, values.from(row), cells.from(row, cells.columns - 1),
+                       std::min<std::ptrdiff_t>(kTransformRows, end - row), {made.data + row * row_stride, row_stride, column_stride});
+      return 0;
+    });
+    return made.array;
+  }
+
+ private:
+  std::vector<Step> steps_;
+  Array<double> table_;
+  Transform transform_;
+  int threads_, last_source_ = 0;
+};
+
+constexpr int kHasInfinity = 1, kHasNaN = 2;
+
+template <class T>
+int copy_run(const char* from, std::ptrdiff_t stride, std::ptrdiff_t count, T* __restrict to) {
+  if (stride == sizeof(T))
+    memcpy(to, from, count * sizeof(T));
+  else
+    for (std::ptrdiff_t i = 0; i < count; ++i) memcpy(to + i, from + i * stride, sizeof(T));
+  T infinite = 0, missing = 0;
+  for (std::ptrdiff_t i = 0; i < count; ++i) infinite = std::abs(to[i]) == INFINITY ? 1 : infinite;
+  for (std::ptrdiff_t i = 0; i < count; ++i) missing = to[i] != to[i] ? 1 : missing;
+  return (infinite ? kHasInfinity : 0) | (missing ? kHasNaN : 0);
+}
+
+template <class T>
+int copy_rows(const CellArray& from, const CellArray& to, std::ptrdiff_t first, std::ptrdiff_t end) {
+  const auto place = [&](std::ptrdiff_t row, std::ptrdiff_t column) {
+    return reinterpret_cast<T*>(const_cast<char*>(to.from(row, column).data));
+  };
+  int found = 0;
+  if (to.is_by_column()) {
+    for (std::ptrdiff_t column = 0; column < from.columns; ++column)
+      found |= copy_run(from.from(first, column).data, from.row_stride, end - first, place(first, column));
+    return found;
+  }
+  // Runs are short enough to be checked while they are in the cache.
+  const bool is_one_run = from.row_stride == from.columns * from.column_stride;
+  const std::ptrdiff_t rows = is_one_run ? 2'048 / from.columns + 1 : 1;
+  for (std::ptrdiff_t row = first; row < end; row += rows)
+    found |= copy_run(from.from(row).data, from.column_stride, std::min(rows, end - row) * from.columns, place(row, 0));
+  return found;
+}
+
+std::pair<bool, bool> copy_checked(const py::array& source, const py::array& destination, int threads) {
+  const CellArray from(source), to(destination);
+  const bool is_whole = destination.flags() & (py::array::c_style | py::array::f_style);
+  require(from.rows == to.rows && from.columns == to.columns && from.columns && from.is_double == to.is_double &&
+              is_whole && destination.writeable(), "to copy into this array");
+  const int found = share_rows(from.rows, from.columns, threads, [&](std::ptrdiff_t first, std::ptrdiff_t end) {
+    return (from.is_double ? copy_rows<double> : copy_rows<float>)(from, to, first, end);
+  });
+  return {found & kHasInfinity, found & kHasNaN};
+}
+
+// NumPy's argmax pays for a call on each row.
+py::array_t<py::ssize_t> most_likely(const py::array_t<double>& probabilities) {
+  const auto p = probabilities.unchecked<2>();
+  const py::ssize_t rows = p.shape(0), classes = p.shape(1);
+  require(classes > 0, "a target with no class");
+  py::array_t<py::ssize_t> codes(rows);
+  py::ssize_t* out = codes.mutable_data();
+  without_gil(rows, [&] {
+    for (py::ssize_t row = 0; row < rows; ++row) {
+      py::ssize_t best = 0;
+      double top = p(row, 0);
+      for (py::ssize_t i = 1; i < classes; ++i) {
+        best += (i - best) * (p(row, i) > top);
+        top = std::max(top, p(row, i));
+      }
+      out[row] = best;
+    }
+  });
+  return codes;
+}
+
+}  // namespace
+
+void define_array_passes(py::module_& module) {
+  py::class_<CheckedTransform>(module, "Transform")
+      .def(py::init<const std::vector<std::tuple<int, double, int, int>>&, Array<double>, int>(), "steps"_a, "table"_a, "threads"_a)
+      .def_property_readonly("apply", &direct_method<CheckedTransform, 2, &CheckedTransform::apply>);
+  module.def("copy_checked", &copy_checked, "source"_a, "destination"_a, "threads"_a,
+             "Copies, and says whether it met infinity and whether it met NaN.");
+  module.def("most_likely", &most_likely, "probabilities"_a, "Each row's argmax.");
+}
+
+}  // namespace tomrt
