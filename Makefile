@@ -7,7 +7,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint floors-check ecosystem-check sanitize neon-check web-check gpu-check
+.PHONY: demo test test-all lint floors-check ecosystem-check sanitize neon-check web-check triton-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -68,7 +68,8 @@ sanitize: $(VENV)/.dev
 	ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
-		tests/kernels/test_native.py tests/kernels/test_walks.py tests/cells/test_rows.py tests/test_fuzz.py
+		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
+		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.
 neon-check:
@@ -81,6 +82,12 @@ neon-check:
 web-check: $(VENV)/.dev
 	npm install --prefix tests/export/web --no-package-lock --ignore-scripts --no-audit --no-fund
 	$(BIN)/pytest -q tests/export/test_web.py
+
+# Every GPU configuration, compiled by the oldest Triton that pyproject.toml allows.
+triton-check: $(VENV)/.dev
+	$(BIN)/pip install -q --upgrade --no-deps --target build/triton \
+		$$(grep -m 1 -oE 'triton>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
+	PYTHONPATH=$(abspath build/triton) OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 tests/kernels/test_gpu_compile.py
 
 # Needs no network: it builds against what $(PYTHON) already has. See docs/gpu.md.
 RESULTS ?= benchmarks/results

@@ -2,9 +2,11 @@
 
 Compiling takes most of the time, so each job has a process, and all prepare at once, beside the
 tests. Then they take turns to be timed. Whatever is late is killed, and what came before is saved.
+A peer that crashes its job's process or hangs is left out, and the job starts again.
 """
 
 import json
+import math
 import multiprocessing
 import os
 import subprocess
@@ -12,13 +14,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.common import parser, save
-from benchmarks.gpu_jobs import TILES, Job, cases, sweep, winners
+from benchmarks.gpu_jobs import Job, cases, sweep, tiles_of, winners
 from tomrt.backends.gpu.driver import has_gpu
 from tomrt.base.paths import atomic_write
 from tomrt.bench import report
@@ -34,16 +37,25 @@ TESTS = [
     ["tests/backends/test_auto.py", "tests/test_released_files.py"],
     ["tests/training/loop/test_run.py", "-m", "gpu"],
 ]
-# Variables, outputs and rows, in the order in which they are timed.
-SHAPES = [(30, 2, 65_536), (30, 2, 1), (256, 10, 65_536), (4, 2, 65_536)]
+# Variables, outputs, rows, width and precision, in the order in which they are timed.
+CASES = [
+    *((30, 2, rows, 32, "float32") for rows in (65_536, 1, 1 << 20)),
+    *((30, 2, 65_536, width, "float32") for width in (16, 128)),
+    *((30, 2, 65_536, 32, "float16"), (256, 10, 65_536, 128, "float32")),
+]
+SWEEPS = [*(("ramps", width) for width in (16, 32, 64, 128)), ("direct", 128)]
 SOURCE_TUNED_FILE = Path(__file__).parents[1] / "kernels" / "gpu" / config.TUNED_FILE.name
 # Of the time: no peer starts to compile after the first, and all are ready by the second.
 COMPILING_SHARE, PREPARING_SHARE = 0.55, 0.7
+# A peer that takes longer than this share of the time to prepare has hung.
+PEER_SHARE = 0.3
 
 
 def work(job: Job, pipe: Connection) -> None:
     records = job()
-    pipe.send(next(records))
+    for peer in iter(partial(next, records), None):
+        pipe.send(peer)
+    pipe.send(None)
     config.TUNED.update(pipe.recv())
     for record in records:
         pipe.send(record)
@@ -51,19 +63,27 @@ def work(job: Job, pipe: Connection) -> None:
 
 class Worker:
     def __init__(self, job: Job) -> None:
+        self.name, self._is_stopped = f"{job.func.__name__}{job.args[:5]}", False
+        self._start(job)
+
+    def _start(self, job: Job) -> None:
         context = multiprocessing.get_context("spawn")
-        self.name = f"{job.func.__name__}{job.args[:4]}"
-        self._pipe, far_end = context.Pipe()
+        self._job, (self._pipe, far_end) = job, context.Pipe()
         self._process = context.Process(target=work, args=(job, far_end))
         self._process.start()
         far_end.close()
 
-    def is_ready_by(self, deadline: float) -> bool:
+    def is_ready_by(self, deadline: float, peer_seconds: float) -> bool:
+        peer = None
         with suppress(EOFError):
-            if self._pipe.poll(seconds_to(deadline)):
-                return self._pipe.recv() is None
+            while self._pipe.poll(min(seconds_to(deadline), peer_seconds if peer else math.inf)):
+                if (peer := self._pipe.recv()) is None:
+                    return True
         self._process.kill()
-        return False
+        if not peer or self._is_stopped or not seconds_to(deadline):
+            return False
+        self._start(partial(self._job, without=(*self._job.keywords.get("without", ()), peer)))
+        return self.is_ready_by(deadline, peer_seconds)
 
     def records(self, tuned: dict, deadline: float) -> Iterator[dict]:
         with suppress(EOFError, OSError):
@@ -74,6 +94,7 @@ class Worker:
 
     def stop(self) -> bool:
         """Whether it had finished its job."""
+        self._is_stopped = True
         self._process.kill()
         self._process.join()
         return self._process.exitcode == 0
@@ -109,11 +130,13 @@ def check(tests: Sequence[Sequence[str]], jobs: Sequence[Job], seconds: float, p
     prepared = end - (1 - PREPARING_SHARE) * seconds
     running, workers = [Tests(arguments) for arguments in tests], [Worker(job) for job in jobs]
     results = {**run([], [], places=["GPU"]), "tests": {}, "tiles": [], "tuned": {}}
+    watchers = ThreadPoolExecutor(len(workers))
+    ready = [watchers.submit(each.is_ready_by, prepared, PEER_SHARE * seconds) for each in workers]
     try:
         for part in running:
             results["tests"][part.name] = part.outcome(prepared)
             save(path, results)
-        for worker in [worker for worker in workers if worker.is_ready_by(prepared)]:
+        for worker in [worker for worker, is_ in zip(workers, ready, strict=True) if is_.result()]:
             for record in worker.records(results["tuned"], end):
                 results["tiles" if "tile" in record else "cases"].append(record)
                 results["tuned"] = winners(results["tiles"])
@@ -126,19 +149,19 @@ def check(tests: Sequence[Sequence[str]], jobs: Sequence[Job], seconds: float, p
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--seconds", type=float, default=240, help="when to stop, at the latest")
+    options.add_argument("--seconds", type=float, default=420, help="when to stop, at the latest")
     args = options.parse_args()
     if not has_gpu():
         sys.exit("No NVIDIA GPU was found. `make test` runs the same kernels in the interpreter.")
     # The processes fill the cores between them.
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     jobs = [
-        partial(sweep, kernel, precision, 128, 65_536, tiles)
-        for kernel, tiles in TILES.items()
+        partial(sweep, kernel, precision, width, 65_536, tiles_of(kernel, width))
+        for kernel, width in SWEEPS
         for precision in config.PRECISIONS
     ]
     until = time.monotonic() + COMPILING_SHARE * args.seconds
-    jobs += [partial(cases, *shape, each, until) for shape in SHAPES for each in config.PRECISIONS]
+    jobs += [partial(cases, *case, until) for case in CASES]
     results = check(TESTS, jobs, args.seconds, args.results / "gpu.json")
     print(report.as_text(results))
     for path in (args.results / SOURCE_TUNED_FILE.name, SOURCE_TUNED_FILE):

@@ -1,8 +1,11 @@
-"""What `gpu_check` times. A job compiles, yields None, and then yields what it measures."""
+"""What `gpu_check` times. A job compiles, yields None, and then yields what it measures.
+
+While it compiles, it yields the name of each peer before it tries that peer.
+"""
 
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -22,7 +25,7 @@ from tomrt.kernels import reference
 from tomrt.kernels.gpu import config, launch
 from tomrt.network import Architecture
 
-Job = partial[Iterator[dict | None]]
+Job = partial[Iterator[dict | str | None]]
 
 _RAMP_SETTINGS = ("rows", "warps", "chunk", "columns", "stages", "core_stages")
 _RAMP_TILES = [
@@ -31,12 +34,21 @@ _RAMP_TILES = [
     *((128, 8, 128, 16, 3, 2), (128, 8, 64, 32, 3, 1), (64, 4, 64, 16, 3, 1)),
     *((64, 8, 64, 32, 3, 1), (32, 8, 64, 32, 3, 1)),
 ]
-_DIRECT_TILES = [(64, 8, 128), (64, 4, 128), (64, 8, 64), (128, 8, 128), (32, 8, 64), (32, 4, 64)]
-TILES = {
-    "ramps": [dict(zip(_RAMP_SETTINGS, tile, strict=True)) for tile in _RAMP_TILES],
-    "direct": [dict(zip(_RAMP_SETTINGS[:3], tile, strict=True)) for tile in _DIRECT_TILES],
-}
+# Without the chunk, which is the whole width.
+_NARROW_RAMP_TILES = [
+    *((rows, warps, 32, 3, 2) for rows, warps in [(64, 4), (128, 4), (128, 8), (256, 8)]),
+    *((64, 4, 32, stages, 1) for stages in (1, 2, 4)),
+]
 _CALLS = 10
+_DIRECT_TILES = [(64, 8, 128), (64, 4, 128), (64, 8, 64), (128, 8, 128), (32, 8, 64), (32, 4, 64)]
+
+
+def tiles_of(kernel: str, width: int) -> list[dict]:
+    if kernel == "direct":
+        return [dict(zip(_RAMP_SETTINGS[:3], tile, strict=True)) for tile in _DIRECT_TILES]
+    narrow = [(rows, warps, width, *rest) for rows, warps, *rest in _NARROW_RAMP_TILES]
+    tiles = _RAMP_TILES if width == 128 else narrow
+    return [dict(zip(_RAMP_SETTINGS, tile, strict=True)) for tile in tiles]
 
 
 def sweep(
@@ -84,23 +96,39 @@ def winners(records: Sequence[dict]) -> dict[str, dict]:
 
 @torch.no_grad()
 def cases(
-    variables: int, outputs: int, rows: int, precision: str, compile_until: float
-) -> Iterator[dict | None]:
-    """`tomrt bench`'s GPU cases for one shape."""
+    variables: int,
+    outputs: int,
+    rows: int,
+    width: int,
+    precision: str,
+    compile_until: float,
+    without: Collection[str] = (),
+) -> Iterator[dict | str | None]:
+    """`tomrt bench`'s GPU cases for one shape, `without` the peers that ended an earlier try."""
 
     def may_compile() -> None:
         if time.monotonic() > compile_until:
             raise TomrtError("no time was left to compile it")
 
-    (workload,) = of_model(random_model(variables, outputs, 3))
-    every = gpu.arenas(workload, peers_of(workload, 1), may_compile)
-    arenas = [(arena, field) for arena, field in every if arena.precision == precision]
+    (workload,) = of_model(random_model(variables, outputs, 3, width))
+    device = find_device()[0]
+    arenas = [
+        (arena, [contender for contender in field if contender.name not in without])
+        for arena, field in gpu.arenas(workload, peers_of(workload, 1), may_compile)
+        if arena.precision == precision
+    ]
     # Only the peers: tomrt's own kernels wait for the sweep's winners.
     for peer in (contender for _, field in arenas for contender in field if contender.is_peer):
+        yield peer.name
         with suppress(Exception):  # It will fail again in its case, which says why.
-            peer.prepare(rows)
+            entry = peer.prepare(rows)
+            entry.call(entry.convert(probe_cells(workload.folded, rows, missing=0)))
+        # After a fault on the device this raises, and nothing in the process can use it again.
+        torch.get_device_module(device).synchronize()
     torch.cuda.empty_cache()
     yield None
-    peak = gpu.peak_flops(find_device()[0], precision)
+    peak = gpu.peak_flops(device, precision)
     for arena, field in arenas:
-        yield run_case(workload, rows, replace(arena, peak_flops=peak), field, 0.1)
+        found = run_case(workload, rows, replace(arena, peak_flops=peak), field, 0.1)
+        found["skipped"] |= dict.fromkeys(without, "it crashed its process or hung")
+        yield found

@@ -1,118 +1,118 @@
-"""tomrt's speed against LightGBM's defaults on ten real tables, on one thread."""
+"""tomrt's speed beside boosted trees' on real tables, with each model's test score."""
 
 import statistics
 import tempfile
 from pathlib import Path
 
-import lightgbm
-import lleaves
 import numpy as np
-import onnxmltools
 import pandas as pd
-from onnxmltools.convert.common.data_types import FloatTensorType
 
 import tomrt
+from benchmarks.accuracy.raw_files import FILES, read_frame
 from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import medians, parser, save
-from tomrt.backends import sessions
+from benchmarks.tree_peers import Peer, tree_peers
+from tomrt import modelfile
 from tomrt.base.display import number, text_table
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 
-TASKS = [
-    *("iris", "pima", "wine-quality-red", "statlog-vehicle", "breast-cancer-wisc-diag"),
-    *("waveform-noise", "spambase", "libras", "musk-1", "arrhythmia"),
-]
+KINDS = {
+    "two classes": ["pima", "breast-cancer-wisc-diag", "spambase", "musk-1"],
+    "many classes": [
+        *("iris", "wine-quality-red", "statlog-vehicle", "waveform-noise", "libras", "arrhythmia")
+    ],
+    "regression": ["Auto.csv", "insurance.csv", "concrete.csv", "abalone.csv"],
+}
 BATCH = 1_024
 
 
-def tree_runners(booster: lightgbm.Booster, folder: Path) -> dict:
-    """Each way to run the trees, with the type of array that it is fastest on."""
-    graph = onnxmltools.convert_lightgbm(
-        booster,
-        initial_types=[("x", FloatTensorType([None, booster.num_feature()]))],
-        zipmap=False,
-        target_opset=15,
-    )
-    session = sessions.start(graph.SerializeToString(), 1)
-    runners = {
-        "Booster.predict": (lambda x: booster.predict(x, num_threads=1), "f8"),
-        "onnxruntime": (lambda x: session.run(["probabilities"], {"x": x})[0], "f4"),
+def read_table(name: str, uci: Path, raw: Path) -> tuple[pd.DataFrame, np.ndarray, np.ndarray]:
+    """Its inputs as numbers, its target, and which rows are for testing."""
+    if name not in FILES:
+        frame = pd.read_csv(uci / f"{name}.csv.gz")
+        return frame.iloc[:, 1:-1], frame.label.to_numpy(), (frame.split == "test").to_numpy()
+    frame = read_frame(raw / name).drop(columns="name", errors="ignore")
+    target = frame.pop(FILES[name][0]).to_numpy(float)
+    frame = frame.apply(lambda c: c if pd.api.types.is_numeric_dtype(c) else pd.factorize(c)[0])
+    return frame, target, np.random.default_rng(0).permutation(len(frame)) % 4 == 0
+
+
+def ours(x: pd.DataFrame, y: np.ndarray, is_class: bool, width: int | None, path: Path) -> Peer:
+    if not path.exists():
+        table = Table("t", x.copy().assign(y=y), "y", classification=is_class)
+        to_onnx(fit([table], width=width, progress=False), path)
+    task = tomrt.load(path, "native", threads=1)["t"]
+    used = x.columns.get_indexer(task.columns)  # Without any constant ones.
+    return Peer(task.predict_proba if is_class else task.predict, lambda a: a.take(used, axis=1))
+
+
+def score(found: np.ndarray, truth: np.ndarray, classes: np.ndarray | None) -> float:
+    """Accuracy or R², in percent."""
+    found = np.reshape(found, (len(truth), -1))
+    if classes is None:
+        return float(100 * (1 - np.mean((found[:, 0] - truth) ** 2) / truth.var()))
+    chosen = (found[:, 0] > 0.5).astype(int) if found.shape[1] == 1 else found.argmax(axis=1)
+    return float(100 * np.mean(classes[chosen] == truth))
+
+
+def compare(table: tuple, is_class: bool, widths: list[int], folder: Path) -> dict:
+    frame, y, is_test = table
+    x = np.ascontiguousarray(frame.to_numpy("f4"), "f8")
+    field = {
+        f"tomrt at {width}" if width else "tomrt": ours(
+            frame[~is_test], y[~is_test], is_class, width, folder / f"{width}.onnx"
+        )
+        for width in (None, *widths)
     }
-    # Compiled trees. lleaves was 3 to 5 times faster than tl2cgen on the tables that we tried.
-    booster.save_model(folder / "trees.txt")
-    compiled = lleaves.Model(str(folder / "trees.txt"))
-    compiled.compile(cache=str(folder / "lleaves.o"))
-    runners["lleaves"] = (lambda x: compiled.predict(x, n_jobs=1), "f8")
-    return runners
-
-
-def compare(task: tomrt.Task, frame: pd.DataFrame, folder: Path) -> dict:
-    train, test = frame[frame.split == "train"], frame[frame.split == "test"]
-    inputs = frame.columns[1:-1]
-    trees = lightgbm.LGBMClassifier(verbose=-1).fit(train[inputs].to_numpy(), train.label)
-    x = np.ascontiguousarray(test[inputs].to_numpy("f4"), "f8")
-    runners = tree_runners(trees.booster_, folder)
-    expected = trees.predict_proba(x)[:, -1]
-    for run, dtype in runners.values():
-        # float32 thresholds send the odd row down another branch.
-        last = run(x.astype(dtype)).reshape(len(x), -1)[:, -1]
-        assert np.mean(np.abs(last - expected) < 1e-4) > 0.9
-    ours = inputs.get_indexer(task.columns)  # Without any constant ones.
+    field |= tree_peers(x[~is_test], y[~is_test], is_class, folder)
+    classes, test = np.unique(y[~is_test]) if is_class else None, x[is_test]
+    shape = modelfile.read(folder / "None.onnx").networks[0].architecture
+    found = {"columns": x.shape[1], "width": shape.width, "depth": shape.depth}
+    found["score"] = {
+        n: score(p.run(p.convert(test)), y[is_test], classes) for n, p in field.items()
+    }
     # Rows are made by shuffling each column, because trees run faster on rows that repeat.
     rng = np.random.default_rng(0)
-    batch = np.column_stack([rng.choice(column, BATCH) for column in x.T])
-    found = {"columns": x.shape[1]}
-    for label, parts in {"one row": np.split(x, len(x)), "batch": [batch]}.items():
-        calls = {
-            name: (run, [a.astype(dtype) for a in parts]) for name, (run, dtype) in runners.items()
-        }
-        calls["tomrt"] = (task.predict_proba, [a.take(ours, axis=1) for a in parts])
-        found[label] = {name: 1e6 * s / len(parts[0]) for name, s in medians(calls, 0.3).items()}
+    batch = np.column_stack([rng.choice(column, BATCH) for column in test.T])
+    for label, parts in {"one row": np.split(test, len(test)), "batch": [batch]}.items():
+        calls = {name: (p.run, [p.convert(a) for a in parts]) for name, p in field.items()}
+        found[label] = {name: 1e6 * s / len(parts[0]) for name, s in medians(calls, 0.4).items()}
     return found
 
 
-def wide_against_narrow(model: tomrt.Model, frames: dict[str, pd.DataFrame]) -> float:
-    """A batch's time at 166 columns, over its time at 4."""
-    rng, calls = np.random.default_rng(0), {}
-    for name in ("musk-1", "iris"):
-        columns = [rng.choice(frames[name][column], BATCH) for column in model[name].columns]
-        calls[name] = (model[name].predict_proba, [np.column_stack(columns)])
-    seconds = medians(calls)
-    return seconds["musk-1"] / seconds["iris"]
+def show(kind: str, tables: dict[str, dict]) -> None:
+    names = list(next(iter(tables.values()))["score"])
+    for label in ("score", "one row", "batch"):
+        rows = [[t, f"{r['width']}", *map(number, r[label].values())] for t, r in tables.items()]
+        mean = statistics.mean if label == "score" else statistics.geometric_mean
+        means = {name: mean(r[label][name] for r in tables.values()) for name in names}
+        rows.append(["mean", "", *map(number, means.values())])
+        if label != "score":
+            rows.append(
+                ["lleaves over it", "", *(number(means["lleaves"] / m) for m in means.values())]
+            )
+        unit = "%" if label == "score" else "µs a row"
+        print(text_table([f"{kind}: {label}, {unit}", "width", *names], rows), end="\n\n")
 
 
 def main() -> None:
     options = parser(__doc__, DATA_HELP)
-    options.add_argument("--cache", type=Path, help="keep the model and the compiled trees here")
+    options.add_argument("--raw", type=Path, required=True, help="the files of `raw_files`")
+    options.add_argument("--widths", type=int, nargs="*", default=[16, 32])
+    options.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
+    options.add_argument("--cache", type=Path, help="keep the models and the compiled trees here")
     args = options.parse_args()
-    frames = {name: pd.read_csv(args.data / f"{name}.csv.gz") for name in TASKS}
-    tables = [
-        Table(n, f, "label", classification=True, split_column="split") for n, f in frames.items()
-    ]
-    results = {}
+    results: dict[str, dict] = {kind: {} for kind in args.kinds}
     with tempfile.TemporaryDirectory() as scratch:
-        folder = args.cache or Path(scratch)
-        folder.mkdir(exist_ok=True)
-        if not Path(folder, "m.onnx").exists():
-            to_onnx(fit(tables), Path(folder, "m.onnx"))
-        model = tomrt.load(Path(folder, "m.onnx"), "native", threads=1)
-        for name in TASKS:
-            Path(folder, name).mkdir(exist_ok=True)
-            results[name] = compare(model[name], frames[name], Path(folder, name))
-    for label in ("one row", "batch"):
-        names = list(results[TASKS[0]][label])
-        rows = [[t, str(r["columns"]), *map(number, r[label].values())] for t, r in results.items()]
-        print(text_table([f"µs per row, {label}", "columns", *names], rows))
-        for name in names[:-1]:
-            ratios = [r[label][name] / r[label]["tomrt"] for r in results.values()]
-            print(
-                f"{name}: {statistics.geometric_mean(ratios):.1f}x slower, least {min(ratios):.2f}x"
-            )
-        print()
-    ratio = wide_against_narrow(model, frames)
-    print(f"tomrt takes {ratio:.2f}x as long for a batch at 166 columns as at 4.")
-    save(args.results / "trees.json", {"tables": results, "166 columns against 4": ratio})
+        for kind, tables in results.items():
+            for name in KINDS[kind]:
+                (folder := Path(args.cache or scratch, name)).mkdir(parents=True, exist_ok=True)
+                table = read_table(name, args.data, args.raw)
+                tables[name] = compare(table, kind != "regression", args.widths, folder)
+            show(kind, tables)
+    isa = tomrt.backends.native.instruction_set()
+    save(args.results / f"trees_{isa}.json", results)
 
 
 if __name__ == "__main__":

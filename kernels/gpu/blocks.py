@@ -1,7 +1,15 @@
-"""Device functions on a tile of rows: the matmul, the residual block, and the encoders."""
+"""Device functions on a tile of rows: the matmul, the residual block, the encoders and softmax.
+
+No loop here may carry an integer from one turn to the next. Triton 3.6 drops one that only bounds
+an inner loop.
+"""
 
 import triton
 import triton.language as tl
+
+from .config import OUTPUT_TILE
+
+_OUTPUTS = tl.constexpr(OUTPUT_TILE)
 
 
 @triton.jit
@@ -138,6 +146,29 @@ def encode(
             numbers + split, columns, splits, WIDTH,
         )
     return total, count
+
+
+@triton.jit
+def softmax_in_memory(
+    row_answers: tl.tensor, live: tl.tensor, spans: tl.tensor, classifiers: tl.tensor
+) -> None:
+    lane = tl.arange(0, _OUTPUTS)[None, :]
+    for target in range(classifiers):
+        start, end = tl.load(spans + 2 * target), tl.load(spans + 2 * target + 1)
+        top = tl.full(live.shape, float("-inf"), tl.float32)
+        total = tl.zeros(live.shape, tl.float32)
+        for first in range(start, end, _OUTPUTS):
+            own = first + lane < end
+            logits = tl.load(row_answers + first + lane, mask=live & own, other=0.0).to(tl.float32)
+            logits = tl.where(own, logits, float("-inf"))
+            higher = tl.maximum(top, tl.max(logits, axis=1)[:, None])
+            total = total * tl.exp(top - higher) + tl.sum(tl.exp(logits - higher), axis=1)[:, None]
+            top = higher
+        tl.debug_barrier()
+        for first in range(start, end, _OUTPUTS):
+            at, valid = row_answers + first + lane, live & (first + lane < end)
+            logits = tl.load(at, mask=valid, other=float("-inf")).to(tl.float32)
+            tl.store(at, (tl.exp(logits - top) / total).to(tl.float64), mask=valid)
 
 
 @triton.jit

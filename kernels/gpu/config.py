@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-WIDTHS = (32, 64, 128, 256)
+WIDTHS = (16, 32, 64, 128, 256)
 PRECISIONS = ("float32", "float16")
 OUTPUT_TILE = 16
 # The tiles that won `make gpu-check`'s sweep, by `tuned_key`. Any other case takes a default.
@@ -33,6 +33,8 @@ class Config:
     columns: int = 32
     stages: int = 1
     core_stages: int = 1
+    # Whether cells go to the tensor cores' layout early, which does not compile for sm_100.
+    relayout: bool = True
 
     @property
     def parts(self) -> int:
@@ -44,20 +46,22 @@ class Config:
 
     def ramp_constants(self) -> dict[str, int]:
         own = {"COLUMNS": self.columns, "STAGES": self.stages, "CORE_STAGES": self.core_stages}
-        return self.constants() | own
+        return self.constants() | own | {"RELAYOUT": self.relayout}
 
     def options(self) -> dict[str, int]:
         return {"num_warps": self.warps, "num_stages": 1, "enable_fp_fusion": True}
 
 
 # Rows, warps and chunk for each width: the largest tiles that keep their state in registers.
-_TILES = {32: (64, 4, 32), 64: (64, 8, 64), 128: (32, 8, 64), 256: (16, 8, 64)}
+_TILES = {16: (64, 4, 16), 32: (64, 4, 32), 64: (64, 8, 64), 128: (32, 8, 64), 256: (16, 8, 64)}
 # Hopper's wgmma needs 64 rows, and saves registers by reading its operands from shared memory.
 _HOPPER_TILE_128 = (64, 8, 128)
-# The same for ramps, with their columns, stages and core stages.
+# The same for ramps, with their columns, stages and core stages. The narrow ones have one group of
+# four warps, as the winner at width 128 has.
 _RAMP_TILES = {
-    32: (128, 8, 32, 32, 3, 2),
-    64: (128, 8, 64, 32, 3, 2),
+    16: (64, 4, 16, 32, 3, 2),
+    32: (64, 4, 32, 32, 3, 2),
+    64: (64, 4, 64, 32, 3, 2),
     128: (64, 8, 64, 32, 3, 1),
     256: (32, 8, 64, 16, 3, 1),
 }
@@ -76,7 +80,8 @@ def config_for(width: int, precision: str, capability: int, decoder_blocks: int 
 def ramp_config_for(width: int, precision: str, capability: int) -> Config:
     padded = _padded(width, precision)
     tile = _HOPPER_RAMP_TILE_128 if (padded, capability) == (128, 90) else _RAMP_TILES[padded]
-    return _tuned("ramps", Config(padded, precision, *tile), capability)
+    default = replace(Config(padded, precision, *tile), relayout=capability // 10 not in (10, 11))
+    return _tuned("ramps", default, capability)
 
 
 def tuned_key(kernel: str, config: Config, capability: int) -> str:

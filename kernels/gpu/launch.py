@@ -14,8 +14,10 @@ from ..tables import Tables
 from . import packing
 from .config import Config
 from .film_sum import partial_sums
+from .ramp_network import bind as bind_ramps
 from .ramp_network import ramp_network, ramp_sums
 from .ramp_packing import column_tables, pack_ramp_tail, pack_ramps
+from .whole_network import bind as bind_direct
 from .whole_network import whole_network
 
 T = TypeVar("T")
@@ -45,7 +47,8 @@ def on_ramps(task: Folded, config: Config, device: torch.device) -> Launch[Tenso
     encoder = pack_ramps(task, tables, config, device)
     if (tail := pack_ramp_tail(task, tables, encoder, config, device)) is None:
         return None
-    run = partial(ramp_network, encoder=encoder, tail=tail, config=config)
+    kernel = bind_ramps(encoder, tail, config)
+    run = partial(ramp_network, kernel=kernel, outputs=task.outputs, config=config)
     return Launch(run, packing.nbytes(encoder) + packing.nbytes(tail))
 
 
@@ -56,9 +59,8 @@ def direct(
     _check_range(task)
     encoder = packing.pack_encoder(task, config, device, tables)
     tail = packing.pack_tail(task, config, device)
-    run = partial(
-        whole_network, encoder=encoder, tail=tail, scaled_sum=task.scaled_sum, config=config
-    )
+    kernel = bind_direct(encoder, tail, task.scaled_sum, config)
+    run = partial(whole_network, kernel=kernel, outputs=task.outputs, config=config)
     return Launch(run, packing.nbytes(encoder) + packing.nbytes(tail))
 
 

@@ -10,7 +10,8 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import ramps
-from .blocks import add_categories, add_product, own_rows
+from .blocks import add_categories, add_product, own_rows, softmax_in_memory
+from .bound import BoundKernel
 from .config import OUTPUT_TILE, Config
 from .ramp_packing import RampEncoder, RampTail
 
@@ -28,7 +29,7 @@ def _ramp_sum(
     layout: tl.tensor, scaling: tl.tensor, lines: tl.tensor, steps: tl.tensor, vectors: tl.tensor,
     groups: tl.tensor, knots: tl.tensor, slots: tl.tensor,
     ROWS: tl.constexpr, WIDTH: tl.constexpr, PARTS: tl.constexpr,
-    COLUMNS: tl.constexpr, STAGES: tl.constexpr, GATHERS: tl.constexpr,
+    COLUMNS: tl.constexpr, STAGES: tl.constexpr, GATHERS: tl.constexpr, RELAYOUT: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
     """The sum of each row's encodings, in the steps' scale, and how many cells it has."""
     total = tl.zeros((ROWS, WIDTH), tl.float32)
@@ -49,8 +50,9 @@ def _ramp_sum(
         low, high = tl.load(terms + 2).to(tl.float32), tl.load(terms + 3).to(tl.float32)
         x = tl.where(seen, tl.minimum(tl.maximum(x, low), high), _MISSING)
         count += tl.sum(seen.to(tl.float32), axis=1)
-        # Adding a zero product moves x to the tensor cores' layout once, and not once per knot.
-        x = tl.dot(tl.zeros((ROWS, 16), tl.float16), tl.zeros((16, COLUMNS), tl.float16), x)
+        if RELAYOUT:
+            # Adding a zero product moves x to the tensor cores' layout once, not once per knot.
+            x = tl.dot(tl.zeros((ROWS, 16), tl.float16), tl.zeros((16, COLUMNS), tl.float16), x)
         # Tensor cores round their sums towards zero, so none of those sums may run long.
         part = tl.zeros((ROWS, WIDTH), tl.float32)
         for knot in tl.range(group * knots, (group + 1) * knots, num_stages=STAGES):
@@ -71,29 +73,6 @@ def _softmax_in_registers(y: tl.tensor, spans: tl.tensor, classifiers: tl.tensor
         powers = tl.exp(masked - tl.max(masked, axis=1)[:, None])
         y = tl.where(own, (powers / tl.sum(powers, axis=1)[:, None]).to(tl.float64), y)
     return y
-
-
-@triton.jit
-def _softmax_in_memory(
-    row_answers: tl.tensor, live: tl.tensor, spans: tl.tensor, classifiers: tl.tensor
-) -> None:
-    lane = tl.arange(0, _OUTPUTS)[None, :]
-    for target in range(classifiers):
-        start, end = tl.load(spans + 2 * target), tl.load(spans + 2 * target + 1)
-        top = tl.full(live.shape, float("-inf"), tl.float32)
-        total = tl.zeros(live.shape, tl.float32)
-        for first in range(start, end, _OUTPUTS):
-            own = first + lane < end
-            logits = tl.load(row_answers + first + lane, mask=live & own, other=0.0).to(tl.float32)
-            logits = tl.where(own, logits, float("-inf"))
-            higher = tl.maximum(top, tl.max(logits, axis=1)[:, None])
-            total = total * tl.exp(top - higher) + tl.sum(tl.exp(logits - higher), axis=1)[:, None]
-            top = higher
-        tl.debug_barrier()
-        for first in range(start, end, _OUTPUTS):
-            at, valid = row_answers + first + lane, live & (first + lane < end)
-            logits = tl.load(at, mask=valid, other=float("-inf")).to(tl.float32)
-            tl.store(at, (tl.exp(logits - top) / total).to(tl.float64), mask=valid)
 
 
 @triton.jit
@@ -121,12 +100,12 @@ def ramp_network_kernel(
     factor: tl.float32,
     ROWS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
     COLUMNS: tl.constexpr, STAGES: tl.constexpr, CORE_STAGES: tl.constexpr,
-    GATHERS: tl.constexpr, ONE_TILE: tl.constexpr,
+    RELAYOUT: tl.constexpr, GATHERS: tl.constexpr, ONE_TILE: tl.constexpr,
 ) -> None:
     row, live = own_rows(rows, ROWS)
     h, count = _ramp_sum(
         cells + row * row_stride, column_stride.to(tl.int64), live, layout, scaling, lines, steps,
-        vectors, groups, knots, slots, ROWS, WIDTH, PARTS, COLUMNS, STAGES, GATHERS,
+        vectors, groups, knots, slots, ROWS, WIDTH, PARTS, COLUMNS, STAGES, GATHERS, RELAYOUT,
     )
     shift = shifts + tl.arange(0, WIDTH)[None, :]
     h = h * (factor * tl.rsqrt(tl.maximum(count * scaled_sum, 1.0)))[:, None] + tl.load(shift)
@@ -147,7 +126,7 @@ def ramp_network_kernel(
             output = lane + tile * _OUTPUTS
             tl.store(row_answers + output, y, mask=live & (output < outputs))
         tl.debug_barrier()
-        _softmax_in_memory(row_answers, live, spans, classifiers)
+        softmax_in_memory(row_answers, live, spans, classifiers)
 
 
 @triton.jit(do_not_specialize=_CELLS, do_not_specialize_on_alignment=_CELLS)
@@ -157,28 +136,32 @@ def ramp_sums_kernel(
     layout: tl.tensor, scaling: tl.tensor, lines: tl.tensor, steps: tl.tensor, vectors: tl.tensor,
     groups: tl.int32, knots: tl.int32, slots: tl.int32, factor: tl.float32,
     ROWS: tl.constexpr, WIDTH: tl.constexpr, CHUNK: tl.constexpr, PARTS: tl.constexpr,
-    COLUMNS: tl.constexpr, STAGES: tl.constexpr, CORE_STAGES: tl.constexpr, GATHERS: tl.constexpr,
+    COLUMNS: tl.constexpr, STAGES: tl.constexpr, CORE_STAGES: tl.constexpr,
+    RELAYOUT: tl.constexpr, GATHERS: tl.constexpr,
 ) -> None:
     row, live = own_rows(rows, ROWS)
     total, count = _ramp_sum(
         cells + row * row_stride, column_stride.to(tl.int64), live, layout, scaling, lines, steps,
-        vectors, groups, knots, slots, ROWS, WIDTH, PARTS, COLUMNS, STAGES, GATHERS,
+        vectors, groups, knots, slots, ROWS, WIDTH, PARTS, COLUMNS, STAGES, GATHERS, RELAYOUT,
     )
     at = sums + row[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
     tl.store(at, total * factor, mask=live[:, None])
     tl.store(counts + row, count, mask=live)
 
 
-def ramp_network(cells: Tensor, encoder: RampEncoder, tail: RampTail, config: Config) -> Tensor:
+def bind(encoder: RampEncoder, tail: RampTail, config: Config) -> BoundKernel:
+    variant = {"GATHERS": encoder.gathers, "ONE_TILE": tail.outputs <= OUTPUT_TILE}
+    settings = variant | config.ramp_constants() | config.options()
+    return BoundKernel(ramp_network_kernel, (*encoder.arguments(), *tail.arguments()), settings)
+
+
+def ramp_network(cells: Tensor, kernel: BoundKernel, outputs: int, config: Config) -> Tensor:
     """Class probabilities and unscaled numbers, as [rows, outputs] of float64."""
-    rows = len(cells)
-    answers = cells.new_empty((rows, tail.outputs), dtype=torch.float64)
+    rows = cells.shape[0]
+    answers = cells.new_empty((rows, outputs), dtype=torch.float64)
     if rows:
-        ramp_network_kernel[(-(-rows // config.rows),)](
-            answers, cells, *cells.stride(), rows, *encoder.arguments(), *tail.arguments(),
-            GATHERS=encoder.gathers, ONE_TILE=tail.outputs <= OUTPUT_TILE,
-            **config.ramp_constants(), **config.options(),
-        )
+        tiles = -(-rows // config.rows)
+        kernel.launch((tiles, 1), cells.dtype, answers, cells, *cells.stride(), rows)
     return answers
 
 

@@ -61,7 +61,7 @@ print(tomrt.backends.gpu.driver.has_driver(), model.backend, {"torch", "triton"}
 def test_large_work_tries_the_gpu_and_is_answered_without_it(model_path, stand_in_driver):
     code = """
 import sys, numpy, tomrt, tomrt.backends.auto
-tomrt.backends.auto.OPENING_SECONDS = 0.06
+tomrt.backends.auto.opening_seconds = lambda: 0.03
 model = tomrt.load(sys.argv[1], threads=1)
 print(len(model["parts"].predict(numpy.zeros((100_000, 9)))["length"]), model.backend)
 """
@@ -73,7 +73,8 @@ print(len(model["parts"].predict(numpy.zeros((100_000, 9)))["length"]), model.ba
 def test_a_server_worker_opens_the_gpu_in_one_process(model_path, stand_in_driver, tmp_path):
     # Every process of the server starts with this, and so would open the GPU for any rows.
     eager = "from tomrt.backends import auto\n"
-    eager += "auto.OPENING_SECONDS = auto.TASK_SECONDS = auto.LAUNCH_SECONDS = 0\n"
+    eager += "auto.STARTING_SECONDS = auto.KERNEL_SECONDS = 0\n"
+    eager += "auto.TASK_SECONDS = auto.LAUNCH_SECONDS = 0\n"
     (tmp_path / "sitecustomize.py").write_text(eager)
     environment = {**stand_in_driver, "PYTHONPATH": str(tmp_path)}
     with serving(model_path, tmp_path / "log", **environment) as server:
@@ -88,6 +89,15 @@ def test_the_saving_follows_the_tasks_cost_and_the_threads():
     shallow, deep = (fold(*model.networks, *model.tasks) for model in models)
     savings = [auto.saving_per_row(*case) for case in [(deep, 1), (shallow, 1), (shallow, 8)]]
     assert savings[0] > savings[1] > savings[2] > 0 > auto.saving_per_row(shallow, 64)
+    # An H100 took a million of these rows in 48 ms, and one thread beside it in 867 ms.
+    assert 2**20 * savings[1] == pytest.approx(0.867 - 0.048, rel=0.03)
+
+
+def test_a_process_that_has_started_cuda_opens_the_gpu_sooner(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+    cold = auto.opening_seconds()
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert auto.opening_seconds() == cold - auto.STARTING_SECONDS
 
 
 @pytest.fixture
@@ -96,7 +106,7 @@ def cheap_gpu(monkeypatch):
     monkeypatch.setattr(driver, "has_driver", lambda: True)
     monkeypatch.setattr(auto, "saving_per_row", lambda task, threads: 1)
     monkeypatch.setattr(auto, "LAUNCH_SECONDS", 10)
-    monkeypatch.setattr(auto, "OPENING_SECONDS", 100)
+    monkeypatch.setattr(auto, "opening_seconds", lambda: 100)
     launched, right = [], launch.ramp_network
 
     def counted(cells, **packed):
@@ -115,7 +125,7 @@ def test_the_gpu_opens_once_it_would_have_paid(trained, model_path, cheap_gpu):
         np.testing.assert_allclose(model["birds"].predict_proba(rows), expected, atol=1e-4)
         names.append(model.backend)
     assert names == ["native"] * 3 + ["triton-full"] * 3
-    assert cheap_gpu[1:] == [50, 11]  # After its check.
+    assert cheap_gpu[2:] == [50, 11]  # After its check.
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
@@ -145,6 +155,8 @@ def fails(*_):
 def test_a_wrong_kernel_is_never_used(trained, model_path, monkeypatch, spoil, message):
     right = launch.ramp_network
     monkeypatch.setattr(launch, "ramp_network", lambda x, **packed: spoil(right(x, **packed)))
+    with pytest.raises(tomrt.TomrtError, match=f"{message}.* Use `native`"):
+        tomrt.load(model_path, "triton-full")["birds"].predict(samples.birds(2))
     model, rows = tomrt.load(model_path), samples.birds(120)
     with pytest.warns(UserWarning, match=message) as caught:
         found = [model["birds"].predict_proba(rows) for _ in range(2)]

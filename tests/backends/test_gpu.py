@@ -49,7 +49,7 @@ def device():
 
 
 @pytest.mark.parametrize("tables", [False, True])
-@pytest.mark.parametrize(("depth", "width"), [(2, 256), (3, 128), (10, 32)])
+@pytest.mark.parametrize(("depth", "width"), [(2, 256), (3, 128), (10, 32), (3, 16)])
 def test_both_encoders_of_the_whole_network(tables, depth, width):
     compile_task = gpu_backend.open_backend("triton-full", Options(1), tables).compile
     task = random_task([0, 3, 0, 0, 2, 0, 0, 0, 0], [3, 0, 2], depth=depth, width=width)
@@ -107,6 +107,8 @@ def test_tensors_go_in_and_come_out_on_the_device(model_path, backend, device, m
         ([0] * 30, [2], 128),
         ([0, 3, 16, 17, 0, 200] * 9, [3, 0, 2, 0], 100),
         ([40], [0], 32),
+        ([0, 5, 0, 300], [2, 0], 16),
+        ([0] * 33, [20], 9),
         ([0, 1, 0], [16], 64),
         ([0, 2], [17, 0, 70], 256),
     ],
@@ -144,6 +146,7 @@ def test_a_trained_task_runs_on_ramps_and_a_loose_bound_on_the_direct_kernel(tra
 
 
 def test_the_sweeps_winners_are_used(monkeypatch):
+    monkeypatch.setattr(config, "TUNED", {})
     default = config.ramp_config_for(100, "float16", 90)
     monkeypatch.setitem(config.TUNED, config.tuned_key("ramps", default, 90), {"rows": 16})
     assert config.ramp_config_for(100, "float16", 90) == replace(default, rows=16)
@@ -161,7 +164,9 @@ def test_columns_are_sent_as_they_lie(device):
 
     cells = np.arange(12.0).reshape(4, 3)
     for given_cells in (cells, np.asfortranarray(cells)):
-        assert transfers.HostPipeline(run, 1, device)(given_cells).tolist() == cells[:, :1].tolist()
+        assert (
+            transfers.HostPipeline(run, 1, device, 2)(given_cells).tolist() == cells[:, :1].tolist()
+        )
     assert strides == [(3, 1), (1, 4)]
 
 

@@ -1,6 +1,7 @@
 """`make gpu-check`'s machinery, with the interpreter in place of a GPU."""
 
 import json
+import os
 import time
 from functools import partial
 
@@ -44,6 +45,20 @@ def test_later_jobs_use_the_winners_and_what_is_done_survives_a_late_one(tmp_pat
     assert "failed" in last["tiles"][1]
     assert last["tuned"] == {"ramps, sm_90, width 32, float16": {"rows": 16}}
     assert (last["cases"], last["unfinished"]) == ([{"rows": 16}], ["crashes()", "stalls()"])
+
+
+def with_bad_peers(without=()):
+    for peer, attempt in {"sound": int, "crashing": partial(os._exit, 1)}.items():
+        if peer not in without:
+            yield peer
+            attempt()
+    yield None
+    yield {"without": without}
+
+
+def test_a_peer_that_crashes_does_not_take_its_case_along(tmp_path):
+    results = gpu_check.check([], [partial(with_bad_peers)], 300, tmp_path / "gpu.json")
+    assert (results["cases"], results["unfinished"]) == ([{"without": ("crashing",)}], [])
 
 
 def test_the_fastest_right_tile_wins():

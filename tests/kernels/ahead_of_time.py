@@ -13,32 +13,44 @@ from types import SimpleNamespace
 
 import torch
 import triton
+import triton.language as tl
 from triton.backends.compiler import GPUTarget
 
 from tests.samples import random_task
 from tomrt.compiler.fold import fold
-from tomrt.kernels.gpu import launch
+from tomrt.kernels.gpu import launch, whole_network
 from tomrt.kernels.gpu.config import TUNED, config_for, ramp_config_for
 from tomrt.kernels.gpu.film_sum import partial_sums
 from tomrt.kernels.gpu.packing import pack_encoder
 from tomrt.kernels.tables import stack_tables
 
 CPU = torch.device("cpu")
+TENSOR_CORES = ("tcgen05.mma", "wgmma", "mma.sync")
 
 
-def pretend_gpu(capability):
-    """From now on a launch only compiles. Gives the list of what each launch would have run."""
+def pretend_driver(capability):
     driver = SimpleNamespace(
         get_current_device=lambda: 0,
         get_current_stream=lambda device: 0,
         get_current_target=lambda: GPUTarget("cuda", capability, 32),
     )
     triton.runtime.driver.set_active(driver)
+
+
+def pretend_gpu(capability):
+    """From now on a launch only compiles. Gives the list of what each launch would have run."""
+    pretend_driver(capability)
     launched = []
     triton.JITFunction.__getitem__ = lambda kernel, grid: (
         lambda *given, **named: launched.append(kernel.warmup(*given, grid=grid, **named))
     )
     return launched
+
+
+def carried_integers(ir):
+    """How many scalar integers the loops hand from one turn to the next."""
+    carried = ", ".join(re.findall(r"scf\.for .*-> \((.*?)\)\s+:? ?\w*\s*\{", ir))
+    return len(re.findall(r"(?:^|, )i(?:32|64)(?=,|$)", carried))
 
 
 def usage_of(compiled):
@@ -53,10 +65,11 @@ def usage_of(compiled):
     knot_loop = next((loop for loop in loops if re.search(r"tt\.dot|group_dot ", loop)), "")
     return {
         "kernel": compiled.name,
+        "carried_integers": carried_integers(compiled.asm["ttir"]),
         "shared_bytes": compiled.metadata.shared,
         "registers": used["REG"],
         "spilled_bytes": used["STACK"] + used["LOCAL"],
-        "tensor_cores": next(name for name in ("wgmma", "mma.sync") if name in compiled.asm["ptx"]),
+        "tensor_cores": next(name for name in TENSOR_CORES if name in compiled.asm["ptx"]),
         # What it puts in shared memory. The loads that run ahead have a third dimension.
         "knot_loop_stores": knot_loop
         and re.findall(r"local_alloc.*memdesc<(\d+x\d+)xf", knot_loop),
@@ -117,3 +130,49 @@ def compilations():
         for each in runs:
             each.run(rows)
     print(len({id(kernel) for kernel in launched}))
+
+
+@triton.jit
+def running_start(out, sizes, targets):
+    """What Triton 3.6 gets wrong: `start` only bounds an inner loop, and stays 0."""
+    start = 0
+    for target in range(targets):
+        size = tl.load(sizes + target)
+        for index in range(start, start + size):
+            tl.store(out + index, target)
+        start += tl.maximum(size, 1)
+
+
+def miscompilation():
+    """Print the integers that it carries as written and as compiled, and Triton's version."""
+    launched = pretend_gpu(90)
+    running_start[(1,)](*torch.zeros(2, 4, dtype=torch.int32), 3)
+    counts = [carried_integers(launched[0].asm[stage]) for stage in ("ttir", "ttgir")]
+    print(json.dumps([*counts, triton.__version__]))
+
+
+def launches():
+    """Print whether a bound launch gives the driver what Triton's own launch gave it."""
+    pretend_driver(90)
+    seen = []
+    triton.compiler.CompiledKernel._init_handles = lambda kernel: None  # noqa: SLF001
+    triton.compiler.CompiledKernel.run = lambda kernel, *given: seen.append(given)
+    task = default_task([0, 17], [3], 16)
+    runs = [
+        launch.on_ramps(task, ramp_config_for(16, "float32", 90), CPU).run,
+        launch.direct(task, config_for(16, "float32", 90), CPU, stack_tables(task, 1 << 30)).run,
+    ]
+
+    def plain(given):
+        # The kernel's arguments follow six of the launch's, its notes and two hooks.
+        return [x.data_ptr() if isinstance(x, torch.Tensor) else x for x in given[:6] + given[9:]]
+
+    empty, made = torch.Tensor.new_empty, {}
+    torch.Tensor.new_empty = lambda x, size, **named: made.setdefault(size, empty(x, size, **named))
+    room = torch.zeros(1), torch.zeros(1, dtype=torch.int32)
+    whole_network._workspace = lambda device, config: room  # noqa: SLF001
+    cells = torch.zeros(200, 2)
+    for run in runs:
+        run(cells), run(cells)
+        own, bound = (sum(isinstance(x, torch.Tensor) for x in given) for given in seen[-2:])
+        print(plain(seen[-2]) == plain(seen[-1]) and bound < own)

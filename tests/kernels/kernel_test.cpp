@@ -76,9 +76,9 @@ int main() {
   int failures = 0;
   for (const std::string& instruction_set : tomrt::instruction_sets()) {
     int passed = 0, cases = 0;
-    for (int width : {1, 40, 128})
+    for (int width : {1, 16, 30, 40, 128})
       for (int columns : {2, 17})
-        for (int depth : {1, 3, 5})
+        for (int depth : {1, 2, 3, 5})
           for (int rows : {1, 13, 131})
             for (bool fixed : {false, true})
               passed += agrees(instruction_set, width, columns, depth, rows, fixed), ++cases;

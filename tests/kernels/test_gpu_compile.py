@@ -1,4 +1,7 @@
-"""Every configuration that we ship compiles for A100 and H100, with no GPU at hand."""
+"""Every configuration that we ship compiles for each generation of GPU, with none at hand.
+
+`make triton-check` runs this on the oldest Triton that we allow.
+"""
 
 import itertools
 import json
@@ -8,26 +11,28 @@ import pytest
 from tests import samples
 from tomrt.kernels.gpu.config import PRECISIONS, WIDTHS
 
-# What a block gets on Hopper, and the least that it gets from compute capability 8.0 on.
-SHARED_BYTES = {90: 227 * 1024, 80: 99 * 1024}
-
-
-# All of them take minutes, so the default width and precision on the H100 stand for the rest.
+# The shared memory that a block gets.
+SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
+# All of them take many minutes, so two stand for the rest.
+QUICK = {("ramps", 90, 32, "float32"), ("direct", 90, 32, "float32"), ("ramps", 100, 16, "float32")}
 CASES = [
-    pytest.param(*case, marks=() if case == (90, 128, "float32") else pytest.mark.slow)
-    for case in itertools.product([80, 90], WIDTHS, PRECISIONS)
+    pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow)
+    for case in itertools.product(["ramps", "direct"], SHARED_BYTES, WIDTHS, PRECISIONS)
 ]
 
 
-@pytest.mark.parametrize("kernels", ["ramps", "direct"])
-@pytest.mark.parametrize(("capability", "width", "precision"), CASES)
+def ahead_of_time(function, *arguments):
+    code = f"import sys, tests.kernels.ahead_of_time as it; it.{function}(*sys.argv[1:])"
+    return samples.python(code, *arguments, cwd=samples.ROOT, TRITON_INTERPRET=None)
+
+
+@pytest.mark.parametrize(("kernels", "capability", "width", "precision"), CASES)
 def test_compiles_within_the_chips_means(kernels, capability, width, precision):
-    code = "import sys; from tests.kernels.ahead_of_time import report; report(*sys.argv[1:])"
-    output = samples.python(
-        code, kernels, capability, width, precision, cwd=samples.ROOT, TRITON_INTERPRET=None
-    )
-    for usage in json.loads(output):
+    for usage in json.loads(ahead_of_time("report", kernels, capability, width, precision)):
+        assert usage["carried_integers"] == 0, "Triton 3.6 may drop it"
         assert usage["shared_bytes"] <= SHARED_BYTES[capability], usage
+        if capability >= 100:
+            continue  # Its tiles are not tuned.
         wide_tile = capability == 90 and usage["rows"] >= 64
         assert usage["tensor_cores"] == ("wgmma" if wide_tile else "mma.sync"), usage
         may_spill = width == 256 or usage["kernel"] == "ramp_sums_kernel"
@@ -36,6 +41,15 @@ def test_compiles_within_the_chips_means(kernels, capability, width, precision):
             assert usage["knot_loop_stores"] == [], "the ramps must stay in registers"
 
 
+def test_the_loop_that_triton_miscompiled_is_noticed():
+    written, compiled, version = json.loads(ahead_of_time("miscompilation"))
+    assert written == 1
+    assert compiled == 0 or not version.startswith("3.6.")
+
+
 def test_each_of_the_four_kernels_compiles_once_for_any_batch_stride_or_columns():
-    code = "from tests.kernels.ahead_of_time import compilations; compilations()"
-    assert samples.python(code, cwd=samples.ROOT, TRITON_INTERPRET=None) == "4\n"
+    assert ahead_of_time("compilations") == "4\n"
+
+
+def test_a_bound_launch_passes_what_tritons_own_does():
+    assert ahead_of_time("launches").split() == ["True", "True"]

@@ -29,11 +29,12 @@ PLENTY = 1 << 28
 @given(
     columns=st.lists(st.sampled_from([0, 0, 1, 4]), min_size=1, max_size=10),
     targets=st.lists(st.sampled_from([0, 2, 11]), min_size=1, max_size=2),
-    width=st.sampled_from([1, 31, 33, 96, 160]),
+    width=st.sampled_from([1, 16, 17, 31, 33, 96, 160]),
     depth=st.integers(1, 6),
     rows=st.sampled_from([0, 1, 5, 13, 49, 130]),
     budget=st.sampled_from([0, 60_000, PLENTY]),
     fixed_knots=st.booleans(),
+    shared_decoder=st.booleans(),
 )
 def test_matches_its_twin(isa, columns, targets, rows, budget, **shape):
     task = fold(*random_task(columns, targets, **shape))
@@ -58,6 +59,53 @@ def test_a_row_gets_the_same_bits_alone_in_a_batch_and_on_any_threads(isa, depth
         np.testing.assert_array_equal(
             _native.Engine(task, 300_000, threads, isa).answers(cells), batch
         )
+
+
+@every_isa
+@given(
+    columns=st.lists(st.sampled_from([0, 0, 0, 3, 40]), min_size=1, max_size=37),
+    targets=st.lists(st.sampled_from([0, 2, 19]), min_size=1, max_size=3),
+    width=st.sampled_from([7, 16, 17, 32, 64]),
+    rows=st.sampled_from([2, 4, 16, 47, 150, 700]),
+    dtype=st.sampled_from(["f4", "f8"]),
+)
+def test_narrow_kernels_are_right_and_bit_identical(isa, columns, targets, width, rows, dtype):
+    task = fold(*random_task(columns, targets, width=width, fixed_knots=True, shared_decoder=True))
+    cells, engine = probe_cells(task, rows).astype(dtype), _native.Engine(task, 0, 3, isa)
+    batch = engine.answers(cells)
+    assert difference(task, batch, reference.answers(task, cells)) < 2e-5
+    unaligned = np.frombuffer(b"." + cells.tobytes(), dtype, offset=1).reshape(cells.shape)
+    for same in (np.asfortranarray(cells), np.repeat(cells, 2, axis=1)[:, ::2], unaligned):
+        np.testing.assert_array_equal(engine.answers(same), batch)
+    np.testing.assert_array_equal([engine.answers(row[None])[0] for row in cells[:20]], batch[:20])
+
+
+@every_isa
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [1, 20, 300])
+def test_infinity_is_told_from_a_huge_cell_and_an_overflow(isa, rows, order):
+    task = fold(*random_task([0] * 19, [2, 0], width=16, fixed_knots=True, shared_decoder=True))
+    cells, engine = np.full((rows, 19), 1e300, order=order), _native.Engine(task, 0, 1, isa)
+    assert difference(task, engine.answers(cells), reference.answers(task, cells)) < 2e-5
+    with pytest.raises(OverflowError):
+        huge = replace(task, linear=np.full_like(task.linear, 3e38))
+        _native.Engine(huge, 0, 1, isa).answers(cells)
+    cells[rows // 2, 17] = -np.inf
+    with pytest.raises(FloatingPointError):
+        engine.answers(cells)
+
+
+@every_isa
+def test_small_probabilities_keep_their_digits(isa):
+    task = fold(*random_task([0], [40], width=16, fixed_knots=True, shared_decoder=True))
+    nothing, logits = np.zeros_like(task.linear), np.linspace(0, -80, 40, dtype=np.float32)
+    engine = _native.Engine(
+        replace(task, linear=nothing, rectified=nothing, bias=logits), 0, 1, isa
+    )
+    powers = np.exp(logits.astype(float))
+    np.testing.assert_allclose(
+        engine.answers(np.zeros((17, 1))), [powers / powers.sum()] * 17, 5e-7
+    )
 
 
 @every_isa

@@ -36,9 +36,20 @@ def choose(name: str, options: Options) -> Backend:
     if name not in NAMES:
         raise TomrtError(f"there is no backend {name!r}. Choose from {listed(('auto', *NAMES))}.")
     try:
-        return open_named(name, options)
+        backend = open_named(name, options)
     except TomrtError as error:
         raise TomrtError(f"the {name} backend cannot run: {error}") from None
+    return backend if name == "native" else _checking(backend, options.precision)
+
+
+def _checking(backend: Backend, precision: str) -> Backend:
+    from tomrt.backends.checked import compile_checked
+
+    native = open_named("native", Options(1))
+    return replace(
+        backend,
+        compile=lambda task: compile_checked(backend, task, native.compile(task), precision),
+    )
 
 
 def survey() -> dict[str, tuple[bool, str]]:

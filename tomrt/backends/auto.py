@@ -4,7 +4,9 @@ Opening the GPU imports PyTorch, makes a CUDA context and compiles a kernel. So 
 what the GPU would have saved it, and the GPU opens once that would have paid for the opening.
 """
 
+import math
 import os
+import sys
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -13,24 +15,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.backends import native
+from tomrt.backends.checked import compile_checked
 from tomrt.backends.gpu import backend as gpu_backend
 from tomrt.backends.gpu import driver
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.base.errors import TomrtError, first_line
-from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
+from tomrt.base.errors import TomrtError
+from tomrt.compiler.probes import TOLERANCES
 from tomrt.kernels.folded import Floats, Folded
 
-# Estimates that favour the CPU. Rates are a second's multiply-adds or bytes.
-OPENING_SECONDS, TASK_SECONDS, LAUNCH_SECONDS = 5.0, 0.05, 2e-4
-_THREAD_RATE, _GPU_RATE, _COPY_RATE = 8e10, 1e13, 8e9
-_PROBE_ROWS = 70
+# Measured through `predict_proba`, on an H100 and its host: see docs/gpu.md.
+LAUNCH_SECONDS, _COPY_SECONDS_PER_CELL = 2.4e-4, 1.44e-9
+_THREAD_RATE, _GPU_RATE = 8.9e10, 4e13  # Multiply-adds a second.
+_THREAD_SCALING = 0.81  # 16 threads were 9.4 times as fast as one.
+# Estimates: importing PyTorch and starting CUDA, loading the kernel, and packing one task.
+STARTING_SECONDS, KERNEL_SECONDS, TASK_SECONDS = 3.0, 0.5, 0.02
 
 
 def saving_per_row(task: Folded, threads: int) -> float:
     """The seconds that the GPU saves, from host memory and back. Below zero, it never wins."""
-    copied = 8 * (len(task.column_sizes) + task.outputs)
-    on_gpu = task.multiply_adds / _GPU_RATE + copied / _COPY_RATE
-    return task.multiply_adds / (threads * _THREAD_RATE) - on_gpu
+    copying = _COPY_SECONDS_PER_CELL * (len(task.column_sizes) + task.outputs)
+    on_cpu = task.multiply_adds / (_THREAD_RATE * math.pow(threads, _THREAD_SCALING))
+    return on_cpu - task.multiply_adds / _GPU_RATE - copying
+
+
+def opening_seconds() -> float:
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return KERNEL_SECONDS + (0 if cuda and cuda.is_initialized() else STARTING_SECONDS)
 
 
 def open_backend(options: Options) -> Backend:
@@ -67,19 +77,13 @@ class _Auto:
             except TomrtError:  # No device, or its libraries are not installed.
                 self.forgone_seconds = -np.inf
                 return None
-        cells = probe_cells(task, _PROBE_ROWS)
         try:
-            runner = self.kernels.compile(task)
-            gap = difference(task, runner.answers(cells), on_cpu.answers(cells))
-        except Exception as error:  # An untried GPU can fail in the compiler, driver or launch.
-            problem = f"failed ({first_line(error)})"
-        else:
-            if gap <= TOLERANCES[self.options.precision]:
-                self.backend.name = self.kernels.name
-                return runner
-            problem = f"differs from the CPU's by {gap:.2g}"
-        warnings.warn(f"the Triton kernel {problem}, so `native` runs instead.", stacklevel=2)
-        return None
+            runner = compile_checked(self.kernels, task, on_cpu, self.options.precision)
+        except TomrtError as error:
+            warnings.warn(f"{error} `auto` does so for it.", stacklevel=2)
+            return None
+        self.backend.name = self.kernels.name
+        return runner
 
 
 class _RoutedTask:
@@ -102,13 +106,14 @@ class _RoutedTask:
             self._auto.forgone_seconds += forgone
         return self._on_cpu.answers(cells)
 
-    def expect(self, rows: int) -> None:
+    def expect(self, rows: int) -> int:
         auto, saving = self._auto, rows * self._saving - LAUNCH_SECONDS
-        opens = auto.kernels is not None or auto.forgone_seconds + saving >= OPENING_SECONDS
+        opens = auto.kernels is not None or auto.forgone_seconds + saving >= opening_seconds()
         pays = opens and self._forgone_seconds + saving >= TASK_SECONDS
         if pays and not self._tried and auto.may_use_gpu():
             self._tried = True
             self._on_gpu = auto.checked(self._task, self._on_cpu)
+        return (self._on_gpu or self._on_cpu).expect(rows)
 
     def on_device(self, rows: Any) -> Any:
         """The caller has paid for a context already, and wants its answer there."""

@@ -26,9 +26,9 @@ def random_network(
     return Network(architecture, weights)
 
 
-def random_model(variables: int, outputs: int, depth: int) -> Contents:
+def random_model(variables: int, outputs: int, depth: int, width: int = 128) -> Contents:
     """One classifier over standardised numeric columns, shaped as training shapes it by default."""
     columns = tuple(Number(f"x{i}", 0.0, 1.0, -3.0, 3.0) for i in range(variables))
     schema = Schema(f"{variables}x{outputs}", columns, (Category("y", tuple(range(outputs))),))
-    shape = Architecture(depth=depth, shared_decoder=True, fixed_knots=True)
+    shape = Architecture(width, depth, shared_decoder=True, fixed_knots=True)
     return Contents((random_network(shape, variables + outputs),), (schema,))

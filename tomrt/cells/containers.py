@@ -23,6 +23,8 @@ def is_column(value: object) -> bool:
 
 
 def is_on_gpu(value: Any) -> bool:
+    if getattr(type(value), "is_cuda", None) is not None:  # PyTorch's own is far quicker.
+        return bool(value.is_cuda)
     return hasattr(type(value), "__dlpack_device__") and (
         value.__dlpack_device__()[0] == _DLPACK_CUDA
     )

@@ -26,8 +26,6 @@ from tomrt.schema import Category, Number, Schema
 # Up to here, going cell by cell beats going column by column.
 _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
-# When the C++ reader takes a whole table, its chunks are cheap, and these stay in the cache.
-_CACHED_CELLS = 1 << 17
 _ARRAY = np.ndarray
 # Unknown members are counted under this, which is no column's name.
 STRANGERS = ""

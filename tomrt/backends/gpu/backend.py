@@ -58,7 +58,7 @@ def _compile(task: Folded, name: str, options: Options, device: Any, tables: boo
     import torch
     from torch.utils.dlpack import from_dlpack
 
-    from tomrt.backends.gpu.transfers import HostPipeline
+    from tomrt.backends.gpu.transfers import CALL_CELLS, HostPipeline
 
     index, columns = device.index if device.type == "cuda" else -1, len(task.column_sizes)
     with torch.cuda.device(index):
@@ -72,22 +72,25 @@ def _compile(task: Folded, name: str, options: Options, device: Any, tables: boo
         except ValueError as error:
             raise TomrtError(f"{error}. Use the native or onnxruntime backend.") from None
         run: Callable[[torch.Tensor], torch.Tensor] = launch.run
-        from_host = HostPipeline(run, task.outputs, device)
+        from_host = HostPipeline(run, task.outputs, device, options.threads)
         # The weights were packed on the caller's stream, and other streams will read them.
         torch.get_device_module(device).synchronize()
 
     def on_device(rows: Any) -> torch.Tensor:
-        cells = rows.detach() if isinstance(rows, torch.Tensor) else from_dlpack(rows)
+        cells = rows if isinstance(rows, torch.Tensor) else from_dlpack(rows)
         cells = cells[None] if cells.ndim == 1 else cells
         if cells.ndim != 2 or cells.shape[1] != columns or cells.device != device:
             raise TomrtError(
                 f"the rows must be [rows, {columns}] on {device}, "
                 f"not {list(cells.shape)} on {cells.device}."
             )
+        cells = cells if cells.dtype in (torch.float32, torch.float64) else cells.double()
+        if index < 0 or torch.cuda.current_device() == index:
+            return run(cells)
         with torch.cuda.device(index):
-            return run(cells if cells.dtype in (torch.float32, torch.float64) else cells.double())
+            return run(cells)
 
-    return Runner(from_host, launch.nbytes, on_device)
+    return Runner(from_host, launch.nbytes, on_device, lambda rows: CALL_CELLS)
 
 
 def _with_onnx_tail(task: Folded, options: Options, device: Any) -> "Launch[Any]":

@@ -10,45 +10,50 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tomrt.backends.interface import refuse_overflow
+from tomrt.kernels._native import copy_checked
 from tomrt.kernels.folded import Floats
 
-CHUNK_CELLS = 1 << 19
+# Large enough for every thread to have a share, and for the bus to outlast Python's part.
+CHUNK_CELLS = 1 << 21
+# What a caller should hand over at once, so that the streams stay busy.
+CALL_CELLS = 1 << 26
 
 
 class HostPipeline:
-    """Chunks take turns on two streams: one is copied while the other is computed."""
+    """Chunks take turns on two streams: one is staged while the other is sent and computed.
 
-    def __init__(self, run: Callable[[Tensor], Tensor], outputs: int, device: torch.device) -> None:
-        self._run, self._outputs, self._device = run, outputs, device
+    One thread copies at a fifth of the bus's rate, so the kernel's threads share the staging.
+    """
+
+    def __init__(
+        self, run: Callable[[Tensor], Tensor], outputs: int, device: torch.device, threads: int
+    ) -> None:
+        self._run, self._outputs, self._device, self._threads = run, outputs, device, threads
         self._api: Any = torch.get_device_module(device)
         self._streams = [self._api.Stream(), self._api.Stream()]
 
     def __call__(self, cells: Floats) -> NDArray[np.float64]:
         answers = np.empty((len(cells), self._outputs))
         size = max(1_024, CHUNK_CELLS // (cells.shape[1] + self._outputs))
-        pending: deque[tuple[NDArray[np.float64], Tensor, Tensor, Any]] = deque()
+        pending: deque[tuple[NDArray[np.float64], Tensor, Any]] = deque()
 
         def collect() -> None:
-            part, landed, infinite, done = pending.popleft()
+            part, landed, done = pending.popleft()
             done.synchronize()
-            if infinite:
-                raise FloatingPointError("a cell is infinite")
-            part[:] = refuse_overflow(landed.numpy())
+            if any(copy_checked(landed.numpy(), part, self._threads)):
+                raise OverflowError("an answer is not finite")
 
         for turn, start in enumerate(range(0, len(cells), size)):
-            stream = self._streams[turn % 2]
-            pending.append(
-                (answers[start : start + size], *self._send(cells[start : start + size], stream))
-            )
+            rows = slice(start, start + size)
+            pending.append((answers[rows], *self._send(cells[rows], self._streams[turn % 2])))
             if len(pending) > 2:
                 collect()
         while pending:
             collect()
         return answers
 
-    def _send(self, cells: Floats, stream: Any) -> tuple[Tensor, Tensor, Any]:
-        """The answers, whether a cell is infinite, and the event after which both are there."""
+    def _send(self, cells: Floats, stream: Any) -> tuple[Tensor, Any]:
+        """The answers, and the event after which they are there."""
         # PyTorch caches pinned memory, and reuses a buffer only after its copy has finished.
         pinned = partial(torch.empty, pin_memory=self._device.type == "cuda")
         dtype = torch.float32 if cells.dtype == np.float32 else torch.float64
@@ -58,13 +63,12 @@ class HostPipeline:
             staged = pinned(cells.shape[::-1], dtype=dtype).T
         else:
             staged = pinned(cells.shape, dtype=dtype)
+        has_infinity, _ = copy_checked(cells, staged.numpy(), self._threads)
+        if has_infinity:
+            raise FloatingPointError("a cell is infinite")
         landed = pinned((len(cells), self._outputs), dtype=torch.float64)
-        infinite = pinned((), dtype=torch.bool)
-        np.copyto(staged.numpy(), cells)
         with self._api.stream(stream):
-            sent = staged.to(self._device, non_blocking=True)
-            landed.copy_(self._run(sent), non_blocking=True)
-            infinite.copy_(sent.isinf().any(), non_blocking=True)
+            landed.copy_(self._run(staged.to(self._device, non_blocking=True)), non_blocking=True)
             done = self._api.Event()
             done.record(stream)
-        return landed, infinite, done
+        return landed, done

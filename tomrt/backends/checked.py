@@ -1,0 +1,31 @@
+"""No backend answers for a task until it has agreed with `native` on some made-up rows."""
+
+import numpy as np
+
+from tomrt.backends.interface import Backend, Runner
+from tomrt.base.errors import TomrtError, first_line
+from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
+from tomrt.kernels.folded import Folded
+
+_PROBE_ROWS = 70
+
+
+def compile_checked(backend: Backend, task: Folded, native: Runner, precision: str) -> Runner:
+    """Raises TomrtError if the backend fails or is wrong."""
+    cells = probe_cells(task, _PROBE_ROWS)
+    try:
+        runner = backend.compile(task)
+        # A GPU has a binary for each type of cell.
+        with np.errstate(over="ignore"):
+            narrow = np.nan_to_num(cells[:8].astype(np.float32), nan=np.nan)
+        batches = [cells, narrow] if runner.on_device else [cells]
+        gap = max(difference(task, runner.answers(x), native.answers(x)) for x in batches)
+    except TomrtError:
+        raise
+    except Exception as error:  # An untried GPU can fail in the compiler, driver or launch.
+        problem = f"failed ({first_line(error)})"
+    else:
+        if gap <= TOLERANCES[precision]:
+            return runner
+        problem = f"differs from the CPU's kernel by {gap:.2g}"
+    raise TomrtError(f"the {backend.name} backend {problem} on this task. Use `native`.")
