@@ -18,12 +18,14 @@ test: lint
 test-all: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-# import-linter and mypy cannot follow an editable install, so they read a copy laid out as a wheel.
+# import-linter and mypy cannot follow an editable install, so they read a copy laid out as a wheel,
+# with an empty file for each C++ module.
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed/tomrt && mkdir -p build/typed && cp -r tomrt pyproject.toml build/typed/
 	cp -r kernels training export build/typed/tomrt/
+	touch build/typed/tomrt/_readers.py build/typed/tomrt/kernels/_native.py
 	cd build/typed && PYTHONPATH="$(SITE)" $(BIN)/python -S $(BIN)/lint-imports --no-cache
 	cd build/typed && $(BIN)/mypy tomrt
 

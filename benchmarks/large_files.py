@@ -51,7 +51,9 @@ def main() -> None:
     taught = sample[:500].append_column("y", pa.array(sample["x0"][:500].to_numpy() > 50))
     with tempfile.TemporaryDirectory() as name:
         model = Path(name, "m.onnx")
-        to_onnx(fit([Table("t", taught, "y", drop="id")], steps=200, width=32, progress=False), model)
+        to_onnx(
+            fit([Table("t", taught, "y", drop="id")], steps=200, width=32, progress=False), model
+        )
         predictor = predictor_of(runtime.load(model)["t"])
         chunks = [cells for _, cells in predictor.reader.in_chunks(sample)[1]]
         kernel = parts * np.median(

@@ -84,7 +84,7 @@ def test_states_past_the_range_of_float16():
 def test_only_small_batches_split_their_variables():
     config = config_for(128, "float32", 90)
     assert grid(config, 1, 256, DEVICE)[1] > 1
-    assert grid(config, 65_536, 256, DEVICE) == (1_024, 1)
+    assert grid(config, 65_536, 256, DEVICE) == (65_536 // config.rows, 1)
 
 
 def test_it_is_a_proper_operator_with_gradients():

@@ -1,11 +1,13 @@
 """No backend answers for a task until it has agreed with `native` on some made-up rows."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from tomrt.backends.interface import Backend, Runner
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
-from tomrt.kernels.folded import Folded
+from tomrt.kernels.folded import Floats, Folded
 
 _PROBE_ROWS = 70
 
@@ -18,14 +20,23 @@ def compile_checked(backend: Backend, task: Folded, native: Runner, precision: s
         # A GPU has a binary for each type of cell.
         with np.errstate(over="ignore"):
             narrow = np.nan_to_num(cells[:8].astype(np.float32), nan=np.nan)
-        batches = [cells, narrow] if runner.on_device else [cells]
+        batches: list[Floats] = [cells, narrow] if runner.on_device else [cells]
         gap = max(difference(task, runner.answers(x), native.answers(x)) for x in batches)
     except TomrtError:
         raise
+    except OverflowError:
+        with suppress(OverflowError):
+            native.answers(cells)
+            raise _refusal(backend, "failed (an answer is not finite)") from None
+        return runner  # The weights are at fault, and each call will say so.
     except Exception as error:  # An untried GPU can fail in the compiler, driver or launch.
         problem = f"failed ({first_line(error)})"
     else:
         if gap <= TOLERANCES[precision]:
             return runner
         problem = f"differs from the CPU's kernel by {gap:.2g}"
-    raise TomrtError(f"the {backend.name} backend {problem} on this task. Use `native`.")
+    raise _refusal(backend, problem)
+
+
+def _refusal(backend: Backend, problem: str) -> TomrtError:
+    return TomrtError(f"the {backend.name} backend {problem} on this task. Use `native`.")

@@ -6,6 +6,7 @@ import itertools
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -64,10 +65,15 @@ def _whole_records(blocks: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
+def _quotes(block: bytes, end: int | None = None) -> int:
+    """Several times faster than `bytes.count`, and it lets other threads run."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8)[:end] == ord('"')))
+
+
 def _last_record_end(block: bytes) -> int:
     newline = b"\n" if b"\n" in block else b"\r"
     end = last = block.rfind(newline) + 1
-    quotes = block.count(b'"', 0, end) if b'"' in block else 0
+    quotes = _quotes(block, end) if b'"' in block else 0
     for _ in range(_MOST_LINES_IN_A_CELL):
         if quotes % 2 == 0:
             break
@@ -87,9 +93,8 @@ def _read_quickly(block: bytes, delimiter: str, header: list[str]) -> pa.Table |
         table = _parsed(block, header, delimiter=delimiter, quote_char=False)
         if table is not None:
             return pa.table([_unquoted(column) for column in table.columns], names=header)
-    if quoted and (
-        block.count(b'"') % 2 or f'{delimiter} "'.encode() in block or delimiter == SPACES
-    ):
+    is_spaced = quoted and b" " in block and f'{delimiter} "'.encode() in block
+    if quoted and (_quotes(block) % 2 or is_spaced or delimiter == SPACES):
         return None
     return _parsed(block, header, delimiter=delimiter, newlines_in_values=quoted)
 

@@ -111,7 +111,9 @@ def _totals(part: pa.Table, is_last: bool, is_whole: bool) -> list[int]:
     labels = [c for c in map(to_array, part.columns[:_LABEL_COLUMNS]) if is_text(c)]
     named, sure = set(), set()
     for column in labels:
-        if is_whole or re.search(rb"otal|OTAL", text_bytes(column)):
+        cells = text_bytes(column)
+        # One byte is found far faster than a word, and most long columns are digits.
+        if is_whole or (b"l" in cells and b"otal" in cells) or (b"L" in cells and b"OTAL" in cells):
             named |= set(np.flatnonzero(matching(column, _TOTAL_WORD)).tolist())
         for row in range(len(column) - 1, len(column) - 1 - _LAST_ROWS, -1) if is_last else ():
             text = column[row].as_py() or ""

@@ -51,8 +51,10 @@ def _write_parquet(schema: pa.Schema, parts: Iterable[pa.Table], file: IO[bytes]
     decoded = pa.schema(
         [(f.name, f.type.value_type if pa.types.is_dictionary(f.type) else f.type) for f in schema]
     )
-    # Predicted numbers seldom repeat, so looking for repeats would only cost time.
-    repeating = [field.name for field in decoded if not pa.types.is_floating(field.type)]
+    # Predicted numbers and kept IDs seldom repeat, so looking for repeats would only cost time.
+    repeating = [
+        f.name for f in schema if not (pa.types.is_floating(f.type) or pa.types.is_integer(f.type))
+    ]
     with pyarrow.parquet.ParquetWriter(file, decoded, use_dictionary=repeating) as writer:
         for part in parts:
             writer.write_table(part.cast(decoded))
@@ -71,8 +73,10 @@ def _write_text(
             guarded |= {name: None} if changed else {}
         if len(cells) == 1:
             cells = [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]  # Else a blank line.
-        cells[-1] = pc.binary_join_element_wise(cells[-1], "", "\n")
-        file.write(text_bytes(pc.binary_join_element_wise(*cells, delimiter)))
+        if len(lines := pc.binary_join_element_wise(*cells, delimiter)):
+            text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+            file.write(text[0].as_buffer())
+            file.write(b"\n")
     if guarded:
         warnings.warn(
             f"text in {listed(guarded)} got a leading ', so that no spreadsheet runs it. "
