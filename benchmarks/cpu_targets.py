@@ -31,7 +31,7 @@ from tomrt.modelfile import Contents
 from tomrt.schema import Category
 from tomrt.task import predictor_of
 from tomrt.training import Table, fit
-from tomrt.training.plans.default import DEFAULT
+from tomrt.training.plan import DEFAULT
 
 WIDTHS = (4, 30, 256)
 RNG = np.random.default_rng(0)

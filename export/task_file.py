@@ -55,12 +55,13 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
             gaps.append(next(outputs) - decoder.probabilities(answers))
             continue
         unit = decoder.target.scale * units[:, [output]]
+        unit = unit + decoder.predictions(answers)[:, None] * bool(decoder.target.loss)
         gaps.append((predicted - decoder.predictions(answers))[:, None] / unit)
         if schema.quantiles:
             expected = decoder.quantiles(answers)
-            gaps.append(
-                (next(outputs) - expected) / (unit + np.ptp(expected, axis=1, keepdims=True))
-            )
+            # Two quantiles that agree may still round to neighbouring counts.
+            apart = (abs(next(outputs) - expected) - decoder.target.counts).clip(0)
+            gaps.append(apart / (unit + np.ptp(expected, axis=1, keepdims=True)))
     check_gap(
         task, float(np.nan_to_num(np.abs(np.hstack(gaps)), nan=np.inf).max()), "the reference"
     )

@@ -13,7 +13,8 @@ from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
 from tomrt.schema import (
-    MOST_LOG_SPREAD,
+    MOST_LOG_SCALE,
+    MOST_LOGARITHM,
     Category,
     Field,
     Number,
@@ -43,24 +44,15 @@ def task_graph(network: Network, schema: Schema) -> bytes:
         if output in answer_units:
             factor, shift = (g("Unsqueeze", each, ints(1)) for each in answer_units[output])
             answers[place] = g("Div", g("Sub", answers[place], shift), factor)
-    spreads = iter(answers[len(schema.targets) :])
+    error_scales = iter(answers[len(schema.targets) :])
     for target, answer in zip(schema.targets, answers, strict=False):
         if not isinstance(target, Category):
-            g.output(
-                target.name, g("Squeeze", _number(g, target, answer), ints(1)), np.float64, ["rows"]
-            )
-            if target.multiples:
-                bounds = np.float64(-MOST_LOG_SPREAD), np.float64(MOST_LOG_SPREAD)
-                spread = g("Exp", g("Min", g("Max", next(spreads), bounds[0]), bounds[1]))
-                found = g(
-                    "Add", answer, g("Mul", spread, target.scale * np.array(target.multiples))
-                )
-                g.output(
-                    extras[target.name],
-                    _number(g, target, found),
-                    np.float64,
-                    ["rows", len(target.multiples)],
-                )
+            predicted = _number(g, target, answer)
+            g.output(target.name, g("Squeeze", predicted, ints(1)), np.float64, ["rows"])
+            if count := len(target.conformal_factors):
+                middle = predicted if target.loss or target.squashed else answer
+                found = _quantiles(g, target, middle, next(error_scales))
+                g.output(extras[target.name], found, np.float64, ["rows", count])
             continue
         labels = np.array(
             target.labels, dtype=object if isinstance(target.labels[0], str) else None
@@ -73,11 +65,21 @@ def task_graph(network: Network, schema: Schema) -> bytes:
 
 
 def _number(g: Graph, target: Number, answer: str) -> str:
+    if target.loss:
+        return g("Exp", g("Min", answer, np.float64(MOST_LOGARITHM)))
     if target.squashed:
         span = np.float64(target.scale * (target.high - target.low))
         least = np.float64(target.centre + target.scale * target.low)
         answer = g("Add", g("Mul", g("Sigmoid", answer), span), least)
     return g("Max", answer, np.float64(0)) if target.non_negative else answer
+
+
+def _quantiles(g: Graph, target: Number, middle: str, log_scale: str) -> str:
+    bounded = g("Min", g("Max", log_scale, np.float64(-MOST_LOG_SCALE)), np.float64(MOST_LOG_SCALE))
+    steps = g("Mul", g("Exp", bounded), target.scale * np.array(target.conformal_factors))
+    found = g("Add", middle, steps)
+    found = g("Max", found, np.float64(0)) if target.non_negative else found
+    return g("Round", found) if target.counts else found
 
 
 def _units(g: Graph, conversion: Conversion, members: str) -> dict[int, tuple[str, str]]:

@@ -31,6 +31,22 @@ class Transform:
     ) -> None: ...
     def apply(self, values: NDArray[Any], cells: NDArray[Any], /) -> NDArray[np.float64]: ...
 
+class Interpolation:
+    def __init__(
+        self,
+        cells: NDArray[np.float32],
+        knots: NDArray[np.float32],
+        firsts: NDArray[Any],
+        counts: NDArray[Any],
+        label_stride: int,
+        points: int,
+        scaled_sum: bool,
+        factor: float,
+        /,
+    ) -> None: ...
+    def sums(self, values: NDArray[np.float32], /) -> NDArray[np.float32]: ...
+    def transposed(self, values: NDArray[np.float32], /) -> NDArray[np.float32]: ...
+
 def copy_checked(
     source: NDArray[Any], destination: NDArray[Any], threads: int
 ) -> tuple[bool, bool]: ...

@@ -17,7 +17,7 @@ from tests import samples
 from tomrt.cli import main
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
-from tomrt.training.plans import stages
+from tomrt.training.teachers.soft_labels import Teachers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -30,7 +30,7 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def trained():
-    return fit(samples.tables(), steps=300, progress=False)
+    return fit(samples.tables(), steps=200, progress=False)
 
 
 @pytest.fixture(scope="session")
@@ -72,11 +72,11 @@ def cli(capfd, tmp_path, monkeypatch):
 @pytest.fixture
 def teachers(monkeypatch):
     """The name of each table that a teacher labels, as it does."""
-    taught, right = [], stages.make_soft_labels
+    taught, right = [], Teachers.soft_labels
 
-    def noted(dataset, *arguments):
-        taught.append(dataset.schema.name)
-        return right(dataset, *arguments)
+    def noted(self, *arguments):
+        taught.append(self._dataset.schema.name)
+        return right(self, *arguments)
 
-    monkeypatch.setattr(stages, "make_soft_labels", noted)
+    monkeypatch.setattr(Teachers, "soft_labels", noted)
     return taught

@@ -140,16 +140,15 @@ def several_networks():
 
 def widened(trained, variables):
     """The trained weights, under a task with this many columns drawn from its embeddings."""
-    network = contents_of(trained).networks[0]
-    schema = schema_of([0] * variables, [3])
+    parts = contents_of(trained).schema("parts")
+    network, schema = contents_of(trained).network_of(parts), schema_of([0] * variables, [3])
     rng = np.random.default_rng(variables)
-    known = network.weights["embeddings"]
-    numbers = rng.choice(known[list(contents_of(trained).tasks[2].inputs)], variables)
-    classes = known[list(contents_of(trained).tasks[0].outputs)]
-    embeddings = np.concatenate([numbers + rng.normal(0, 0.02, numbers.shape), classes])
-    rows = [*rng.choice(contents_of(trained).tasks[2].inputs, variables), 0, 0, 0]
-    knots = network.weights["knots"][rows]
-    return network.with_variables(embeddings=embeddings, knots=knots), schema
+    rows = [*rng.choice(parts.inputs, variables), *parts.outputs]
+    embeddings = network.weights["embeddings"][rows]
+    embeddings = embeddings + rng.normal(0, 0.02, embeddings.shape)
+    return network.with_variables(
+        embeddings=embeddings, knots=network.weights["knots"][rows]
+    ), schema
 
 
 def model_of(contents, backend):
@@ -161,7 +160,7 @@ def weights(trained):
 
 
 def dataset(frame, target="y", **options):
-    return prepare(Table("t", frame, target, **options), 0, np.random.default_rng(0))
+    return prepare(Table("t", frame, target, **options), np.random.default_rng(0))
 
 
 def runner(backend, task, threads=1, precision="float32"):

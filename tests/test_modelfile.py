@@ -35,7 +35,7 @@ def fill_first_weight(proto, value):
     ("edit", "message"),
     [
         (lambda p: p.ClearField("metadata_props"), "not a tomrt model"),
-        (lambda p: set_property(p, "tomrt.format_version", "3"), "version '3'.*Upgrade tomrt"),
+        (lambda p: set_property(p, "tomrt.format_version", "4"), "version '4'.*Upgrade tomrt"),
         (lambda p: set_property(p, "tomrt.schema", "[" * 100_000), "not JSON"),
         (lambda p: fill_first_weight(p, np.nan), "NaN or infinity"),
         (lambda p: fill_first_weight(p, 1), "changed after it was written"),
@@ -73,7 +73,17 @@ def test_a_file_that_needs_something_unknown_is_refused(place):
 
 def test_the_writer_leaves_out_no_field():
     number = Number(
-        "x", 0.0, 1.0, -1.0, 1.0, non_negative=True, multiples=(0.0,), decimal=",", unit="%"
+        "x",
+        0.0,
+        1.0,
+        -1.0,
+        1.0,
+        non_negative=True,
+        conformal_factors=(0.0,),
+        decimal=",",
+        unit="%",
+        loss="poisson",
+        counts=True,
     )
     schema = replace(
         SCHEMA,
@@ -85,8 +95,8 @@ def test_the_writer_leaves_out_no_field():
     network = json.loads(CONTENTS.properties()["tomrt.schema"])["networks"][0]
     entries = (network, task, *task["columns"])
     for entry, source in zip(entries, (NETWORK.architecture, schema, *schema.columns), strict=True):
-        # A spread is a target only in training.
-        assert set(entry) == {field.name for field in fields(source)} - {"is_spread"}
+        names = {field.name.replace("conformal_factors", "multiples") for field in fields(source)}
+        assert set(entry) == names
 
 
 @pytest.mark.parametrize("factor", [-1, 1e7])

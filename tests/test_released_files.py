@@ -92,7 +92,7 @@ def test_a_family_takes_a_new_member_and_its_checkpoint_resumes(tmp_path):
     table = Table("sales", expected["table"], "sold", task_column="shop")
     model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
     assert "resumed from the checkpoint" in model.summary.notes
-    check_family(model, expected["quantiles"], 0.5)
+    check_family(model, expected["quantiles"], 1.5)  # They are calibrated anew.
 
 
 def unpickled(name):

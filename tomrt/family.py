@@ -4,9 +4,11 @@ A member adds its vector to the sum over variables. To the family's own task the
 category, so a batch that mixes members is a single pass.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,10 +40,12 @@ class Family:
     # For a number that members measure differently, [2, members]: factor * own + shift is ours.
     units: Mapping[str, NDArray[np.float64]]
     contexts: Float32s  # [members, width]
-    # What a newcomer is expected to be like: a mean context, then the directions of their spread.
+    # What a newcomer is expected to be like: a mean context, then its main directions.
     prior: Float32s
-    # Each target's squared error on rows that were held out, scaled as the network sees it.
+    # Each target's mean error on rows that were held out, scaled as the network sees it.
     noise: tuple[float, ...]
+    # For some of those numbers, the factor and shift of a member that it does not know.
+    unknown_units: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -62,8 +66,8 @@ class Family:
         arrays = [(f.layout_of, f.contexts, *f.units.values()) for f in (self, other)]
         return (
             replace(self.shared, network=other.shared.network) == other.shared
-            and (self.members, self.layouts, list(self.units))
-            == (other.members, other.layouts, list(other.units))
+            and (self.members, self.layouts, list(self.units), self.unknown_units)
+            == (other.members, other.layouts, list(other.units), other.unknown_units)
             and all(map(np.array_equal, *arrays))
         )
 
@@ -128,6 +132,11 @@ class Family:
             family=self,
         )
 
+    def units_of(self, name: str) -> NDArray[np.float64]:
+        """[2, members + 1]. The last are an unknown member's."""
+        known = np.broadcast_to(self.units.get(name, SAME_UNITS), (2, len(self.members)))
+        return np.column_stack([known, self.unknown_units.get(name, SAME_UNITS)])
+
     @cached_property
     def column_conversion(self) -> "Conversion":
         """A factor of NaN hides a column from a member that does not have it."""
@@ -136,23 +145,23 @@ class Family:
         for place, column in enumerate(self.shared.columns):
             lacks = np.array([source_of(column) not in sources for sources in has])
             if lacks.any() or column.name in self.units:
-                units = self.units.get(column.name, SAME_UNITS)
-                found[place] = np.where(lacks[self.layout_of], np.nan, units)
+                hidden = np.append(lacks[self.layout_of], False)
+                found[place] = np.where(hidden, np.nan, self.units_of(column.name))
         return Conversion.of(found, len(self.members), len(self.shared.columns) + 1)
 
     @cached_property
     def answer_conversion(self) -> "Conversion":
-        targets = self.shared.targets
-        found = {
-            output: self.units[target.name]
-            for target, output in zip(targets, starts(targets), strict=False)
-            if target.name in self.units
-        }
-        spread = (target for target in targets if isinstance(target, Number) and target.multiples)
-        for output, target in enumerate(spread, starts(targets)[-1]):
-            if target.name in self.units:  # It is a logarithm, so its factor becomes a shift.
-                logarithms = np.log(self.units[target.name][0])
-                found[output] = np.stack([np.ones_like(logarithms), logarithms])
+        targets, found = self.shared.targets, dict[int, Any]()
+        error_scales = itertools.count(starts(targets)[-1])
+        for target, output in zip(targets, starts(targets), strict=False):
+            if not isinstance(target, Number):
+                continue
+            units = self.units_of(target.name)
+            # An answer that is a logarithm takes its factor as a shift.
+            logarithmic = np.stack([np.ones_like(units[0]), np.log(units[0])])
+            own = {output: logarithmic if target.loss else units}
+            own |= {next(error_scales): logarithmic} if target.conformal_factors else {}
+            found |= own if target.name in self.units else {}
         return Conversion.of(found, len(self.members), len(self.shared.outputs))
 
 
@@ -162,7 +171,7 @@ class Conversion:
 
     columns: int
     places: list[int]
-    # [members + 1, places]. The last row, for an unknown member, changes nothing.
+    # [members + 1, places]. The last row is for an unknown member.
     factors: NDArray[np.float64]
     shifts: NDArray[np.float64]
 
@@ -170,9 +179,9 @@ class Conversion:
     def of(
         cls, units: Mapping[int, NDArray[np.float64]], members: int, columns: int
     ) -> "Conversion":
-        table = np.tile(SAME_UNITS[:, :, None], (1, members + 1, len(units)))
+        table = np.empty((2, members + 1, len(units)))
         for index, own in enumerate(units.values()):
-            table[:, :members, index] = own
+            table[:, :, index] = own
         return cls(columns, list(units), *table)
 
     @cached_property

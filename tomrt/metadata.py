@@ -23,6 +23,7 @@ from tomrt.base.limits import (
 from tomrt.cells.dates import ORDERS
 from tomrt.cells.notation import MARKS
 from tomrt.family import Family, Layout
+from tomrt.likelihoods import POWERS
 from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
 
@@ -65,6 +66,7 @@ _FAMILY = {
     "layout_of": list,
     "units": dict,
     "noise": list,
+    "unknown_units": dict,
 }
 _LAYOUT = {"columns": dict, "targets": list}
 _CATEGORY = {"name": str, "labels": list}
@@ -82,6 +84,8 @@ _NUMBER = {
     "multiples": list,
     "decimal": str,
     "unit": str,
+    "loss": str,
+    "counts": bool,
 }
 # Keys that are left out where they have these values.
 _USUAL = {
@@ -92,7 +96,12 @@ _USUAL = {
     "background": [],
     "decimal": "",
     "unit": "",
+    "loss": "",
+    "counts": False,
+    "unknown_units": {},
 }
+# Attributes whose keys have other names.
+_ATTRIBUTES = {"multiples": "conformal_factors"}
 
 
 class UnknownFeatureError(TomrtError):
@@ -130,7 +139,16 @@ def task_entry(task: Schema) -> dict[str, Any]:
 
 
 def _entry(source: object, keys: Mapping[str, type]) -> dict[str, Any]:
-    return {key: getattr(source, key) for key in keys if key not in _USUAL or getattr(source, key)}
+    values = {key: getattr(source, _ATTRIBUTES.get(key, key)) for key in keys}
+    return {key: value for key, value in values.items() if key not in _USUAL or value}
+
+
+def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
+    """The oldest format that holds them, so that older releases read all the files they can."""
+    schemas = (*tasks, *(family.shared for family in families))
+    numbers = [t for task in schemas for t in task.targets if isinstance(t, Number)]
+    is_new = any(t.loss or (t.squashed and t.conformal_factors) for t in numbers)
+    return 3 if is_new or any(family.unknown_units for family in families) else 2
 
 
 def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], list[Family]]:
@@ -180,11 +198,17 @@ def _family(entry: object, networks: Sequence[Architecture]) -> Family:
         _check(name in numbers and type(pair) is list and len(pair) == 2, "units")
         units[name] = np.stack([_array(part, float, len(members), "units") for part in pair])
         _check(bool((units[name][0] > 1e-150).all() and (abs(units[name]) < 1e150).all()), "units")
+    unknown = {
+        name: _array(pair, float, 2, "units") for name, pair in given["unknown_units"].items()
+    }
+    _check(unknown.keys() <= units.keys(), "units")
+    _check(all(1e-150 < factor < 1e150 > abs(shift) for factor, shift in unknown.values()), "units")
     noise = _array(given["noise"], float, len(shared.targets), "noise")
     _check(bool((noise > 0).all()), "noise")
     nothing = np.empty((0, 0), dtype=np.float32)
     described = given["task_column"], tuple(members), tuple(layouts), layout_of, units
     family = Family(shared, *described, nothing, nothing, tuple(noise.tolist()))
+    family = replace(family, unknown_units={k: tuple(v.tolist()) for k, v in unknown.items()})
     _check(_distinct(family.labels), "members")
     return family
 
@@ -230,7 +254,7 @@ def _task(entry: object, networks: int, version: int) -> Schema:
         tuple(given["na"]),
         _rising(given, "quantiles"),
     )
-    counts = {len(t.multiples) for t in task.targets if isinstance(t, Number)}
+    counts = {len(t.conformal_factors) for t in task.targets if isinstance(t, Number)}
     _check(
         counts <= {len(task.quantiles)} and all(0 < level < 1 for level in task.quantiles),
         "quantiles",
@@ -275,7 +299,15 @@ def _field(entry: object, most_labels: int) -> Field:
         _check(alike and _distinct(labels) and all(map(_is_sound, labels)), "labels")
         return Category(entry["name"], tuple(labels))
     given = _checked(entry, _NUMBER)
-    found = Number(**{**given, "multiples": _rising(given, "multiples")})
+    factors = _rising(given, "multiples")
+    found = Number(
+        **{k: v for k, v in given.items() if k != "multiples"}, conformal_factors=factors
+    )
+    if found.loss and found.loss not in POWERS:
+        raise UnknownFeatureError(f"the loss {found.loss[:40]!r}")
+    _check(
+        not found.loss or (found.centre == 0 and found.non_negative and not found.squashed), "loss"
+    )
     _check(found.scale > 1e-300, "scale")
     _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
     _check(found.decimal in ("", *MARKS), "decimal")

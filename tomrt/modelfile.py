@@ -22,7 +22,7 @@ from tomrt.network import Network
 from tomrt.record import Record
 from tomrt.schema import Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 VERSION_KEY = "tomrt.format_version"
 SCHEMA_KEY = "tomrt.schema"
 CHECKSUM_KEY = "tomrt.sha256"
@@ -86,7 +86,7 @@ class Contents:
         architectures = [network.architecture for network in self.networks]
         schema = metadata.dump(architectures, self.tasks, self.families)
         return {
-            VERSION_KEY: str(FORMAT_VERSION),
+            VERSION_KEY: str(metadata.version_of(self.tasks, self.families)),
             SCHEMA_KEY: schema,
             CHECKSUM_KEY: _checksum(schema, self.initializers()),
         } | ({RECORD_KEY: self.record.as_json()} if self.record else {})

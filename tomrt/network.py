@@ -54,6 +54,10 @@ class Architecture:
             if not isinstance(value, int) or not 1 <= value <= most:
                 raise TomrtError(f"{name} must be a whole number from 1 to {most}, not {value!r}.")
 
+    @property
+    def summary(self) -> str:
+        return f"{KINDS[self.kind]} of width {self.width} and depth {self.depth}"
+
     def check_room(self, task: Schema) -> None:
         count = len(task.inputs) + len(task.outputs)
         if count > (most := min(MAX_VARIABLES, MAX_FOLDED_TERMS // (self.width * self.depth))):

@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from tomrt.kernels.folded import Floats
 from tomrt.kernels.transform import Step
 
-MOST_LOG_SPREAD = 10
+MOST_LOG_SCALE = 10
+# Past this, a prediction under a log link would leave float64.
+MOST_LOGARITHM = 700
 
 Label = str | int | float | bool
 
@@ -32,10 +34,12 @@ class Number:
     period: float = 0.0
     # A target that was never below zero, and is never predicted so.
     non_negative: bool = False
-    # For each of its task's quantiles, how many spreads above the prediction it lies.
-    multiples: tuple[float, ...] = ()
-    # Only in training: it is the logarithm of another target's spread.
-    is_spread: bool = False
+    # For each of its task's quantiles, how many error scales above the prediction it lies.
+    conformal_factors: tuple[float, ...] = ()
+    # A target with a log link: "poisson", "tweedie" or "gamma". Its centre is 0.
+    loss: str = ""
+    # Such a target that had only whole numbers, and so has whole quantiles.
+    counts: bool = False
     # How training's text wrote it: its decimal mark, and % or a currency's sign.
     decimal: str = ""
     unit: str = ""
@@ -78,15 +82,16 @@ class Schema:
     fills: bool = False
     # The words that its training file used for a missing cell, which later files may use too.
     na: tuple[str, ...] = ()
-    # If it has any, each numeric target has one more output after all the targets': its spread.
+    # If it has any, each numeric target has one more output after all the targets': the logarithm
+    # of its error scale.
     quantiles: tuple[float, ...] = ()
     # What explanations start from: for each column, as many scaled cells. None is a missing one.
     background: tuple[tuple[float | None, ...], ...] = ()
 
     @property
     def output_fields(self) -> tuple[Field, ...]:
-        spread = (t for t in self.targets if isinstance(t, Number) and t.multiples)
-        return (*self.targets, *map(spread_field, spread))
+        numbers = (t for t in self.targets if isinstance(t, Number) and t.conformal_factors)
+        return (*self.targets, *map(error_scale_field, numbers))
 
     @property
     def primary(self) -> tuple[Field, ...]:
@@ -120,14 +125,8 @@ def autoencoding(task: Schema) -> Autoencoding:
     return Autoencoding(task.name, observed, fields, task.network, task.first_variable, na=task.na)
 
 
-def spread_field(target: Number) -> Number:
-    return Number(
-        f"{target.name} (spread)", 0.0, 1.0, -MOST_LOG_SPREAD, MOST_LOG_SPREAD, is_spread=True
-    )
-
-
-def is_spread(field: Field) -> bool:
-    return isinstance(field, Number) and field.is_spread
+def error_scale_field(target: Number) -> Number:
+    return Number(f"{target.name} (error scale)", 0.0, 1.0, -MOST_LOG_SCALE, MOST_LOG_SCALE)
 
 
 def source_of(field: Field) -> str:
@@ -152,7 +151,7 @@ def extra_names(task: Schema) -> dict[str, str]:
     """By target, the tensor of its probabilities or quantiles, named apart from every column."""
     taken, names = {source_of(field) for field in task.columns + task.targets}, {}
     for target in task.targets:
-        if isinstance(target, Category) or target.multiples:
+        if isinstance(target, Category) or target.conformal_factors:
             name = (
                 f"{target.name}_{'probabilities' if isinstance(target, Category) else 'quantiles'}"
             )
@@ -201,13 +200,23 @@ def scaling(fields: tuple[Field, ...]) -> NDArray[np.float64]:
 
 
 def output_scaling(targets: tuple[Field, ...]) -> NDArray[np.float64]:
-    """Centre and scale as [2, targets]. A squashed number's answer is its raw output."""
-    squashed = [isinstance(target, Number) and target.squashed for target in targets]
-    return np.where(squashed, [[0.0], [1.0]], scaling(targets)[:2])
+    """Centre and scale as [2, targets].
+
+    A squashed number's answer is its raw output, and under a log link it is a logarithm.
+    """
+    found = scaling(targets)[:2]
+    for own, target in zip(found.T, targets, strict=True):
+        if isinstance(target, Number) and (target.squashed or target.loss):
+            own[:] = math.log(target.scale) if target.loss else 0, 1
+    return found
 
 
 def number_from(target: Number, answer: Any) -> Any:
     """From a numeric target's answer, an array or a tensor, to the user's units."""
+    if target.loss:
+        if type(answer) is np.ndarray:
+            return np.exp(np.minimum(answer, MOST_LOGARITHM))
+        return answer.clip(max=MOST_LOGARITHM).exp()
     if target.squashed:
         share = 1 / (1 + math.e ** -answer.clip(-50, 50))
         answer = target.centre + target.scale * (target.low + (target.high - target.low) * share)

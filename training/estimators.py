@@ -14,11 +14,11 @@ from tomrt.backends.interface import Options
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.containers import library_of
+from tomrt.cells.label_counts import count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.inference.loaded import Predictors
 from tomrt.model import Model
 from tomrt.task import Task, predictor_of
-from tomrt.training.data.fields import count_labels
 from tomrt.training.fitting import fit
 from tomrt.training.table import Table
 from tomrt.training.trained import contents_of
@@ -43,6 +43,8 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
     # For estimators that were pickled before there were these.
     teacher: Any = None
     teacher_rows: int | None = None
+    loss: str | None = None
+    quantiles: Any = None
 
     def __init__(
         self,
@@ -57,17 +59,14 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         random_state: Any = 0,
         teacher: Any = None,
         teacher_rows: int | None = None,
+        loss: str | None = None,
+        quantiles: Any = None,
     ) -> None:
-        self.preset = preset
-        self.steps = steps
-        self.time_limit = time_limit
-        self.width = width
-        self.depth = depth
-        self.embedding_size = embedding_size
-        self.device = device
-        self.random_state = random_state
-        self.teacher = teacher
-        self.teacher_rows = teacher_rows
+        self.preset, self.steps, self.time_limit = preset, steps, time_limit
+        self.width, self.depth, self.embedding_size = width, depth, embedding_size
+        self.device, self.random_state = device, random_state
+        self.teacher, self.teacher_rows = teacher, teacher_rows
+        self.loss, self.quantiles = loss, quantiles
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -150,8 +149,9 @@ class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
         random_state: Any = 0,
         teacher: Any = None,
         teacher_rows: int | None = None,
+        loss: str | None = None,
     ) -> None:
-        self.class_weight = class_weight
+        self.class_weight, self.loss = class_weight, loss
         self.preset, self.steps, self.time_limit = preset, steps, time_limit
         self.width, self.depth, self.embedding_size = width, depth, embedding_size
         self.device, self.random_state = device, random_state
@@ -200,3 +200,10 @@ class TOMRegressor(RegressorMixin, _TOM):  # type: ignore[misc]
         found = task.predict(rows)
         stacked = np.column_stack(list(found.values()) if isinstance(found, dict) else [found])
         return stacked.reshape(len(stacked), *self._target_shape)
+
+    def predict_quantiles(self, X: Any) -> NDArray[np.float64]:
+        """[rows, quantiles], or [rows, targets, quantiles] if `y` had columns."""
+        task, rows = self._rows(X)
+        found = task.predict_quantiles(rows)
+        stacked = np.stack(list(found.values()) if isinstance(found, dict) else [found], axis=1)
+        return stacked.reshape(len(stacked), *self._target_shape, -1)

@@ -1,40 +1,40 @@
-"""`fit`: choose a plan, and take the tables through it."""
+"""`fit`: read the tables, choose their recipes, and train a network for each group of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import nullcontext
+from dataclasses import asdict, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tomrt.base.errors import TomrtError, listed
+from tomrt.base.errors import TomrtError, about
 from tomrt.base.paths import PathLike
-from tomrt.network import KINDS
+from tomrt.editing import assembly
+from tomrt.likelihoods import POWERS
+from tomrt.modelfile import Contents
+from tomrt.record import checked_tags
 from tomrt.schema import Number
+from tomrt.training import old_checkpoints, tiny_tables
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.families.gathering import found_families, with_long_tables_split
+from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
+from tomrt.training.intervals import checked_levels, with_quantiles
 from tomrt.training.loop import known_embeddings
-from tomrt.training.loop.checkpoint import Checkpoint
-from tomrt.training.loop.fingerprint import identify
-from tomrt.training.loop.losses import LOSSES
-from tomrt.training.loop.quantiles import checked_levels
-from tomrt.training.loop.recipe import planned_steps, with_true_encoder
-from tomrt.training.loop.run import start
-from tomrt.training.plans import assembly, csmtl, default, paper, shared
-from tomrt.training.plans.family import train_families
-from tomrt.training.plans.plan import Plan, Settings, for_recipe, with_quantiles
-from tomrt.training.plans.validation import finish
-from tomrt.training.records import as_trained, checked_tags
+from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
+from tomrt.training.loop.fingerprint import identify, membership
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run, start
+from tomrt.training.paper import csmtl, tom
+from tomrt.training.plan import DEFAULT, FAMILY_EFFORT, groups_of, train_groups
+from tomrt.training.records import as_trained
+from tomrt.training.scoring import Report
+from tomrt.training.settings import Settings, for_recipe
 from tomrt.training.table import Table, checked_tables
 from tomrt.training.teachers.estimator import Teaching
-from tomrt.training.trained import TrainedModel
+from tomrt.training.trained import TrainedModel, contents_of
+from tomrt.training.trainer import LEAST_TAUGHT_STEPS
+from tomrt.training.trials import with_links
 
-# By model and preset.
-PLANS = {
-    ("tom", "default"): default.PLAN,
-    ("tom", "paper"): paper.PLAN,
-    ("tom", "shared"): shared.PLAN,
-    ("csmtl", "default"): csmtl.PLAN,
-}
+_PUBLISHED = {("csmtl", "default"): csmtl.train, ("tom", "paper"): tom.train}
 
 
 def fit(
@@ -67,6 +67,8 @@ def fit(
     exactly for a seed on one machine, unless `time_limit`, in seconds, cuts it short. With a
     `checkpoint` folder, the same call resumes a killed run. Ctrl-C returns the best model so far.
 
+    With no `width`, each network is the narrowest that keeps its skill. The `loss` "poisson",
+    "tweedie" or "gamma" gives numbers a log link, which by default they get where it does better.
     `teacher` is a scikit-learn classifier, regressor or pipeline, or a list with one of each. The
     network learns its answers, of which it gives at most `teacher_rows` for a table.
     `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95]. `tags` are your
@@ -80,80 +82,40 @@ def fit(
     if known:
         embedding_size = len(next(iter(known.values())))
     subsets = autoencode if subsets is None else subsets
-    plan = _plan(model, preset)
-    _check_choice("loss", loss or LOSSES[0], LOSSES)
-    settings = Settings(width, depth, embedding_size, loss, autoencode, subsets, bool(known))
-    recipe = plan.recipe(settings, tables)
-    teaching = Teaching.checked(teacher, teacher_rows, tables)
-    levels = checked_levels(quantiles)
-    if levels and not settings.are_plain:
-        raise TomrtError(
-            "quantiles do not go with --autoencode, --subsets, --embeddings or --loss."
-        )
-    if teaching.names and (preset != "default" or not settings.are_plain):
-        raise TomrtError(
-            "a teacher does not go with --autoencode, --subsets, --embeddings, --loss or another "
-            "--preset. Leave one out."
-        )
+    settings = Settings(
+        model, preset, width, depth, embedding_size, loss, autoencode, subsets, len(known)
+    )
+    recipes(settings)  # Refuses a wrong size before any table is read.
+    teaching, levels = Teaching.checked(teacher, teacher_rows, tables), checked_levels(quantiles)
 
     with start(seed, steps, time_limit, device, progress, alone=False) as run:
         run.teaching, run.quantiles = teaching, levels
+        run.known, run.keeps_known = known, not learn_embeddings
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
-        family_recipe, is_current = plan.family_recipe(settings), True
-        if run.checkpoint and run.checkpoint.version == 1:
-            run.teaching = replace(teaching, boosts=False)
-            recipe, family_recipe, is_current = with_true_encoder(recipe), None, False
-        lone, families = found_families(tables, family_recipe, plan.open_to, run)
-        assembly.check_room(assembly.NOTHING, len(lone), families)
-        datasets = [for_recipe(d, recipe) for d in plan.prepare(lone, run.rng)] if lone else []
-        everything = datasets + [data.dataset for data in families]
+        version = run.checkpoint.version if run.checkpoint else FORMAT_VERSION
+        # Before format 3, these settings kept matching tables apart.
+        was_apart = version == 1 or (
+            version == 2 and (subsets or loss not in (None, "cross-entropy"))
+        )
+        lone, families = gathered(tables, "none" if was_apart else settings.open_to, settings, run)
+        assembly.check_room(assembly.NOTHING, len(lone), [f.member_count for f in families])
+        for_lone, for_families = recipes(settings, version)
+        datasets = [for_recipe(each, for_lone) for each in lone_datasets(lone, settings, run)]
+        datasets += [for_recipe(each, for_families) for each in families]
+        _check_use(settings, run, datasets)
         # Checkpoints hold a hash of this list, so it must stay as it is.
         asked = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
-        asked += [autoencode, subsets, learn_embeddings, *(data.membership() for data in families)]
+        asked += [autoencode, subsets, learn_embeddings, *map(membership, families)]
         asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
-        _check_use(teaching, everything, datasets if model == "csmtl" else [])
-        if levels:
-            _check_quantiles(everything, datasets if model == "csmtl" else [])
-        identify(run, everything, [*asked, *levels], known)
-        datasets = with_quantiles(datasets, run)
-        everything[: len(datasets)] = datasets
-
+        identify(run, datasets, [*asked, *levels], known)
         with run.stopping_on_ctrl_c():
-            if plan is default.PLAN and is_current and settings.are_plain and not teaching.names:
-                other = shared.PLAN.recipe(settings, lone)
-                if shared.wins_trial(datasets, other, run):
-                    plan, recipe = shared.PLAN, other
-                    run.notes.append("chose --preset shared, which did better in a short trial")
-            lone_steps = planned_steps(recipe, [len(d.train) for d in datasets]) if lone else 0
-            names = [table.name for table in lone]
-            contents = train_families(
-                assembly.NOTHING, families, family_recipe, run, names, lone_steps
-            )
-            if lone and contents.names and run.interrupted():
-                run.notes.append(
-                    "the tables outside families were not trained, and are not in the model"
-                )
-            elif lone:
-                network = plan.untrained(recipe, datasets).to(run.device)
-                tasks = [dataset.schema for dataset in datasets]
-                given = known_embeddings.place(known, tasks, network.embeddings) if known else None
-                part = plan.train(
-                    network, datasets, recipe, run, None if learn_embeddings else given
-                )
-                contents = assembly.with_lone_part(contents, part)
-        trained = finish(run, contents, everything)
-    shape = contents.networks[0].architecture
-    used = {
-        "model": model,
-        "preset": "shared" if plan is shared.PLAN else preset,
+            settings, trained = train(assembly.NOTHING, datasets, settings, run, Report(), version)
+    shape = contents_of(trained).networks[0].architecture
+    used = asdict(settings) | {
         "seed": run.seed,
         "steps": trained.summary.steps,
         "time_limit": time_limit,
         **{name: getattr(shape, name) for name in ("width", "depth", "embedding_size")},
-        "loss": loss,
-        "autoencode": bool(autoencode),
-        "subsets": bool(subsets),
-        "known_embeddings": len(known),
         "learn_embeddings": bool(learn_embeddings),
         "teacher": list(teaching.names),
         "teacher_rows": teaching.rows,
@@ -163,44 +125,102 @@ def fit(
     return as_trained(trained, used, own_tags)
 
 
-def _check_use(
-    teaching: Teaching, datasets: Sequence[Dataset], lone_csmtl: Sequence[Dataset]
-) -> None:
-    if teaching.names and lone_csmtl:
-        raise TomrtError(
-            "under csMTL only a family takes a teacher. Pass --task-column, or use TOM."
-        )
-    if teaching.names and not any(any(teaching.covers(d.schema.targets)) for d in datasets):
-        kind, flag = (
-            ("classifier", "classification")
-            if teaching.regressor is None
-            else ("regressor", "regression")
-        )
+def recipes(settings: Settings, version: int = FORMAT_VERSION) -> tuple[Recipe, Recipe]:
+    """Of lone tables, and of families, under this version of a checkpoint's format."""
+    default = DEFAULT if version == FORMAT_VERSION else old_checkpoints.recipe_of(version)
+    lone = {"default": default, "shared": tiny_tables.SHARED, "paper": tom.PAPER}[settings.preset]
+    family = replace(default, effort=FAMILY_EFFORT if version == FORMAT_VERSION else 1)
+    lone, family = (csmtl.CSMTL, csmtl.FAMILY) if settings.model == "csmtl" else (lone, family)
+    return settings.applied(lone), settings.applied(family, is_family=True)
+
+
+def train(
+    contents: Contents,
+    datasets: Sequence[Dataset],
+    settings: Settings,
+    run: Run,
+    report: Report,
+    version: int = FORMAT_VERSION,
+) -> tuple[Settings, TrainedModel]:
+    """The model with these too, and the settings that they were trained by in the end."""
+    datasets = linked(datasets, settings, run, version)
+    if _prefers_shared(datasets, settings, run, version):
+        settings = replace(settings, preset="shared")
+        run.notes.append("chose --preset shared, which did better in a short trial")
+    datasets = [with_quantiles(dataset, run.quantiles) for dataset in datasets]
+    for dataset in datasets:
+        report.add_notes(dataset)
+    lone = [dataset for dataset in datasets if not dataset.task_column]
+    for_lone, for_families = recipes(settings, version)
+    published = _PUBLISHED.get((settings.model, settings.preset)) if lone else None
+    groups: list[tuple[Sequence[Dataset], Recipe]] = [
+        ([d], for_families) for d in datasets if d.task_column
+    ]
+    groups += [] if published else [(group, for_lone) for group in groups_of(lone, for_lone)]
+    share = 0 if not groups else 0.5 if published else 1
+    contents = train_groups(contents, groups, run, report, run.budget.take(share))
+    if published and not (contents.names and run.interrupted()):
+        contents = published(contents, lone, for_lone, run, report)
+    elif version < FORMAT_VERSION and settings.preset == "default":
+        contents = old_checkpoints.with_copies(contents, lone, for_lone, run, report)
+    contents = assembly.in_order(contents, [dataset.schema.name for dataset in lone])
+    return settings, report.finished(contents, run)
+
+
+def _prefers_shared(
+    datasets: Sequence[Dataset], settings: Settings, run: Run, version: int
+) -> bool:
+    is_open = settings == Settings(width=settings.width, depth=settings.depth)
+    if not is_open or run.teaching.names or version == 1:
+        return False
+    lone = [dataset for dataset in datasets if not dataset.task_column]
+    stage = 2 * (len(datasets) - len(lone))
+    if run.checkpoint and version == 2 and (size := run.checkpoint.embedding_size(stage)):
+        return size == tiny_tables.SHARED.architecture.embedding_size  # It has chosen already.
+    return tiny_tables.wins_trial(lone, recipes(replace(settings, preset="shared"))[0], run)
+
+
+def linked(
+    datasets: Sequence[Dataset], settings: Settings, run: Run, version: int = FORMAT_VERSION
+) -> list[Dataset]:
+    """With the log link where it is asked for, or where the default finds it better."""
+    # csMTL's lone tasks share one scale, and so would have to share a link.
+    is_open = (version, settings.model, settings.preset) == (FORMAT_VERSION, "tom", "default")
+    is_open &= not settings.autoencode and settings.loss in (None, "cross-entropy")
+    is_open &= (run.steps or LEAST_TAUGHT_STEPS) >= LEAST_TAUGHT_STEPS
+    loss = None if is_open else settings.loss or "squared-error"
+    found = []
+    for dataset, own in run.budget.take(0.05, "choosing links").each(datasets):
+        with nullcontext() if dataset.long else about(dataset.schema.name):
+            found.append(with_links(dataset, loss, run.seed, own))
+    return found
+
+
+def _check_use(settings: Settings, run: Run, datasets: Sequence[Dataset]) -> None:
+    """Refuse an option that no table can take."""
+    known_embeddings.check_names(run.known, [dataset.schema for dataset in datasets])
+    targets = [target for dataset in datasets for target in dataset.schema.targets]
+    if run.teaching.names and not any(run.teaching.estimator_for(t) is not None for t in targets):
+        kind = "classifier" if run.teaching.regressor is None else "regressor"
+        flag = "--classification" if run.teaching.regressor is None else "--regression"
         raise TomrtError(
             f"the teacher is a {kind}, and no target is for one. "
-            f"Give the other kind, or pass --{flag}."
+            f"Give the other kind, or pass {flag}."
         )
-
-
-def _check_quantiles(datasets: Sequence[Dataset], lone_csmtl: Sequence[Dataset]) -> None:
-    if lone_csmtl:
-        raise TomrtError("under csMTL only a family has quantiles. Pass --task-column, or use TOM.")
-    if not any(isinstance(target, Number) for d in datasets for target in d.schema.targets):
+    for option, is_asked in {
+        "quantiles are": run.quantiles,
+        f"the {settings.loss} loss is": settings.loss in POWERS,
+    }.items():
+        if is_asked and not any(isinstance(target, Number) for target in targets):
+            raise TomrtError(
+                f"{option} for a number, and every target is a class. Pass --regression."
+            )
+    is_lone_csmtl = settings.model == "csmtl" and not all(
+        dataset.task_column for dataset in datasets
+    )
+    if is_lone_csmtl and (run.quantiles or settings.loss in POWERS):
         raise TomrtError(
-            "quantiles are for a number, and every target is a class. Pass --regression."
+            "under csMTL only a family has quantiles or a log link. Pass --task-column, or use TOM."
         )
-
-
-def _plan(model: str, preset: str) -> Plan:
-    _check_choice("model", model, KINDS)
-    _check_choice("preset", preset, dict.fromkeys(name for _, name in PLANS))
-    if (model, preset) not in PLANS:
-        raise TomrtError(
-            f"{KINDS[model]} does not take --preset {preset}. Leave that out, or use TOM."
-        )
-    return PLANS[model, preset]
-
-
-def _check_choice(name: str, value: str, offered: Iterable[str]) -> None:
-    if value not in offered:
-        raise TomrtError(f"there is no {name} {value!r}. Choose from {listed(offered)}.")
+    if settings.autoencode and (run.quantiles or settings.loss in POWERS):
+        raise TomrtError("--autoencode does not go with quantiles or a log link. Leave one out.")

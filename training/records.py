@@ -1,30 +1,14 @@
 """Note in a model when and how it was trained."""
 
-import datetime
 import json
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
-from tomrt.base.errors import TomrtError
-from tomrt.record import MAX_TAG_LETTERS, MAX_TAGS, Record
+from tomrt.record import Record, now
 from tomrt.training.trained import TrainedModel, contents_of
-
-
-def checked_tags(tags: Mapping[str, object] | None) -> dict[str, str]:
-    if not isinstance(tags, Mapping | None) or len(tags or ()) > MAX_TAGS:
-        raise TomrtError(f"tags are a dict of up to {MAX_TAGS} names and values.")
-    found = {str(key): str(value) for key, value in (tags or {}).items()}
-    for key, value in found.items():
-        text = key + value
-        if not key or len(text) > MAX_TAG_LETTERS or text.encode(errors="ignore").decode() != text:
-            raise TomrtError(
-                f"the tag {key[:40]!r} needs a name, and up to {MAX_TAG_LETTERS:,} letters."
-            )
-    return found
 
 
 def as_trained(
@@ -33,11 +17,11 @@ def as_trained(
     plain = json.loads(
         json.dumps(settings, default=lambda number: number.item()), parse_constant=str
     )
-    return _with(model, Record(version("tomrt"), _now(), plain, _scores(model), tags))
+    return _with(model, Record(version("tomrt"), now(), plain, _scores(model), tags))
 
 
 def as_changed(model: TrainedModel, old: Record | None, tags: dict[str, str]) -> TrainedModel:
-    """A family keeps the scores of its founding, since a few members' would not stand for it."""
+    """A family keeps its first scores, since a few members' would not stand for it."""
     old, contents = old or Record(), contents_of(model)
     names = [*(task.name for task in contents.tasks), *model.families]
     founded = {name: old.validation[name] for name in model.families if name in old.validation}
@@ -48,7 +32,7 @@ def as_changed(model: TrainedModel, old: Record | None, tags: dict[str, str]) ->
             old,
             validation={name: scores[name] for name in names if name in scores},
             tags=old.tags | tags,
-            changed_at=_now(),
+            changed_at=now(),
             changed_by_version=version("tomrt"),
         ),
     )
@@ -66,11 +50,3 @@ def _scores(model: TrainedModel) -> dict[str, Any]:
         finite = {name: float(value) for name, value in metrics if math.isfinite(value)}
         found.setdefault(score.task, {})[score.target] = finite | {"rows": int(score.rows)}
     return found
-
-
-def _now() -> str:
-    """SOURCE_DATE_EPOCH is the usual way to ask for a file that repeats to the byte."""
-    fixed, now = os.environ.get("SOURCE_DATE_EPOCH", ""), datetime.datetime.now(datetime.UTC)
-    if fixed.isdecimal() and len(fixed) < 12:
-        now = datetime.datetime.fromtimestamp(int(fixed), datetime.UTC)
-    return now.isoformat(timespec="seconds")

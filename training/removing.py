@@ -2,7 +2,7 @@
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
-from tomrt.training.plans.assembly import without
+from tomrt.editing.assembly import without
 from tomrt.training.records import as_changed
 from tomrt.training.summary import Summary
 from tomrt.training.table import Names, as_names
@@ -12,8 +12,8 @@ from tomrt.training.trained import TrainedModel, read_contents
 def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
     """Return a new model without these tasks or whole families. `model` is unchanged.
 
-    Every other answer keeps its bits. The shared weights are not trained again, so they still hold
-    what the tasks' rows taught them.
+    Every other answer is bit-identical. The shared weights are not trained again, so they still
+    hold what the tasks' rows taught them.
     """
     contents, names = read_contents(model), as_names(tasks)
     if not names:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tomrt.base.display import figures, number, printable, text_table
+from tomrt.base.errors import listed
 from tomrt.inference.scores import score
 from tomrt.schema import Category, Field
 
@@ -48,8 +49,13 @@ def target_score(
 ) -> TargetScore:
     ours, constant = (score(target, each, truth, weights) for each in (found, guessed))
     classes = target.size if isinstance(target, Category) else None
+    # What suits counts and amounts would only crowd the summary of any other number.
+    shown = isinstance(target, Category) or target.loss
+    others = (
+        ours.others if shown else tuple(pair for pair in ours.others if pair[0] in ("mae", "r2"))
+    )
     return TargetScore(
-        task, target.name, classes, ours.metric, ours.value, constant.value, ours.rows, ours.others
+        task, target.name, classes, ours.metric, ours.value, constant.value, ours.rows, others
     )
 
 
@@ -84,6 +90,8 @@ class Summary:
     cut_short: bool
     interrupted: bool
     families: tuple[FamilyScore, ...] = ()
+    # Each size of network that was trained, with its lone tasks and families.
+    networks: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     def __str__(self) -> str:
         if not self.scores:
@@ -109,4 +117,5 @@ class Summary:
         )
         timing = timing if self.steps else f"Fitted in {self.seconds:.2f} s."
         sharing = [printable(family.remark()) for family in self.families if family.sharing]
-        return "\n".join([*self.notes, text_table(header, rows), *sharing, timing])
+        sizes = [printable(f"{shape}: {listed(names)}.") for shape, names in self.networks]
+        return "\n".join([*self.notes, text_table(header, rows), *sharing, *sizes, timing])

@@ -9,9 +9,8 @@ from benchmarks.common import parser, save
 from benchmarks.papers.harness import in_parallel
 from benchmarks.papers.hyperspheres import generate
 from tomrt.backends.interface import Options
-from tomrt.training import Table, fit
-from tomrt.training.data.dataset import Rows
-from tomrt.training.plans import shared
+from tomrt.editing.rows import Rows
+from tomrt.training import Table, fit, tiny_tables
 
 CASES = ("teachers, with no trial", "default", "--preset shared")
 
@@ -31,8 +30,8 @@ def as_tables(seed: int) -> list[tuple[Table, dict[str, np.ndarray]]]:
 
 def run(case: str, seed: int) -> dict[str, float]:
     (tables, tests), started = zip(*as_tables(seed), strict=True), time.perf_counter()
-    trial = (lambda *_: False) if case == CASES[0] else shared.wins_trial
-    with mock.patch.object(shared, "wins_trial", trial):
+    trial = (lambda *_: False) if case == CASES[0] else tiny_tables.wins_trial
+    with mock.patch.object(tiny_tables, "wins_trial", trial):
         model = fit(
             tables, seed, preset="shared" if case == CASES[2] else "default", progress=False
         )

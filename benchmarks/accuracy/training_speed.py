@@ -1,4 +1,4 @@
-"""Rows per second of the default training step, against the paper's loop, in one run."""
+"""Rows per second of the default training step at width 128, against the paper's loop."""
 
 import time
 from dataclasses import replace
@@ -13,14 +13,15 @@ from tomrt.network import Architecture
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.run import start
+from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import LinearDecay
-from tomrt.training.loop.untrained import untrained_tom
-from tomrt.training.plans.default import DEFAULT
-from tomrt.training.plans.paper import PAPER
+from tomrt.training.paper.tom import PAPER
+from tomrt.training.plan import DEFAULT
+from tomrt.training.trainer import new_model
 
 # Each recipe, and its steps in a round.
 LOOPS = {
-    "default": (DEFAULT, 60),
+    "default": (replace(DEFAULT, architecture=replace(DEFAULT.architecture, width=128)), 60),
     "the paper's loop, at our depth and size": (
         replace(PAPER, architecture=Architecture(scaled_sum=False)),
         1,
@@ -32,8 +33,8 @@ ROUNDS = 3
 
 def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> float:
     with start(seed, None, None, "cpu", False) as run:
-        model = untrained_tom(recipe, datasets)
-        criterion, rows = Objective(model, datasets, recipe, run.rng), []
+        model = new_model(datasets, recipe.architecture, recipe)[0]
+        criterion, rows = Objective(model, list(map(Examples.of, datasets)), recipe, run.rng), []
         for sampler in criterion.samplers:
 
             def counted(size: int, draw: object = sampler.draw) -> object:

@@ -29,7 +29,8 @@ from tomrt.export import to_onnx
 from tomrt.training import Table, TrainedModel, add, fit
 
 # Each case, and the one of the peers' that it stands beside.
-CASES = {"whole": "whole", "csmtl": "whole", "gaps": "gaps", "joining": "joining"}
+CASES = {"whole": "whole", "wide": "whole", "csmtl": "whole", "gaps": "gaps", "joining": "joining"}
+OPTIONS = {"wide": {"width": 128}, "csmtl": {"model": "csmtl"}}
 
 
 def tables_of(frame: pd.DataFrame, folder: Path, gaps: bool) -> dict[str, Table]:
@@ -59,7 +60,7 @@ def run(case: str, frame: pd.DataFrame, seed: int) -> dict[str, float]:
         tables = tables_of(frame, Path(name), case == "gaps")
         founders = [table for task, table in tables.items() if task not in late]
         started = time.perf_counter()
-        model = fit(founders, seed, model="csmtl" if case == "csmtl" else "tom", progress=False)
+        model = fit(founders, seed, progress=False, **OPTIONS.get(case, {}))
         found, times = {"seconds": time.perf_counter() - started}, []
         for task in late:
             started = time.perf_counter()

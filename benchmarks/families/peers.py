@@ -30,13 +30,15 @@ def catboost(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int) -
     return model.predict_proba(test) if classes else model.predict(test)
 
 
-def lightgbm(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int) -> np.ndarray:
+def lightgbm(
+    x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int, **options: str
+) -> np.ndarray:
     """Its rounds are chosen on a fifth of the training rows."""
     from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 
     x, test = (f.set_axis([f"c{i}" for i in range(f.shape[1])], axis=1) for f in (x, test))
     kind, held = LGBMClassifier if classes else LGBMRegressor, np.arange(len(x)) % 5 == 4
-    settings = {"n_jobs": 1, "verbose": -1, "learning_rate": 0.05}
+    settings = {"n_jobs": 1, "verbose": -1, "learning_rate": 0.05, **options}
     first = kind(n_estimators=1_000, **settings)
     watch = {"eval_set": [(x[held], y[held])], "callbacks": [early_stopping(50, verbose=False)]}
     rounds = first.fit(x[~held], y[~held], **watch).best_iteration_

@@ -21,7 +21,7 @@ PAPER = {
 STEPS = {"TOM": 4_000, "oracle": 4_000, "TOM-STL": 80, "DR-STL": 60, "DR-MTL": 1_000, "SLO": 1_000}
 RECIPE = Recipe(
     Architecture(width=48, embedding_size=2, scaled_sum=False),
-    embedding_spread=1e-3**0.5,
+    embedding_deviation=1e-3**0.5,
     size_power=0,
     rows_per_step=128,
     most_rows_per_task=16,

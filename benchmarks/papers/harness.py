@@ -13,8 +13,9 @@ import torch
 from benchmarks import common
 from tomrt.backends.interface import Options
 from tomrt.base.display import text_table
+from tomrt.editing.rows import Rows
 from tomrt.schema import Category, Number, Schema
-from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.training.data.dataset import Dataset
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def make_tasks(splits: Sequence[Sequence[tuple]], classes: Sequence[int]) -> lis
         numbers = tuple(Number(f"y{i}", 0, 1, -reach, reach) for i in range(train.targets.shape[1]))
         targets = (Category("y", tuple(range(count))),) if count else numbers
         schema = Schema(str(len(tasks)), columns, targets, first_variable=first)
-        tasks.append(Task(Dataset(schema, train, validation, ()), test))
+        tasks.append(Task(Dataset(schema, train.joined(validation), len(train)), test))
         first = schema.outputs.stop
     return tasks
 

@@ -27,12 +27,12 @@ STEPS = {
 }
 RECIPE = Recipe(
     Architecture(width=48, embedding_size=2, scaled_sum=False),
-    embedding_spread=1e-3**0.5,
+    embedding_deviation=1e-3**0.5,
     size_power=0,
     tasks_per_step=12,
     rows_per_step=240,
     most_rows_per_task=32,
-    knots=20,
+    knots=16,
     label_smoothing=0.1,
     learning_rate=4e-3,
     embedding_boost=3,

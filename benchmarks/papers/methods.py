@@ -9,12 +9,12 @@ from torch import Tensor
 
 from benchmarks.papers.baselines import DeepResidual, SoftLayerOrdering
 from benchmarks.papers.harness import Task
-from tomrt.training.data.dataset import Rows
+from tomrt.editing.rows import Rows
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.loop.sampler import Sampler
+from tomrt.training.loop.sampler import Examples, Sampler
 from tomrt.training.loop.schedule import Cosine
 from tomrt.training.models import eager
 from tomrt.training.models.tom import TOM
@@ -34,7 +34,8 @@ class _Watched:
 
     def _measure(self, index: int, rows: Rows) -> tuple[float, float]:
         y, targets = self._predict(index, rows.cells), self._tasks[index].schema.targets
-        return tuple(float(Loss(targets, kind)(y, rows.targets)) for kind in ("error", self._loss))
+        loss = Loss(targets, self._loss)
+        return loss.mistakes(y, rows.targets), float(loss(y, rows.targets))
 
     @torch.no_grad()
     def validation(self) -> float:
@@ -71,7 +72,7 @@ def train(
         return _baseline(BASELINES[method], tasks, recipe, steps, rng), None
 
     model, frozen = (
-        TOM(recipe.architecture, tasks[-1].schema.outputs.stop, recipe.embedding_spread),
+        TOM(recipe.architecture, tasks[-1].schema.outputs.stop, recipe.embedding_deviation),
         None,
     )
     if not recipe.skip_init:
@@ -84,7 +85,10 @@ def train(
         return torch.from_numpy(eager.outputs(model.eval(), tasks[index].schema, cells))
 
     criterion = _Watched(
-        tasks, Objective(model, [t.data for t in tasks], recipe, rng).backward, predict, recipe.loss
+        tasks,
+        Objective(model, [Examples.of(t.data) for t in tasks], recipe, rng).backward,
+        predict,
+        recipe.loss,
     )
     optimise(model, criterion, recipe, Cosine(steps, None), frozen=frozen)
     return criterion.errors, model.embeddings.detach().numpy()
@@ -94,7 +98,7 @@ def _baseline(
     kind: type, tasks: Sequence[Task], recipe: Recipe, steps: int, rng: np.random.Generator
 ) -> list[float]:
     model = kind([task.schema for task in tasks], recipe.architecture, recipe.dropout)
-    samplers = [Sampler(task.data, recipe, rng) for task in tasks]
+    samplers = [Sampler(Examples.of(task.data), recipe, rng) for task in tasks]
     losses = [Loss(task.schema.targets, recipe.loss, recipe.label_smoothing) for task in tasks]
     chances = np.array([len(task.data.train) for task in tasks]) ** float(recipe.size_power)
     count = min(recipe.tasks_per_step, len(tasks))

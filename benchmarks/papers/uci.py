@@ -11,8 +11,9 @@ from benchmarks.common import save
 from benchmarks.papers import harness, methods
 from tomrt.base.charts import chart
 from tomrt.base.display import text_table
+from tomrt.editing.rows import Rows
 from tomrt.schema import scale_cells
-from tomrt.training.data.dataset import Rows, prepare
+from tomrt.training.data.dataset import prepare
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.table import Table
 
@@ -25,7 +26,8 @@ def load(data: Path) -> list[harness.Task]:
     for name, file in task_files(data, MAX_ROWS).items():
         frame = pd.read_csv(file)
         table = Table(name, frame, "label", classification=True, split_column="split")
-        dataset = prepare(table, tasks[-1].schema.outputs.stop if tasks else 0, rng)
+        first = tasks[-1].schema.outputs.stop if tasks else 0
+        dataset = prepare(table, rng).with_schema(first_variable=first)
         test, schema = frame[frame.split == "test"], dataset.schema
         cells = scale_cells(schema.columns, test[[c.name for c in schema.columns]].to_numpy(float))
         codes = pd.Index(schema.targets[0].labels).get_indexer(test.label)

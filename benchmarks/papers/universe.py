@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tomrt.kernels._native import Interpolation
+from tomrt.kernels.folded import KNOTS
 from tomrt.network import Architecture
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import Recipe
@@ -17,7 +19,7 @@ from tomrt.training.models.tom import TOM
 
 RECIPE = Recipe(
     Architecture(width=48, embedding_size=2),
-    embedding_spread=0.01,
+    embedding_deviation=0.01,
     learning_rate=5e-3,
     embedding_boost=10,
     weight_decay=0,
@@ -38,7 +40,7 @@ class Universe:
     ) -> TOM:
         torch.manual_seed(seed)
         self._rng = np.random.default_rng(seed)
-        self._model = model = TOM(recipe.architecture, len(oracle), recipe.embedding_spread)
+        self._model = model = TOM(recipe.architecture, len(oracle), recipe.embedding_deviation)
         if method != "learned":
             start = {
                 "zero": 0 * oracle,
@@ -61,12 +63,12 @@ class Universe:
         observed = rng.permutation(variables)[: rng.integers(variables) + 1]
         wanted = rng.permutation(variables)[:_MOST_OUTPUTS]
         knots = np.array([0, rng.uniform(0.1, 0.5), rng.uniform(0.5, 0.9), 1])
-        weights = np.stack(
-            [np.interp(rows[:, observed], knots, unit) for unit in np.eye(GROUP)], axis=2
-        )
-        points = np.tile(_centred(knots), (len(observed), 1))
-        places = np.tile(np.arange(points.size), (_ROWS, 1))
-        batch = Batch(observed, points, places, weights.reshape(_ROWS, -1).astype("f4"))
+        count, points = len(observed), np.tile(_centred(knots), (len(observed), 1))
+        padded = np.pad(points, [(0, 0), (0, KNOTS - GROUP)], "edge")
+        places = GROUP * np.arange(count), np.full(count, GROUP), GROUP, points.size
+        cells = np.ascontiguousarray(_centred(rows[:, observed]))
+        weights = Interpolation(cells, padded, *places, self._model.shape.scaled_sum, 1)
+        batch = Batch(observed, points, weights)
         loss = self.loss(fast_step.forward(self._model, [wanted], [batch])[0], rows[:, wanted])
         loss.backward()
         return loss.item()

@@ -101,5 +101,6 @@ py::object direct_method(const py::object& self) {
 }
 
 void define_array_passes(py::module_& module);
+void define_sparse_sums(py::module_& module);
 
 }  // namespace tomrt

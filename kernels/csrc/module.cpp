@@ -187,6 +187,7 @@ PYBIND11_MODULE(_native, module) {
       .def_property_readonly("answers", &direct_method<Engine, 1, &answers>)
       .def("walk", &walk);
   define_array_passes(module);
+  define_sparse_sums(module);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
              "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");

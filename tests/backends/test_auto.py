@@ -15,7 +15,9 @@ from tomrt.backends import auto
 from tomrt.backends.gpu import driver
 from tomrt.bench.synthetic import random_model
 from tomrt.compiler.fold import fold
+from tomrt.export import to_onnx
 from tomrt.kernels.gpu import launch
+from tomrt.training import fit
 
 # It has one device, and notes each process that initialises it.
 DRIVER = r"""
@@ -41,6 +43,14 @@ def stand_in_driver(tmp_path):
     return {"LD_LIBRARY_PATH": str(tmp_path), "DRIVER_LOG": log, "TRITON_INTERPRET": "0"}
 
 
+@pytest.fixture(scope="module")
+def wide_path(tmp_path_factory):
+    """A narrow network would lose more on the way to a GPU than it gained there."""
+    path = tmp_path_factory.mktemp("wide") / "model.onnx"
+    to_onnx(fit(samples.tables()[2:], steps=2, width=128, progress=False), path)
+    return path
+
+
 def initialised_by(driver):
     return set(Path(driver["DRIVER_LOG"]).read_text().split())
 
@@ -58,26 +68,26 @@ print(tomrt.backends.gpu.driver.has_driver(), model.backend, {"torch", "triton"}
 
 
 @pytest.mark.skipif(torch.version.cuda is not None, reason="needs PyTorch's CPU build")
-def test_large_work_tries_the_gpu_and_is_answered_without_it(model_path, stand_in_driver):
+def test_large_work_tries_the_gpu_and_is_answered_without_it(wide_path, stand_in_driver):
     code = """
 import sys, numpy, tomrt, tomrt.backends.auto
 tomrt.backends.auto.opening_seconds = lambda: 0.03
 model = tomrt.load(sys.argv[1], threads=1)
 print(len(model["parts"].predict(numpy.zeros((100_000, 9)))["length"]), model.backend)
 """
-    assert samples.python(code, model_path, **stand_in_driver) == "100000 native\n"
+    assert samples.python(code, wide_path, **stand_in_driver) == "100000 native\n"
     assert len(initialised_by(stand_in_driver)) == 1
 
 
 @pytest.mark.skipif(torch.version.cuda is not None, reason="needs PyTorch's CPU build")
-def test_a_server_worker_opens_the_gpu_in_one_process(model_path, stand_in_driver, tmp_path):
+def test_a_server_worker_opens_the_gpu_in_one_process(wide_path, stand_in_driver, tmp_path):
     # Every process of the server starts with this, and so would open the GPU for any rows.
     eager = "from tomrt.backends import auto\n"
     eager += "auto.STARTING_SECONDS = auto.KERNEL_SECONDS = 0\n"
     eager += "auto.TASK_SECONDS = auto.LAUNCH_SECONDS = 0\n"
     (tmp_path / "sitecustomize.py").write_text(eager)
     environment = {**stand_in_driver, "PYTHONPATH": str(tmp_path)}
-    with serving(model_path, tmp_path / "log", **environment) as server:
+    with serving(wide_path, tmp_path / "log", **environment) as server:
         assert server.ask("/predict/parts", {"rows": [[0.0] * 9] * 20})[0] == 200
         assert not initialised_by(stand_in_driver)
         assert server.ask("/predict/parts", {"rows": [[0.0] * 9] * 20_000})[0] == 200

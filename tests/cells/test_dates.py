@@ -93,9 +93,7 @@ def test_the_one_task_graph_takes_days(path, tmp_path):
 
 def test_training_finds_the_order_or_asks_for_it():
     def cells(frame, **options):
-        return prepare(
-            Table("t", frame, "sold", **options), 0, np.random.default_rng(0)
-        ).whole.cells
+        return prepare(Table("t", frame, "sold", **options), np.random.default_rng(0)).whole.cells
 
     frame = sales()
     np.testing.assert_array_equal(

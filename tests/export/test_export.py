@@ -10,6 +10,7 @@ import tomrt
 from tests import samples
 from tomrt import modelfile
 from tomrt.compiler.graph_builder import ints
+from tomrt.editing import assembly
 from tomrt.export import model_file, task_to_onnx, to_onnx
 from tomrt.export.model_graph import model_graph
 from tomrt.export.task_graph import task_graph
@@ -30,7 +31,12 @@ def test_the_file_is_standard_onnx_with_its_schema(model_path):
     assert json.loads(properties["tomrt.schema"])["tasks"][0]["targets"][0]["labels"][0] == "auk"
 
 
-def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained, model_path):
+@pytest.fixture(scope="module")
+def one_network(trained):
+    return model_graph(assembly.without(contents_of(trained), {"birds", "meters"}))
+
+
+def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained, one_network):
     network, schema = samples.widened(trained, 50)
     values = np.random.default_rng(0).normal(size=(4, 50)).astype(np.float32)
     feed = {
@@ -39,15 +45,15 @@ def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained,
         "output_variables": ints(*schema.outputs),
         **network.variables,
     }
-    session = onnxruntime.InferenceSession(model_path)
+    session = onnxruntime.InferenceSession(one_network)
     expected = eager.outputs(eager.from_network(network), schema, values)
     np.testing.assert_allclose(session.run(None, feed)[0], expected, atol=1e-4)
     assert session.run(None, {**feed, "values": values[:0]})[0].shape == (0, 3)
 
 
-def test_a_caller_may_add_embeddings_without_knots(trained, model_path):
+def test_a_caller_may_add_embeddings_without_knots(trained, one_network):
     network, schema = samples.widened(trained, 5)
-    own = contents_of(trained).networks[0].weights["embeddings"]
+    own = contents_of(trained).networks[2].weights["embeddings"]
     values = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
     feed = {
         "values": values,
@@ -57,7 +63,7 @@ def test_a_caller_may_add_embeddings_without_knots(trained, model_path):
     }
     even = network.with_variables(**{**network.variables, "knots": np.tile(EVEN_KNOTS, (8, 1))})
     expected = eager.outputs(eager.from_network(even), schema, values)
-    found = onnxruntime.InferenceSession(model_path).run(None, feed)[0]
+    found = onnxruntime.InferenceSession(one_network).run(None, feed)[0]
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

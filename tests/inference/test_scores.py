@@ -32,6 +32,8 @@ def test_the_metrics_are_scikit_learns(seed, classes):
     expected = {
         "mae": metrics.mean_absolute_error(truth, numbers),
         "r2": metrics.r2_score(truth, numbers),
+        "wape": np.abs(numbers - truth).sum() / truth.sum(),
+        "bias": numbers.sum() / truth.sum() - 1,
     }
     assert dict(score(Number("y", 0, 1, 0, 1), numbers, truth * 1.0).others) == pytest.approx(
         expected

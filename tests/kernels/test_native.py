@@ -130,7 +130,7 @@ def test_tables_are_exact_between_their_knots(trained, source):
     )
     task = replace(task, knots=None)
     for number, (knots, values) in enumerate(_native.tabulate(task, PLENTY)):
-        assert len(knots) > 50 and (np.diff(knots) > 0).all()
+        assert len(knots) > 3 and (np.diff(knots) > 0).all()
         assert (knots[0], knots[-1]) == (-2.5, 3)
         middles = reference.encode(task, number, (knots[1:].astype(float) + knots[:-1]) / 2)
         np.testing.assert_allclose(

@@ -39,7 +39,7 @@ def test_the_kernel_walks_as_its_twin_does(sizes, width, depth, flags, instructi
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 def test_on_trained_weights_and_several_threads(trained, instruction_set):
     contents = contents_of(trained)
-    tasks = [fold(contents.networks[0], schema) for schema in contents.tasks]
+    tasks = [fold(contents.network_of(schema), schema) for schema in contents.tasks]
     for task in (*tasks, fold(*samples.widened(trained, 131))):
         assert gap(task, instruction_set, 0, threads=3) < 1e-4
 

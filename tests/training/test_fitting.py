@@ -7,8 +7,9 @@ import tomrt
 from tests import samples
 from tests.samples import linked, weights
 from tomrt import TomrtError
-from tomrt.training import Table, fit, fitting
+from tomrt.training import Table, fit
 from tomrt.training.loop import schedule
+from tomrt.training.scoring import Report
 from tomrt.training.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
@@ -30,7 +31,7 @@ def test_a_seed_repeats_exactly_and_leaves_the_callers_state_alone(teachers):
     taught = {**QUICK, "steps": 100}
     before = torch.get_rng_state()
     first = weights(fit(tables, seed=3, **taught))
-    assert teachers == ["b", "m"] * 2
+    assert teachers == ["b", "b", "m", "m"]
     assert torch.equal(before, torch.get_rng_state())
     np.testing.assert_array_equal(first, weights(fit(tables, 3, time_limit=900, **taught)))
     assert not np.array_equal(first, weights(fit(tables, seed=4, **taught)))
@@ -112,13 +113,13 @@ def test_bad_options(options, message):
 
 @pytest.mark.parametrize(("seconds", "used_its_time"), [(360, False), (590, True)])
 def test_only_a_run_that_used_its_time_is_called_cut_short(monkeypatch, seconds, used_its_time):
-    finish = fitting.finish
+    finish = Report.finished
 
-    def after_a_hurried_stage(run, *rest):
-        run.schedules[0].cut_short, run.started = True, run.processes.clock() - seconds
-        return finish(run, *rest)
+    def after_a_hurried_stage(report, contents, run):
+        run.budget.watch.cut_short, run.started = True, run.processes.clock() - seconds
+        return finish(report, contents, run)
 
-    monkeypatch.setattr(fitting, "finish", after_a_hurried_stage)
+    monkeypatch.setattr(Report, "finished", after_a_hurried_stage)
     model = fit([Table("b", samples.birds(60), "species")], time_limit=600, **QUICK)
     assert ("cut short" in str(model.summary)) == used_its_time
     assert ("one stage was shortened" in str(model.summary)) != used_its_time

@@ -105,6 +105,9 @@ def test_weighted_scores_are_scikit_learns():
         "mae": metrics.mean_absolute_error,
         "r2": metrics.r2_score,
     }
+    theirs["deviance"] = metrics.mean_poisson_deviance
+    assert found.pop("wape") == pytest.approx(w @ abs(p - y) / (w @ y))
+    assert found.pop("bias") == pytest.approx(w @ p / (w @ y) - 1)
     assert found == pytest.approx({k: f(y, p, sample_weight=w) for k, f in theirs.items()})
 
 

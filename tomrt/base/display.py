@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,8 @@ from typing import TextIO
 from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+_LONGEST_SILENCE = 20
 
 
 def printable(text: str) -> str:
@@ -57,23 +60,32 @@ def tell(text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float, str], None]]:
-    """Gives a function that takes the share done and a remark. A log gets a line per fifth."""
-    console = Console(stderr=True)
+    """Gives a function that takes the share done and a remark, and adds the time left.
+
+    A log gets a line for each fifth, and between them one every 20 seconds.
+    """
+    console, started = Console(stderr=True), time.monotonic()
+
+    def remark(done: float, text: str) -> str:
+        seconds = (time.monotonic() - started) * (1 - done) / max(done, 1e-9)
+        left = f"{seconds / 60:.0f} min" if seconds > 100 else f"{seconds:.0f} s"
+        return printable(text) + f", about {left} left" * (0.02 <= done < 1)
+
     if shown and (console.is_terminal or console.is_jupyter):
-        remark = TextColumn("{task.description}", markup=False)
-        columns = (title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), remark)
+        text = TextColumn("{task.description}", markup=False)
+        columns = (title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), text)
         with Progress(
             *columns, console=console, transient=True, refresh_per_second=4, redirect_stdout=False
         ) as bar:
             job = bar.add_task("", total=1)
-            yield lambda done, text: bar.update(job, completed=done, description=text)
+            yield lambda done, text: bar.update(job, completed=done, description=remark(done, text))
         return
-    reached = 0
+    reached, told = 0, started
 
     def log(done: float, text: str) -> None:
-        nonlocal reached
-        if shown and int(5 * done) > reached:
-            reached = int(5 * done)
-            tell(f"{title}: {done:.0%}, {text}")
+        nonlocal reached, told
+        if shown and (int(5 * done) > reached or time.monotonic() > told + _LONGEST_SILENCE):
+            reached, told = int(5 * done), time.monotonic()
+            tell(f"{title}: {done:.0%}, {remark(done, text)}")
 
     yield log

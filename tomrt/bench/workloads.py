@@ -93,7 +93,8 @@ def of_model(contents: Contents) -> Iterator[Workload]:
     for schema in (*contents.tasks, *(family.shared for family in contents.families)):
         undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
         plain = tuple(
-            t if isinstance(t, Category) else replace(t, multiples=()) for t in schema.targets
+            t if isinstance(t, Category) else replace(t, conformal_factors=())
+            for t in schema.targets
         )
         timed = replace(schema, columns=tuple(undated), targets=plain, quantiles=())
         yield Workload(contents.network_of(schema), timed)

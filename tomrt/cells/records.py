@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tomrt.cells.containers import is_column, library_of
-from tomrt.cells.names import columns_in, positions
 
 
 def as_mapping(row: Any, names: Sequence[str] = ()) -> Mapping[Any, Any] | None:
@@ -38,27 +37,3 @@ def one_record(rows: Any, names: Sequence[str]) -> Any:
     if library_of(rows) == "pandas" and not isinstance(rows, tuple):
         return dict(rows.items()) if rows.ndim == 1 else rows
     return as_mapping(rows, names) or rows
-
-
-def with_absent(names: Sequence[str], rows: Any) -> Any:
-    """The rows, with each of these columns that they lack added as missing cells."""
-    rows = one_record(rows, names)
-    if isinstance(rows, list | tuple):
-        named = ((row, as_mapping(row, names)) for row in rows)
-        return [row if own is None else with_absent(names, own) for row, own in named]
-    if isinstance(rows, Mapping):
-        header, values = list(rows), list(rows.values())
-        column_at = values.__getitem__
-    elif hasattr(rows, "columns") or getattr(getattr(rows, "dtype", None), "names", None):
-        from tomrt.cells.arrays import named_columns  # pyarrow takes a while to import.
-
-        header, column_at = named_columns(rows)  # type: ignore[assignment]
-    else:
-        return rows
-    present = columns_in(names, header)
-    if header and not present:
-        positions(names, header)  # With none of our columns, it is surely the wrong table.
-    given = dict(zip(present, map(column_at, positions(present, header)), strict=True))
-    first = next(iter(given.values()), None)
-    nothing = np.full(len(first), np.nan) if first is not None and is_column(first) else None
-    return {name: given.get(name, nothing) for name in names}

@@ -82,13 +82,19 @@ def train(
     preset: Annotated[
         str, typer.Option(help="default, shared for many tiny tables, or paper.")
     ] = "default",
-    width: Annotated[int | None, typer.Option(help="Of every hidden layer.")] = None,
+    width: Annotated[
+        int | None, typer.Option(help="Of every hidden layer. By default, the least needed.")
+    ] = None,
     depth: Annotated[
         int | None, typer.Option(help="TOM's blocks, or csMTL's hidden layers.")
     ] = None,
     embedding_size: Annotated[int | None, typer.Option(help="Per variable.")] = None,
     loss: Annotated[
-        str | None, typer.Option(help="cross-entropy, squared-hinge or binary-cross-entropy.")
+        str | None,
+        typer.Option(
+            help="For classes: cross-entropy, squared-hinge or binary-cross-entropy. For numbers: "
+            "squared-error, or with a log link poisson, tweedie or gamma."
+        ),
     ] = None,
     autoencode: Annotated[
         bool, typer.Option("--autoencode", help="Predict the inputs too, for `predict --fill`.")

@@ -11,21 +11,29 @@ from typing import Any
 import numpy as np
 
 from tomrt.kernels._native import most_likely
-from tomrt.schema import MOST_LOG_SPREAD, Category, Field, Label, Number, number_from, spans, starts
+from tomrt.schema import MOST_LOG_SCALE, Category, Field, Label, Number, number_from, spans, starts
+
+
+def quantiles_around(target: Number, middle: Any, log_scales: Any) -> Any:
+    """[rows, quantiles]. The factors rise and a scale is positive, so they never cross."""
+    scales = target.scale * math.e ** log_scales.clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
+    found = middle[:, None][:, [0] * len(target.conformal_factors)]
+    for place, factor in enumerate(target.conformal_factors):
+        found[:, place] += factor * scales
+    found = found.clip(min=0) if target.non_negative else found
+    return found.round() if target.counts else found
 
 
 class NumberDecoder:
-    def __init__(self, target: Number, span: slice, spread: int) -> None:
-        self.target, self.name, self._output, self._spread = target, target.name, span.start, spread
+    def __init__(self, target: Number, span: slice, error_scale: int) -> None:
+        self.target, self.name = target, target.name
+        self._output, self._error_scale = span.start, error_scale
 
     def quantiles(self, answers: Any) -> Any:
-        """[rows, quantiles]. The multiples rise and a spread is positive, so they never cross."""
-        logarithms = answers[:, self._spread].clip(-MOST_LOG_SPREAD, MOST_LOG_SPREAD)
-        spreads = self.target.scale * math.e**logarithms
-        found = answers[:, [self._output] * len(self.target.multiples)]
-        for place, multiple in enumerate(self.target.multiples):
-            found[:, place] += multiple * spreads
-        return number_from(self.target, found)
+        target, predicted = self.target, self.predictions(answers)
+        # Under the identity link they start from a prediction that is not yet raised to zero.
+        middle = predicted if target.loss or target.squashed else answers[:, self._output]
+        return quantiles_around(target, middle, answers[:, self._error_scale])
 
     def predictions(self, answers: Any) -> Any:
         return number_from(self.target, answers[:, self._output])
@@ -67,10 +75,10 @@ Decoder = NumberDecoder | ClassDecoder
 
 
 def decoders_of(targets: tuple[Field, ...]) -> list[Decoder]:
-    spreads = itertools.count(starts(targets)[-1])
+    error_scales = itertools.count(starts(targets)[-1])
     return [
         ClassDecoder(target, span if len(targets) > 1 else None)
         if isinstance(target, Category)
-        else NumberDecoder(target, span, next(spreads))
+        else NumberDecoder(target, span, next(error_scales))
         for target, span in zip(targets, spans(targets), strict=True)
     ]

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from tomrt.backends.interface import Runner
 from tomrt.base.errors import TomrtError
 from tomrt.base.extras import require
+from tomrt.cells.absent import with_absent
 from tomrt.cells.containers import is_on_gpu
 from tomrt.cells.dated_rows import DatedRowReader
 from tomrt.cells.notation import not_a_number
-from tomrt.cells.records import with_absent
 from tomrt.cells.rows import RowCounts, RowReader
 from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of

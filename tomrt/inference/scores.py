@@ -18,7 +18,8 @@ from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
 from tomrt.inference.decoding import NumberDecoder
 from tomrt.inference.predictor import Predictor, undecoded
-from tomrt.schema import Category, Field
+from tomrt.likelihoods import deviance
+from tomrt.schema import Category, Field, Number
 
 # Else one confident mistake would make a log loss infinite.
 _LEAST_PROBABILITY = 1e-15
@@ -29,7 +30,8 @@ class Score:
     metric: str
     value: float  # NaN if there are no rows.
     rows: int
-    # log_loss and auc, or mae and r2. One that the rows cannot give is left out.
+    # log_loss and auc, or mae, r2, wape, bias and deviance.
+    # One that the rows cannot give is left out.
     others: tuple[tuple[str, float], ...] = ()
 
 
@@ -59,6 +61,10 @@ def score(
             "mae": mean(np.abs(found - truth)),
             "r2": 1 - squared / variance if variance and np.ptp(truth) else math.nan,
         }
+        if size := mean(np.abs(truth)):
+            others |= {"wape": others["mae"] / size, "bias": mean(found - truth) / size}
+        if isinstance(target, Number) and (each := deviance(target, found, truth)) is not None:
+            others["deviance"] = mean(each)
         main = "rmse", math.sqrt(squared)
     return Score(*main, len(truth), tuple((k, v) for k, v in others.items() if not np.isnan(v)))
 

@@ -11,7 +11,6 @@ from tomrt.base.paths import check_output
 from tomrt.family import Mixed
 from tomrt.jobs import embeddings
 from tomrt.jobs import relatedness as related
-from tomrt.network import KINDS, Network
 from tomrt.record import Record
 from tomrt.schema import Category, Field, Schema, source_of
 
@@ -46,6 +45,8 @@ def describe_as_json(model: Path) -> str:
             "targets": [target.name for target in task.targets],
             "classes": {t.name: t.labels for t in task.targets if isinstance(t, Category)},
             "quantiles": task.quantiles,
+            "width": contents.network_of(task).architecture.width,
+            "depth": contents.network_of(task).architecture.depth,
         }
 
     families = {
@@ -68,23 +69,18 @@ def _origin(contents: modelfile.Contents) -> str:
 
 
 def _networks(contents: modelfile.Contents) -> str:
-    lines = [_shape(contents.networks[0])] if contents.tasks else []
-    if owners := listed(task.name for task in contents.tasks if task.network):
-        lines.append(f"Own copies for: {owners}")
+    lone: dict[str, list[str]] = {}
+    for task in contents.tasks:
+        lone.setdefault(contents.network_of(task).architecture.summary, []).append(task.name)
+    lines = [f"{shape}: {listed(names)}" for shape, names in lone.items()]
     for family in contents.families:
-        lines.append(f"Family {family.name!r}, on {_shape(contents.network_of(family.shared))}")
+        shape = contents.network_of(family.shared).architecture.summary
+        lines.append(f"Family {family.name!r}, on {shape}")
         lines.append(f"  tasks ({len(family.members):,}): {listed(family.members)}")
         if family.units:
             lines.append(f"  with their own scales for: {listed(family.units)}")
-    return "\n".join(lines)
-
-
-def _shape(network: Network) -> str:
-    shape, size = network.architecture, sum(w.size for w in network.weights.values())
-    return (
-        f"{KINDS[shape.kind]} of width {shape.width}, depth {shape.depth} and embedding "
-        f"size {shape.embedding_size}: {size:,} parameters"
-    )
+    size = sum(weight.size for weight in contents.initializers().values())
+    return "\n".join([*lines, f"Networks: {len(contents.networks):,}, with {size:,} parameters"])
 
 
 def _columns(contents: modelfile.Contents) -> str:
@@ -107,7 +103,9 @@ def _holds(field: Field, noun: str) -> str:
         return f"{field.size} {noun}: {listed(field.labels, 6)}"
     if field.source:
         return f"a cycle of the date {field.source!r}" if field.period else "dates"
-    return f"numbers{', with quantiles' * bool(field.multiples)}, mean {field.centre:.6g}"
+    kind = f"numbers, by the {field.loss} loss" if field.loss else "numbers"
+    mean = field.scale if field.loss else field.centre
+    return f"{kind}{', with quantiles' * bool(field.conformal_factors)}, mean {mean:.6g}"
 
 
 def _backends() -> str:

@@ -1,6 +1,8 @@
 """Turn a user's table into a schema and arrays for training and validation."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,12 +10,16 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.dates import check_order
 from tomrt.cells.splits import TRAIN, VAL
-from tomrt.schema import Number, Schema, scaling
+from tomrt.editing.rows import Members, Rows
+from tomrt.editing.weights import relative
+from tomrt.family import SAME_UNITS
+from tomrt.schema import Category, Number, Schema, scaling
 from tomrt.training.data import holdout, leakage
 from tomrt.training.data.background import background
 from tomrt.training.data.fields import CLIP, encode
 from tomrt.training.data.inputs import described, encoded_like
 from tomrt.training.data.notations import with_notations
+from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import (
     target_fields,
@@ -21,46 +27,62 @@ from tomrt.training.data.targets import (
     with_outliers_settled,
     with_signs,
 )
-from tomrt.training.data.weights import Weights, of_rows, relative
 from tomrt.training.table import Table, as_names
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Scaled numbers and label codes, with NaN for missing cells."""
-
-    cells: NDArray[np.float32]
-    targets: NDArray[np.float32]
-    weights: Weights = None
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def part(self, rows: slice | np.ndarray) -> "Rows":
-        return Rows(self.cells[rows], self.targets[rows], of_rows(self.weights, rows))
 
 
 @dataclass(frozen=True)
 class Dataset:
     schema: Schema
-    train: Rows
-    validation: Rows
-    notes: tuple[str, ...]
-    # Both parts, which are views of it.
-    whole: Rows | None = None
-    # Where the table has each of those rows, not counting its test rows.
-    origins: NDArray[np.intp] | None = None
-    # If its last targets are spreads: for each row and spread, a simple model's error over it.
-    error_ratios: NDArray[np.float32] | None = None
+    # The training rows, and then the validation rows.
+    whole: Rows
+    training_rows: int
+    notes: tuple[str, ...] = ()
+    # Where the table has each row.
+    origins: NDArray[np.intp] = field(default_factory=lambda: np.empty(0, np.intp))
+    # The targets as the table has them: unclipped, and in each member's own units.
+    truth: NDArray[np.float64] = field(default_factory=lambda: np.empty((0, 0)))
+    # By target, what was done to its outliers.
+    clipping: Mapping[str, str] = field(default_factory=dict)
+    # Only where the members have contexts: their column and labels.
+    task_column: Category | None = None
+    units: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    long: LongTable | None = None
 
-    def with_all_rows(self) -> "Dataset":
-        assert self.whole is not None
-        return replace(self, train=self.whole, validation=self.whole.part(slice(0)))
+    @property
+    def train(self) -> Rows:
+        return self.whole.part(slice(self.training_rows))
+
+    @property
+    def validation(self) -> Rows:
+        return self.whole.part(slice(self.training_rows, None))
+
+    @property
+    def member_count(self) -> int:
+        return self.task_column.size if self.task_column else 1
+
+    def with_schema(self, **changes: Any) -> "Dataset":
+        return replace(self, schema=replace(self.schema, **changes))
+
+    def only(self, rows: NDArray[np.bool_]) -> "Dataset":
+        return replace(
+            self,
+            whole=self.whole.part(rows),
+            training_rows=int(rows[: self.training_rows].sum()),
+            origins=self.origins[rows],
+            truth=self.truth[rows],
+        )
+
+    def units_of(self, name: str, members: Members) -> NDArray[np.float64]:
+        """[2, rows]: the factors and shifts from these members' own numbers to the family's."""
+        return self.units[name][:, members] if name in self.units else SAME_UNITS
+
+    def in_own_units(self, number: Number, scaled: NDArray[Any], members: Members) -> NDArray[Any]:
+        factors, shifts = self.units_of(number.name, members)
+        return np.asarray((scaled * np.float64(number.scale) + number.centre - shifts) / factors)
 
 
 def prepare(
     table: Table,
-    first_variable: int,
     rng: np.random.Generator,
     like: Schema | None = None,
     keep_idle: bool = False,
@@ -91,11 +113,11 @@ def prepare(
 
     # Every labelled row is trained on in the end, so all of them describe the columns.
     rows = np.concatenate([train, validation])
-    truth = truth[rows]
+    truth, unclipped, clipping = truth[rows], truth[rows], dict[str, str]()
     if like is None:
         columns, cells, context = described(table, inputs, rows, keep_idle, notes)
-        outputs = with_outliers_settled(outputs, truth, cells, notes)
-        found = inputs.notations.found([field.name for field in columns + outputs])
+        outputs = with_outliers_settled(outputs, truth, cells, clipping)
+        found = inputs.notations.found([each.name for each in columns + outputs])
         columns, outputs = with_notations(columns, found), with_notations(outputs, found)
     else:
         columns, cells, context = encoded_like(inputs, rows, like)
@@ -106,22 +128,22 @@ def prepare(
         table.name,
         columns,
         outputs,
-        first_variable=first_variable,
         context=context,
         na=tuple(as_names(table.na)),
         background=background(
             columns, cells, truth[:, 0], None if members is None else members[rows]
         ),
     )
-    whole = Rows(cells, truth, None if inputs.weights is None else relative(inputs.weights[rows]))
+    weights = None if inputs.weights is None else relative(inputs.weights[rows])
+    whole = Rows(cells, truth, weights, *(() if members is None else (members[rows],)))
     notes += leakage.leaks(schema, cells, truth)
-    parts = whole.part(slice(len(train))), whole.part(slice(len(train), None))
-    return Dataset(schema, *parts, tuple(notes), whole, rows)
+    return Dataset(
+        schema, whole, len(train), tuple(notes), targets[0].rows[rows], unclipped, clipping
+    )
 
 
 def narrowed(dataset: Dataset) -> Dataset:
     """With every input clipped as a small table's are. Its cells change in place."""
-    assert dataset.whole is not None
     columns = list(dataset.schema.columns)
     for place, (column, cells) in enumerate(zip(columns, dataset.whole.cells.T, strict=True)):
         if isinstance(column, Number) and max(-column.low, column.high) > CLIP:
@@ -129,4 +151,4 @@ def narrowed(dataset: Dataset) -> Dataset:
                 column, low=max(column.low, -CLIP), high=min(column.high, CLIP)
             )
             cells.clip(-CLIP, CLIP, out=cells)
-    return replace(dataset, schema=replace(dataset.schema, columns=tuple(columns)))
+    return dataset.with_schema(columns=tuple(columns))

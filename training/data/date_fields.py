@@ -11,10 +11,11 @@ from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct, is_date, is_text
 from tomrt.cells.columns import plain_numbers, to_days
 from tomrt.cells.dates import CYCLES, order_of, readings
+from tomrt.cells.label_counts import Column
 from tomrt.cells.values import to_number
 from tomrt.kernels.transform import in_cycle
 from tomrt.schema import Number
-from tomrt.training.data.fields import Column, number_field
+from tomrt.training.data.fields import number_field
 
 _JUDGED_CELLS = 5_000
 

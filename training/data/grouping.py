@@ -5,9 +5,14 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tomrt.base.errors import TomrtError, about
-from tomrt.cells.arrays import named_columns
+from tomrt.cells.arrays import named_columns, to_array
+from tomrt.cells.label_counts import Column
+from tomrt.cells.names import positions
 from tomrt.cells.values import loose_name
+from tomrt.editing.members import member_labels
 from tomrt.family import Family
 from tomrt.schema import source_of
 from tomrt.training.data.table_columns import UNNAMED
@@ -162,3 +167,23 @@ def _family_of(table: Table, families: Sequence[Family], lone: Collection[str]) 
         ):
             best, most = family, fit
     return best
+
+
+def split_apart(table: Table) -> list[Table]:
+    """A lone table for each label of the task column."""
+    assert table.task_column is not None
+    with about(table.name):
+        header, column_at = named_columns(table.frame)
+        (place,) = positions([table.task_column], header)
+        columns = {str(name): to_array(column_at(at)) for at, name in enumerate(header)}
+        filled = np.flatnonzero(np.any([column.is_valid() for column in columns.values()], axis=0))
+        array = columns.pop(str(header[place])).take(filled)
+        labels, members = member_labels(Column(table.task_column, array, filled), [])
+    order = filled[np.argsort(members, kind="stable")]
+    each = np.split(order, np.cumsum(np.bincount(members))[:-1])
+    return [
+        replace(
+            table, name=label, frame={n: c.take(rows) for n, c in columns.items()}, task_column=None
+        )
+        for label, rows in zip(labels, each, strict=True)
+    ]

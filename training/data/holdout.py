@@ -6,9 +6,10 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct
 from tomrt.cells.columns import to_numbers
+from tomrt.cells.label_counts import Column
 from tomrt.schema import Category, Field
 from tomrt.training.data.date_fields import date_fields
-from tomrt.training.data.fields import Column, encode
+from tomrt.training.data.fields import encode
 
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_ROWS = 5_000

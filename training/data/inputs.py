@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import to_array
 from tomrt.cells.columns import to_numbers
+from tomrt.cells.label_counts import Column, count_labels, with_labels
 from tomrt.cells.names import positions
 from tomrt.schema import Category, Field, Schema, scale_cells, source_of
 from tomrt.training.data import fields
 from tomrt.training.data.date_fields import date_fields, serial_date_notes
-from tomrt.training.data.fields import Column, encode
+from tomrt.training.data.fields import encode
 from tomrt.training.data.notations import Notations
 from tomrt.training.data.outliers import MissingCodes
 from tomrt.training.table import Table, as_names
@@ -104,7 +105,7 @@ def _inputs_like(
     for place, field in zip(places, like.columns, strict=True):
         column = inputs.read(place)
         if isinstance(field, Category) and field in like.context_columns:
-            field = fields.with_labels(field, fields.count_labels(column.array.take(rows)))
+            field = with_labels(field, count_labels(column.array.take(rows)))
         yield column, field
 
 

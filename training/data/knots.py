@@ -10,9 +10,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.editing.rows import Rows
 from tomrt.kernels.folded import KNOTS, Float32s
+from tomrt.likelihoods import Likelihoods
 from tomrt.network import EVEN_KNOTS
-from tomrt.schema import Number, starts
+from tomrt.schema import Number, Schema, starts
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.fields import CLIP
 from tomrt.training.data.sharp_knots import sharp_knots
@@ -27,9 +29,9 @@ def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
     parts = []
     for dataset in datasets:
         fields = dataset.schema.columns + dataset.schema.targets
-        rows = dataset.whole or dataset.train
+        rows = dataset.whole
         sample = _sample(len(rows), np.random.default_rng(0))
-        knots = np.tile(EVEN_KNOTS, (starts(fields)[-1], 1))
+        knots = np.tile(EVEN_KNOTS, (len(dataset.schema.inputs) + len(dataset.schema.outputs), 1))
         columns = (*rows.cells[sample].T, *rows.targets[sample].T)
         for field, variable, cells in zip(fields, starts(fields), columns, strict=False):
             if isinstance(field, Number):
@@ -46,16 +48,8 @@ def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
 def _sharpen(knots: Float32s, dataset: Dataset) -> None:
     """From the training rows alone, so that the validation score stays honest."""
     schema = dataset.schema
-    rows = dataset.train.part(slice(None, None, 1 + len(dataset.train) // _SHARP_ROWS))
-    y = np.hstack(
-        [
-            column[:, None]
-            if isinstance(target, Number)
-            else column[:, None] == np.arange(target.size)
-            for target, column in zip(schema.targets, rows.targets.T, strict=True)
-        ],
-        dtype=np.float32,
-    )
+    rows = dataset.train.at_most(_SHARP_ROWS)
+    y = Likelihoods(schema.targets).answers(rows.targets)
     labelled = ~np.isnan(rows.targets).any(axis=1)
     for column, variable, cells in zip(
         schema.columns, starts(schema.columns), rows.cells.T, strict=False
@@ -64,11 +58,11 @@ def _sharpen(knots: Float32s, dataset: Dataset) -> None:
             knots[variable] = sharp_knots(cells[seen], y[seen], knots[variable])
 
 
-def moving_knots(dataset: Dataset, count: int, rng: np.random.Generator) -> Float32s:
+def moving_knots(schema: Schema, rows: Rows, count: int, rng: np.random.Generator) -> Float32s:
     """[grids, numbers, count]: jittered, so that steps on them train the encoder everywhere."""
-    sample, inner = dataset.train.cells[_sample(len(dataset.train), rng)], count - 2
+    sample, inner = rows.cells[_sample(len(rows), rng)], count - 2
     found = [np.empty((_MOVING_GRIDS, 0, count), dtype=np.float32)]
-    for cells, column in zip(sample.T, dataset.schema.columns, strict=True):
+    for cells, column in zip(sample.T, schema.columns, strict=True):
         if isinstance(column, Number):
             shares = (np.arange(inner) + rng.uniform(0.02, 0.98, (_MOVING_GRIDS, 1, 1))) / inner
             shares = np.pad(shares, [(0, 0), (0, 0), (1, 1)], constant_values=(0, 1))

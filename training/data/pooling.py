@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from tomrt.base.errors import TomrtError, about, listed
+from tomrt.cells.label_counts import with_labels
 from tomrt.cells.values import loose_name
 from tomrt.schema import Category, Field, Number, Schema, starts
 from tomrt.training.data import fields
@@ -21,14 +22,15 @@ def prepare_together(tables: Sequence[Table], rng: np.random.Generator) -> list[
     rehearsal, apart = copy.deepcopy(rng), []
     for table in tables:
         with about(table.name):
-            apart.append(prepare(table, 0, rehearsal, keep_idle=True))
+            apart.append(prepare(table, rehearsal, keep_idle=True))
     pooled = _pooled(apart)
     together = []
     for row, (table, alone) in enumerate(
         zip(tables, apart, strict=True), starts(pooled.context_columns)[-1]
     ):
         with about(f"{table.name}, under csMTL, needs the other tasks' columns"):
-            together.append(replace(prepare(table, row, rng, like=pooled), notes=alone.notes))
+            dataset = prepare(table, rng, like=pooled).with_schema(first_variable=row)
+        together.append(replace(dataset, notes=alone.notes))
     return together
 
 
@@ -72,7 +74,7 @@ def _merged(group: list[tuple[Field, int]], clip: float) -> Field:
             "in another. Settle it with --categorical, --numeric, --classification or --regression."
         )
     if categories:
-        merged = reduce(lambda first, other: fields.with_labels(first, other.labels), categories)
+        merged = reduce(lambda first, other: with_labels(first, other.labels), categories)
         return replace(merged, labels=tuple(sorted(merged.labels)))
     centres, scales, lows, highs = np.array([(n.centre, n.scale, n.low, n.high) for n in numbers]).T
     weights = [rows for _, rows in group]

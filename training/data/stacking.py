@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.arrays import named_columns
 from tomrt.cells.columns import to_codes, try_numbers
+from tomrt.cells.label_counts import Column, count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.notation import Notation
 from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import loose_label, loose_name
+from tomrt.editing.members import member_labels
 from tomrt.family import Layout
 from tomrt.schema import Schema, source_of
 from tomrt.training.data.common_columns import check_kinds, joined
-from tomrt.training.data.fields import FEW_VALUES, Column, count_labels
+from tomrt.training.data.fields import FEW_VALUES
 from tomrt.training.data.leakage import is_row_id
-from tomrt.training.data.members import member_labels
 from tomrt.training.data.notations import agreed
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import stated_kinds

@@ -11,12 +11,13 @@ from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_COLUMNS
 from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.columns import to_weights, try_numbers, without
+from tomrt.cells.label_counts import Column
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
 from tomrt.cells.values import MissingWords
 from tomrt.schema import Schema
 from tomrt.training.data import holdout
-from tomrt.training.data.fields import Column, looks_like_classes
+from tomrt.training.data.fields import looks_like_classes
 from tomrt.training.data.inputs import Inputs
 from tomrt.training.data.notations import Notations
 from tomrt.training.data.targets import (
@@ -58,10 +59,8 @@ def read_columns(
     }
     kinds = dict(zip(targets, stated_kinds(table, [names[p] for p in targets]), strict=True))
     labels |= {position for position, as_class in kinds.items() if as_class}
-    exact, na = (
-        set(positions(as_names(table.exact_labels), names)),
-        MissingWords(as_names(table.na)),
-    )
+    exact = set(positions(as_names(table.exact_labels), names))
+    na = MissingWords(as_names(table.na))
 
     def as_written(position: int) -> pa.Array:
         array = to_array(column_at(position))

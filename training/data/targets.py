@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.columns import to_numbers
+from tomrt.cells.label_counts import Column, count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import positions
 from tomrt.schema import Category, Field, Number, Schema
 from tomrt.training.data import fields, outliers
-from tomrt.training.data.fields import Column
 from tomrt.training.table import Table, as_names
 
 _LEAST_NAMES = 10
@@ -53,7 +53,7 @@ def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Fi
 
 
 def _refuse_a_class_for_each_row(column: Column) -> None:
-    counts = fields.count_labels(column.array)
+    counts = count_labels(column.array)
     if len(counts) >= _LEAST_NAMES and len(counts) > 0.75 * counts.total():
         raise TomrtError(
             f"target {column.name!r} has {len(counts):,} classes in {counts.total():,} rows, such "
@@ -66,7 +66,7 @@ def with_outliers_settled(
     targets: tuple[Field, ...],
     truth: NDArray[np.float64],
     cells: NDArray[np.float32],
-    notes: list[str],
+    notes: dict[str, str],
 ) -> tuple[Field, ...]:
     """Clips them in `truth`, as one wild value would outweigh every other row in a squared error.
 
@@ -93,12 +93,16 @@ def with_outliers_settled(
             )
             far = (values < least) | (values > most)
         if far.any():
-            notes.append(
-                f"{far.sum():,} values of {target.name!r} lie far from all others, and were "
-                f"clipped to between {least:.6g} and {most:.6g}, for the validation scores too"
-            )
+            notes[target.name] = clipping_note(target.name, int(far.sum()), least, most)
             values.clip(least, most, out=values)
     return tuple(settled)
+
+
+def clipping_note(name: str, count: int, least: float, most: float) -> str:
+    return (
+        f"{count:,} values of {name!r} lie far from all others, and were clipped to between "
+        f"{least:.6g} and {most:.6g}, for the validation scores too"
+    )
 
 
 def with_signs(
@@ -125,7 +129,7 @@ def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
     for column, field in zip(targets, like.targets, strict=True):
         if isinstance(field, Category):
             codes = LabelCodes(field.labels)
-            if new := [x for x in fields.count_labels(column.array) if not codes.code(x) >= 0]:
+            if new := [x for x in count_labels(column.array) if not codes.code(x) >= 0]:
                 raise TomrtError(
                     f"target {column.name!r} has the new classes {listed(new)}, and the model has "
                     f"{listed(field.labels)}. Rename them, or train a new model."

@@ -15,15 +15,15 @@ Float64s = NDArray[np.float64]
 
 # A member shows its scale if it has this many different values.
 _LEAST_VALUES = 6
-_FAR_RATIO, _FAR_SPREADS = 3.0, 3.0
+_FAR_RATIO, _FAR_DEVIATIONS = 3.0, 3.0
 # One that does not is far only if its mean is.
-_REMOTE_SPREADS = 20.0
+_REMOTE_DEVIATIONS = 20.0
 # A deviation under this share of a scale is a point to it.
 _NARROW = 0.02
 
 
 @dataclass(frozen=True)
-class Spreads:
+class Moments:
     """One number's different values, mean and standard deviation in each member."""
 
     values: NDArray[np.intp]
@@ -31,7 +31,7 @@ class Spreads:
     deviations: Float64s
 
     @classmethod
-    def of(cls, numbers: Float64s, members: NDArray[np.intp], count: int) -> "Spreads":
+    def of(cls, numbers: Float64s, members: NDArray[np.intp], count: int) -> "Moments":
         seen = np.flatnonzero(~np.isnan(numbers))
         seen = seen[np.lexsort((numbers[seen], members[seen]))]
         numbers, members = numbers[seen], members[seen]
@@ -61,22 +61,20 @@ class Spreads:
             allowed = np.log(_FAR_RATIO) + 2 / np.sqrt(self.values)
             wide = np.abs(np.log(self.deviations / deviation)) > allowed
         distances = np.abs(self.means - mean)
-        apart = distances > _FAR_SPREADS * (deviation + self.deviations)
-        remote = distances > _REMOTE_SPREADS * (deviation + np.nanmedian(distances))
+        apart = distances > _FAR_DEVIATIONS * (deviation + self.deviations)
+        remote = distances > _REMOTE_DEVIATIONS * (deviation + np.nanmedian(distances))
         return np.asarray(np.where(self.shown, wide | apart, remote))
 
     def beyond(self, field: Number) -> NDArray[np.bool_]:
         """The members whose values this scale would clip, or squeeze into a point."""
-        places, deviations = (
-            (self.means - field.centre) / field.scale,
-            self.deviations / field.scale,
-        )
+        places = (self.means - field.centre) / field.scale
+        deviations = self.deviations / field.scale
         outside, span = np.maximum(field.low - places, places - field.high), field.high - field.low
         # A larger unit shrinks the mean too, while a member that merely varies little keeps it.
         small = np.abs(self.means) < 0.1 * abs(field.centre) + _NARROW * field.scale
         unsuited = (outside > deviations) | (deviations > span) | (small & (deviations < _NARROW))
         return np.asarray(
-            np.where(self.shown, unsuited, outside > _FAR_SPREADS * span) & (span > 0)
+            np.where(self.shown, unsuited, outside > _FAR_DEVIATIONS * span) & (span > 0)
         )
 
     def differ(self) -> bool:
@@ -84,7 +82,7 @@ class Spreads:
         measured = 2 * self.shown.sum() > np.count_nonzero(self.values)
         return bool(measured and self.far_from(*self.usual()).any())
 
-    def units(self, mean: float, deviation: float, peers: "Spreads | None" = None) -> Float64s:
+    def units(self, mean: float, deviation: float, peers: "Moments | None" = None) -> Float64s:
         """[2, members]: the factors and shifts that give each member this mean and deviation.
 
         A deviation of few values leans on what the `peers` of its size have, by default these.
@@ -101,3 +99,8 @@ class Spreads:
             expected + np.where(self.values > 1, trust * (own - expected), 0)
         )
         return np.where(self.values > 0, [factors, mean - factors * self.means], [[1.0], [0.0]])
+
+
+def are_usual(units: Float64s) -> bool:
+    """Whether most members have their own."""
+    return bool(np.mean((units[0] != 1) | (units[1] != 0)) > 0.5)

@@ -16,9 +16,17 @@ from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.paths import PathLike, atomic_write, check_output, os_errors
 from tomrt.training.loop.schedule import Schedule
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _HEADER = "header.json"
-_DAMAGE = (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError, NotImplementedError)
+_DAMAGE = (
+    zipfile.BadZipFile,
+    EOFError,
+    LookupError,
+    StopIteration,
+    TypeError,
+    ValueError,
+    NotImplementedError,
+)
 
 
 class Checkpoint:
@@ -56,6 +64,16 @@ class Checkpoint:
         if not self._path(stage).exists():
             return None
         return float(self._read(stage, {})["progress"])
+
+    def embedding_size(self, stage: int) -> int | None:
+        """None if the stage was never saved."""
+        if not self._path(stage).exists():
+            return None
+        with self._opened(stage) as (archive, _):
+            name = next(name for name in archive.namelist() if name.endswith("embeddings.npy"))
+            with archive.open(name) as member:
+                np.lib.format.read_magic(member)
+                return int(np.lib.format.read_array_header_1_0(member)[0][1])
 
     def restore(self, stage: int, tensors: Mapping[str, Tensor], schedule: Schedule) -> None:
         state = self._read(stage, tensors)

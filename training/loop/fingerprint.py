@@ -33,3 +33,10 @@ def identify(
         raise TomrtError("the processes have different tables or settings. Give all the same.")
     if run.checkpoint:
         run.checkpoint.fingerprint = digest.hexdigest()
+
+
+def membership(dataset: Dataset) -> str:
+    """A digest of which of a family's rows are whose."""
+    assert dataset.task_column
+    labels = json.dumps(list(dataset.task_column.labels)).encode()
+    return hashlib.sha256(labels + dataset.whole.members.astype("<i8").tobytes()).hexdigest()

@@ -1,6 +1,6 @@
 """Embeddings that the user knows, such as positions or times."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -28,25 +28,34 @@ def checked(known: Mapping[str, ArrayLike], size: int | None) -> dict[str, NDArr
     return vectors
 
 
-def place(
-    known: Mapping[str, NDArray[np.float32]], tasks: Sequence[Schema], embeddings: Tensor
-) -> Tensor:
-    """Write them in, and mark which rows they are. A name is [TASK:]COLUMN[=LABEL]."""
-    rows: dict[str, list[int]] = {}
-    for task in tasks:
-        for row, name in enumerate(
-            variable_names(task.columns + task.targets), task.first_variable
-        ):
-            for spelling in (name, f"{task.name}:{name}"):
-                rows.setdefault(loose_name(spelling), []).append(row)
+def check_names(known: Collection[str], tasks: Sequence[Schema]) -> None:
+    rows = _rows_by_name(tasks) if known else {}
     if strangers := [name for name in known if loose_name(name) not in rows]:
         examples = listed(variable_names(tasks[0].columns + tasks[0].targets), 6)
         raise TomrtError(
             f"no variable is named {listed(strangers)}. The names are like {examples}."
         )
+
+
+def place(
+    known: Mapping[str, NDArray[np.float32]], tasks: Sequence[Schema], embeddings: Tensor
+) -> Tensor:
+    """Write in those of these tasks, and mark which rows they are."""
+    rows = _rows_by_name(tasks)
     given = torch.zeros(len(embeddings), dtype=torch.bool, device=embeddings.device)
     # A name for one task is longer than the same name for all, and so wins.
     for name in sorted(known, key=lambda name: len(str(name))):
-        embeddings.detach()[rows[loose_name(name)]] = torch.tensor(known[name]).to(embeddings)
-        given[rows[loose_name(name)]] = True
+        own = rows.get(loose_name(name), [])
+        embeddings.detach()[own], given[own] = torch.tensor(known[name]).to(embeddings), True
     return given
+
+
+def _rows_by_name(tasks: Sequence[Schema]) -> dict[str, list[int]]:
+    """A name is [TASK:]COLUMN[=LABEL]."""
+    rows: dict[str, list[int]] = {}
+    for task in tasks:
+        names = variable_names(task.columns + task.targets)
+        for row, name in enumerate(names, task.first_variable):
+            for spelling in (name, f"{task.name}:{name}"):
+                rows.setdefault(loose_name(spelling), []).append(row)
+    return rows

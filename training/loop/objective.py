@@ -1,4 +1,4 @@
-"""What training minimises: a model's loss on a fresh batch, and on the validation rows."""
+"""What training minimises: a model's loss on a fresh batch, and on rows that it is judged by."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -7,112 +7,113 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tomrt.schema import are_numbers
-from tomrt.training.data.dataset import Dataset, Rows
+from tomrt.editing.rows import Rows
+from tomrt.schema import are_numbers, variable_values
 from tomrt.training.data.knots import moving_knots
 from tomrt.training.loop.distributed import ProcessGroup
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.loop.sampler import Sampler, SoftLabelSampler, as_trained, keep_subsets
-from tomrt.training.models import eager, fast_step
+from tomrt.training.loop.sampler import Examples, Sampler, as_trained, keep_subsets
+from tomrt.training.models import fast_step
+from tomrt.training.models.family import FamilyModel, Student
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.tom import TOM
-from tomrt.training.teachers.distillation import SoftLabels
 
-_MONITORED_CELLS = 100_000
-_MONITORED_AT_ONCE = 512
-_HIDDEN_IN_SOFT_LABELS = 0.02
+_JUDGED_CELLS, _CELLS_AT_ONCE = 200_000, 16_384
+# It keeps contexts near each other, so that those between them make sense for a newcomer.
+_CONTEXT_DECAY = 0.02
 
 
 class Objective:
     def __init__(
         self,
-        model: eager.Model,
-        datasets: Sequence[Dataset],
+        model: Student,
+        tasks: Sequence[Examples],
         recipe: Recipe,
         rng: np.random.Generator,
-        soft_labels: Mapping[int, SoftLabels] | None = None,
-        processes: ProcessGroup | None = None,
-        sizes: Sequence[int] | None = None,
+        processes: ProcessGroup = ProcessGroup(),  # noqa: B008
     ) -> None:
-        """`soft_labels` stand in for the rows of the datasets at those positions.
-
-        Tables are drawn by their `sizes`, which by default are their rows.
-        """
         self._model, self._recipe, self._rng = model, recipe, rng
-        views = [as_trained(dataset, recipe) for dataset in datasets]
-        self._schemas = [view.schema for view in views]
-        self.samplers: list[Sampler | SoftLabelSampler] = [Sampler(v, recipe, rng) for v in views]
-        losses = [Loss(s.targets, recipe.loss, recipe.label_smoothing) for s in self._schemas]
-        self._losses: list[Callable[[Tensor, np.ndarray], Tensor]] = list(losses)
-        for task, taught in (soft_labels or {}).items():
-            self.samplers[task] = SoftLabelSampler(taught, _HIDDEN_IN_SOFT_LABELS, rng)
-            self._losses[task] = losses[task].against_soft_labels
-        self._monitored = [self._monitor(view.validation) for view in views]
-        self._grids = [Grid(v.schema, self._knots(v), rng) for v in views if recipe.knots]
-        self._chances = chances(sizes or [len(view.train) for view in views], recipe)
-        processes = processes or ProcessGroup()
-        self._tasks, self._rows = batch_shape(len(views), recipe, processes.count)
+        self._shared = model.shared if isinstance(model, FamilyModel) else model
+        self._tasks = tasks = [as_trained(task, recipe) for task in tasks]
+        self.samplers = [Sampler(task, recipe, rng) for task in tasks]
+        self._losses = [
+            Loss(t.schema.output_fields, recipe.loss, recipe.label_smoothing) for t in tasks
+        ]
+        self._judged = [
+            task.judged.at_most(1 + _JUDGED_CELLS // len(task.schema.columns)) for task in tasks
+        ]
+        if recipe.autoencode and recipe.subsets:
+            self._judged = [keep_subsets(rows, rng) for rows in self._judged]
+        # A GPU is better at the plain model's dense products.
+        is_sparse = isinstance(self._shared, TOM) and not self._shared.embeddings.is_cuda
+        self._grids = [self._grid(task) for task in tasks if is_sparse and recipe.knots]
+        self._chances = chances([task.size for task in tasks], recipe)
+        self._count, self._rows = batch_shape(len(tasks), recipe, processes.count)
         # The processes' own gradients are averaged.
-        self._scale = processes.count if recipe.sums_gradients else 1 / self._tasks
+        self._scale = processes.count if recipe.sums_gradients else 1 / self._count
         self._in_parallel = processes.parallel(model)
         for module in model.modules():
             if isinstance(module, nn.Dropout):
-                module.p = recipe.dropout
+                module.p = recipe.dropout * (not tasks[0].are_soft)
 
-    def _knots(self, dataset: Dataset) -> np.ndarray:
-        assert isinstance(self._model, TOM) and self._recipe.knots
-        if (knots := self._model.knots_of(dataset.schema)) is None:
-            return moving_knots(dataset, self._recipe.knots, self._rng)
-        return knots.cpu().numpy()[None, are_numbers(dataset.schema.columns)]
-
-    def _monitor(self, rows: Rows) -> Rows:
-        """An even sample of a large table's rows, with the same subsets at every validation."""
-        stride = max(1, -(-rows.cells.size // _MONITORED_CELLS))
-        sample = rows.part(slice(None, None, stride))
-        hides = self._recipe.autoencode and self._recipe.subsets
-        return keep_subsets(sample, self._rng) if hides else sample
+    def _grid(self, task: Examples) -> Grid:
+        assert isinstance(self._shared, TOM) and self._recipe.knots
+        if (fixed := self._shared.knots_of(task.schema)) is None:
+            knots = moving_knots(task.schema, task.rows, self._recipe.knots, self._rng)
+        else:
+            knots = fixed.numpy()[None, are_numbers(task.schema.columns)]
+        return Grid(task.schema, knots, self._shared.shape.scaled_sum, self._shared.sum_factor)
 
     def backward(self) -> float:
         """Add one step's gradients, and return its loss."""
-        chosen = self._rng.choice(len(self._schemas), self._tasks, replace=False, p=self._chances)
+        chosen = self._rng.choice(len(self._tasks), self._count, replace=False, p=self._chances)
         drawn = {int(task): self.samplers[task].draw(self._rows) for task in chosen}
-        if self._grids:
-            return self._back(partial(self._on_grids, drawn))
         self._model.train()
-        # One table at a time, because the true encoder holds rows x variables x width.
-        return sum(self._back(partial(self._on_cells, *pair)) for pair in drawn.items())
+        # With no grid, one table at a time: the true encoder holds rows x variables x width.
+        parts = [drawn] if self._grids else [{task: rows} for task, rows in drawn.items()]
+        total = 0.0
+        for part in parts:
+            loss = self._in_parallel(partial(self._penalised_loss, part))
+            torch.autograd.backward(loss * self._scale)
+            total += loss.item() / self._count
+        return total
 
-    def _back(self, compute: Callable[[], Tensor]) -> float:
-        loss = self._in_parallel(compute)
-        torch.autograd.backward(loss * self._scale)
-        return loss.item() / self._tasks
-
-    def _on_cells(self, task: int, rows: Rows) -> Tensor:
-        outputs = eager.run(self._model, self._schemas[task], rows.cells)
-        return self._losses[task](outputs, rows.targets)
-
-    def _on_grids(self, drawn: Mapping[int, Rows]) -> Tensor:
+    def _penalised_loss(self, drawn: Mapping[int, Rows]) -> Tensor:
         rates = np.array([self._recipe.dropout * self.samplers[task].noise for task in drawn])
-        active = partial(self._dropped, rates) if rates.any() else torch.relu
-        activities = []
+        dropped, terms = partial(self._dropped, rates) if rates.any() else torch.relu, []
 
-        def penalised(h: Tensor) -> Tensor:
-            activities.append((passed := active(h)).mean())
+        def active(h: Tensor) -> Tensor:
+            passed = dropped(h)
+            if self._recipe.sparsity:
+                terms.append(self._recipe.sparsity * len(drawn) * passed.mean())
             return passed
 
-        sparsity = self._recipe.sparsity
-        cells = {task: rows.cells for task, rows in drawn.items()}
-        outputs = self._forward(cells, penalised if sparsity else active)
-        pairs = zip(drawn.items(), outputs, strict=True)
-        losses = [self._losses[task](y, rows.targets) for (task, rows), y in pairs]
-        return torch.stack(losses + [sparsity * len(drawn) * mean for mean in activities]).sum()
+        outputs, contexts = self._forward(drawn, active)
+        terms += [] if contexts is None else [_CONTEXT_DECAY * contexts.square().mean()]
+        for (task, rows), y in zip(drawn.items(), outputs, strict=True):
+            loss = self._losses[task]
+            terms.append((loss.against if self._tasks[task].are_soft else loss)(y, rows.targets))
+        return sum(terms[1:], terms[0])
 
-    def _forward(self, cells: Mapping[int, np.ndarray], active: fast_step.Active) -> list[Tensor]:
-        assert isinstance(self._model, TOM)
-        outputs = [self._schemas[task].outputs for task in cells]
-        batches = [self._grids[task].interpolate(part) for task, part in cells.items()]
-        return fast_step.forward(self._model, outputs, batches, active)
+    def _forward(
+        self, drawn: Mapping[int, Rows], active: Callable[[Tensor], Tensor]
+    ) -> tuple[list[Tensor], Tensor | None]:
+        """Each task's outputs, and a family's rows' contexts. A family shares no network."""
+        model, device = self._model, self._shared.embeddings.device
+        (first, rows), contexts = next(iter(drawn.items())), None
+        if isinstance(model, FamilyModel):
+            contexts = model.contexts(torch.tensor(rows.members, device=device))
+        if not self._grids:
+            schema = self._tasks[first].schema
+            values = torch.from_numpy(variable_values(schema.columns, rows.cells)).to(device)
+            return [self._shared.for_task(schema, values, contexts)], contexts
+        assert isinstance(self._shared, TOM)
+        batches = [
+            self._grids[task].interpolate(own.cells, self._rng) for task, own in drawn.items()
+        ]
+        variables = [self._tasks[task].schema.outputs for task in drawn]
+        return fast_step.forward(self._shared, variables, batches, active, contexts), contexts
 
     def _dropped(self, rates: np.ndarray, h: Tensor) -> Tensor:
         """ReLU and each table's dropout. Random bytes are ten times cheaper than random floats."""
@@ -123,25 +124,27 @@ class Objective:
         return h.relu() * torch.from_numpy(mask).to(h.device).view_as(h)
 
     @torch.no_grad()
-    def validation(self) -> float:
-        """Summed over the tables."""
-        self._model.eval()
-        kind = "error" if self._recipe.validates_on_error else self._recipe.loss
-        return sum(
-            float(
-                Loss(self._schemas[task].targets, kind)(
-                    self._outputs(task, rows), rows.targets, rows.weights
-                )
-            )
-            for task, rows in enumerate(self._monitored)
-            if len(rows)
-        )
-
     def _outputs(self, task: int, rows: Rows) -> Tensor:
-        if not self._grids:
-            return torch.from_numpy(eager.outputs(self._model, self._schemas[task], rows.cells))
-        parts = np.array_split(rows.cells, -(-len(rows) // _MONITORED_AT_ONCE))
-        return torch.cat([self._forward({task: part}, torch.relu)[0] for part in parts]).cpu()
+        self._model.eval()
+        size = max(8, _CELLS_AT_ONCE // rows.cells.shape[1] // (1 if self._grids else 8))
+        parts = (rows.part(slice(start, start + size)) for start in range(0, len(rows), size))
+        return torch.cat([self._forward({task: part}, torch.relu)[0][0] for part in parts]).cpu()
+
+    def validation(self) -> float:
+        """Summed over the tasks."""
+        total = 0.0
+        for task, rows in enumerate(self._judged):
+            if len(rows):
+                y, loss = self._outputs(task, rows), self._losses[task]
+                if self._recipe.validates_on_error:
+                    total += loss.mistakes(y, rows.targets, rows.weights)
+                else:
+                    total += float(loss.against(y, self._answers(task, rows), rows.weights))
+        return total
+
+    def _answers(self, task: int, rows: Rows) -> np.ndarray:
+        is_soft = self._tasks[task].are_soft
+        return rows.targets if is_soft else self._losses[task].likelihoods.answers(rows.targets)
 
 
 def chances(sizes: Sequence[int], recipe: Recipe) -> np.ndarray:

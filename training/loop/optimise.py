@@ -46,8 +46,7 @@ def optimise(
 
     while schedule.progress < 1 and before_step(optimiser, loss):
         loss = criterion.backward()
-        norm = nn.utils.clip_grad_norm_(optimiser.parameters, recipe.gradient_clip, foreach=True)
-        if not norm < _DIVERGED_NORM:
+        if not optimiser.clip_gradients() < _DIVERGED_NORM:
             raise TomrtError(
                 f"training diverged at step {schedule.step + 1}, so there is no model. "
                 "Try another seed or a lower depth."

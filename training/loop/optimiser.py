@@ -35,7 +35,12 @@ class Optimiser:
             for place, name in enumerate(self._weights)
             if recipe.matrix_rate and name.endswith("linear.weight")
         ]
-        self._known = None if frozen is None else self._weights["embeddings"].detach()[frozen]
+        self._embeddings = self._weights.get("shared.embeddings", self._weights.get("embeddings"))
+        self._known = (
+            None
+            if frozen is None or self._embeddings is None
+            else self._embeddings.detach()[frozen]
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything, by a name that a checkpoint keeps. Copying into them restores it."""
@@ -52,6 +57,14 @@ class Optimiser:
             for kind, tensors in kinds.items()
             for name, tensor in zip(self._weights, tensors, strict=True)
         }
+
+    def clip_gradients(self) -> float:
+        """It gives their norm before that. PyTorch's own checks would take a tenth of a step."""
+        gradients = [p.grad for p in self.parameters if p.grad is not None]
+        norm = float(torch.stack(torch._foreach_norm(gradients)).norm())  # noqa: SLF001
+        if norm > self._recipe.gradient_clip:
+            torch._foreach_mul_(gradients, self._recipe.gradient_clip / (norm + 1e-6))
+        return norm
 
     @torch.no_grad()
     def update(self, rate: float, step: int) -> None:
@@ -90,8 +103,8 @@ class Optimiser:
             )
         for parameter in self.parameters:
             parameter.grad = None
-        if self._known is not None:
-            self._weights["embeddings"][self._frozen] = self._known
+        if self._embeddings is not None and self._known is not None:
+            self._embeddings[self._frozen] = self._known
         if recipe.ema:
             torch._foreach_lerp_(self._ema, self._current, 1 / (1 + _EMA_SHARE * step))
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tomrt.network import Architecture
 
@@ -10,7 +10,11 @@ from tomrt.network import Architecture
 @dataclass(frozen=True)
 class Recipe:
     architecture: Architecture = Architecture()  # noqa: RUF009
-    embedding_spread: float = 0.1
+    # The widths and depths to choose from, smallest first. With none, the architecture's own.
+    sizes: tuple[tuple[int, int], ...] = ()
+    # Whether all the lone tables train one network.
+    shares_network: bool = True
+    embedding_deviation: float = 0.1
     skip_init: bool = True
 
     tasks_per_step: int = 8
@@ -22,6 +26,7 @@ class Recipe:
     # Without fixed knots, a step runs the encoder on this many that move, or if None on every cell.
     knots: int | None = 8
 
+    # Of the classes.
     loss: str = "cross-entropy"
     label_smoothing: float = 0.03
     autoencode: bool = False
@@ -35,7 +40,7 @@ class Recipe:
     matrix_rate: float = 0
     gradient_clip: float = 1.0
     # The weight of an L1 penalty on the ReLUs after the sum, since the CPU kernel skips zeros.
-    # A staged run has it only in the second stage: from the start, it slows wide tables' learning.
+    # Only the last stage has it: from the start, it slows wide tables' learning.
     sparsity: float = 0
     # Else the gradient has an L2 term, as in Adam before AdamW.
     decoupled_weight_decay: bool = True
@@ -46,12 +51,10 @@ class Recipe:
 
     # Validate and keep an EMA of the weights, which is steady at a high learning rate.
     ema: bool = False
-    # The most rows that a teacher labels for a small table, in each stage.
+    # The most rows that a teacher labels for a table, in each stage.
     teacher_rows: int = 0
     # Multiplies the planned steps.
     effort: float = 1
-    # A lone table with a teacher and fewer rows than this gets a briefer run.
-    brief_below: int = 0
 
     dropout: float = 0.25
     hidden_cells: float = 0.10
@@ -68,19 +71,11 @@ class Recipe:
         )
 
 
-ROWS_POWER = 0.42
 _MOST_STEPS = 50_000
-
-
-def with_true_encoder(recipe: Recipe) -> Recipe:
-    """Checkpoints of format 1 hold runs of this recipe, so it must stay as it is."""
-    shape = replace(recipe.architecture, fixed_knots=False)
-    taught = recipe.teacher_rows if shape.kind == "tom" else 0
-    return replace(recipe, architecture=shape, sparsity=0, brief_below=0, teacher_rows=taught)
 
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:
     """A larger table gets more steps, with diminishing returns. Tables in one step share it."""
     together = min(len(train_rows), recipe.tasks_per_step) ** 0.9
-    steps = 35 * recipe.effort * sum(rows**ROWS_POWER for rows in train_rows) / together
+    steps = 35 * recipe.effort * sum(rows**0.42 for rows in train_rows) / together
     return min(_MOST_STEPS, max(200, round(steps)))

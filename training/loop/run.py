@@ -5,8 +5,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,16 +16,20 @@ from torch import Tensor, nn
 
 from tomrt.base.display import progress_bar
 from tomrt.base.errors import TomrtError, listed
-from tomrt.training.loop.checkpoint import Checkpoint
+from tomrt.base.extras import require
+from tomrt.training.budget import Budget, Watch
+from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.distributed import ProcessGroup, join
 from tomrt.training.loop.optimise import Criterion, optimise
 from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
-from tomrt.training.summary import FamilyScore, TargetScore
 from tomrt.training.teachers.estimator import Teaching
 
 CHECKPOINT_SECONDS = 5.0
+_WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
+# On an H100, steps of this many multiply-adds took as long as on a CPU.
+_LEAST_GPU_WORK = 1e9
 
 
 @dataclass
@@ -33,46 +38,36 @@ class Run:
     device: torch.device
     steps: int | None
     time_limit: float | None
-    progress: bool
     processes: ProcessGroup
     checkpoint: Checkpoint | None = None
+    teaching: Teaching = field(default_factory=Teaching)
+    quantiles: tuple[float, ...] = ()
+    # The user's own embeddings, and whether they stay as they are.
+    known: Mapping[str, np.ndarray] = field(default_factory=dict)
+    keeps_known: bool = True
     notes: list[str] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
-    # Each task's scores, if they were taken before its validation rows were trained on.
-    scores: dict[str, Sequence[TargetScore]] = field(default_factory=dict)
-    families: list[FamilyScore] = field(default_factory=list)
-    teaching: Teaching = field(default_factory=Teaching)
-    # The user's teacher's scores, by task or family and target.
-    teacher_scores: dict[tuple[str, str], TargetScore] = field(default_factory=dict)
-    quantiles: tuple[float, ...] = ()
-    # For each task with spreads, its scaled answers for the validation rows, taken with its scores.
-    validated: dict[str, np.ndarray] = field(default_factory=dict)
-    cut_short: bool = False
+    devices: set[str] = field(default_factory=set)
     _asked_to_stop: bool = False
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.seed)
         self.started = self.processes.clock()
+        deadline = None if self.time_limit is None else self.started + self.time_limit
+        self.budget = Budget(Watch(self.processes.clock, self.interrupted), deadline)
 
-    def deadline(self, share: float = 1.0) -> float | None:
-        """When a stage that gets this share of the remaining time must end."""
-        if self.time_limit is None:
-            return None
-        now = self.processes.clock()
-        return now + share * (self.started + self.time_limit - now)
-
-    def cosine(self, planned: int, share: float = 1.0) -> Schedule:
-        return Cosine(self.steps or planned, self.deadline(share), self.processes.clock)
+    def device_for(self, multiply_adds: float) -> torch.device:
+        """A GPU only for steps of this size that would keep it busy."""
+        device = self.device if multiply_adds > _LEAST_GPU_WORK else torch.device("cpu")
+        self.devices.add(str(device))
+        return device
 
     def interrupted(self) -> bool:
         return bool(self.processes.all_max(self._asked_to_stop))
 
-    def random_key(self, *parts: int, shared: bool = False) -> list[int]:
-        """A seed for one use in the next stage, whatever was drawn or skipped before it.
-
-        Each process has its own, unless it is `shared`.
-        """
-        return [self.seed, len(self.schedules), 0 if shared else self.processes.rank, *parts]
+    def generator(self, *purpose: str) -> np.random.Generator:
+        """For one use, whatever was drawn or skipped before it, and the same in every process."""
+        return np.random.default_rng([self.seed, zlib.crc32(repr(purpose).encode())])
 
     def saved_progress(self) -> float | None:
         """How far an earlier run took the next stage."""
@@ -80,47 +75,63 @@ class Run:
 
     def train(
         self,
-        title: str,
         model: nn.Module,
-        criterion: Criterion,
+        criterion: Callable[[], Criterion],
         recipe: Recipe,
-        schedule: Schedule,
+        schedule: Callable[[], Schedule],
+        budget: Budget,
         frozen: Tensor | None = None,
-    ) -> None:
-        """One stage. With no title, it shows no progress."""
+    ) -> Schedule:
+        """One stage. One that a checkpoint holds whole needs no `criterion`, and so no teachers."""
         stage, saved = len(self.schedules), self.saved_progress()
         writer = None if self.processes.rank else self.checkpoint
+        objective, timed = None if saved == 1 else criterion(), schedule()
         next_save = time.monotonic() + CHECKPOINT_SECONDS
 
         def before_step(optimiser: Optimiser, loss: float) -> bool:
             nonlocal next_save
             if self.checkpoint and saved is not None and math.isnan(loss):
-                self.checkpoint.restore(stage, optimiser.tensors(), schedule)
+                self.checkpoint.restore(stage, optimiser.tensors(), timed)
+                if self.checkpoint.version < FORMAT_VERSION and isinstance(timed, Cosine):
+                    timed.step = round(timed.progress * timed.planned)  # It had other steps.
             go_on = not self.interrupted()
             if writer and (time.monotonic() >= next_save or not go_on):
-                writer.save(stage, optimiser.tensors(), schedule)
+                writer.save(stage, optimiser.tensors(), timed)
                 next_save = time.monotonic() + CHECKPOINT_SECONDS
-            report(schedule.progress, f"step {schedule.step:,}, loss {loss:.3f}")
-            self._reseed(1, schedule.step)
+            budget.report(timed.progress)
+            self._reseed(1, timed.step)
             return go_on
 
-        if self.checkpoint and saved is not None and not stage:
+        if saved is not None and not stage:
             self.notes.append("resumed from the checkpoint")
-        if self.checkpoint and saved == 1:
-            self.checkpoint.restore(stage, model.state_dict(), schedule)
+        if objective is None:
+            assert self.checkpoint
+            self.checkpoint.restore(stage, model.state_dict(), timed)
         else:
-            with progress_bar(title, self.progress and bool(title)) as report:
-                optimise(
-                    model, criterion, recipe, schedule, frozen, before_step, self.processes.all_max
-                )
-            if writer and schedule.progress >= 1:
-                writer.save(stage, model.state_dict(), schedule)
-        self.schedules.append(schedule)
+            optimise(model, objective, recipe, timed, frozen, before_step, self.processes.all_max)
+            if writer and timed.progress >= 1:
+                writer.save(stage, model.state_dict(), timed)
+        budget.watch.cut_short |= timed.cut_short
+        self.schedules.append(timed)
         self._reseed(0, 0)
+        return timed
+
+    def remembered(self, compute: Callable[[], Sequence[float]], count: int) -> list[float]:
+        """Numbers that a checkpoint keeps as a stage, since they take teachers to find again."""
+        stage, values, done = len(self.schedules), {"values": torch.zeros(count)}, Cosine(1, None)
+        if self.checkpoint and self.saved_progress() == 1:
+            self.checkpoint.restore(stage, values, done)
+        else:
+            values["values"][:], done.progress = torch.tensor(compute()), 1.0
+            if self.checkpoint and not (self.interrupted() or self.processes.rank):
+                self.checkpoint.save(stage, values, done)
+        self.schedules.append(done)
+        return [self.processes.all_max(value) for value in values["values"].tolist()]
 
     def _reseed(self, *parts: int) -> None:
         """Each step has its own random numbers, so a resumed run equals an unbroken one."""
-        self.rng.bit_generator.state = np.random.PCG64(self.random_key(*parts)).state
+        key = [self.seed, len(self.schedules), self.processes.rank, *parts]
+        self.rng.bit_generator.state = np.random.PCG64(key).state
         seed = int(self.rng.integers(2**62))
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
@@ -165,27 +176,37 @@ def start(
     # Freeing one just under its limit makes it keep them.
     np.empty(31 << 20, dtype=np.uint8)
     processes, place = (ProcessGroup(), _device(device)) if alone else join(_device(device))
-    run = Run(
-        int(seed),
-        place,
-        steps and int(steps),
-        time_limit,
-        progress and not processes.rank,
-        processes,
-    )
-    on_gpu = run.device.type == "cuda"
-    was_deterministic = torch.are_deterministic_algorithms_enabled()
-    with torch.random.fork_rng(devices=[run.device] if on_gpu else []), torch.enable_grad():
+    run = Run(int(seed), place, steps and int(steps), time_limit, processes)
+    on_gpu = place.type == "cuda"
+    with ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[place] if on_gpu else []))
+        stack.enter_context(torch.enable_grad())
+        # Most of the work is too small for threads, which then only stall other processes'.
+        stack.enter_context(run.budget.threads(0))
+        require("scipy.optimize", "train")  # So that its BLAS is there to limit.
+        stack.enter_context(require("threadpoolctl", "train").threadpool_limits(1, "blas"))
+        shown = progress and not processes.rank
+        run.budget.watch.show = stack.enter_context(progress_bar("training", shown))
+        if on_gpu:
+            stack.enter_context(_deterministic())
         torch.manual_seed(seed)
-        if not on_gpu:
-            yield run
-            return
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        try:
-            yield run
-        finally:
-            torch.use_deterministic_algorithms(was_deterministic)
+        yield run
+        run.budget.watch.show(1, "done")
+
+
+@contextmanager
+def _deterministic() -> Iterator[None]:
+    was_on = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    was_set = _WORKSPACE in os.environ
+    os.environ.setdefault(_WORKSPACE, ":4096:8")
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
+        if not was_set:
+            del os.environ[_WORKSPACE]
 
 
 def _device(name: str | None) -> torch.device:

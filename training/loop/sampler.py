@@ -1,34 +1,57 @@
-"""Draw noisy rows from one table."""
+"""A task's examples, and noisy batches of them."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tomrt.schema import Number, autoencoding
-from tomrt.training.data.dataset import Dataset, Rows
-from tomrt.training.data.weights import RowDraws
+from tomrt.editing.rows import UNKNOWN, Rows
+from tomrt.editing.weights import RowDraws
+from tomrt.likelihoods import Likelihoods
+from tomrt.schema import Number, Schema, autoencoding
+from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.teachers.distillation import SoftLabels
 
-# However large a table is, it needs some practice at missing cells.
-_LEAST_HIDING = 0.05
+# However large or well taught a table is, it needs some practice at missing cells.
+_LEAST_HIDDEN = 0.01
+# With no teacher to answer for unknown members, real rows hide theirs now and then.
+_HIDDEN_MEMBERS = 0.06
 
 
-def as_trained(dataset: Dataset, recipe: Recipe) -> Dataset:
+@dataclass(frozen=True)
+class Examples:
+    schema: Schema
+    rows: Rows
+    # Held out from them.
+    judged: Rows
+    # The real rows that they stand for.
+    size: int
+    # Whether the `targets` of both are soft labels, with a column for each output.
+    are_soft: bool = False
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> "Examples":
+        return cls(dataset.schema, dataset.train, dataset.validation, dataset.training_rows)
+
+
+def as_trained(task: Examples, recipe: Recipe) -> Examples:
     """Under autoencoding, every field is an output."""
     if not recipe.autoencode:
-        return dataset
+        return task
+    schema = task.schema
 
     def widened(rows: Rows) -> Rows:
-        everything = np.hstack([rows.cells, rows.targets])
-        return Rows(everything if dataset.schema.fills else rows.cells, everything, rows.weights)
+        cells, truth = rows.cells, rows.targets
+        if task.are_soft:
+            likelihoods = Likelihoods(schema.targets)
+            parts = [
+                truth[:, s] if each.size == 1 else truth[:, s].argmax(1)[:, None]
+                for each, s in likelihoods.pairs
+            ]
+            truth = np.hstack(parts, dtype=np.float32)
+        everything = np.hstack([cells, truth])
+        return replace(rows, cells=everything if schema.fills else cells, targets=everything)
 
-    return replace(
-        dataset,
-        schema=autoencoding(dataset.schema),
-        train=widened(dataset.train),
-        validation=widened(dataset.validation),
-    )
+    return Examples(autoencoding(schema), widened(task.rows), widened(task.judged), task.size)
 
 
 def keep_subsets(rows: Rows, rng: np.random.Generator) -> Rows:
@@ -36,44 +59,29 @@ def keep_subsets(rows: Rows, rng: np.random.Generator) -> Rows:
     count, columns = rows.cells.shape
     ranks = rng.random((count, columns)).argsort(axis=1)
     kept = ranks <= rng.integers(columns, size=(count, 1))
-    return Rows(np.where(kept, rows.cells, np.float32("nan")), rows.targets, rows.weights)
+    return replace(rows, cells=np.where(kept, rows.cells, np.float32("nan")))
 
 
 class Sampler:
-    def __init__(self, dataset: Dataset, recipe: Recipe, rng: np.random.Generator) -> None:
-        self.schema, self._rows = dataset.schema, dataset.train
-        self._recipe, self._rng = recipe, rng
-        self._draws = RowDraws(self._rows.weights, rng)
-        has_number = any(isinstance(target, Number) for target in self.schema.targets)
-        self.noise = recipe.noise(len(self._rows), has_number)
+    def __init__(self, task: Examples, recipe: Recipe, rng: np.random.Generator) -> None:
+        self._task, self._recipe, self._rng = task, recipe, rng
+        self._draws = RowDraws(len(task.rows), task.rows.weights, rng)
+        has_number = any(isinstance(target, Number) for target in task.schema.targets)
+        # Made-up rows are noisy already.
+        self.noise = 0.0 if task.are_soft else recipe.noise(task.size, has_number)
 
     def draw(self, size: int) -> Rows:
-        rng, cells, recipe = self._rng, self._rows.cells, self._recipe
-        if recipe.with_replacement or self._rows.weights is not None:
-            rows = self._draws.between(0, len(cells), size)
+        rng, real, recipe = self._rng, self._task.rows, self._recipe
+        if recipe.with_replacement or real.weights is not None:
+            rows = real.part(self._draws.draw(size))
         else:
-            rows = rng.choice(len(cells), min(size, len(cells)), replace=False)
-        draws = rng.random((len(rows), cells.shape[1]), dtype=np.float32)
-        draws[:, len(self.schema.primary) :] = 0.5  # A context is never disturbed.
-        swapped = draws < recipe.swapped_cells * self.noise
-        noisy, columns = cells[rows], np.nonzero(swapped)[1]
-        noisy[swapped] = cells[rng.integers(len(cells), size=len(columns)), columns]
-        noisy[draws > 1 - recipe.hidden_cells * max(self.noise, _LEAST_HIDING)] = np.nan
-        drawn = Rows(noisy, self._rows.targets[rows])
-        return keep_subsets(drawn, rng) if recipe.subsets else drawn
-
-
-class SoftLabelSampler:
-    """Draws a teacher's rows. They are noisy already, and need only practice at missing cells."""
-
-    noise = 0.0
-
-    def __init__(self, soft_labels: SoftLabels, hidden: float, rng: np.random.Generator) -> None:
-        self._soft_labels, self._hidden, self._rng = soft_labels, hidden, rng
-        self._draws = RowDraws(soft_labels.weights, rng)
-
-    def draw(self, size: int) -> Rows:
-        rows = self._draws.between(0, len(self._soft_labels.cells), size)
-        cells = self._soft_labels.cells[rows]
-        cells[self._rng.random(cells.shape, dtype=np.float32) < self._hidden] = np.nan
-        return Rows(cells, self._soft_labels.answers[rows])
+            rows = real.part(rng.choice(len(real), min(size, len(real)), replace=False))
+        draws = rng.random(rows.cells.shape, dtype=np.float32)
+        draws[:, len(self._task.schema.primary) :] = 0.5  # A context stays as it is.
+        if self.noise:
+            row, column = np.nonzero(draws < recipe.swapped_cells * self.noise)
+            rows.cells[row, column] = real.cells[rng.integers(len(real), size=len(row)), column]
+            rows.members[rng.random(len(rows)) < _HIDDEN_MEMBERS] = UNKNOWN
+        hidden = min(recipe.hidden_cells, max(recipe.hidden_cells * self.noise, _LEAST_HIDDEN))
+        rows.cells[draws > 1 - hidden] = np.nan
+        return keep_subsets(rows, rng) if recipe.subsets else rows

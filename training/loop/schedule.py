@@ -1,7 +1,6 @@
 """How far a run has come, and when it must stop."""
 
 import math
-import statistics
 import time
 from collections.abc import Callable
 from typing import Protocol
@@ -34,7 +33,7 @@ class Cosine:
     decays its learning rate to the end, which scores better than stopping halfway.
     """
 
-    saved: tuple[str, ...] = ("step", "progress", "cut_short", "best", "errors")
+    saved: tuple[str, ...] = ("step", "progress", "cut_short", "best")
     validations = 12
 
     def __init__(self, steps: int, deadline: float | None, clock: Clock = time.monotonic) -> None:
@@ -42,8 +41,7 @@ class Cosine:
         self.progress = 0.0
         self.cut_short = False
         self.best = math.inf
-        self.errors: list[float] = []
-        self._planned, self._deadline, self._clock = steps, deadline, clock
+        self.planned, self._deadline, self._clock = steps, deadline, clock
         self._started = self._last = clock()
         self._timed_steps = 0
 
@@ -55,7 +53,6 @@ class Cosine:
 
     def is_best(self, error: float) -> bool:
         self.best = min(self.best, error)
-        self.errors.append(error)
         return error <= self.best
 
     def advance(self) -> bool:
@@ -66,14 +63,14 @@ class Cosine:
     def _move(self) -> None:
         self.step += 1
         self._timed_steps += 1
-        by_steps = self.step / self._planned
+        by_steps = self.step / self.planned
         if self._deadline is None or by_steps >= 1:
             self.progress = by_steps
             return
         now = self._clock()
         elapsed, left = now - self._started, self._deadline - now
         # The first steps are slow, so wait for a fair sample before judging the pace.
-        if elapsed > left / 4 and elapsed / self._timed_steps * (self._planned - self.step) > left:
+        if elapsed > left / 4 and elapsed / self._timed_steps * (self.planned - self.step) > left:
             self.cut_short = True
         if self.cut_short:
             took = now - self._last
@@ -93,11 +90,6 @@ class Constant(Cosine):
     def _height(self) -> float:
         return 1.0
 
-    def levelled_off(self) -> bool:
-        """Whether the second half of the stage gained under 5% on the validation rows."""
-        halfway = min(self.errors[: self.validations // 2], default=0)
-        return len(self.errors) == self.validations and 0 < 0.95 * halfway < self.best
-
 
 class LinearDecay(Cosine):
     """A straight line to zero, for a stage that has no rows left to validate on."""
@@ -106,52 +98,3 @@ class LinearDecay(Cosine):
 
     def _height(self) -> float:
         return 1 - self.progress
-
-
-class Plateau:
-    """The paper's: halve the rate after `patience` epochs with no gain, `halvings` times."""
-
-    saved: tuple[str, ...] = (*Cosine.saved, "waited", "halved")
-
-    def __init__(
-        self,
-        epoch_steps: int,
-        patience: int,
-        halvings: int,
-        smoothing: int,
-        most_steps: int | None,
-        deadline: float | None,
-        clock: Clock = time.monotonic,
-    ) -> None:
-        self.step = 0
-        self.progress = 0.0
-        self.cut_short = False
-        self._epoch_steps, self._patience, self._halvings = epoch_steps, patience, halvings
-        self._smoothing, self._most_steps = smoothing, most_steps or math.inf
-        self._deadline, self._clock = deadline, clock
-        self._started = self._clock()
-        self.errors: list[float] = []
-        self.best, self.waited, self.halved = math.inf, 0, 0
-
-    def rate(self) -> float:
-        return 0.5**self.halved
-
-    def advance(self) -> bool:
-        self.step += 1
-        self.progress = min(1.0, max(self.progress, self.step / self._most_steps))
-        if self._deadline is not None and self.progress < 1:
-            spent = (self._clock() - self._started) / max(self._deadline - self._started, 1e-9)
-            self.progress, self.cut_short = min(1.0, max(self.progress, spent)), spent >= 1
-        return self.step % self._epoch_steps == 0 or self.progress >= 1
-
-    def is_best(self, error: float) -> bool:
-        self.errors = [*self.errors, error][-self._smoothing :]
-        smoothed = statistics.fmean(self.errors)
-        if smoothed < self.best:
-            self.best, self.waited = smoothed, 0
-            return True
-        self.waited += 1
-        if self.waited == self._patience:
-            self.waited, self.halved = 0, self.halved + 1
-            self.progress = max(self.progress, self.halved / (self._halvings + 1))
-        return False

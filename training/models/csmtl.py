@@ -39,6 +39,10 @@ class CsMTL(nn.Module):
         outputs: Tensor = self.output(self.hidden(values, context_weights, task_weights))
         return outputs
 
+    def open_blocks(self) -> None:
+        for block in self.core["blocks"].children():
+            block.get_parameter("alpha").detach().fill_(1)
+
     def embeddings_of(self, task: Schema) -> tuple[Tensor, Tensor]:
         z = self.embeddings
         return z[: starts(task.context_columns)[-1]], z[task.first_variable]

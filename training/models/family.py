@@ -1,15 +1,19 @@
 """TOM or csMTL with a context vector for each member of a family, as it is trained."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tomrt.editing.frozen import Snapshot
+from tomrt.editing.joining import RANK
 from tomrt.kernels.folded import Float32s
-from tomrt.network import Network
+from tomrt.network import Architecture, Network
+from tomrt.schema import Schema, starts
 from tomrt.training.models import eager
-
-# Contexts are mixed from this many directions, so that a newcomer finds its place among them.
-RANK = 32
+from tomrt.training.models.csmtl import CsMTL
+from tomrt.training.models.tom import TOM
 
 
 class FamilyModel(nn.Module):
@@ -20,7 +24,8 @@ class FamilyModel(nn.Module):
         self.directions = nn.Linear(RANK, shared.shape.width)
         nn.init.zeros_(self.directions.bias)
         # A member could not be one more term of a sum that is scaled by its count of terms.
-        self.encoder_scale = columns**-0.5
+        if isinstance(shared, TOM):
+            shared.sum_factor = columns**-0.5
 
     def contexts(self, members: Tensor) -> Tensor:
         """Zero for an unknown member, which is -1."""
@@ -32,10 +37,10 @@ class FamilyModel(nn.Module):
         return np.asarray(self.directions(self.member_embeddings).cpu().numpy())
 
     def network(self) -> Network:
-        """With `encoder_scale` inside the weights. A ReLU passes a positive factor through."""
+        """With TOM's `sum_factor` inside the weights. A ReLU passes a positive factor through."""
         network = eager.to_network(self.shared)
         weights, shape = network.weights, network.architecture
-        if shape.kind == "tom":
+        if isinstance(self.shared, TOM):
             scaled = [weights["encoder.film.weight"], weights["encoder.film.bias"]]
             for block in shape.blocks("encoder"):
                 shifts = (
@@ -43,5 +48,28 @@ class FamilyModel(nn.Module):
                 )
                 scaled += [weights[f"{block}.linear.bias"], *shifts]
             for weight in scaled:
-                weight *= self.encoder_scale
+                weight *= self.shared.sum_factor
         return network
+
+
+Student = eager.Model | FamilyModel
+
+
+def untrained(
+    shape: Architecture, tasks: Sequence[Schema], deviation: float, skip_init: bool
+) -> eager.Model:
+    """`deviation` is that of TOM's embeddings."""
+    if shape.kind == "tom":
+        model: eager.Model = TOM(shape, tasks[-1].outputs.stop, deviation)
+    else:
+        sizes = starts(tasks[0].primary)[-1], len(tasks[0].outputs)
+        model = CsMTL(shape, tasks[-1].first_variable + 1, *sizes)
+    if not skip_init:
+        model.open_blocks()
+    return model
+
+
+def snapshot(model: Student) -> Snapshot:
+    if isinstance(model, FamilyModel):
+        return Snapshot(model.network(), model.all_contexts())
+    return Snapshot(eager.to_network(model))

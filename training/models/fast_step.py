@@ -1,7 +1,8 @@
-"""A training step's forward pass, on several tables at once. `TOM.forward` is its reference.
+"""A training step's forward pass, on the CPU and on several tables at once.
 
 The encoder runs once at every table's knots, and a row's sum is a sparse weighted sum of those
 vectors. So its cost does not follow the rows, and all the tables' rows pass the core as one matrix.
+`TOM.forward` is its reference.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,9 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tomrt.training.models.grid import Batch
+from tomrt.training.models.grid import Batch, WeightedSums
 from tomrt.training.models.tom import TOM, CoreBlock, FiLMBlock
-from tomrt.training.models.weighted_sums import weighted_sums
 
 Active = Callable[[Tensor], Tensor]
 
@@ -36,7 +36,7 @@ def forward(
         h = (h + bias).addmm_(active(h), weight.T)
 
     counts = [len(variables) for variables in outputs]
-    z = model.embeddings.index_select(0, torch.from_numpy(np.concatenate(outputs)).to(h.device))
+    z = model.embeddings.index_select(0, torch.from_numpy(np.concatenate(outputs)))
     blocks = cast(list[FiLMBlock], list(model.decoder.blocks))
     # The last block and the output layer collapse into two dot products.
     gamma, beta = model.decoder.film.terms(z)
@@ -64,7 +64,7 @@ def _per_output(
     shared: Tensor, blocks: list[FiLMBlock], z: Tensor, counts: list[int], active: Active
 ) -> Tensor:
     """The state after these decoder blocks, as [all tables' outputs, rows, width]."""
-    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts)).to(z.device)
+    owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
 
     def spread(state: Tensor) -> Tensor:
         return state.view(len(counts), -1, state.shape[1]).index_select(0, owner)
@@ -80,10 +80,9 @@ def _per_output(
 
 def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
     """The sum over each row's variables, as [tables * rows, width]."""
-    device = model.embeddings.device
     variables = torch.from_numpy(np.concatenate([batch.variables for batch in batches]))
-    x = torch.from_numpy(np.concatenate([batch.points for batch in batches])).to(device)
-    z = model.embeddings.index_select(0, variables.to(device)).unsqueeze(1)
+    x = torch.from_numpy(np.concatenate([batch.points for batch in batches]))
+    z = model.embeddings.index_select(0, variables).unsqueeze(1)
 
     # Biases and alpha are folded into FiLM's terms, which are smaller than the hidden state.
     encoder = model.encoder
@@ -94,13 +93,6 @@ def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
         gain, shift = (block.alpha * block.film(z)).chunk(2, dim=-1)
         h = (h + shift).addcmul_(gain, block.linear(h.relu()))
 
-    places, weights, first = [], [], 0
-    for batch in batches:
-        counts = (
-            batch.weights.sum(axis=1, keepdims=True) if model.shape.scaled_sum else np.float32(1)
-        )
-        weights.append((batch.weights / np.sqrt(np.maximum(counts, 1))).ravel())
-        places.append(first + batch.places.ravel())
-        first += batch.points.size
-    terms = np.concatenate([np.full(len(b.places), b.places.shape[1]) for b in batches])
-    return weighted_sums(h.flatten(0, 1), np.concatenate(places), np.concatenate(weights), terms)
+    values = torch.split(h.flatten(0, 1), [batch.points.size for batch in batches])
+    pairs = zip(values, batches, strict=True)
+    return torch.cat([WeightedSums.apply(own, batch.rows) for own, batch in pairs])  # type: ignore[no-untyped-call]

@@ -103,11 +103,13 @@ def hats(x: Tensor, knots: Tensor) -> Tensor:
 
 class TOM(nn.Module):
     knots: Tensor | None
+    # Only while a family trains: `FamilyModel.network` moves it into the weights.
+    sum_factor = 1.0
 
-    def __init__(self, shape: Architecture, variables: int, spread: float = 0.1) -> None:
+    def __init__(self, shape: Architecture, variables: int, deviation: float = 0.1) -> None:
         super().__init__()
         self.shape = shape
-        self.embeddings = nn.Parameter(spread * torch.randn(variables, shape.embedding_size))
+        self.embeddings = nn.Parameter(deviation * torch.randn(variables, shape.embedding_size))
         knots = torch.tensor(EVEN_KNOTS).repeat(variables, 1) if shape.fixed_knots else None
         self.register_buffer("knots", knots)
         self.encoder = Encoder(shape)
@@ -133,6 +135,7 @@ class TOM(nn.Module):
         else:
             weights = observed.unsqueeze(-1) * hats(x, knots)
             h = weights.flatten(1) @ self.encoder(knots, z_in.unsqueeze(1)).flatten(0, 1)
+        h = self.sum_factor * h
         return self.after_sum(h if contexts is None else h + contexts, observed, z_out)
 
     def after_sum(self, h: Tensor, observed: Tensor, z_out: Tensor) -> Tensor:

@@ -14,15 +14,14 @@ from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.extras import require
 from tomrt.cells.containers import library_of
 from tomrt.cells.labels import LabelCodes
+from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category, Field, Number
-from tomrt.training.data.family import Members
-from tomrt.training.data.weights import Weights
+from tomrt.training.budget import Budget
+from tomrt.training.data.dataset import Dataset
 from tomrt.training.table import Table
-from tomrt.training.teachers.frames import Framer, Owners, in_own_units
-
-# From cells, and in a family their members, to probabilities or scaled numbers.
-Answer = Callable[[Float32s, Members | None], Float32s]
+from tomrt.training.teachers.frames import Framer
+from tomrt.training.teachers.teacher import Rng
 
 _LEAST_ROWS = 100
 
@@ -36,19 +35,15 @@ class Teaching:
     # The most rows that a table's teachers label in all.
     rows: int | None = None
     plain_text: frozenset[str] = frozenset()
-    # Checkpoints of format 1 hold runs whose default teachers had no boosted trees.
-    boosts: bool = True
 
     @classmethod
     def checked(cls, teacher: Any, rows: int | None, tables: Sequence[Table]) -> "Teaching":
         if rows is not None and not (isinstance(rows, int | np.integer) and rows >= _LEAST_ROWS):
             raise TomrtError(f"a teacher must label at least {_LEAST_ROWS} rows, not {rows!r}.")
         given = (
-            []
-            if teacher is None
-            else list(teacher)
+            list(teacher)
             if isinstance(teacher, list | tuple)
-            else [teacher]
+            else [teacher] * (teacher is not None)
         )
         for each in given:
             if isinstance(each, type) or not (hasattr(each, "fit") and hasattr(each, "predict")):
@@ -71,47 +66,49 @@ class Teaching:
     def estimator_for(self, target: Field) -> Any:
         return self.classifier if isinstance(target, Category) else self.regressor
 
-    def covers(self, targets: Sequence[Field]) -> list[bool]:
-        return [self.estimator_for(target) is not None for target in targets]
+    def teacher_for(self, dataset: Dataset, target: Field) -> "Estimator | None":
+        if (estimator := self.estimator_for(target)) is None:
+            return None
+        return Estimator(estimator, Framer(dataset, self.plain_text), target)
 
     def bounded(self, rows: int, share: float) -> int:
         """At most this share of the rows that may be labelled."""
         return rows if self.rows is None else min(rows, int(share * self.rows))
 
-    def fit(
-        self,
-        framer: Framer,
-        target: Field,
-        cells: Float32s,
-        truth: Float32s,
-        seed: int,
-        weights: Weights = None,
-        members: Members | None = None,
-        owners: Owners | None = None,
-    ) -> Answer:
-        frame, estimator = framer(cells, members), copy.deepcopy(self.estimator_for(target))
+
+class Estimator:
+    """It is fitted once a stage, and so has no out-of-fold answers."""
+
+    def __init__(self, estimator: Any, framer: Framer, target: Field) -> None:
+        self._given, self.framer, self._target = estimator, framer, target
+
+    def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
+        target, frame = self._target, self.framer(rows.cells, rows.members)
+        self._estimator = estimator = copy.deepcopy(self._given)
         if isinstance(target, Category):
-            y = np.array(target.labels)[truth.astype(np.intp)]
+            y = np.array(target.labels)[rows.targets.argmax(axis=1)]
         else:
-            y = in_own_units(target, truth, members, owners)
-        prepared = _set_up(estimator, frame, seed)
-        weighted = {} if weights is None else {_weights_argument(estimator): weights}
+            y = self.framer.numbers(target, rows.targets[:, 0], rows.members)
+        self._prepared = _set_up(estimator, frame, int(rng.integers(2**31)))
+        weighted = {} if rows.weights is None else {_weights_argument(estimator): rows.weights}
         with _as_teacher(estimator):
             labels = require("pandas", "train").Series(y, name=target.name)
-            estimator.fit(prepared(frame), labels, **weighted)
+            estimator.fit(self._prepared(frame), labels, **weighted)
+        return np.full_like(rows.targets, np.nan)
 
-        def answer(cells: Float32s, members: Members | None) -> Float32s:
-            with _as_teacher(estimator):
-                asked = prepared(framer(cells, members))
-                if isinstance(target, Category):
-                    found = _probabilities(estimator, asked, target)
-                else:
-                    found = _scaled(estimator.predict(asked), target, members, owners)
-                if found.shape != (len(cells), target.size) or not np.isfinite(found).all():
-                    raise ValueError("its answers are not one finite value for each row")
-            return found.astype(np.float32)
-
-        return answer
+    def predict(self, cells: Float32s, members: Members) -> Float32s:
+        target, estimator = self._target, self._estimator
+        with _as_teacher(estimator):
+            asked = self._prepared(self.framer(cells, members))
+            if isinstance(target, Category):
+                found = _probabilities(estimator, asked, target)
+            else:
+                numbers = np.asarray(estimator.predict(asked), dtype=np.float64).reshape(-1)
+                found = self.framer.scaled(target, numbers, members)[:, None]
+            if found.shape != (len(cells), target.size) or not np.isfinite(found).all():
+                raise ValueError("its answers are not one finite value for each row")
+        is_positive = isinstance(target, Number) and target.loss
+        return (found.clip(min=1e-4) if is_positive else found).astype(np.float32)
 
 
 def _is_classifier(estimator: Any) -> bool:
@@ -180,13 +177,3 @@ def _probabilities(estimator: Any, frame: Any, target: Category) -> np.ndarray:
     else:
         found[np.arange(len(frame)), places(estimator.predict(frame))] = 1
     return found
-
-
-def _scaled(
-    numbers: Any, target: Number, members: Members | None, owners: Owners | None
-) -> np.ndarray:
-    found = np.asarray(numbers, dtype=np.float64).reshape(-1)
-    if owners and target.name in owners.units:
-        factors, shifts = owners.units[target.name][:, members]
-        found = found * factors + shifts
-    return np.asarray((found - target.centre) / target.scale)[:, None]

@@ -1,12 +1,11 @@
-"""A family's cells as its teachers see them."""
+"""Cells as least-squares teachers and forests see them."""
 
 import numpy as np
 
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Field, Number
-from tomrt.training.teachers.distillation import as_outputs
 
-_MOST_LABELS = 256
+MOST_LABELS = 256
 _RAMPS, _MOST_RAMPED_COLUMNS = 6, 100
 _SAMPLE_ROWS = 20_000
 
@@ -14,10 +13,10 @@ _SAMPLE_ROWS = 20_000
 class Features:
     """Numbers with gaps at their mean, the commonest categories as one-hot, and what is missing.
 
-    Ramps between each number's quantiles follow, so that a linear kernel can bend.
+    With `ramps`, those between each number's quantiles follow, so that a linear kernel can bend.
     """
 
-    def __init__(self, columns: tuple[Field, ...], cells: Float32s) -> None:
+    def __init__(self, columns: tuple[Field, ...], cells: Float32s, ramps: bool = False) -> None:
         sample = cells[:: -(-len(cells) // _SAMPLE_ROWS)]
         self._labels, self._ramps = {}, {}
         owners, numbers = [], [i for i, column in enumerate(columns) if isinstance(column, Number)]
@@ -25,15 +24,13 @@ class Features:
             seen = sample[~np.isnan(sample[:, place]), place]
             if not isinstance(column, Number):
                 counts = np.bincount(seen.astype(np.intp), minlength=column.size)
-                self._labels[place] = np.argsort(-counts, kind="stable")[:_MOST_LABELS]
-            elif len(np.unique(seen)) > 4 and len(numbers) <= _MOST_RAMPED_COLUMNS:
+                self._labels[place] = np.argsort(-counts, kind="stable")[:MOST_LABELS]
+            elif ramps and len(np.unique(seen)) > 4 and len(numbers) <= _MOST_RAMPED_COLUMNS:
                 self._ramps[place] = np.unique(np.quantile(seen, np.linspace(0, 1, _RAMPS + 1)))
-            owners += [place] * min(column.size, _MOST_LABELS)
+            owners += [place] * min(column.size, MOST_LABELS)
         self._columns = columns
         self._gapped = [place for place in numbers if np.isnan(sample[:, place]).any()]
         owners += [len(columns) + place for place in self._gapped]
-        # The features before the ramps.
-        self.plain = len(owners)
         for place, edges in self._ramps.items():
             owners += [2 * len(columns) + place] * (len(edges) - 1)
         # For each feature, the group whose settings it has.
@@ -43,8 +40,8 @@ class Features:
         parts = [
             cells[:, place, None] == self._labels[place]
             if place in self._labels
-            else as_outputs(column, cells[:, place])
-            for place, column in enumerate(self._columns)
+            else np.nan_to_num(cells[:, place, None])
+            for place in range(len(self._columns))
         ]
         parts.append(np.isnan(cells[:, self._gapped]))
         for place, edges in self._ramps.items():

@@ -1,65 +1,48 @@
 """Cells as the user's own DataFrame again: their columns, units and labels."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.extras import require
+from tomrt.editing.rows import Members
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.transform import in_cycle
-from tomrt.schema import Category, Field, Number, scale_cells, source_of
-from tomrt.training.data.family import Members
+from tomrt.schema import Category, Number, scale_cells, source_of
+from tomrt.training.data.dataset import Dataset
 
 # A float32 cell holds about this many decimals of its column's scale.
 _DECIMALS = 5
 _SECONDS_PER_DAY = 86_400
 
 
-@dataclass(frozen=True)
-class Owners:
-    """A family's task column, and its members' own units."""
-
-    column: Category
-    units: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
-
-
-def in_own_units(
-    number: Number, scaled: Float32s, members: Members | None, owners: Owners | None
-) -> Any:
-    values = scaled.astype(np.float64) * number.scale + number.centre
-    if owners is None or number.name not in owners.units:
-        return values.round(_DECIMALS - int(np.floor(np.log10(number.scale))))
-    factors, shifts = owners.units[number.name][:, members]
-    return (values - shifts) / factors
-
-
 class Framer:
-    def __init__(
-        self,
-        columns: tuple[Field, ...],
-        real: Float32s,
-        plain_text: Collection[str],
-        owners: Owners | None = None,
-    ) -> None:
+    def __init__(self, dataset: Dataset, plain_text: Collection[str]) -> None:
         """Labels are pandas categories, but in the columns that came as `plain_text`."""
-        self._columns, self._plain_text, self._owners = columns, plain_text, owners
+        self._dataset, self._columns, self._plain_text = dataset, dataset.schema.columns, plain_text
         # The columns of whole numbers or whole days, which made-up rows keep whole.
         self._whole = []
-        for place, column in enumerate(columns):
-            if isinstance(column, Number) and not (
-                column.period or (owners and column.name in owners.units)
-            ):
-                inside = real[(column.low < real[:, place]) & (real[:, place] < column.high), place]
-                values = (
-                    np.append(inside, column.low if not len(inside) else inside[0])
-                    * np.float64(column.scale)
-                    + column.centre
-                )
+        for place, (column, real) in enumerate(
+            zip(self._columns, dataset.whole.cells.T, strict=True)
+        ):
+            if isinstance(column, Number) and not (column.period or column.name in dataset.units):
+                inside = real[(column.low < real) & (real < column.high)]
+                scaled = inside if len(inside) else np.array([column.low])
+                values = scaled * np.float64(column.scale) + column.centre
                 if np.abs(values - values.round()).max() < 1e-5 * min(column.scale, 1e3):
                     self._whole.append(place)
+
+    def numbers(self, number: Number, scaled: Float32s, members: Members) -> Any:
+        if number.name in self._dataset.units:
+            return self._dataset.in_own_units(number, scaled, members)
+        values = scaled.astype(np.float64) * number.scale + number.centre
+        return values.round(_DECIMALS - int(np.floor(np.log10(number.scale))))
+
+    def scaled(self, number: Number, values: NDArray[np.float64], members: Members) -> Any:
+        factors, shifts = self._dataset.units_of(number.name, members)
+        return (values * factors + shifts - number.centre) / number.scale
 
     def plausible(self, cells: Float32s) -> Float32s:
         """Made-up rows as the frame will show them: whole where it is, and with true weekdays."""
@@ -74,19 +57,19 @@ class Framer:
                 cells[:, place] = scale_cells((column,), values[:, None])[:, 0]
         return cells
 
-    def __call__(self, cells: Float32s, members: Members | None = None) -> Any:
+    def __call__(self, cells: Float32s, members: Members) -> Any:
         pandas, found = require("pandas", "train"), {}
         for place, column in enumerate(self._columns):
             if isinstance(column, Category):
                 found[column.name] = self._labels(column, np.nan_to_num(cells[:, place], nan=-1))
             elif not column.period:
-                values = in_own_units(column, cells[:, place], members, self._owners)
+                values = self.numbers(column, cells[:, place], members)
                 values = values.round() if place in self._whole else values
                 if column.source:
                     values = pandas.to_datetime((values * _SECONDS_PER_DAY).round(), unit="s")
                 found[source_of(column)] = values
-        if self._owners and members is not None:
-            found[self._owners.column.name] = self._labels(self._owners.column, members)
+        if task_column := self._dataset.task_column:
+            found[task_column.name] = self._labels(task_column, members)
         return pandas.DataFrame(found)
 
     def _labels(self, column: Category, codes: NDArray[Any]) -> Any:

@@ -5,63 +5,103 @@ residual is w[i] / G[i, i]. One eigendecomposition of the kernel gives that for 
 own weight divides its ridge.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-# The settings are searched on the last rows alone, as a search costs the cube of its rows.
-JUDGED_ROWS = 700
+from tomrt.editing.rows import Members, Rows
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Category, starts
+from tomrt.training.budget import Budget
+from tomrt.training.teachers.features import Features
+from tomrt.training.teachers.teacher import Linearised, Problem, Rng, Teacher
+
+# The settings are searched on some of the rows, as a search costs the cube of its rows.
+_MOST_ROWS, _SEARCHED_ROWS = 4_000, 700
 _SHARPNESS = (0.1, 0.4, 1.5, 6.0)
 _RIDGES = (0.003, 0.02, 0.1, 0.5, 2.0, 8.0)
 # A softmax at one of these turns regressed one-hot classes into probabilities.
 _CONFIDENCE = (3.0, 5.0, 8.0, 13.0, 20.0)
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 128
 
 
-@dataclass(frozen=True)
 class KernelRidge:
-    rows: Tensor
-    norm: int
-    sharpness: float
-    weights: Tensor
-    mean: Tensor
-    confidence: float | None
-    # The answers for the last JUDGED_ROWS, each as if it had not been among the rows.
-    left_out: Tensor
+    def __init__(self, problem: Problem, norm: int, view: Callable[[Float32s], np.ndarray]) -> None:
+        """Norm 1 is the Laplace kernel and 2 the Gaussian. `view` gives the features' metric."""
+        self._problem, self._norm, self._view = problem, norm, view
+        self._searched = 0
+        self._finished: Callable[[Float32s], Float32s]
 
-    def predict(self, rows: Tensor) -> Tensor:
+    def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
+        # Every machine of a blend takes the same rows, so that they can be compared on them.
+        used = np.random.default_rng(len(rows)).permutation(len(rows))[:_MOST_ROWS]
+        left_out, rows = np.full_like(rows.targets, np.nan), rows.part(used)
+        is_class = isinstance(self._problem.target, Category)
+        linearised = Linearised(self._problem.likelihood, rows)
+        self._features = Features(self._problem.columns, rows.cells)
+        self._matrix = torch.tensor(self._view(self._features(rows.cells)), dtype=torch.float32)
+        x, y = self._seen(rows.cells), torch.from_numpy(rows.targets if is_class else linearised.y)
+        w = torch.from_numpy(linearised.weights)[:, None]
+        judged = slice(-_SEARCHED_ROWS, None)
+        if self._searched < _SEARCHED_ROWS:
+            self._settings = _search(x[judged], y[judged], w[judged], self._norm, is_class)
+            self._searched = len(y)
+        distances, (sharpness, ridge) = _distances(x, x, self._norm), self._settings
+        self._x, self._mean = x, _mean(y, w)
+        self._sharpness = sharpness / max(float(distances[judged, judged].mean()), 1e-9)
+        kernel = distances.mul_(-self._sharpness).exp_()
+        with budget.threads(len(x) ** 3 / 6):
+            while True:
+                kernel.diagonal().add_(ridge / w[:, 0])
+                factor, failed = torch.linalg.cholesky_ex(kernel)
+                if not failed:
+                    break
+                ridge *= 4  # Rounding made it singular.
+        self._weights = torch.cholesky_solve(y - self._mean, factor)
+        # The inverse's last block needs only the factor's last block.
+        leverage = torch.cholesky_inverse(factor[judged, judged]).diagonal()
+        regressed = y[judged] - self._weights[judged] / leverage[:, None]
+        if is_class:
+            best = min(_CONFIDENCE, key=lambda c: float(_error(regressed, y[judged], w[judged], c)))
+            self._finished = lambda found: _answers(torch.from_numpy(found), best).numpy()
+        else:
+            unjudged = [(len(y) - len(regressed), 0), (0, 0)]
+            self._finished = linearised.calibrated(
+                np.pad(regressed, unjudged, constant_values=np.nan)
+            )
+        left_out[used[judged]] = self._finished(regressed.numpy())
+        return left_out
+
+    def predict(self, cells: Float32s, members: Members) -> Float32s:
         parts = [
-            _distances(part, self.rows, self.norm).mul_(-self.sharpness).exp_() @ self.weights
-            for part in torch.split(rows, _ROWS_AT_ONCE)
+            _distances(part, self._x, self._norm).mul_(-self._sharpness).exp_() @ self._weights
+            for part in torch.split(self._seen(cells), _ROWS_AT_ONCE)
         ]
-        return _answers(torch.cat(parts) + self.mean, self.confidence)
+        return self._finished((torch.cat(parts) + self._mean).numpy())
+
+    def _seen(self, cells: Float32s) -> Tensor:
+        return torch.from_numpy(self._features(cells)) @ self._matrix
 
 
-def fit_kernel_ridge(
-    x: Tensor, y: Tensor, norm: int, is_class: bool, row_weights: Tensor | None = None
-) -> KernelRidge:
-    """Norm 1 is the Laplace kernel and 2 the Gaussian. A class is one-hot in `y`."""
-    w = (torch.ones(len(y)) if row_weights is None else row_weights)[:, None]
-    mean, judged = _mean(y, w), slice(-JUDGED_ROWS, None)
-    sharpness, ridge = _search(x[judged], y[judged], w[judged], norm, is_class)
-    kernel = _distances(x, x, norm).mul_(-sharpness).exp_()
-    while True:
-        kernel.diagonal().add_(ridge / w[:, 0])
-        factor, failed = torch.linalg.cholesky_ex(kernel)
-        if not failed:
-            break
-        ridge *= 4  # Rounding made it singular.
-    weights = torch.cholesky_solve(y - mean, factor)
-    # The inverse's last block needs only the factor's last block.
-    leverage = torch.cholesky_inverse(factor[judged, judged]).diagonal()
-    left_out = y[judged] - weights[judged] / leverage[:, None]
-    confidence = min(
-        _choices(is_class), key=lambda c: float(_error(left_out, y[judged], w[judged], c))
-    )
-    return KernelRidge(
-        x, norm, sharpness, weights, mean, confidence, _answers(left_out, confidence)
-    )
+def kernel_machines(
+    problem: Problem, rows: int, importances: Callable[[], np.ndarray] | None = None
+) -> list[Teacher]:
+    """They differ in how they measure the distance between rows."""
+
+    def whitening(x: Float32s) -> np.ndarray:
+        variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T, bias=True)))
+        return np.asarray(directions / np.sqrt(np.maximum(variances, 0) + 1e-3))
+
+    # One sees small differences of columns, and one is blind to those that trees had no use for.
+    machines: list[Teacher] = [KernelRidge(problem, 2, whitening)]
+    if importances:
+        machines.append(KernelRidge(problem, 2, lambda x: np.diag(np.sqrt(importances()))))
+    # The Laplace kernel is no matrix product, and so is slow on many cells.
+    if rows * starts(problem.columns)[-1] <= 160_000:
+        machines.append(KernelRidge(problem, 1, lambda x: np.eye(x.shape[1])))
+    return machines
 
 
 def _mean(y: Tensor, w: Tensor) -> Tensor:
@@ -80,7 +120,7 @@ def _search(x: Tensor, y: Tensor, w: Tensor, norm: int, is_class: bool) -> tuple
         weights = vectors @ (inverses[:, :, None] * (vectors.T @ (roots * (y - _mean(y, w)))))
         left_out = y - weights / roots / (inverses @ vectors.square().T)[:, :, None]
         errors = torch.stack([_error(left_out, y, w, c) for c in _choices(is_class)]).amin(dim=0)
-        found.append((float(errors.min()), sharpness / usual, _RIDGES[int(errors.argmin())]))
+        found.append((float(errors.min()), sharpness, _RIDGES[int(errors.argmin())]))
     return min(found)[1:]
 
 

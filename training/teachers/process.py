@@ -1,11 +1,10 @@
 """A Gaussian process for a family: one part that all members share, and one for each member.
 
 Its settings maximise the marginal likelihood, so the rows decide how much is shared, and by which
-columns. Rows are sorted by member. `y` is centred and of about unit size. A row's weight divides
-its noise.
+columns. A row's weight divides its noise. Below the class, `y` is centred and of about unit size,
+and the rows are sorted by member.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,24 +14,82 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim.adam import adam
 
-from tomrt.training.data.family import Members, runs
-from tomrt.training.data.weights import Weights, or_ones
+from tomrt.editing.rows import Members, Rows, by_member
+from tomrt.editing.weights import Weights, or_ones
+from tomrt.kernels.folded import Float32s
+from tomrt.training.budget import Budget
+from tomrt.training.teachers.features import Features
+from tomrt.training.teachers.teacher import Linearised, Problem, Rng, Teacher
 
 # Up to here the process is exact. Past it, the shared part rests on a sample of the rows.
-EXACT_ROWS, ANCHORS = 4_000, 1_000
+EXACT_ROWS, ANCHORS, _FEW_ANCHORS = 1_500, 700, 200
+_MOST_ROWS, _MOST_OWN_ROWS = 50_000, 2_000
+# Steps, and the rows of each.
+_SEARCH, _QUICK_SEARCH = (30, 500), (14, 300)
 _RATE = 0.22
-_ADAM: dict[str, Any] = {
-    "beta1": 0.7,
-    "beta2": 0.9,
-    "eps": 1e-8,
-    "weight_decay": 0,
-    "amsgrad": False,
-    "maximize": False,
-}
+_ADAM: dict[str, Any] = {"eps": 1e-8, "weight_decay": 0, "amsgrad": False, "maximize": False}
 # How hard the columns' settings are pulled towards each other, against this many rows at most.
 _PRIOR, _PRIOR_ROWS = 0.6, 1_600
 _LEAST_NOISE = 1e-3
-_ROWS_AT_ONCE = 512
+_ROWS_AT_ONCE = 128
+
+
+class GaussianProcess:
+    def __init__(
+        self, problem: Problem, on_errors_of: Teacher | None = None, quick: bool = False
+    ) -> None:
+        """With `on_errors_of`, it mends that teacher's answers, member by member."""
+        self._problem = problem
+        self._base = on_errors_of
+        self._is_quick = quick or bool(on_errors_of)
+        self._kernel: Kernel | None = None
+
+    def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
+        used, likelihood = _some_of_each(rows.members, rng), self._problem.likelihood
+        first = self._base.fit(rows, rng, budget.take(0.6))[used] if self._base else None
+        left_out, rows = np.full_like(rows.targets, np.nan), rows.part(used)
+        if not (is_tuned := self._kernel is not None):
+            self._features = Features(self._problem.columns, rows.cells, ramps=not self._is_quick)
+        self._linearised = linearised = Linearised(likelihood, rows)
+        start = 0 if first is None else linearised.of(first)
+        x, members = torch.from_numpy(self._features(rows.cells)), rows.members
+        groups = torch.from_numpy(self._features.groups * (first is None))
+        effort, rounds = _QUICK_SEARCH if self._is_quick else _SEARCH, 3 if likelihood.power else 1
+        for done, own in budget.each(range(rounds)):
+            y, weights = torch.from_numpy(linearised.y - start), linearised.weights
+            if not is_tuned and done < 2:
+                self._kernel = search(x, members, y, groups, rng, *effort, own.take(0.6), weights)
+            assert self._kernel
+            anchors = _FEW_ANCHORS if self._base or own.is_spent() or done < rounds - 1 else None
+            with budget.threads(len(x) * ANCHORS**2 / 4):
+                self._process = fit_process(self._kernel, x, members, y, rng, anchors, weights)
+            if done < rounds - 1:
+                errors = (
+                    self._process.weights.numpy() * float(self._kernel.noise) / weights[:, None]
+                )
+                linearised.move_to(linearised.y - errors)
+        self._finished = linearised.calibrated(regressed := start + self._process.left_out.numpy())
+        left_out[used] = self._finished(regressed)
+        return left_out
+
+    def predict(self, cells: Float32s, members: Members) -> Float32s:
+        start = self._linearised.of(self._base.predict(cells, members)) if self._base else 0
+        return self._finished(start + self._process.predict(self._features(cells), members))
+
+
+def _some_of_each(members: Members, rng: Rng) -> NDArray[np.intp]:
+    """Rows in order of member, and of the larger members only a sample."""
+    sizes, most = np.bincount(members), _MOST_OWN_ROWS
+    while np.minimum(sizes, most).sum() > _MOST_ROWS and most > 1:
+        most = int(0.9 * most)
+    order = np.lexsort((rng.random(len(members)), members))
+    return order[np.arange(len(order)) - members[order].searchsorted(members[order]) < most]
+
+
+def runs(members: Members) -> list[slice]:
+    """Each member's rows."""
+    edges = [0, *(np.flatnonzero(np.diff(members)) + 1).tolist(), len(members)]
+    return [slice(*edges[i : i + 2]) for i in range(len(edges) - 1)]
 
 
 @dataclass(frozen=True)
@@ -47,6 +104,21 @@ class Part:
         u, v = a * self.sharpness.exp(), b * self.sharpness.exp()
         squares = torch.addmm(u.square().sum(1, keepdim=True) + v.square().sum(1), u, v.T, alpha=-2)
         return self._of(squares, (a * (2 * self.slopes).exp()) @ b.T)
+
+    def product(self, a: Tensor, b: Tensor, weights: Tensor) -> Tensor:
+        """self(a, b) @ weights, in parts that stay in the cache."""
+        (curved, constant), v = self.sizes.exp(), b * self.sharpness.exp()
+        found: Tensor = a @ ((b * (2 * self.slopes).exp()).T @ weights) + constant * weights.sum(
+            dim=0
+        )
+        lengths = v.square().sum(dim=1)
+        parts = (torch.split(each, _ROWS_AT_ONCE) for each in (a * self.sharpness.exp(), found))
+        for u, out in zip(*parts, strict=True):
+            squares = (u.square().sum(1, keepdim=True) + lengths).addmm_(u, v.T, alpha=-2)
+            distance = squares.clamp_(min=1e-6).sqrt_()
+            decay = distance.neg().exp_()
+            out.addmm_(decay.addcmul_(decay, distance), weights, alpha=float(curved))
+        return found
 
     def variance(self, a: Tensor) -> Tensor:
         """Each row with itself."""
@@ -72,7 +144,7 @@ def search(
     rng: np.random.Generator,
     steps: int,
     rows: int,
-    is_late: Callable[[], bool] = lambda: False,
+    budget: Budget,
     row_weights: Weights = None,
 ) -> Kernel:
     """`columns` gives each feature's column. A category's features share their settings."""
@@ -92,7 +164,7 @@ def search(
         return Kernel(Part(a, b, sizes[:2]), Part(c, d, sizes[2:4]), sizes[4].exp() + _LEAST_NOISE)
 
     for step in range(1, steps + 1):
-        if is_late():
+        if budget.is_spent(step / steps):
             break
         chosen = _whole_members(members, rows, rng)
         matrix = _matrix(kernel(), x[chosen], members[chosen], w[chosen])
@@ -100,12 +172,23 @@ def search(
         weights = inverse @ y[chosen]
         # The likelihood's gradient by the matrix, which spares differentiating the factorisation.
         by_matrix = inverse.addmm_(weights, weights.T, alpha=-1 / y.shape[1]) / 2
-        spread = torch.stack(by_column).var(dim=1, correction=0).sum() * len(start)
-        prior = _PRIOR * len(chosen) / min(len(x), _PRIOR_ROWS) * spread
+        variance = torch.stack(by_column).var(dim=1, correction=0).sum() * len(start)
+        prior = _PRIOR * len(chosen) / min(len(x), _PRIOR_ROWS) * variance
         gradients = list(torch.autograd.grad((matrix * by_matrix).sum() + prior, settings))
         rate = _RATE * min(1, 3 * (1 - step / (steps + 1)))
         with torch.no_grad():
-            adam(settings, gradients, first, second, [], counts, lr=rate, **_ADAM)
+            adam(
+                settings,
+                gradients,
+                first,
+                second,
+                [],
+                counts,
+                lr=rate,
+                beta1=0.7,
+                beta2=0.9,
+                **_ADAM,
+            )
     for setting in settings:
         setting.requires_grad_(False)
     return kernel()
@@ -142,25 +225,18 @@ class Process:
     x: Tensor
     rows_of: dict[int, slice]
     weights: Tensor
-    # Each row's answer, and its member's own part of it, as if the row had not been among them.
+    # Each row's answer, as if it had not been among them.
     left_out: Tensor
-    own_left_out: Tensor
 
     def predict(self, x: NDArray[np.float32], members: Members) -> NDArray[np.float32]:
-        rows = torch.from_numpy(x)
-        return (self.shared(rows) + self.own(rows, members)).numpy()
-
-    def shared(self, rows: Tensor) -> Tensor:
-        parts = torch.split(rows, _ROWS_AT_ONCE)
-        return torch.cat([self.kernel.shared(p, self.anchors) @ self.shared_weights for p in parts])
-
-    def own(self, rows: Tensor, members: Members) -> Tensor:
-        """Zero for a member that it does not know."""
-        found = rows.new_zeros((len(rows), self.weights.shape[1]))
-        for asked in runs(members):
-            if known := self.rows_of.get(int(members[asked.start])):
-                found[asked] = self.kernel.own(rows[asked], self.x[known]) @ self.weights[known]
-        return found
+        rows, shared = torch.from_numpy(x), self.kernel.shared
+        found = shared.product(rows, self.anchors, self.shared_weights)
+        for member, asked in by_member(members):
+            if known := self.rows_of.get(member):
+                found[asked] += self.kernel.own.product(
+                    rows[asked], self.x[known], self.weights[known]
+                )
+        return found.numpy()
 
 
 def fit_process(
@@ -175,32 +251,26 @@ def fit_process(
     own, noise = runs(members), kernel.noise / torch.from_numpy(or_ones(row_weights, len(x)))
     blocks = [kernel.own(x[rows], x[rows]) for rows in own]
     if len(x) <= (most_anchors or EXACT_ROWS):
-        anchors, (weights, inverses) = x, _exact(kernel, x, y, noise, own, blocks)
+        anchors, (weights, diagonal) = x, _exact(kernel, x, y, noise, own, blocks)
         shared_weights = weights
     else:
         anchors = x[rng.choice(len(x), min(len(x), most_anchors or ANCHORS), replace=False)]
-        weights, inverses, shared_weights = _low_rank(kernel, x, y, noise, own, blocks, anchors)
-    residuals = weights / torch.cat([inverse.diagonal() for inverse in inverses])[:, None]
-    own_left_out = [
-        block @ weights[rows] - (block * inverse).sum(1, keepdim=True) * residuals[rows]
-        for rows, block, inverse in zip(own, blocks, inverses, strict=True)
-    ]
+        weights, diagonal, shared_weights = _low_rank(kernel, x, y, noise, own, blocks, anchors)
+    left_out = y - weights / diagonal[:, None]
     rows_of = {int(members[rows.start]): rows for rows in own}
-    left_out = y - residuals, torch.cat(own_left_out)
-    return Process(kernel, anchors, shared_weights, x, rows_of, weights, *left_out)
+    return Process(kernel, anchors, shared_weights, x, rows_of, weights, left_out)
 
 
 def _exact(
     kernel: Kernel, x: Tensor, y: Tensor, noise: Tensor, own: list[slice], blocks: list[Tensor]
-) -> tuple[Tensor, list[Tensor]]:
-    """The rows' weights, and each member's block of the kernel matrix's inverse."""
+) -> tuple[Tensor, Tensor]:
+    """The rows' weights, and the diagonal of the kernel matrix's inverse."""
     matrix = torch.cat([kernel.shared(part, x) for part in torch.split(x, _ROWS_AT_ONCE)])
     matrix.diagonal().add_(noise)
     for rows, block in zip(own, blocks, strict=True):
         matrix[rows, rows] += block
     factor = _factor(matrix)
-    inverse = torch.cholesky_inverse(factor)
-    return torch.cholesky_solve(y, factor), [inverse[rows, rows] for rows in own]
+    return torch.cholesky_solve(y, factor), torch.cholesky_inverse(factor).diagonal()
 
 
 def _low_rank(
@@ -211,7 +281,7 @@ def _low_rank(
     own: list[slice],
     blocks: list[Tensor],
     anchors: Tensor,
-) -> tuple[Tensor, list[Tensor], Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """The same and the anchors' weights, by Woodbury's identity, at a cost linear in the rows."""
     root = _factor(kernel.shared(anchors, anchors) + 1e-4 * torch.eye(len(anchors)))
     features = torch.cat([kernel.shared(part, anchors) for part in torch.split(x, _ROWS_AT_ONCE)])
@@ -231,7 +301,5 @@ def _low_rank(
     shared = torch.cholesky_solve(scaled.T @ y, factor)
     weights = solved(y - features @ shared)
     scaled = torch.linalg.solve_triangular(factor, scaled.T, upper=False).T
-    inverses = [
-        each - scaled[rows] @ scaled[rows].T for rows, each in zip(own, inverses, strict=True)
-    ]
-    return weights, inverses, torch.linalg.solve_triangular(root.T, shared, upper=True)
+    diagonal = torch.cat([each.diagonal() for each in inverses]) - scaled.square().sum(dim=1)
+    return weights, diagonal, torch.linalg.solve_triangular(root.T, shared, upper=True)

@@ -6,11 +6,11 @@ import pytest
 
 import tomrt
 from tests.samples import clinic
+from tomrt.editing.members import task_names
 from tomrt.schema import Category, Number
 from tomrt.training import Table
-from tomrt.training.data.family import prepare_family, spreads_of
+from tomrt.training.data.family import moments_of, prepare_family
 from tomrt.training.data.grouping import groups_of
-from tomrt.training.data.members import task_names
 from tomrt.training.data.stacking import stacked
 
 
@@ -58,10 +58,10 @@ def test_kinds_and_categories_are_decided_over_the_whole_family():
         children=["3+", *second.children[1:]], ward="north", risk="low", id=range(200)
     )
     data = prepared(first.assign(id=range(200), ward=first.ward.astype("category")), second)
-    fields = {field.name: field for field in data.dataset.schema.columns}
+    fields = {field.name: field for field in data.schema.columns}
     assert fields["children"] == Category("children", ("0", "1", "2", "3+"))
     assert fields["ward"].labels == ("east", "north", "west") and "id" not in fields
-    assert isinstance(fields["age"], Number) and data.dataset.schema.targets[0].size == 2
+    assert isinstance(fields["age"], Number) and data.schema.targets[0].size == 2
 
 
 def test_a_bad_cell_is_reported_by_its_own_table_and_row():
@@ -80,8 +80,8 @@ def test_labels_in_one_table_and_measurements_in_another_are_refused():
 def test_a_task_columns_labels_name_the_members(labels):
     frame = clinic(0, 20).assign(shop=pd.Series(labels).repeat(10).values)
     data = prepared(frame, task_column="shop")
-    assert data.long.labels == ["7", "8"] and np.bincount(data.members).tolist() == [10, 10]
-    assert "shop" not in [column.name for column in data.dataset.schema.columns]
+    assert data.long.labels == ["7", "8"] and np.bincount(data.whole.members).tolist() == [10, 10]
+    assert "shop" not in [column.name for column in data.schema.columns]
 
 
 def test_long_tables_of_one_family_may_share_members():
@@ -122,7 +122,7 @@ def test_other_units_are_noticed_and_undone():
     frames = [clinic(i, 200) for i in range(4)]
     frames[3] = frames[3].assign(age=12 * frames[3].age + 1e9)
     data = prepared(*frames, frames[3][:1])
-    spreads = spreads_of(data.long, data.dataset.schema)
-    assert [name for name in spreads if spreads[name].differ()] == ["age"]
-    factors, _ = spreads["age"].units(*spreads["age"].usual())
+    moments = moments_of(data.long, data.schema)
+    assert [name for name in moments if moments[name].differ()] == ["age"]
+    factors, _ = moments["age"].units(*moments["age"].usual())
     np.testing.assert_allclose(factors, [1, 1, 1, 1 / 12, 1 / 12], rtol=0.2)

@@ -31,7 +31,7 @@ def test_whole_groups_are_held_out_even_of_a_dropped_column():
 
 def test_a_family_holds_out_its_latest_rows():
     table = Table("t", FRAME, "y", task_column="site", validate_after="day")
-    found = prepare_family(stacked("t", [table]), {}, 0).dataset
+    found = prepare_family(stacked("t", [table]), {}, 0)
     assert sorted(FRAME.day.iloc[found.origins[len(found.train) :]]) == list(DAYS[-30:])
 
 

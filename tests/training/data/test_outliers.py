@@ -14,7 +14,7 @@ def test_one_wild_value_does_not_flatten_a_column_or_a_target():
     found = dataset({"x": x, "y": y})
     assert 0.8 < found.schema.columns[0].scale < 1.2 and 1.7 < found.schema.targets[0].scale < 2.5
     assert np.abs(found.whole.targets).max() < 4
-    assert "1 values of 'y' lie far from all others" in found.notes[0]
+    assert "1 values of 'y' lie far from all others" in found.clipping["y"]
 
 
 @pytest.mark.parametrize("values", [RNG(0).lognormal(0, 2, 5_000), np.repeat([0.0, 900], [98, 2])])
@@ -41,4 +41,4 @@ def test_a_few_large_targets_are_kept_only_if_a_column_predicts_them(cause):
     (target,) = found.schema.targets
     most = found.whole.targets.max() * target.scale + target.centre
     assert most == pytest.approx(y[large].max() if cause else 1.5, rel=0.01)
-    assert found.notes[-1].startswith("1 values" if cause else "11 values")
+    assert found.clipping["y"].startswith("1 values" if cause else "11 values")

@@ -7,8 +7,8 @@ import torch
 from tomrt.network import Architecture
 from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.models.tom import TOM
-from tomrt.training.plans.default import DEFAULT
-from tomrt.training.plans.paper import PAPER
+from tomrt.training.paper.tom import PAPER
+from tomrt.training.plan import DEFAULT
 
 
 def moves(recipe, make_optimisers):

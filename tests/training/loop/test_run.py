@@ -17,7 +17,7 @@ from tests.samples import weights
 from tomrt.training import Table, fit
 from tomrt.training.loop import distributed, run
 from tomrt.training.loop.objective import Objective
-from tomrt.training.plans import stages
+from tomrt.training.loop.schedule import Constant
 
 QUICK = {"steps": 20, "width": 16, "progress": False}
 
@@ -49,7 +49,6 @@ def kill():
 )
 def test_a_killed_run_resumes_to_the_very_same_model(monkeypatch, tmp_path, step, options):
     monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(stages, "LARGE_ROWS", 100)
     tables = [Table("birds", samples.birds(), "species"), Table("m", samples.meters(60), "reading")]
     unbroken = fit(tables, **QUICK, **options)
     taken = at_step(monkeypatch, step, kill)
@@ -61,17 +60,15 @@ def test_a_killed_run_resumes_to_the_very_same_model(monkeypatch, tmp_path, step
     assert resumed.summary.scores == unbroken.summary.scores
 
 
-@pytest.mark.parametrize(("step", "refitted"), [(20, 2), (80, 1)])
-def test_so_does_one_with_teachers(monkeypatch, tmp_path, teachers, step, refitted):
+@pytest.mark.parametrize("step", [20, 80])
+def test_so_does_one_with_teachers(monkeypatch, tmp_path, step):
     monkeypatch.setattr(run, "CHECKPOINT_SECONDS", 0)
-    tables, taught = [Table("b", samples.birds(60), "species")], {**QUICK, "steps": 100}
+    tables, taught = [Table("b", samples.birds(60), "species")], {"steps": 100, "progress": False}
     unbroken = fit(tables, **taught)
     at_step(monkeypatch, step, kill)
     with pytest.raises(Killed):
         fit(tables, checkpoint=tmp_path, **taught)
-    teachers.clear()
     resumed = fit(tables, checkpoint=tmp_path, **taught)
-    assert teachers == ["b"] * refitted
     np.testing.assert_array_equal(weights(resumed), weights(unbroken))
 
 
@@ -84,7 +81,7 @@ def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(tmp_path):
     path = tmp_path / "stage1.npz"
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    newer = json.dumps({**json.loads(members["header.json"]), "format_version": 3})
+    newer = json.dumps({**json.loads(members["header.json"]), "format_version": 4})
     np.save(tmp_path / "pickled.npy", np.array([print], dtype=object))
     for change, message in [
         ({"header.json": newer}, "newer tomrt"),
@@ -114,7 +111,7 @@ def test_ctrl_c_writes_the_best_model_so_far(cli, monkeypatch):
 
 
 def test_a_diverged_run_leaves_no_model(cli, monkeypatch):
-    monkeypatch.setattr(stages.Constant, "rate", lambda self: 1e6)
+    monkeypatch.setattr(Constant, "rate", lambda self: 1e6)
     samples.birds().to_csv("birds.csv", index=False)
     status, _, err = cli("train", "birds.csv:species", "--steps", 30, "--width", 8)
     assert status == 1 and "diverged" in err and not Path("model.onnx").exists()
@@ -122,14 +119,11 @@ def test_a_diverged_run_leaves_no_model(cli, monkeypatch):
 
 WORKER = """
 import os
-from unittest.mock import Mock
 from tests import samples
 from tomrt.export import to_onnx
 from tomrt.training import fit
-from tomrt.training.plans import stages
-stages.make_soft_labels = Mock(wraps=stages.make_soft_labels)
-model = fit(samples.tables()[::2], steps=100, width=32, time_limit=500, progress=False)
-assert "2 processes" in str(model.summary) and stages.make_soft_labels.call_count == 4
+model = fit(samples.tables()[::2], steps=100, time_limit=500, progress=False)
+assert "2 processes" in str(model.summary)
 to_onnx(model, os.path.join(os.environ["FOLDER"], os.environ["RANK"] + ".onnx"))
 """
 

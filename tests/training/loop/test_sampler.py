@@ -1,6 +1,6 @@
 import numpy as np
 
-from tomrt.training.data.dataset import Rows
+from tomrt.editing.rows import Rows
 from tomrt.training.loop.sampler import keep_subsets
 
 

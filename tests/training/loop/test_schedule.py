@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tomrt.training.loop import schedule
-from tomrt.training.loop.schedule import Plateau
+from tomrt.training.paper.plateau import Plateau
 
 
 @pytest.mark.parametrize(

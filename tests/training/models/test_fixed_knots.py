@@ -3,9 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
@@ -13,10 +10,9 @@ from tomrt.export import to_onnx
 from tomrt.schema import are_numbers, scale_cells, starts
 from tomrt.training import Table, fit
 from tomrt.training.data.dataset import prepare
-from tomrt.training.data.knots import fixed_knots, moving_knots
+from tomrt.training.data.knots import fixed_knots
 from tomrt.training.models import eager, fast_step
 from tomrt.training.models.grid import Grid
-from tomrt.training.models.weighted_sums import weighted_sums
 from tomrt.training.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
@@ -24,7 +20,7 @@ QUICK = {"steps": 5, "width": 16, "progress": False}
 
 def dataset(**columns):
     frame = pd.DataFrame(columns).assign(y=lambda f: np.arange(len(f)) % 2)
-    return prepare(Table("t", frame, "y"), 0, np.random.default_rng(0))
+    return prepare(Table("t", frame, "y"), np.random.default_rng(0))
 
 
 def test_a_column_gets_its_own_few_values_or_else_knots_from_end_to_end():
@@ -49,33 +45,10 @@ def test_the_fast_step_is_the_plain_model(columns, depth, shared):
     choices = [range(size) if size else rng.uniform(-2.5, 3, 9) for size in columns]
     cells = np.column_stack([rng.choice([*c, np.nan], 60) for c in choices]).astype(np.float32)
     knots = network.weights["knots"][: starts(schema.columns)[-1]][are_numbers(schema.columns)]
-    batch = Grid(schema, knots[None], rng).interpolate(cells)
+    batch = Grid(schema, knots[None], network.architecture.scaled_sum).interpolate(cells, rng)
     model = eager.from_network(network)
     for found in fast_step.forward(model, [schema.outputs] * 2, [batch] * 2):
         np.testing.assert_allclose(found.detach(), eager.outputs(model, schema, cells), atol=1e-4)
-
-
-def test_weights_on_moving_knots_give_back_the_cell():
-    rng = np.random.default_rng(0)
-    data = dataset(load=rng.normal(size=300))
-    batch = Grid(data.schema, moving_knots(data, 8, rng), rng).interpolate(data.train.cells)
-    assert (batch.weights >= 0).all()
-    found = (batch.points.ravel()[batch.places] * batch.weights).sum(axis=1)
-    np.testing.assert_allclose(found, data.train.cells[:, 0], atol=1e-5)
-
-
-@given(st.lists(st.integers(0, 9), min_size=1, max_size=9), st.sampled_from([1, 7, 256, 300]))
-def test_weighted_sums_and_their_gradient_are_the_dense_products(terms, count):
-    rng = np.random.default_rng(sum(terms))
-    places, weights = rng.integers(count, size=sum(terms)), rng.choice([0, 0.5, -2], sum(terms))
-    dense = np.zeros((len(terms), count), dtype=np.float32)
-    np.add.at(dense, (np.repeat(np.arange(len(terms)), terms), places), weights)
-    vectors = torch.tensor(rng.standard_normal((count, 3), "f4"), requires_grad=True)
-    gradient = rng.standard_normal((len(terms), 3), "f4")
-    sums = weighted_sums(vectors, places, weights.astype("f4"), np.array(terms))
-    sums.backward(torch.from_numpy(gradient))
-    np.testing.assert_allclose(sums.detach(), dense @ vectors.detach().numpy(), atol=1e-5)
-    np.testing.assert_allclose(vectors.grad, dense.T @ gradient, atol=1e-5)
 
 
 def test_the_served_function_is_the_validated_one(tmp_path):

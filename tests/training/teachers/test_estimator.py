@@ -124,8 +124,6 @@ def test_an_estimator_takes_a_teacher(spy):
         ({"teacher": [LinearRegression(), Spy()]}, "one of each"),
         ({"teacher": HistGradientBoostingClassifier()}, "no target is for one"),
         ({"teacher": LinearRegression()}, "t: the teacher LinearRegression failed: .*pipeline"),
-        ({"teacher": Spy(), "autoencode": True}, "does not go with"),
-        ({"teacher": Spy(), "model": "csmtl"}, "only a family"),
         ({"teacher_rows": 5}, "at least 100"),
     ],
 )

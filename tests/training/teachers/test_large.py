@@ -1,13 +1,18 @@
 import numpy as np
 import pytest
 
+from tests import samples
 from tests.samples import dataset
+from tomrt.editing.rows import Rows
 from tomrt.network import EVEN_KNOTS
 from tomrt.training import Table, fit
+from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import narrowed
 from tomrt.training.data.sharp_knots import sharp_knots
-from tomrt.training.teachers.blend import fit_teacher
-from tomrt.training.teachers.large import boosted_labels
+from tomrt.training.teachers.estimator import Teaching
+from tomrt.training.teachers.recipes import lone_teacher
+from tomrt.training.teachers.soft_labels import Teachers
+from tomrt.training.teachers.teacher import Problem
 
 RNG = np.random.default_rng
 
@@ -40,8 +45,11 @@ def test_a_large_table_keeps_its_long_tails_and_narrows_to_the_usual_range():
 
 def test_trees_teach_a_large_table_only_if_they_better_its_network():
     found, rng = dataset(banded(7_000)), RNG(0)
-    truth = np.eye(2, dtype="f4")[found.validation.targets[:, 0].astype(int)]
-    assert boosted_labels(found, lambda cells: truth, rng, int) is None
+    assert not Teachers(found, Teaching(), True).add_trees(
+        lambda cells, _: np.eye(2, dtype="f4")[found.validation.targets[:, 0].astype(int)],
+        rng,
+        Budget(),
+    )
     model = fit([Table("t", banded(7_500), "y")], steps=160, width=32, progress=False)
     test = banded(5_000, seed=1)
     assert "boosted trees" in str(model.summary)
@@ -51,6 +59,9 @@ def test_trees_teach_a_large_table_only_if_they_better_its_network():
 def test_boosted_trees_join_the_blend_where_they_are_better():
     x = RNG(0).normal(size=(2_000, 30)).astype("f4")
     y = (np.abs(x[:, :1] - 0.3) < 0.2).astype("f4") + (x[:, 1:2] > 1.2)
-    teachers = (fit_teacher(x[:900], y[:900], False, 0, boosts) for boosts in (True, False))
-    boosted, plain = (np.square(teacher(x[900:]) - y[900:]).mean() for teacher in teachers)
-    assert boosted < 0.6 * plain
+    schema, errors = samples.schema_of([0] * 30, [0]), []
+    for rows in (900, 0):  # It is told of too few rows for trees.
+        teacher = lone_teacher(Problem(schema.columns, schema.targets[0]), rows)
+        teacher.fit(Rows(x[:900], y[:900]), RNG(0), Budget())
+        errors.append(np.square(teacher.predict(x[900:], np.zeros(1_100, int)) - y[900:]).mean())
+    assert errors[0] < 0.6 * errors[1]

@@ -1,1 +1,0 @@
-"""The steps of a family's life, which the plans put together."""

@@ -1,0 +1,66 @@
+"""From tables to the datasets that will be trained: each lone table's, and each family's."""
+
+from collections.abc import Collection, Sequence
+
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.training.budget import Budget
+from tomrt.training.data.dataset import Dataset, prepare
+from tomrt.training.data.family import prepare_family
+from tomrt.training.data.grouping import Group, groups_of, split_apart
+from tomrt.training.data.pooling import prepare_together
+from tomrt.training.data.stacking import stacked
+from tomrt.training.loop.run import Run
+from tomrt.training.settings import Settings
+from tomrt.training.table import Table, checked_tables
+from tomrt.training.trials import in_best_units
+
+
+def with_long_tables_split(tables: Sequence[Table]) -> list[Table]:
+    """A long table that is to be no family becomes a table for each task."""
+    apart = [split_apart(t) if t.family is False and t.task_column else [t] for t in tables]
+    return checked_tables([table for own in apart for table in own])
+
+
+def gathered(
+    tables: Sequence[Table], open_to: str, settings: Settings, run: Run, taken: Collection[str] = ()
+) -> tuple[list[Table], list[Dataset]]:
+    """The lone tables, and the families. `open_to` says which tables are one unasked."""
+    settings.check_tables(tables)
+    families, together, groups = [], set(), groups_of(tables, open_to, taken)
+    for group, budget in run.budget.take(0.04, "reading").each(groups):
+        try:
+            families.append(_family(group, run, budget))
+        except TomrtError as error:
+            if group.is_stated:
+                raise
+            run.notes.append(f"trained {listed((t.name for t in group.tables), 3)} apart: {error}")
+        else:
+            together |= set(group.tables)
+    lone = [table for table in tables if table not in together]
+    names = {*taken, *(table.name for table in lone)}
+    if doubled := [family.schema.name for family in families if family.schema.name in names]:
+        raise TomrtError(f"{listed(doubled)} names both a task and a family. Rename one.")
+    return lone, families
+
+
+def lone_datasets(tables: Sequence[Table], settings: Settings, run: Run) -> list[Dataset]:
+    if settings.model == "csmtl" and tables:
+        return prepare_together(tables, run.rng)
+    datasets = []
+    for table in tables:
+        with about(table.name):
+            datasets.append(prepare(table, run.rng))
+    return datasets
+
+
+def _family(group: Group, run: Run, budget: Budget) -> Dataset:
+    long = stacked(group.name, group.tables)
+    dataset = in_best_units(prepare_family(long, {}, run.seed), run.seed, budget)
+    count = len(long.labels)
+    reason = "" if group.is_stated else ", as their columns match (--no-family keeps them apart)"
+    run.notes.append(f"{group.name}: a family of {count:,} task{'s' * (count > 1)}{reason}")
+    if dataset.units:
+        run.notes.append(
+            f"{group.name}: each task has its own scale for {listed(dataset.units, 6)}"
+        )
+    return dataset

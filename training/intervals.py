@@ -1,0 +1,73 @@
+"""A quantile is a prediction plus its error scale times a conformal factor from held-out rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import MAX_QUANTILES
+from tomrt.editing.rows import Rows
+from tomrt.editing.weights import resampled
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import MOST_LOG_SCALE, Number, Schema, starts
+from tomrt.training.data.dataset import Dataset
+
+# A few validation rows tell the errors' size, but not their shape. For that, a teacher's errors on
+# all the rows count as this many of the network's own.
+_SHAPE_ROWS = 150
+
+
+def checked_levels(given: Iterable[float] | None) -> tuple[float, ...]:
+    try:
+        levels = () if given is None else tuple(float(level) for level in np.ravel(given))  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        levels = (np.nan,)
+    is_rising = list(levels) == sorted(set(levels))
+    if not (is_rising and all(0 < level < 1 for level in levels) and len(levels) <= MAX_QUANTILES):
+        raise TomrtError(
+            f"quantiles are up to {MAX_QUANTILES} rising numbers between 0 and 1, "
+            "as in 0.05,0.5,0.95."
+        )
+    return levels
+
+
+def with_quantiles(dataset: Dataset, levels: tuple[float, ...]) -> Dataset:
+    """With an output for each number's error scale. Its factors are zero until `calibrated`."""
+    targets = dataset.schema.targets
+    if not any(isinstance(target, Number) for target in targets):
+        return dataset
+    zeros = (0.0,) * len(levels)
+    marked = (replace(t, conformal_factors=zeros) if isinstance(t, Number) else t for t in targets)
+    return dataset.with_schema(targets=tuple(marked), quantiles=levels)
+
+
+def calibrated(
+    schema: Schema, rows: Rows, answers: Float32s, ratios: Sequence[np.ndarray]
+) -> Schema:
+    """`answers` are for held-out `rows`. `ratios` are each teacher's errors over their scales."""
+    targets, outputs = list(schema.targets), starts(schema.targets)
+    numbers = [(place, each) for place, each in enumerate(targets) if isinstance(each, Number)]
+    for index, ((place, number), others) in enumerate(zip(numbers, ratios, strict=False)):
+        scales = np.exp(answers[:, outputs[-1] + index].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE))
+        held = resampled(
+            (rows.targets[:, place] - answers[:, outputs[place]]) / scales, rows.weights
+        )
+        factors = _conformal_factors(
+            held[~np.isnan(held)].astype(np.float64), others, schema.quantiles
+        )
+        targets[place] = replace(number, conformal_factors=factors)
+    return replace(schema, targets=tuple(targets))
+
+
+def _conformal_factors(
+    held: np.ndarray, others: np.ndarray, levels: tuple[float, ...]
+) -> tuple[float, ...]:
+    found = np.quantile(others.astype(np.float64), levels, method="weibull")
+    if len(held):
+        # A couple of rows that agree with the teacher keep a lucky few from claiming certainty.
+        usual = np.abs(others).mean() + 1e-12
+        found *= (np.abs(held).sum() + 2 * usual) / (len(held) + 2) / usual
+        own = np.quantile(held, levels, method="weibull")
+        found += len(held) / (len(held) + _SHAPE_ROWS) * (own - found)
+    return tuple(np.maximum.accumulate(found).tolist())

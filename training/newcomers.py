@@ -1,0 +1,255 @@
+"""Tasks join a family, or are fitted again. Only their own contexts and units are learned."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.cells.columns import to_codes, try_numbers
+from tomrt.cells.labels import LabelCodes
+from tomrt.cells.names import positions
+from tomrt.editing import assembly
+from tomrt.editing.frozen import Snapshot
+from tomrt.editing.joining import Joiner
+from tomrt.editing.members import task_names
+from tomrt.editing.weights import or_ones
+from tomrt.family import SAME_UNITS, Family, Layout
+from tomrt.likelihoods import Likelihoods
+from tomrt.modelfile import Contents
+from tomrt.network import Network
+from tomrt.schema import Category, Number, source_of
+from tomrt.training.budget import Budget
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.family import moments_of, prepare_family
+from tomrt.training.data.links import check_valid, units_by_mean
+from tomrt.training.data.stacking import LongTable, stacked
+from tomrt.training.data.table_columns import read_columns
+from tomrt.training.data.units import Float64s, Moments, are_usual
+from tomrt.training.loop.run import Run
+from tomrt.training.paper.lifelong import teach_member
+from tomrt.training.scoring import Report, validation_scores
+from tomrt.training.summary import FamilyScore
+from tomrt.training.table import Table, as_names
+from tomrt.training.teachers.members import Alone
+from tomrt.training.teachers.recipes import MOST_LONE_ROWS, lone_teacher
+from tomrt.training.teachers.teacher import Problem
+
+# With fewer rows, nobody can tell that a member follows rules of its own.
+_LEAST_JUDGED_ROWS = 60
+# A table stays apart if its own teacher's error is at most this share of the family's.
+_CLEAR_WIN = 0.85
+# Under csMTL such a member changes the shared weights, in a family of up to this size.
+_MOST_TAUGHT_MEMBERS = 2_000
+
+
+def add_members(
+    contents: Contents,
+    old: Family,
+    tables: Sequence[Table],
+    min_skill: float | None,
+    loss: str,
+    run: Run,
+    report: Report,
+) -> Contents:
+    network, dataset = contents.network_of(old.shared), _prepared(old, tables, run)
+    assert dataset.long
+    long, whole, held = dataset.long, dataset.whole, dataset.validation
+    names = _names(long, old, contents)
+    joiner = Joiner(network, old.shared, old.prior, old.noise, loss)
+    budget = run.budget.take(0.5, f"joining {old.name}")
+    contexts = joiner.contexts(whole, len(names), budget.take(0.6).is_spent)
+    family = _with_members(old, names, long.layouts(old.shared), dataset, contexts)
+
+    # The summary's scores are from a second fit, without the validation rows.
+    judged = dataset.train.part(np.isin(dataset.train.members, held.members))
+    found = Snapshot(network, joiner.contexts(judged, len(names), budget.is_spent)).answers(
+        old.shared, held.cells, held.members
+    )
+    together = validation_scores(dataset.with_schema(quantiles=old.shared.quantiles), found)
+    report.add_family(
+        family, names, dataset, found, [FamilyScore(s, tuple(names)) for s in together]
+    )
+    _note(run, long, old, names)
+    if family.shared.targets != old.shared.targets:
+        run.notes.append(
+            f"{old.name}: these rows have negative targets, so any task's answers may now be"
+        )
+
+    has_enough = np.bincount(whole.members, minlength=len(names)) >= _LEAST_JUDGED_ROWS
+    unsuited = joiner.unsuited(whole.part(has_enough[whole.members]), contexts)
+    if network.architecture.kind == "tom" and unsuited.any():
+        run.notes.append(
+            f"{old.name}: the family fits {listed(np.array(names)[unsuited].tolist(), 3)} poorly. "
+            "Train again with all the tables, or add with --no-family"
+        )
+    is_plain = not (old.shared.quantiles or any(getattr(t, "loss", "") for t in old.shared.targets))
+    if (
+        network.architecture.kind == "csmtl"
+        and is_plain
+        and len(family.members) <= _MOST_TAUGHT_MEMBERS
+    ):
+        for member in range(len(names)) if min_skill is not None else np.flatnonzero(unsuited):
+            row, rows = family.rows[names[member]], whole.part(whole.members == member)
+            family.contexts[row] = old.contexts[row] if row < len(old.members) else old.prior[0]
+            with about(names[member]):
+                network, family = teach_member(network, family, row, rows, min_skill, loss, run)
+    return assembly.with_family(contents, network, family)
+
+
+def misfits(
+    network: Network, family: Family, tables: Sequence[Table], loss: str, run: Run
+) -> list[Table]:
+    """Those that were only recognised, and are better off as lone tasks. Each gets a note."""
+    found = []
+    for table in tables:
+        if table.family or table.task_column or table.name in family.rows:
+            continue
+        with about(table.name):
+            _, targets, split = read_columns(table, [], family.shared)
+            places = positions([t.name for t in family.shared.targets], [t.name for t in targets])
+        if any(
+            (to_codes(targets[place].array, LabelCodes(target.labels)) < 0).any()
+            for target, place in zip(family.shared.targets, places, strict=True)
+            if isinstance(target, Category)
+        ):
+            reason = "has classes that the family does not"
+        elif len(split) >= _LEAST_JUDGED_ROWS and _is_better_alone(
+            network, family, table, loss, run
+        ):
+            reason = "follows other rules"
+        else:
+            continue
+        found.append(table)
+        run.notes.append(
+            f"{table.name}: it has the columns of {family.name!r} but {reason}, so it stays apart"
+        )
+    return found
+
+
+def _is_better_alone(network: Network, family: Family, table: Table, loss: str, run: Run) -> bool:
+    rows = _prepared(family, [table], run).whole
+    schema = family.shared
+    rng = run.generator(table.name)
+    rows = rows.part(rng.permutation(len(rows))[:MOST_LONE_ROWS])
+    kept, held = rows.part(slice(len(rows) // 3, None)), rows.part(slice(len(rows) // 3))
+    joiner = Joiner(network, schema, family.prior, family.noise, loss)
+    likelihoods = Likelihoods(schema.targets)
+    if not joiner.unsuited(held, context := joiner.contexts(kept, 1))[0]:
+        return False
+    alone = []
+    for place, target in enumerate(schema.targets):
+        problem = Problem(schema.columns, target)
+        (teacher := Alone(problem, lone_teacher(problem, len(kept)))).fit(
+            problem.labelled(kept, place), rng, Budget()
+        )
+        alone.append(teacher.predict(held.cells, held.members))
+    found = np.hstack(alone), Snapshot(network, context).answers(schema, held.cells, held.members)
+    errors = (likelihoods.errors(each, likelihoods.answers(held.targets)) for each in found)
+    ours, theirs = (or_ones(held.weights, len(held)) @ np.nansum(each, axis=1) for each in errors)
+    return bool(ours < _CLEAR_WIN * theirs)
+
+
+def _prepared(family: Family, tables: Sequence[Table], run: Run) -> Dataset:
+    tables = [replace(table, na=(*family.shared.na, *as_names(table.na))) for table in tables]
+    long = stacked(family.name, tables, like=family.shared)
+    dataset = prepare_family(long, _units(long, family), run.seed, like=family.shared)
+    with long.locating_errors():
+        for place, target in enumerate(family.shared.targets):
+            if isinstance(target, Number):
+                check_valid(dataset, place, target)
+    return dataset
+
+
+def _names(long: LongTable, family: Family, contents: Contents) -> list[str]:
+    """A known member's own name, however a task column spells it, and else a new one."""
+    codes = LabelCodes(family.labels)
+    known = {
+        label: codes.code(label) if long.task_column else family.rows.get(label, -1)
+        for label in long.labels
+    }
+    new = [label for label, row in known.items() if not row >= 0]
+    taken = {*contents.names, *(each.name for each in contents.families)}
+    named = dict(zip(new, task_names(family.name, new, taken), strict=True))
+    names = [named.get(label) or family.members[int(known[label])] for label in long.labels]
+    if len(set(names)) < len(names):
+        counts = Counter(names)
+        doubled = (x for x, name in zip(long.labels, names, strict=True) if counts[name] > 1)
+        raise TomrtError(
+            f"{listed(doubled)} would be the same task. Spell them alike, in one table."
+        )
+    return names
+
+
+def _units(long: LongTable, family: Family) -> dict[str, Float64s]:
+    """Their own where every member has its own, or where the family's scale cannot hold them."""
+    with long.locating_errors():
+        moments = moments_of(long, family.shared)
+    found = {}
+    for field in family.shared.columns + family.shared.targets:
+        if not isinstance(field, Number) or field.name not in moments:
+            continue
+        own, (factors, shifts) = moments[field.name], family.units.get(field.name, SAME_UNITS)
+        peers = Moments(
+            np.full(len(factors), 100), (field.centre - shifts) / factors, field.scale / factors
+        )
+        converted = own.beyond(field) | are_usual(np.stack([factors, shifts]))
+        if converted.any() and field.loss:
+            values = try_numbers(long.table.frame[field.name]).clip(min=0)
+            units = units_by_mean(values, long.members, len(long.labels), field.scale)
+        elif converted.any():
+            units = own.units(field.centre, field.scale, peers)
+        else:
+            continue
+        found[field.name] = np.where(converted, units, SAME_UNITS)
+    return found
+
+
+def _with_members(
+    old: Family, names: list[str], layouts: list[Layout], dataset: Dataset, contexts: np.ndarray
+) -> Family:
+    members = tuple(dict.fromkeys((*old.members, *names)))
+    row_of = {member: row for row, member in enumerate(members)}
+    rows = [row_of[name] for name in names]
+
+    def updated(before: np.ndarray, given: object) -> np.ndarray:
+        after = np.zeros((len(members), *before.shape[1:]), before.dtype)
+        after[: len(before)], after[rows] = before, given
+        return after
+
+    places = {layout: place for place, layout in enumerate(dict.fromkeys((*old.layouts, *layouts)))}
+    same = SAME_UNITS.repeat(len(old.members), axis=1)
+    grown = replace(
+        old,
+        shared=replace(old.shared, targets=dataset.schema.targets),
+        members=members,
+        layouts=tuple(places),
+        layout_of=updated(old.layout_of, [places[layout] for layout in layouts]),
+        units={
+            name: updated(old.units.get(name, same).T, dataset.units.get(name, SAME_UNITS).T).T
+            for name in {**old.units, **dataset.units}
+        },
+        contexts=updated(old.contexts, contexts),
+    )
+    return grown.only(range(len(members)))  # A layout may have lost its last member.
+
+
+def _note(run: Run, long: LongTable, old: Family, names: list[str]) -> None:
+    notes = list(long.notes)
+    if new := [name for name in names if name not in old.rows]:
+        notes.append(f"{listed(new, 3)} joined")
+    if known := [name for name in names if name in old.rows]:
+        notes.append(f"fitted {listed(known, 3)} again, from these rows alone")
+    frame, fields = long.table.frame, old.shared.columns + old.shared.targets
+    read = {*map(source_of, fields), long.table.weight_column}
+    if foreign := [name for name in frame if name not in read]:
+        notes.append(f"left out {listed(foreign, 6)}, which the family does not read")
+    labelled = (field for field in old.shared.columns if isinstance(field, Category))
+    if unseen := [
+        f.name for f in labelled if (to_codes(frame[f.name], LabelCodes(f.labels)) < 0).any()
+    ]:
+        notes.append(
+            f"took new categories of {listed(unseen, 6)} as missing. Train again to learn them"
+        )
+    run.notes += [f"{old.name}: {note}" for note in notes]

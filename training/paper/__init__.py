@@ -1,0 +1,1 @@
+"""TOM, csMTL and machine lifelong learning as they were published, with their own recipes."""

@@ -1,0 +1,76 @@
+"""csMTL's recipes. Its lone tasks share one plain network, and their columns."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tomrt.editing import assembly
+from tomrt.kernels.folded import Float32s
+from tomrt.modelfile import Contents
+from tomrt.network import Architecture, Network
+from tomrt.schema import Category
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.recipe import Recipe, planned_steps
+from tomrt.training.loop.run import Run
+from tomrt.training.loop.schedule import Cosine
+from tomrt.training.plan import DEFAULT, add_lone_scores
+from tomrt.training.scoring import Report
+from tomrt.training.trainer import Trainer
+
+CSMTL = Recipe(
+    Architecture.csmtl(width=128, depth=2),
+    knots=None,
+    effort=2,
+    learning_rate=5e-3,
+    embedding_boost=3,
+    dropout=0.1,
+    hidden_cells=0.03,
+    swapped_cells=0.03,
+)
+# With no encoder, its steps are cheap, and its hidden layers have more to do.
+FAMILY = replace(
+    DEFAULT,
+    architecture=Architecture.csmtl(128, 3),
+    sizes=(),
+    learning_rate=0.03,
+    embedding_boost=6,
+    sparsity=0,
+)
+
+
+def train(
+    contents: Contents, datasets: Sequence[Dataset], recipe: Recipe, run: Run, report: Report
+) -> Contents:
+    whole, context = datasets[0].whole, datasets[0].schema.context_columns
+    is_long = len(datasets) == len(context) == 1 and not np.isnan(whole.cells[:, -1]).any()
+    has_teachers = not (run.checkpoint and run.checkpoint.version == 1)
+    if is_long and isinstance(context[0], Category) and has_teachers:
+        return _as_family(contents, datasets[0], context[0], recipe, run, report)
+    steps = run.steps or planned_steps(recipe, [len(dataset.train) for dataset in datasets])
+    schedule = partial(Cosine, steps, run.budget.deadline, run.processes.clock)
+    trained = Trainer(datasets, recipe, run).in_one_stage(schedule, run.budget)
+    return assembly.with_network(contents, trained.final.network, add_lone_scores(trained, report))
+
+
+def _as_family(
+    contents: Contents, dataset: Dataset, column: Category, recipe: Recipe, run: Run, report: Report
+) -> Contents:
+    """Its only context names a task. A family's teacher keeps it from overfitting."""
+    schema, whole = dataset.schema, dataset.whole
+    rows = replace(whole, cells=whole.cells[:, :-1], members=whole.cells[:, -1].astype(np.intp))
+    family = replace(dataset, whole=rows, task_column=column)
+    family = family.with_schema(columns=schema.primary, context=0, first_variable=0)
+    recipe = replace(FAMILY, architecture=recipe.architecture, loss=recipe.loss)
+    (trained,) = Trainer([family], recipe, run).networks(run.budget)
+    add_lone_scores(trained, report)
+    assert trained.final.contexts is not None
+    return assembly.with_network(
+        contents, with_contexts(trained.final.network, trained.final.contexts), [schema]
+    )
+
+
+def with_contexts(network: Network, contexts: Float32s) -> Network:
+    """A family's network as that of one long table, whose context is the task column."""
+    return network.with_variables(embeddings=np.vstack([contexts, network.weights["embeddings"]]))

@@ -1,0 +1,174 @@
+"""The default recipe, and the way from datasets to the networks and scores of a model."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from tomrt.base.errors import listed
+from tomrt.editing import assembly
+from tomrt.editing.frozen import Frozen
+from tomrt.editing.joining import Joiner, prior_of
+from tomrt.editing.members import task_names
+from tomrt.family import Family
+from tomrt.kernels.folded import Float32s
+from tomrt.modelfile import Contents
+from tomrt.network import Architecture
+from tomrt.schema import Category, Schema, spans
+from tomrt.training import scoring
+from tomrt.training.budget import Budget
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.family import unknown_units
+from tomrt.training.data.holdout import MOST_FOUNDERS
+from tomrt.training.data.links import with_totals
+from tomrt.training.intervals import calibrated
+from tomrt.training.loop.recipe import Recipe, planned_steps
+from tomrt.training.loop.run import Run
+from tomrt.training.models.family import Student
+from tomrt.training.scoring import Report
+from tomrt.training.stages import FIRST
+from tomrt.training.summary import FamilyScore, TargetScore
+from tomrt.training.teachers.members import answers_alone
+from tomrt.training.trainer import Trained, Trainer
+
+DEFAULT = Recipe(
+    Architecture(32, 3, 32, shared_decoder=True, fixed_knots=True),
+    sizes=((16, 2), (32, 3), (64, 3), (128, 3)),
+    shares_network=False,
+    skip_init=False,
+    rows_per_step=1_024,
+    most_rows_per_task=1_024,
+    label_smoothing=0,
+    learning_rate=8e-3,
+    second_moment=0.95,
+    matrix_rate=0.03,
+    ema=True,
+    teacher_rows=12_000,
+    noise_fading=1.5,
+    sparsity=0.001,
+)
+# Its teachers are smooth, and its members teach each other.
+FAMILY_EFFORT = 0.6
+# Past this many lone tables, several share each network.
+_MOST_NETWORKS = 256
+
+
+def groups_of(lone: Sequence[Dataset], recipe: Recipe) -> list[Sequence[Dataset]]:
+    """The lone tables that will share each network."""
+    if recipe.shares_network and lone:
+        return [lone]
+    if len(lone) <= _MOST_NETWORKS:
+        return [[dataset] for dataset in lone]
+    lone = sorted(lone, key=lambda dataset: -len(dataset.train))
+    alone, size = _MOST_NETWORKS // 2, -(-2 * len(lone) // _MOST_NETWORKS)
+    edges = [*range(alone), *range(alone, len(lone), size), len(lone)]
+    return [lone[start:end] for start, end in pairwise(edges)]
+
+
+def train_groups(
+    contents: Contents,
+    groups: Sequence[tuple[Sequence[Dataset], Recipe]],
+    run: Run,
+    report: Report,
+    budget: Budget,
+    start: Student | None = None,
+) -> Contents:
+    """The model with a network for each group too, or several where its tasks differ in need."""
+    taken = {*contents.names, *(f.name for f in contents.families)}
+    taken |= {dataset.schema.name for datasets, _ in groups for dataset in datasets}
+    costs = [planned_steps(recipe, [len(d.train) for d in datasets]) for datasets, recipe in groups]
+    for (datasets, recipe), own in budget.each(groups, costs):
+        names = [dataset.schema.name for dataset in datasets]
+        if run.interrupted():
+            run.notes.append(f"{listed(names, 3)} was not trained, and is not in the model")
+        elif datasets[0].task_column:
+            own.title = names[0]
+            contents = _with_family(contents, datasets[0], recipe, run, report, own, taken)
+            taken |= contents.names.keys()
+        else:
+            own.title = names[0] if len(names) == 1 else f"{len(names):,} tables"
+            for trained in Trainer(datasets, recipe, run, start).networks(own):
+                tasks = add_lone_scores(trained, report)
+                contents = assembly.with_network(contents, trained.final.network, tasks)
+    return contents
+
+
+def add_lone_scores(trained: Trained, report: Report) -> list[Schema]:
+    """It gives their calibrated schemas."""
+    found = scored(trained, report)
+    report.scores |= {dataset.schema.name: scores for dataset, _, scores in found}
+    return [dataset.schema for dataset, _, _ in found]
+
+
+def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, list[TargetScore]]]:
+    """Each task with its calibrated schema, and its answers and scores on the validation rows."""
+    report.steps += trained.steps
+    found = []
+    for task, schema in zip(trained.tasks, trained.schemas, strict=True):
+        rows = task.dataset.validation
+        answers = trained.validated.answers(schema, rows.cells, rows.members)
+        if schema.quantiles or task.run.teaching.names:
+            task.examples_for(FIRST, Budget())  # A resumed run may not have needed its teachers.
+        schema = calibrated(schema, rows, answers, task.teachers.error_ratios())
+        scores = scoring.validation_scores(dataset := replace(task.dataset, schema=schema), answers)
+        if (theirs := task.teachers_answers) is not None:
+            answered = ~np.isnan(theirs[:, 0])
+            held = dataset.only(np.append(np.ones(dataset.training_rows, bool), answered))
+            for place, other in enumerate(scoring.validation_scores(held, theirs[answered])):
+                if task.run.teaching.estimator_for(schema.targets[place]) is not None:
+                    metrics = (other.metric, other.score), *other.others
+                    scores[place] = replace(scores[place], teacher=metrics)
+        found.append((with_totals(dataset, trained.final), answers, scores))
+    return found
+
+
+def _with_family(
+    contents: Contents,
+    whole: Dataset,
+    recipe: Recipe,
+    run: Run,
+    report: Report,
+    budget: Budget,
+    taken: Collection[str],
+) -> Contents:
+    """A very large family is trained on a sample of its members. The others then join it."""
+    assert whole.task_column and whole.long
+    name, count = whole.schema.name, whole.task_column.size
+    founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:MOST_FOUNDERS])
+    trainer = Trainer([_of_members(whole, founders)], recipe, run)
+    (trained,) = trainer.networks(budget.take(0.97 if count == len(founders) else 0.6))
+    ((dataset, answers, scores),) = scored(trained, report)
+    network, contexts, schema = trained.final.network, trained.final.contexts, dataset.schema
+    assert contexts is not None
+    noise = scoring.noise(schema, dataset.validation, answers)
+    prior = prior_of(contexts, Frozen(network, schema), dataset.train.cells, contexts.mean(axis=0))
+    if count > len(founders):
+        rows, joiner = whole.whole, Joiner(network, schema, prior, noise, recipe.loss)
+        others = rows.part(~np.isin(rows.members, founders))
+        everyone = joiner.contexts(others, count, budget.take(0.97, "joining").is_spent)
+        everyone[founders], contexts = contexts, everyone
+    layouts, members = whole.long.layouts(schema), tuple(task_names(name, whole.long.labels, taken))
+    places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
+    layout_of = np.array([places[layout] for layout in layouts])
+    described = whole.task_column.name, members, tuple(places), layout_of, whole.units
+    family = Family(schema, *described, contexts, prior, noise, unknown_units(dataset))
+    together = []
+    for place, (score, span) in enumerate(zip(scores, spans(schema.targets), strict=True)):
+        truth, alone = answers_alone(dataset, place, run.generator(name, "alone"), budget)
+        gain = scoring.sharing(dataset.validation.members, truth, answers[:, span], alone)
+        together.append(FamilyScore(score, members, gain))
+    report.add_family(family, [members[member] for member in founders], dataset, answers, together)
+    return assembly.with_family(contents, network, family)
+
+
+def _of_members(dataset: Dataset, members: np.ndarray) -> Dataset:
+    assert dataset.task_column
+    some = dataset.only(np.isin(dataset.whole.members, members))
+    labels = tuple(dataset.task_column.labels[member] for member in members)
+    return replace(
+        some,
+        whole=replace(some.whole, members=members.searchsorted(some.whole.members)),
+        task_column=Category(dataset.task_column.name, labels),
+        units={name: units[:, members] for name, units in dataset.units.items()},
+    )

@@ -1,0 +1,166 @@
+"""Score tasks on their validation rows, and sum a run up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tomrt.editing.rows import Members, Rows, by_member
+from tomrt.editing.weights import of_rows, or_ones
+from tomrt.family import Family
+from tomrt.inference.decoding import quantiles_around
+from tomrt.inference.scores import interval_scores
+from tomrt.kernels.folded import Float32s
+from tomrt.likelihoods import Likelihoods
+from tomrt.modelfile import Contents
+from tomrt.schema import Category, Field, Number, Schema, spans, starts
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.loop.run import Run
+from tomrt.training.summary import FamilyScore, Summary, TargetScore, target_score
+from tomrt.training.trained import TrainedModel
+
+_LEAST_NOISE = 1e-3
+
+
+@dataclass
+class Report:
+    """What the summary will say."""
+
+    notes: list[str] = field(default_factory=list)
+    scores: dict[str, list[TargetScore]] = field(default_factory=dict)
+    families: list[FamilyScore] = field(default_factory=list)
+    steps: int = 0
+
+    def add_notes(self, dataset: Dataset) -> None:
+        self.notes += [
+            f"{dataset.schema.name}: {n}" for n in (*dataset.notes, *dataset.clipping.values())
+        ]
+
+    def add_family(
+        self,
+        family: Family,
+        names: Sequence[str],
+        dataset: Dataset,
+        found: Float32s,
+        together: Sequence[FamilyScore],
+    ) -> None:
+        """`found` is for the validation rows, whose members count among `names`."""
+        rows, rows_of = dataset.validation, dict(by_member(dataset.validation.members))
+        targets = dataset.schema.targets
+        scored = [_as_scored(dataset, place, found) for place in range(len(targets))]
+        for member, name in enumerate(names):
+            own = rows_of.get(member, slice(0))
+            spellings = family.layouts[family.layout_of[family.rows[name]]].targets
+            weights = of_rows(rows.weights, own)
+            self.scores[name] = [
+                target_score(
+                    name, replace(t, name=spelling), y[own], guess[own], truth[own], weights
+                )
+                for t, spelling, (y, guess, truth) in zip(targets, spellings, scored, strict=True)
+            ]
+        self.families += together
+
+    def finished(self, contents: Contents, run: Run) -> TrainedModel:
+        interrupted, seconds = run.interrupted(), run.processes.clock() - run.started
+        self.steps = self.steps or sum(schedule.step for schedule in run.schedules)
+        if interrupted and not self.steps:
+            raise KeyboardInterrupt
+        # One stage may have been held to its share, and a later one have needed less than its own.
+        early = (
+            run.budget.watch.cut_short
+            and not interrupted
+            and seconds < 0.85 * (run.time_limit or 0)
+        )
+        notes = [
+            *self.notes,
+            *run.notes,
+            *["one stage was shortened to its share of the time limit"] * early,
+        ]
+        if run.device.type == "cuda" and "cpu" in run.devices:
+            notes.append("networks too small to keep a GPU busy were trained on the CPU")
+        shapes: dict[str, list[str]] = {}
+        for schema in (*contents.tasks, *(family.shared for family in contents.families)):
+            if schema.name in self.scores or any(
+                f.together.task == schema.name for f in self.families
+            ):
+                shapes.setdefault(contents.network_of(schema).architecture.summary, []).append(
+                    schema.name
+                )
+        processes = f" in {run.processes.count} processes" * (run.processes.count > 1)
+        summary = Summary(
+            tuple(score for name in contents.names for score in self.scores.get(name, ())),
+            tuple(notes),
+            self.steps,
+            seconds,
+            max(run.devices, default="cpu") + processes,
+            run.budget.watch.cut_short and not early,
+            interrupted,
+            tuple(self.families),
+            tuple((shape, tuple(names)) for shape, names in shapes.items() if self.steps),
+        )
+        return TrainedModel(contents, summary)
+
+
+def validation_scores(dataset: Dataset, found: Float32s) -> list[TargetScore]:
+    """From answers for the validation rows. The dataset's schema has its conformal factors."""
+    schema, rows, scores = dataset.schema, dataset.validation, []
+    error_scales = iter(found[:, starts(schema.targets)[-1] :].T)
+    for place, target in enumerate(schema.targets):
+        ours, constant, truth = _as_scored(dataset, place, found)
+        scores.append(own := target_score(schema.name, target, ours, constant, truth, rows.weights))
+        if isinstance(target, Number) and (logarithms := next(error_scales, None)) is not None:
+            factors = dataset.units_of(target.name, rows.members)[0]
+            quantiles = quantiles_around(target, ours, logarithms - np.log(factors))
+            more = interval_scores(schema.quantiles, quantiles, truth, rows.weights)
+            scores[-1] = replace(own, others=own.others + more[:-1])
+    return scores
+
+
+def _as_scored(dataset: Dataset, place: int, found: Float32s) -> tuple[np.ndarray, ...]:
+    """The answers, each member's constant guess and the truth, in the members' own units."""
+    rows, target = dataset.validation, dataset.schema.targets[place]
+    span = spans(dataset.schema.targets)[place]
+    count = dataset.task_column.size if dataset.task_column else 1
+    guessed = _means(target, dataset.train, place, count)[rows.members]
+    if isinstance(target, Category):
+        return found[:, span], guessed, rows.targets[:, place].astype(np.float64)
+    arrays = found[:, span.start], guessed[:, 0], rows.targets[:, place]
+    own = (dataset.in_own_units(target, each, rows.members) for each in arrays)
+    return tuple(each.clip(min=0 if target.non_negative else -np.inf) for each in own)
+
+
+def _means(target: Field, rows: Rows, place: int, count: int) -> np.ndarray:
+    """Each member's mean answer, or the family's for one with no rows."""
+    rows, sums = rows.part(~np.isnan(rows.targets[:, place])), np.zeros((count, target.size))
+    y, weights = rows.targets[:, place], or_ones(rows.weights, len(rows))
+    if isinstance(target, Category):
+        np.add.at(sums, (rows.members, y.astype(np.intp)), weights)
+    else:
+        sums[:, 0] = np.bincount(rows.members, weights * y, count)
+    sizes = np.bincount(rows.members, weights, count)[:, None]
+    overall = sums.sum(axis=0) / (sizes.sum() or 1)
+    return np.asarray(np.where(sizes > 0, sums / np.maximum(sizes, 1e-30), overall))
+
+
+def noise(schema: Schema, rows: Rows, found: Float32s) -> tuple[float, ...]:
+    """Each target's mean error. One made-up row keeps a lucky few from claiming certainty."""
+    likelihoods = Likelihoods(schema.targets)
+    errors = (
+        likelihoods.errors(found, likelihoods.answers(rows.targets))
+        * or_ones(rows.weights, len(rows))[:, None]
+    )
+    return tuple(
+        ((np.nansum(errors, 0) + 1) / ((~np.isnan(errors)).sum(0) + 1) + _LEAST_NOISE).tolist()
+    )
+
+
+def sharing(
+    members: Members, truth: Float32s, together: Float32s, alone: Float32s
+) -> tuple[int, float, float] | None:
+    """The members that have answers `alone`, and the skill of both kinds on them."""
+    if not (compared := ~np.isnan(alone + truth)[:, 0]).any():
+        return None
+    guesses = together, alone, np.nanmean(truth, axis=0)
+    ours, theirs, whole = (float(np.square(y - truth)[compared].sum()) for y in guesses)
+    count = len(np.unique(members[compared]))
+    return (count, 100 * (1 - ours / whole), 100 * (1 - theirs / whole)) if whole else None

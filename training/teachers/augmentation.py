@@ -1,0 +1,60 @@
+"""Made-up rows near the real ones, for a teacher to label."""
+
+import numpy as np
+
+from tomrt.editing.rows import Members, Rows
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Category, Field, Number, scaling
+from tomrt.training.teachers.teacher import Rng
+
+_MOST_SWAPPED, _MOST_JITTER = 0.4, 0.15
+# A column with this few values holds codes or counts, and nothing lies between them.
+_FEW_VALUES = 8
+
+
+def augmented(
+    columns: tuple[Field, ...], rows: Rows, origins: Members, distance: Float32s, rng: Rng
+) -> Float32s:
+    """The rows at `origins`, with some cells swapped within their member, and jittered.
+
+    `distance` is [rows, 1], from 0 for no change to 1.
+    """
+    cells, order = rows.cells[origins], np.argsort(rows.members, kind="stable")
+    row, column = np.nonzero(rng.random(cells.shape, dtype=np.float32) < _MOST_SWAPPED * distance)
+    first, end = (
+        rows.members[order].searchsorted(rows.members[origins], s) for s in ("left", "right")
+    )
+    cells[row, column] = rows.cells[order[rng.integers(first[row], end[row])], column]
+    is_measured = [
+        isinstance(field, Number) and len(np.unique(values)) > _FEW_VALUES
+        for field, values in zip(columns, rows.at_most(5_000).cells.T, strict=True)
+    ]
+    cells += _MOST_JITTER * distance * rng.standard_normal(cells.shape, dtype="f4") * is_measured
+    return np.asarray(cells.clip(*scaling(columns)[2:].astype(np.float32)))
+
+
+def with_borrowed(columns: tuple[Field, ...], rows: Rows, cells: Float32s, rng: Rng) -> Float32s:
+    """A member's few rows are not all that it will meet, so they borrow from other members' rows.
+
+    A column is borrowed less the more it belongs to the member, and never into or out of a gap.
+    """
+    borrowed = rows.cells[rng.integers(len(rows), size=len(cells))]
+    chances = rng.random((len(cells), 1)) * _commonness(columns, rows, rng)
+    taken = (rng.random(cells.shape, dtype=np.float32) < chances) & ~np.isnan(cells + borrowed)
+    return np.where(taken, borrowed, cells)
+
+
+def _commonness(columns: tuple[Field, ...], rows: Rows, rng: Rng) -> np.ndarray:
+    """How much two rows of one member differ in each column, against any two rows."""
+    order = np.lexsort((rng.random(len(rows)), rows.members))
+    same = np.flatnonzero(np.diff(rows.members[order]) == 0)
+    is_label = [isinstance(column, Category) for column in columns]
+
+    def differences(first: Members, second: Members) -> np.ndarray:
+        gaps = np.abs(rows.cells[first] - rows.cells[second])
+        seen = (~np.isnan(gaps)).sum(axis=0)
+        return np.asarray(np.nansum(np.where(is_label, np.sign(gaps), gaps), 0) / (seen + 1e-9))
+
+    within = differences(order[same], order[same + 1])
+    overall = differences(order, rng.permutation(len(rows)))
+    return np.minimum(within / (overall + 1e-9), 1) ** 2 if len(same) else np.ones(len(columns))

@@ -1,0 +1,55 @@
+"""How large a number's errors are, row by row. The network learns that as one more output."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tomrt.editing.rows import Members, Rows
+from tomrt.editing.weights import resampled
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Number
+from tomrt.training.budget import Budget
+from tomrt.training.teachers.boosting import Boosting, Folds
+from tomrt.training.teachers.teacher import Problem, Rng
+
+# A member's own errors count beside this many rows of the family's.
+_PRIOR_ROWS = 10
+# No row's scale is below this share of the usual one.
+_FLOOR = 0.05
+_POSITIVE = Number("", 0.0, 1.0, 0.0, 1.0, loss="tweedie")
+
+
+class ErrorScales:
+    """They are such that nine in ten of a teacher's out-of-fold errors are within one."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        rows: Rows,
+        left_out: Float32s,
+        folds: Folds,
+        rng: Rng,
+        budget: Budget,
+    ) -> None:
+        rows, left_out = rows.part(known := ~np.isnan(left_out[:, 0])), left_out[known]
+        self._deviation = problem.likelihood.deviation
+        errors = (rows.targets - left_out) / self._deviation(left_out)
+        self._usual = float(np.abs(errors).mean()) + 1e-6
+        sizes = np.abs(errors) / self._usual
+        self._trees = Boosting(Problem((*problem.columns, _POSITIVE), _POSITIVE), folds)
+        given = replace(rows, cells=np.hstack([rows.cells, left_out]), targets=sizes)
+        scales = np.maximum(self._trees.fit(given, rng, budget), _FLOOR)[:, 0]
+        excess, members = sizes[:, 0] / scales - 1, rows.members + 1
+        sums, counts = np.bincount(members, excess), np.bincount(members) + _PRIOR_ROWS
+        # The first is an unknown member's, and the last that of any member with no rows here.
+        self._factors = np.concatenate([[1], 1 + sums[1:] / counts[1:], [1]])
+        scales *= 1 + (members > 0) * (sums[members] - excess) / (counts[members] - 1)
+        ratios = resampled(errors[:, 0] / (self._usual * scales), rows.weights)
+        reach = float(np.quantile(np.abs(ratios), 0.9)) + 1e-3
+        # Each error over its scale, from models that had not seen its row.
+        self.ratios, self._usual = ratios / reach, self._usual * reach
+
+    def logarithms(self, cells: Float32s, members: Members, answers: Float32s) -> Float32s:
+        scales = np.maximum(self._trees.predict(np.hstack([cells, answers]), members), _FLOOR)
+        factors = self._factors.take(members + 1, mode="clip")[:, None]
+        return np.asarray(np.log(self._usual * scales * factors * self._deviation(answers)), "f4")

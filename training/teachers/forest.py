@@ -1,0 +1,60 @@
+"""Extremely randomised trees, which answer each row from those that never drew it."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from tomrt.base.extras import require
+from tomrt.editing.rows import Members, Rows
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Category
+from tomrt.training.budget import Budget
+from tomrt.training.teachers.features import Features
+from tomrt.training.teachers.teacher import Problem, Rng
+
+_TREES = 64
+_MOST_BAGGED_WEIGHT = 2.0
+
+
+class Forest:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._is_class = problem, isinstance(problem.target, Category)
+
+    def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
+        self._features, y = Features(self._problem.columns, rows.cells), rows.targets
+        ensemble, weights = require("sklearn.ensemble", "train"), rows.weights
+        kind = ensemble.ExtraTreesClassifier if self._is_class else ensemble.ExtraTreesRegressor
+        self._forest = forest = kind(
+            bootstrap=True,
+            warm_start=True,
+            max_features=0.5 if self._is_class else 1.0,
+            random_state=int(rng.integers(2**31)),
+        )
+        if weights is not None:  # A heavier row would be in every tree's sample.
+            weights = weights.clip(
+                max=_MOST_BAGGED_WEIGHT * weights.clip(max=_MOST_BAGGED_WEIGHT).mean()
+            )
+        x, labels = self._features(rows.cells), y.argmax(axis=1) if self._is_class else y[:, 0]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About tiny tables, which a blend copes with.
+            forest.set_params(n_estimators=_TREES // 4).fit(x, labels, sample_weight=weights)
+            trees = _TREES // 4 + 1 if budget.is_spent() else _TREES
+            forest.set_params(n_estimators=trees, oob_score=True).fit(
+                x, labels, sample_weight=weights
+            )
+        # Of each of the features.
+        self.importances = np.maximum(np.nan_to_num(forest.feature_importances_), 0)
+        return self._answers(
+            forest.oob_decision_function_ if self._is_class else forest.oob_prediction_
+        )
+
+    def predict(self, cells: Float32s, members: Members) -> Float32s:
+        predict = self._forest.predict_proba if self._is_class else self._forest.predict
+        return self._answers(predict(self._features(cells)))
+
+    def _answers(self, found: Any) -> Float32s:
+        answers = np.zeros((len(found), self._problem.target.size), dtype=np.float32)
+        own = self._forest.classes_ if self._is_class else [0]
+        answers[:, own] = np.nan_to_num(found).reshape(len(found), -1)
+        return answers

@@ -1,0 +1,90 @@
+"""Which teachers a target gets."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from tomrt.editing.rows import Members, Rows
+from tomrt.kernels.folded import Float32s
+from tomrt.schema import Schema
+from tomrt.training.budget import Budget
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.teachers.blend import Blend
+from tomrt.training.teachers.boosting import Boosting, member_folds
+from tomrt.training.teachers.features import MOST_LABELS
+from tomrt.training.teachers.forest import Forest
+from tomrt.training.teachers.kernel_ridge import kernel_machines
+from tomrt.training.teachers.members import PerMember
+from tomrt.training.teachers.process import GaussianProcess
+from tomrt.training.teachers.teacher import Constant, Problem, Rng, Teacher
+
+# Past this, a lone table's rows teach a network about as well as a teacher would.
+MOST_LONE_ROWS = 6_000
+MOST_INPUTS, _MOST_OUTPUTS, _MOST_TARGETS, _LEAST_ROWS = 1_500, 128, 8, 4
+_LEAST_BOOSTED_ROWS, MOST_BOOSTED_CLASSES = 800, 12
+
+
+def inputs_of(schema: Schema) -> int:
+    """As a teacher sees them."""
+    return sum(min(column.size, MOST_LABELS) for column in schema.columns)
+
+
+def can_teach(dataset: Dataset) -> bool:
+    schema, train = dataset.schema, dataset.train
+    return bool(
+        (dataset.task_column or len(train) <= MOST_LONE_ROWS)
+        and (~np.isnan(train.targets)).sum(axis=0).min() >= _LEAST_ROWS
+        and inputs_of(schema) <= MOST_INPUTS
+        and len(schema.outputs) <= _MOST_OUTPUTS
+        and len(schema.targets) <= _MOST_TARGETS
+    )
+
+
+def lone_teacher(problem: Problem, rows: int) -> Blend:
+    forest = Forest(problem)
+    teachers: list[Teacher] = [forest, *kernel_machines(problem, rows, lambda: forest.importances)]
+    if rows >= _LEAST_BOOSTED_ROWS and problem.target.size <= 5:
+        teachers.append(Boosting(problem))
+    if problem.likelihood.power:
+        teachers.append(GaussianProcess(problem))
+    return Blend(problem, teachers)
+
+
+def family_teacher(problem: Problem) -> Teacher:
+    teachers: list[Teacher] = [GaussianProcess(problem)]
+    if problem.target.size <= MOST_BOOSTED_CLASSES:
+        teachers.append(GaussianProcess(problem, on_errors_of=Boosting(problem)))
+    # The process has tuned itself on the rows that judge it, so the shares lean hard to halves.
+    together = Blend(problem, teachers, prior=100 + 10 * len(problem.columns))
+
+    def alone() -> Teacher:
+        return Blend(problem, [lone_teacher(problem, 0), GaussianProcess(problem, quick=True)])
+
+    return PerMember(problem, together, alone)
+
+
+def stranger_teacher(problem: Problem) -> Teacher:
+    """For a member that the family does not know, judged on members that it has not seen."""
+    if problem.target.size > MOST_BOOSTED_CLASSES:
+        return Constant()
+    return Blend(problem, [Constant(), Boosting(problem, member_folds)], prior=1)
+
+
+class Validated:
+    """A network that has not seen the last rows, as a teacher."""
+
+    def __init__(
+        self, network: Callable[[Float32s, Members], Float32s], outputs: slice, rows: int
+    ) -> None:
+        self._network, self._outputs, self._rows = network, outputs, rows
+
+    def predict(self, cells: Float32s, members: Members) -> Float32s:
+        return self._network(cells, members)[:, self._outputs]
+
+    def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
+        left_out, held = np.full_like(rows.targets, np.nan), rows.part(self.folds(rows, rng) == 0)
+        left_out[len(rows) - self._rows :] = self.predict(held.cells, held.members)
+        return left_out
+
+    def folds(self, rows: Rows, rng: Rng) -> np.ndarray:
+        return np.where(np.arange(len(rows)) < len(rows) - self._rows, -1, 0)
