@@ -17,7 +17,7 @@ from tomrt.training.teachers.recipes import MOST_INPUTS, inputs_of
 from tomrt.training.teachers.teacher import Problem
 
 _TRIAL_ROWS, _TRIAL_OWN_ROWS, _MOST_TARGETS = 1_200, 120, 4
-_CLEAR_GAIN, _LINK_GAIN = 0.03, 0.01
+_CLEAR_GAIN, _LINK_GAIN = 0.03, 0.04
 # Up to this share of the members, those that are far from the rest may be converted alone.
 _FEW = 0.34
 # A link hardly matters to a number whose standard deviation is below this share of its mean.
