@@ -33,6 +33,8 @@ _LEAST_GAIN = 0.005
 _NEAR_TEACHERS = 0.035, 0.07
 # Fewer steps than this could not learn from a teacher, and it would take longer than they do.
 LEAST_TAUGHT_STEPS = 100
+# About how many large products a step has. Threads meet after each.
+_PRODUCTS = 10
 _ALL_SOFT_CELLS = 1 << 25
 
 
@@ -181,7 +183,7 @@ class Trainer:
             ]
             return Objective(candidate.model, examples, recipe, run.rng, run.processes)
 
-        with budget.threads(step_work(candidate.shape, list(schemas.values()), recipe)):
+        with budget.threads(step_work(candidate.shape, list(schemas.values()), recipe) / _PRODUCTS):
             done = run.train(candidate.model, objective, recipe, schedule, budget, candidate.frozen)
         candidate.steps += done.step
 

@@ -61,8 +61,7 @@ class GaussianProcess:
                 self._kernel = search(x, members, y, groups, rng, *effort, own.take(0.6), weights)
             assert self._kernel
             anchors = _FEW_ANCHORS if self._base or own.is_spent() or done < rounds - 1 else None
-            with budget.threads(len(x) * ANCHORS**2 / 4):
-                self._process = fit_process(self._kernel, x, members, y, rng, anchors, weights)
+            self._process = fit_process(self._kernel, x, members, y, rng, anchors, weights)
             if done < rounds - 1:
                 errors = (
                     self._process.weights.numpy() * float(self._kernel.noise) / weights[:, None]
