@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.base.errors import TomrtError
-from tomrt.base.limits import MAX_MODEL_BYTES
-from tomrt.base.paths import PathLike, atomic_write
+from tomrt.base.locks import replace_model
+from tomrt.base.paths import PathLike
 from tomrt.compiler.fold import Compiler
 from tomrt.compiler.probes import difference, probe_cells
 from tomrt.export.checks import check_gap
-from tomrt.export.model_graph import inputs_for, model_graph
+from tomrt.model_graph import checked_size, inputs_for, model_graph
 from tomrt.schema import (
     answers_from,
     scale_cells,
@@ -36,9 +36,7 @@ def to_onnx(model: "TrainedModel", path: PathLike) -> None:
 def write_model(contents: modelfile.Contents, path: PathLike) -> None:
     from tomrt.training.models import eager
 
-    if sum(weight.nbytes for weight in contents.initializers().values()) > 0.9 * MAX_MODEL_BYTES:
-        raise TomrtError("the model is too large for one file. Train its tables in two models.")
-    data = model_graph(contents)
+    data = model_graph(checked_size(contents))
     stored = modelfile.parse(data, "the exported model")
     session = sessions.start(data, threads=1)
     model_of = lru_cache(1)(lambda index: eager.from_network(contents.networks[index]))
@@ -53,5 +51,4 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
         found = answers_from(schema.output_fields, session.run(None, feed)[0])
         expected = eager.answers(model_of(schema.network), schema, cells)
         check_gap(schema.name, difference(task, found, expected), "PyTorch")
-    with atomic_write(path) as file:
-        file.write(data)
+    replace_model(path, data, contents.record.origin if contents.record else None)

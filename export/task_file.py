@@ -15,15 +15,15 @@ from tomrt.export.task_graph import task_graph
 from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, decoders_of
 from tomrt.kernels import reference
-from tomrt.kernels.transform import in_cycle
+from tomrt.kernels.folded import Folded
 from tomrt.schema import (
     Category,
     Field,
-    Number,
     Schema,
     source_of,
     starts,
 )
+from tomrt.transforms import around_network, deriving
 
 _PROBE_ROWS = 64
 
@@ -36,17 +36,13 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     network = contents.network_of(schema)
     data = task_graph(network, schema)
     folded = fold(network, schema)
-    cells = probe_cells(folded, _PROBE_ROWS)
-    feed: dict[str, NDArray[Any]] = {}
-    for column, values in zip(schema.columns, cells.T, strict=True):
-        given = feed.setdefault(source_of(column), _as_input(column, values))
-        if isinstance(column, Number):
-            values[:] = in_cycle(given, column.period)
+    given = probe_rows(schema, folded, _PROBE_ROWS)
+    feed = {c.name: _as_input(c, own) for c, own in zip(schema.given, given.T, strict=True)}
     outputs = iter(sessions.start(data, threads=1).run(None, feed))
-    answers = reference.answers(folded, _in_shared_units(schema, cells))
+    cells, (before, after) = deriving(schema).reference(given, given), around_network(schema)
+    answers = reference.answers(folded, before.reference(cells, cells) if before else cells)
     units = np.ones_like(answers)
-    if isinstance(schema, Mixed):
-        to_own = schema.family.answer_conversion.to_own.reference
+    for to_own in (transform.reference for transform in after):
         answers, units = to_own(answers, cells), to_own(units, cells) - to_own(0 * units, cells)
     gaps = []
     for decoder, output in zip(decoders_of(schema.targets), starts(schema.targets), strict=False):
@@ -69,10 +65,21 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
         file.write(data)
 
 
-def _in_shared_units(schema: Schema, cells: NDArray[np.float64]) -> NDArray[np.float64]:
-    if not isinstance(schema, Mixed):
-        return cells
-    return schema.family.column_conversion.to_shared.reference(cells, cells)
+def probe_rows(schema: Schema, folded: Folded, rows: int) -> NDArray[np.float64]:
+    """Made-up cells for the user's columns."""
+    cells, rng = probe_cells(folded, rows), np.random.default_rng(0)
+    given: dict[str, NDArray[Any]] = {}
+    for column, own in zip(schema.columns, cells.T, strict=True):
+        given.setdefault(source_of(column), own)
+    if isinstance(schema, Mixed) and (keys := schema.family.keys):
+        codes = rng.choice(schema.family.key_codes, rows) + 0 * cells[:, -1:]
+        given |= {key.name: own for key, own in zip(keys, codes.T, strict=True)}
+    if memory := schema.memory:
+        times = memory.clock.starts(rng.integers(1, 9, rows).astype(np.float64) + memory.latest)
+        if memory.clock.dates:
+            times = times.astype("M8[s]").astype(np.float64) / 86_400
+        given[schema.time_column] = times
+    return np.column_stack([given[column.name] for column in schema.given]).astype(np.float64)
 
 
 def _as_input(column: Field, cells: NDArray[np.float64]) -> NDArray[np.generic]:

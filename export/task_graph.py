@@ -8,7 +8,8 @@ from tomrt.cells.values import MissingWords
 from tomrt.compiler import folded_graph
 from tomrt.compiler.fold import fold
 from tomrt.compiler.graph_builder import Graph, ints
-from tomrt.family import Conversion, Mixed
+from tomrt.export.transform_graph import TransformGraph
+from tomrt.kernels.transform import Step
 from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
@@ -20,30 +21,28 @@ from tomrt.schema import (
     Number,
     Schema,
     extra_names,
-    source_of,
     starts,
 )
+from tomrt.transforms import around_network, deriving
 
 
 def task_graph(network: Network, schema: Schema) -> bytes:
     extras = extra_names(schema)
-    g = Graph(reserved={*map(source_of, schema.columns + schema.targets), *extras.values()})
-    sources = {source_of(column): column for column in schema.columns}
-    na = MissingWords(schema.na).numbers
-    inputs = {name: _input(g, name, column, na) for name, column in sources.items()}
-    task = fold(network, schema)
-    columns = [_in_cycle(g, inputs[source_of(column)], column) for column in schema.columns]
-    members, answer_units = columns[-1], {}
-    if isinstance(schema, Mixed):
-        for place, (factor, shift) in _units(g, schema.family.column_conversion, members).items():
-            columns[place] = g("Add", g("Mul", columns[place], factor), shift)
-        answer_units = _units(g, schema.family.answer_conversion, members)
-    cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in columns), axis=0)
+    names = (field.name for field in schema.given + schema.targets)
+    g = Graph(reserved={*names, *extras.values()})
+    na, task = MissingWords(schema.na).numbers, fold(network, schema)
+    given = [_input(g, column.name, column, na) for column in schema.given]
+    columns = TransformGraph(g, deriving(schema), given).columns(given)
+    before, after = around_network(schema)
+    shared = TransformGraph(g, before, columns).columns(columns) if before else columns
+    cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in shared), axis=0)
     answers = folded_graph.target_answers(g, task, *folded_graph.film_sum(g, task, cells))
-    for place, output in enumerate(starts(schema.output_fields)[:-1]):
-        if output in answer_units:
-            factor, shift = (g("Unsqueeze", each, ints(1)) for each in answer_units[output])
-            answers[place] = g("Div", g("Sub", answers[place], shift), factor)
+    for transform in after:
+        graph = TransformGraph(g, transform, columns)
+        for place, output in enumerate(starts(schema.output_fields)[:-1]):
+            if (step := transform.steps[output]) != Step(output):
+                own = graph.column(step._replace(source=0), [g("Squeeze", answers[place], ints(1))])
+                answers[place] = g("Unsqueeze", own, ints(1))
     error_scales = iter(answers[len(schema.targets) :])
     for target, answer in zip(schema.targets, answers, strict=False):
         if not isinstance(target, Category):
@@ -80,24 +79,6 @@ def _quantiles(g: Graph, target: Number, middle: str, log_scale: str) -> str:
     found = g("Add", middle, steps)
     found = g("Max", found, np.float64(0)) if target.non_negative else found
     return g("Round", found) if target.counts else found
-
-
-def _units(g: Graph, conversion: Conversion, members: str) -> dict[int, tuple[str, str]]:
-    """For each place that is converted, every row's factor and shift."""
-    if not conversion.places:
-        return {}
-    rows = g.cast(g("Where", g("IsNaN", members), np.float64(-1), members), np.int64)
-    pairs = zip(conversion.places, conversion.factors.T, conversion.shifts.T, strict=True)
-    return {
-        at: (g("Gather", factors, rows), g("Gather", shifts, rows)) for at, factors, shifts in pairs
-    }
-
-
-def _in_cycle(g: Graph, days: str, column: Field) -> str:
-    if isinstance(column, Category) or not column.period:
-        return days
-    days, period = g("Floor", days) if column.period > 1 else days, np.float64(column.period)
-    return g("Sub", days, g("Mul", g("Floor", g("Div", days, period)), period))
 
 
 def _input(g: Graph, name: str, column: Field, na: list[float]) -> str:

@@ -27,9 +27,19 @@ class Engine:
 
 class Transform:
     def __init__(
-        self, steps: Sequence[tuple[Any, ...]], table: NDArray[np.float64], threads: int
+        self,
+        steps: Sequence[tuple[Any, ...]],
+        table: NDArray[Any],
+        member: int,
+        keys: tuple[Any, ...],
+        timing: tuple[Any, ...],
+        threads: int,
     ) -> None: ...
     def apply(self, values: NDArray[Any], cells: NDArray[Any], /) -> NDArray[np.float64]: ...
+    def counted(
+        self, values: NDArray[Any], cells: NDArray[Any], /
+    ) -> tuple[NDArray[np.float64], int, int]:
+        """And how many rows are of a period that is learned, and how many have unknown keys."""
 
 class Interpolation:
     def __init__(

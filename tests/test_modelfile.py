@@ -13,7 +13,7 @@ import tomrt
 from tests import samples
 from tomrt import metadata, modelfile
 from tomrt.bench.synthetic import random_network
-from tomrt.export.model_graph import model_graph
+from tomrt.model_graph import model_graph
 from tomrt.network import Architecture
 from tomrt.schema import Category, Number
 

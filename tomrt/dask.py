@@ -8,6 +8,7 @@ import pyarrow as pa
 from tomrt.base.extras import require
 from tomrt.cells.names import positions
 from tomrt.inference.frames import joined, predicted_table
+from tomrt.inference.predictor import Predictor
 from tomrt.task import Task, predictor_of
 
 __all__ = ["predict"]
@@ -23,14 +24,15 @@ def predict(task: Task, frame: Any, *, proba: bool = False, keep: Sequence[str] 
     kept = [header[p] for p in positions([keep] if isinstance(keep, str) else keep, header)]
     needed = dict.fromkeys([*kept, *(header[place] for place in positions(task.columns, header))])
     frame = frame[list(needed)]
-    meta = _partition(frame._meta, task, proba, kept)
-    sent = dask.delayed(task, traverse=False)
+    predictor = predictor_of(task)  # As it is now, whatever the task learns before it is computed.
+    meta = _partition(frame._meta, predictor, proba, kept)
+    sent = dask.delayed(predictor, traverse=False)
     return frame.map_partitions(_partition, sent, proba, kept, meta=meta)
 
 
-def _partition(frame: Any, task: Task, proba: bool, kept: list[str]) -> Any:
+def _partition(frame: Any, predictor: Predictor, proba: bool, kept: list[str]) -> Any:
     placeholders = pa.table({str(name): pa.nulls(len(frame)) for name in kept})
-    table = joined(placeholders, predicted_table(predictor_of(task), frame, proba))
+    table = joined(placeholders, predicted_table(predictor, frame, proba))
     found = table.to_pandas().set_index(frame.index)
     for name, source in zip(table.column_names, kept, strict=False):
         found[name] = frame[source]

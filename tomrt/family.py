@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.transform import NONE, Step, Transform
+from tomrt.memory import Memory
 from tomrt.schema import Category, Field, Number, Schema, source_of, starts
 
 # A factor and a shift that change nothing.
@@ -46,6 +47,14 @@ class Family:
     noise: tuple[float, ...]
     # For some of those numbers, the factor and shift of a member that it does not know.
     unknown_units: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # If several columns name a member: each with all its labels, of which the network may know only
+    # the first ones, and each member's codes as [members, keys].
+    keys: tuple[Category, ...] = ()
+    key_codes: NDArray[np.intp] = field(default_factory=lambda: np.empty((0, 0), np.intp))
+
+    @property
+    def task_columns(self) -> list[str]:
+        return [key.name for key in self.keys] or [self.task_column]
 
     @property
     def name(self) -> str:
@@ -62,12 +71,14 @@ class Family:
         return tuple(member.removeprefix(prefix) for member in self.members)
 
     def equals(self, other: "Family") -> bool:
-        """Whether it answers as the other does on the same network, wherever a model puts that."""
-        arrays = [(f.layout_of, f.contexts, *f.units.values()) for f in (self, other)]
+        """Whether it compiles as the other does on the same network, wherever that lies."""
+        arrays = [(f.layout_of, f.contexts, f.key_codes, *f.units.values()) for f in (self, other)]
         return (
-            replace(self.shared, network=other.shared.network) == other.shared
+            replace(self.shared, network=other.shared.network, memory=other.shared.memory)
+            == other.shared
             and (self.members, self.layouts, list(self.units), self.unknown_units)
             == (other.members, other.layouts, list(other.units), other.unknown_units)
+            and self.keys == other.keys
             and all(map(np.array_equal, *arrays))
         )
 
@@ -82,7 +93,18 @@ class Family:
             layout_of=layout_of,
             units={name: units[:, kept] for name, units in self.units.items()},
             contexts=self.contexts[kept],
+            key_codes=self.key_codes[kept] if self.keys else self.key_codes,
+            shared=replace(
+                self.shared, memory=self.shared.memory and self.shared.memory.only(kept)
+            ),
         )
+
+    def remembering(self, memory: Memory) -> "Family":
+        changed = replace(self, shared=replace(self.shared, memory=memory))
+        # What follows from its members alone takes long to make again.
+        kept = ("rows", "labels", "column_conversion", "answer_conversion")
+        vars(changed).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        return changed
 
     def member(self, row: int, in_own_units: bool = True) -> "Member":
         own_row = row if in_own_units else None
@@ -104,6 +126,7 @@ class Family:
             na=shared.na,
             quantiles=shared.quantiles,
             background=shared.background and tuple(shared.background[place] for place in names),
+            memory=shared.memory and shared.memory.only([row]),
             family=self,
             row=row,
             places=tuple(names),
@@ -129,6 +152,7 @@ class Family:
             na=shared.na,
             quantiles=shared.quantiles,
             background=shared.background,
+            memory=shared.memory,
             family=self,
         )
 
@@ -208,9 +232,32 @@ class Member(Schema):
     # Each of its columns among the family's.
     places: tuple[int, ...]
 
+    @property
+    def key_places(self) -> dict[int, int]:
+        """Its columns that are its family's keys, each with its own code there."""
+        family = self.family
+        codes = {key.name: int(family.key_codes[self.row, i]) for i, key in enumerate(family.keys)}
+        names = (family.shared.columns[place].name for place in self.places)
+        return {place: codes[name] for place, name in enumerate(names) if name in codes}
+
+    @property
+    def given(self) -> tuple[Field, ...]:
+        known = {self.columns[place].name for place in self.key_places}
+        return tuple(column for column in super().given if column.name not in known)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Mixed(Schema):
     """A family as a task. Its last column says which member a row is for."""
 
     family: Family = field(repr=False)
+
+    @property
+    def task_columns(self) -> list[str]:
+        return self.family.task_columns
+
+    @property
+    def given(self) -> tuple[Field, ...]:
+        *others, members = super().given
+        keys = self.family.keys or (members,)
+        return (*(column for column in others if column.name not in self.task_columns), *keys)

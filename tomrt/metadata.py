@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,8 @@ from tomrt.base.limits import (
     MAX_CATEGORIES,
     MAX_CLASSES,
     MAX_COLUMNS,
+    MAX_HORIZON,
+    MAX_KEYS,
     MAX_MEMBERS,
     MAX_METADATA_BYTES,
     MAX_QUANTILES,
@@ -23,7 +25,9 @@ from tomrt.base.limits import (
 from tomrt.cells.dates import ORDERS
 from tomrt.cells.notation import MARKS
 from tomrt.family import Family, Layout
+from tomrt.kernels.transform import MOST_PERIODS
 from tomrt.likelihoods import POWERS
+from tomrt.memory import MOST_SLOTS, SERIES_KINDS, Clock, Covariate, Memory, Series
 from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
 
@@ -57,6 +61,16 @@ _TASK = {
     "na": list,
     "quantiles": list,
     "background": list,
+    "memory": dict,
+}
+_MEMORY = {
+    "clock": dict,
+    "series": list,
+    "covariates": list,
+    "seasons": int,
+    "horizon": int,
+    "latest": float,
+    "everyone": list,
 }
 _FAMILY = {
     "shared": dict,
@@ -67,6 +81,8 @@ _FAMILY = {
     "units": dict,
     "noise": list,
     "unknown_units": dict,
+    "keys": list,
+    "key_codes": list,
 }
 _LAYOUT = {"columns": dict, "targets": list}
 _CATEGORY = {"name": str, "labels": list}
@@ -86,6 +102,7 @@ _NUMBER = {
     "unit": str,
     "loss": str,
     "counts": bool,
+    "feature": int,
 }
 # Keys that are left out where they have these values.
 _USUAL = {
@@ -99,6 +116,10 @@ _USUAL = {
     "loss": "",
     "counts": False,
     "unknown_units": {},
+    "memory": {},
+    "feature": 0,
+    "keys": [],
+    "key_codes": [],
 }
 # Attributes whose keys have other names.
 _ATTRIBUTES = {"multiples": "conformal_factors"}
@@ -119,7 +140,11 @@ def dump(
 
 
 def _family_entry(family: Family) -> dict[str, Any]:
-    return _entry(family, _FAMILY) | {
+    entry = _entry(family, {key: kind for key, kind in _FAMILY.items() if key != "key_codes"})
+    if family.keys:
+        entry["keys"] = [_entry(key, _CATEGORY) for key in family.keys]
+        entry["key_codes"] = family.key_codes.T.tolist()
+    return entry | {
         "shared": task_entry(family.shared),
         "layouts": [{"columns": dict(x.columns), "targets": x.targets} for x in family.layouts],
         "layout_of": family.layout_of.tolist(),
@@ -131,7 +156,11 @@ def task_entry(task: Schema) -> dict[str, Any]:
     def entries(fields: tuple[Field, ...]) -> list[dict[str, Any]]:
         return [_entry(f, _NUMBER if isinstance(f, Number) else _CATEGORY) for f in fields]
 
-    return _entry(task, _TASK) | {
+    entry = _entry(task, _TASK)
+    if task.memory:
+        described = _entry(task.memory, _MEMORY)
+        entry["memory"] = json.loads(json.dumps(described, default=vars))
+    return entry | {
         "columns": entries(task.columns),
         "targets": entries(task.targets),
         "first_variable": task.network * NETWORK_STRIDE + task.first_variable,
@@ -148,7 +177,8 @@ def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
     schemas = (*tasks, *(family.shared for family in families))
     numbers = [t for task in schemas for t in task.targets if isinstance(t, Number)]
     is_new = any(t.loss or (t.squashed and t.conformal_factors) for t in numbers)
-    return 3 if is_new or any(family.unknown_units for family in families) else 2
+    is_new |= any(task.memory for task in schemas)
+    return 3 if is_new or any(family.unknown_units or family.keys for family in families) else 2
 
 
 def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], list[Family]]:
@@ -210,7 +240,25 @@ def _family(entry: object, networks: Sequence[Architecture]) -> Family:
     family = Family(shared, *described, nothing, nothing, tuple(noise.tolist()))
     family = replace(family, unknown_units={k: tuple(v.tolist()) for k, v in unknown.items()})
     _check(_distinct(family.labels), "members")
-    return family
+    _check(not (shared.memory and units), "units")
+    return _with_keys(family, given) if given["keys"] else family
+
+
+def _with_keys(family: Family, given: Mapping[str, Any]) -> Family:
+    entries = (_checked(entry, _CATEGORY) for entry in _entries(given, "keys", MAX_KEYS, least=2))
+    keys = tuple(cast(Category, _field(entry, MAX_MEMBERS)) for entry in entries)
+    each = _entries(given, "key_codes", len(keys), len(keys))
+    codes = np.column_stack([_array(own, int, len(family.members), "key_codes") for own in each])
+    sizes, names = [key.size for key in keys], [key.name for key in keys]
+    _check(bool(((codes >= 0) & (codes < sizes)).all()) and math.prod(sizes) < 2**62, "key_codes")
+    _check(
+        _distinct([*names, family.task_column, *(t.name for t in family.shared.targets)]), "keys"
+    )
+    for column in family.shared.columns:
+        if source_of(column) in names:
+            size = sizes[names.index(source_of(column))]
+            _check(isinstance(column, Category) and column.size <= size, "keys")
+    return replace(family, keys=keys, key_codes=codes)
 
 
 def _layout(entry: object, shared: Schema) -> Layout:
@@ -219,6 +267,7 @@ def _layout(entry: object, shared: Schema) -> Layout:
     _check(_are_names(own) and _distinct(own) and _are_names(sources), "layouts")
     _check(_distinct(sources) and set(sources) <= set(map(source_of, shared.columns)), "layouts")
     _check(len(given["targets"]) == len(shared.targets), "layouts")
+    _check(not shared.memory or shared.time_column in sources, "layouts")
     return Layout(tuple(given["columns"].items()), tuple(given["targets"]))
 
 
@@ -265,13 +314,61 @@ def _task(entry: object, networks: int, version: int) -> Schema:
     _check(0 <= task.network < networks, "network")
     _check(0 <= task.first_variable < NETWORK_STRIDE, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
-    dates = {field.source for field in task.columns if isinstance(field, Number)} - {""}
+    dates = {f.source for f in task.columns if isinstance(f, Number) and not f.feature} - {""}
     others = [field for field in task.columns if not (isinstance(field, Number) and field.source)]
     _check(not dates & {field.name for field in (*others, *task.targets)}, "source")
     _check(
         not (dates and task.fills) and all(source_of(t) == t.name for t in task.targets), "source"
     )
-    return replace(task, background=_background(given["background"], task.columns))
+    memory = _memory(given["memory"], task) if given["memory"] else None
+    features = [
+        f.feature for f in task.columns + task.targets if isinstance(f, Number) and f.feature
+    ]
+    _check(features == list(range(1, 1 + len(memory.features) if memory else 1)), "feature")
+    return replace(task, background=_background(given["background"], task.columns), memory=memory)
+
+
+def _memory(entry: object, task: Schema) -> Memory:
+    """It lacks its table, which is among the weights."""
+    given = _checked(entry, _MEMORY)
+    clock = Clock(**_checked(given["clock"], Clock.__annotations__))
+
+    def parsed(kind: Any, key: str) -> tuple[Any, ...]:
+        entries = _entries(given, key, MOST_SLOTS, 0)
+        return tuple(kind(**_checked(each, kind.__annotations__)) for each in entries)
+
+    series, covariates = parsed(Series, "series"), parsed(Covariate, "covariates")
+    everyone = tuple(_array(given["everyone"], float, len(series), "everyone").tolist())
+    given |= {"clock": clock, "series": series, "covariates": covariates, "everyone": everyone}
+    memory = Memory(**given, table=np.empty((0, 0), np.float32))
+    _check(clock.order in ("", *ORDERS) and 1e-12 < clock.step < 1e18 > abs(clock.origin), "clock")
+    _check(clock.season >= 0 and memory.seasons in (0, clock.season), "seasons")
+    _check(memory.slots <= MOST_SLOTS and 1 <= memory.horizon <= MAX_HORIZON, "memory")
+    _check(abs(memory.latest) <= MOST_PERIODS and not (task.fills or task.context), "memory")
+    for each in series:
+        _check(0 <= each.target < len(task.targets) and each.kind in SERIES_KINDS, "series")
+        target = task.targets[each.target]
+        _check(isinstance(target, Category) == (each.kind == "share"), "series")
+        _check(-1 <= each.label < target.size, "series")
+        _check(min(each.floor, each.deviation, each.outlying) >= 1e-30, "series")
+    numbers = [place for place, target in enumerate(task.targets) if isinstance(target, Number)]
+    _check([each.target for each in series if each.kind != "share"] == numbers, "series")
+    _check(len(memory.features) <= len(task.columns), "feature")
+    plain = task.columns[: -len(memory.features)]
+    for feature, column in zip(memory.features, task.columns[len(plain) :], strict=True):
+        source = task.columns[len(plain)]
+        if (place := feature.covariate) is not None:
+            _check(
+                0 <= place < len(plain) and isinstance(source := plain[place], Number), "covariates"
+            )
+        _check(
+            getattr(column, "source", "") == source_of(source)
+            and bool(getattr(column, "feature", 0)),
+            "feature",
+        )
+    taken = {field.name for field in task.columns + task.targets}
+    _check(source_of(task.columns[len(plain)]) not in taken, "source")
+    return memory
 
 
 def _background(given: list[Any], columns: Sequence[Field]) -> tuple[tuple[float | None, ...], ...]:

@@ -101,7 +101,7 @@ def load_model(model_uri: PathLike, **options: Any) -> Model:
 
 def _write(model: Any, file: Path) -> None:
     if isinstance(model, Model):
-        from tomrt.export.model_graph import model_graph
+        from tomrt.model_graph import model_graph
 
         file.write_bytes(model_graph(contents_in(model)))
     elif isinstance(model, Mapping):

@@ -1,14 +1,20 @@
 """`load`, and the model that it returns."""
 
 import os
+import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from tomrt.base.errors import listed
 from tomrt.inference import loaded
 from tomrt.modelfile import Contents
 from tomrt.task import Task
+
+# One call learns at a time. A fork gets a new lock, since it could inherit this one held.
+_locks = [threading.RLock()]
+os.register_at_fork(after_in_child=lambda: _locks.__setitem__(0, threading.RLock()))
 
 
 class Model(Mapping[str, Task]):
@@ -34,8 +40,29 @@ class Model(Mapping[str, Task]):
         return list(self._predictors.families)
 
     def __getitem__(self, name: str) -> Task:
-        task = self._tasks.get(name)
-        return task or self._tasks.setdefault(name, _LoadedTask(self._predictors[name]))
+        if task := self._tasks.get(name):
+            return task
+        kind = _LearningTask if self._predictors[name].schema.memory else _LoadedTask
+        return self._tasks.setdefault(name, kind(self, name))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it with all that it has learned. The file appears whole or not at all.
+
+        It refuses to write over its own file if something else has changed that since.
+        """
+        from tomrt.model_graph import write  # Predicting needs none of it.
+
+        write(self._predictors.contents, path)
+
+    def _learn(self, name: str, rows: Any) -> None:
+        from tomrt.editing.learning import learn  # It imports pyarrow, which takes a while.
+
+        with _locks[0]:
+            learned = learn(self._predictors.contents, self._predictors[name], rows)
+            # First, since a caller may have made warnings errors.
+            for text in learned.warnings:
+                warnings.warn(text, stacklevel=3)
+            self._predictors.remember(learned.contents, learned.name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._predictors)
@@ -51,10 +78,29 @@ class Model(Mapping[str, Task]):
 
 
 class _LoadedTask(Task):
-    _predictor: loaded.LoadedPredictor
+    def __init__(self, model: Model, name: str) -> None:
+        self._model, self._name = model, name
+        self._predictor = model._predictors[name]  # noqa: SLF001
+
+    def learn(self, rows: Any) -> None:
+        self._model._learn(self._name, rows)  # noqa: SLF001
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received_task, self._predictor.shipment()
+        return _received_task, cast(loaded.LoadedPredictor, self._predictor).shipment()
+
+
+class _LearningTask(_LoadedTask):
+    """It asks for its predictor at each call, and so sees the state before a `learn` or after."""
+
+    def __init__(self, model: Model, name: str) -> None:
+        self._model, self._name = model, name
+
+    @property
+    def _predictor(self) -> loaded.LoadedPredictor:  # type: ignore[override]
+        return self._model._predictors[self._name]  # noqa: SLF001
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received_own_task, self._predictor.shipment()
 
 
 def contents_in(model: Model) -> Contents:
@@ -62,16 +108,22 @@ def contents_in(model: Model) -> Contents:
     return model._predictors.contents  # noqa: SLF001
 
 
-# Users' pickles call these two by name, so their names and arguments must stay.
+# Users' pickles call these by name, so their names and arguments must stay.
 def _received(data: bytes, backend: str, threads: int, precision: str) -> Model:
     return Model(loaded.received(data, backend, threads, precision))
 
 
-@lru_cache(maxsize=loaded.RECEIVED_TASKS)
-def _received_task(
+def _received_own_task(
     data: bytes, backend: str, threads: int, precision: str, name: str | None = None
 ) -> Task:
-    return _LoadedTask(loaded.received_predictor(data, backend, threads, precision, name))
+    model = _received(data, backend, threads, precision)
+    return model[name or next(iter(model))]
+
+
+@lru_cache(maxsize=loaded.RECEIVED_TASKS)
+def _received_task(*shipment: Any) -> Task:
+    """The same one, however often it is sent, so that it compiles once in each process."""
+    return _received_own_task(*shipment)
 
 
 def load(

@@ -16,8 +16,10 @@ from onnx import ModelProto, TensorProto
 from tomrt import metadata, record
 from tomrt.base.errors import TomrtError, unknown_task
 from tomrt.base.limits import MAX_MODEL_BYTES
+from tomrt.base.locks import Origin
 from tomrt.base.paths import os_errors
 from tomrt.family import Family
+from tomrt.memory import Slot
 from tomrt.network import Network
 from tomrt.record import Record
 from tomrt.schema import Schema
@@ -28,6 +30,7 @@ SCHEMA_KEY = "tomrt.schema"
 CHECKSUM_KEY = "tomrt.sha256"
 RECORD_KEY = "tomrt.record"
 ONE_TASK_KEY = "tomrt.task"
+_OUR_KEYS = VERSION_KEY, SCHEMA_KEY, CHECKSUM_KEY, RECORD_KEY
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Contents:
     def checksum(self) -> str:
         """Of the weights and the schema. `parse` sets it to the file's."""
         return self.properties()[CHECKSUM_KEY]
+
+    @property
+    def schemas(self) -> tuple[Schema, ...]:
+        """Each lone task's, and what each family shares."""
+        return (*self.tasks, *(family.shared for family in self.families))
 
     def network_of(self, task: Schema) -> Network:
         return self.networks[task.network]
@@ -60,6 +68,9 @@ class Contents:
         if len(self.names) == 1:
             return next(iter(self.names))
         return self.families[0].name if len(self.families) == 1 and not self.tasks else None
+
+    def family(self, name: str) -> Family:
+        return next(family for family in self.families if family.name == name)
 
     def schema(self, name: str) -> Schema:
         """Of a lone task, a member or a family."""
@@ -80,7 +91,7 @@ class Contents:
         for family in self.families:
             scope = prefix(family.shared.network)
             found |= {f"{scope}contexts": family.contexts, f"{scope}prior": family.prior}
-        return found
+        return found | {_memory_name(s): s.memory.table for s in self.schemas if s.memory}
 
     def properties(self) -> dict[str, str]:
         architectures = [network.architecture for network in self.networks]
@@ -89,12 +100,16 @@ class Contents:
             VERSION_KEY: str(metadata.version_of(self.tasks, self.families)),
             SCHEMA_KEY: schema,
             CHECKSUM_KEY: _checksum(schema, self.initializers()),
-        } | ({RECORD_KEY: self.record.as_json()} if self.record else {})
+        } | ({**self.record.foreign, RECORD_KEY: self.record.as_json()} if self.record else {})
 
 
 def prefix(network: int) -> str:
     """What stands before the names of a network's weights."""
     return f"network{network}." if network else ""
+
+
+def _memory_name(task: Schema) -> str:
+    return f"{prefix(task.network)}memory{task.first_variable or ''}"
 
 
 def without_graph(contents: Contents) -> bytes:
@@ -111,7 +126,13 @@ def without_graph(contents: Contents) -> bytes:
 
 
 def read(path: str | os.PathLike[str]) -> Contents:
-    return parse(read_bytes(path), str(path))
+    """Writing it back is then refused if another change has come between."""
+    contents = parse(data := read_bytes(path), str(path))
+    if not contents.record:
+        return contents
+    noted = replace(contents, record=replace(contents.record, origin=Origin.of(path, data)))
+    vars(noted)["checksum"] = contents.checksum
+    return noted
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -179,7 +200,10 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
             _check_knots(weights["knots"])
         networks.append(Network(architecture, weights))
     families = [_with_vectors(f, tensors, architectures[f.shared.network].width) for f in families]
+    tasks = [_with_memory(task, tensors, 1) for task in tasks]
     origin = record.parse(properties[RECORD_KEY]) if RECORD_KEY in properties else None
+    if foreign := {k: v for k, v in properties.items() if k not in _OUR_KEYS}:
+        origin = replace(origin or Record(), foreign=foreign)
     contents = Contents(tuple(networks), tuple(tasks), tuple(families), origin)
     if properties.get(CHECKSUM_KEY) != _checksum(schema, contents.initializers()):
         raise TomrtError("its weights or schema changed after it was written")
@@ -192,9 +216,20 @@ def _with_vectors(family: Family, tensors: Mapping[str, TensorProto], width: int
     directions = max([1, *tensors.get(f"{scope}prior", TensorProto()).dims[:1]])
     return replace(
         family,
+        shared=_with_memory(family.shared, tensors, len(family.members)),
         contexts=_weight(tensors, f"{scope}contexts", (len(family.members), width)),
         prior=_weight(tensors, f"{scope}prior", (min(directions, 1 + width), width)),
     )
+
+
+def _with_memory(task: Schema, tensors: Mapping[str, TensorProto], members: int) -> Schema:
+    if not (memory := task.memory):
+        return task
+    table = _weight(tensors, _memory_name(task), (members + 1, memory.slots), has_gaps=True)
+    firsts = np.array([memory.first_slot(index) for index in range(len(memory.series))])
+    if np.isnan(table[:, firsts[:, None] + [Slot.CENTRE, Slot.SCALE, Slot.LOG_SCALE]]).any():
+        raise TomrtError("a member's memory has no level")
+    return replace(task, memory=replace(memory, table=table))
 
 
 def _check_knots(knots: NDArray[np.float32]) -> None:
@@ -203,7 +238,7 @@ def _check_knots(knots: NDArray[np.float32]) -> None:
 
 
 def _weight(
-    tensors: Mapping[str, TensorProto], name: str, shape: tuple[int, ...]
+    tensors: Mapping[str, TensorProto], name: str, shape: tuple[int, ...], has_gaps: bool = False
 ) -> NDArray[np.float32]:
     if name not in tensors:
         raise TomrtError(f"it lacks the weight {name!r}")
@@ -213,7 +248,7 @@ def _weight(
     if found != (TensorProto.FLOAT, shape, 4 * math.prod(shape)):
         raise TomrtError(f"the weight {name!r} is not float32 of shape {shape}")
     weight = np.frombuffer(data, dtype="<f4").reshape(shape)
-    if not np.isfinite(weight).all():
+    if np.isinf(weight).any() if has_gaps else not np.isfinite(weight).all():
         raise TomrtError(f"the weight {name!r} holds NaN or infinity")
     return weight
 

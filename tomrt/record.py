@@ -4,12 +4,17 @@ import datetime
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from tomrt.base.errors import TomrtError
+from tomrt.base.locks import Origin
 
 MAX_TAGS, MAX_TAG_LETTERS = 100, 1_000
+_UNSHOWN = "member_rows", "later", "foreign", "origin"
+_version = cache(version)
 
 
 @dataclass(frozen=True)
@@ -21,26 +26,42 @@ class Record:
     # By lone task or family, then by target, then by metric.
     validation: dict[str, Any] = field(default_factory=dict)
     tags: dict[str, Any] = field(default_factory=dict)
-    # Of the last `add` or `remove`.
+    # Of the last `add`, `remove` or `learn`.
     changed_at: str | None = None
     changed_by_version: str | None = None
+    # By task over time: the period that it has learned `up_to`, and the `rows` since its training.
+    learned: dict[str, Any] = field(default_factory=dict)
+    # By member of a family: the rows that it was fitted on.
+    member_rows: dict[str, Any] = field(default_factory=dict)
+    # What is kept without being understood: a later release's keys, and other tools' metadata.
+    later: dict[str, Any] = field(default_factory=dict)
+    foreign: dict[str, str] = field(default_factory=dict)
+    # Only in memory.
+    origin: Origin | None = field(default=None, compare=False)
+
+    @property
+    def shown(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key not in _UNSHOWN}
 
     def as_json(self) -> str:
-        return json.dumps(vars(self))
+        return json.dumps(self.later | self.shown | {"member_rows": self.member_rows})
+
+    def changed(self, **changes: Any) -> "Record":
+        return replace(self, changed_at=now(), changed_by_version=_version("tomrt"), **changes)
 
 
 def parse(text: str) -> Record:
-    """A later release's keys are passed over, since no answer depends on them."""
+    known: dict[str, Any] = Record().shown | {"member_rows": {}}
     try:
         given = json.loads(text)
         json.dumps(given, ensure_ascii=False, allow_nan=False).encode()
-        found = {key: given.get(key, usual) for key, usual in vars(Record()).items()}
+        found = {key: given.pop(key, usual) for key, usual in known.items()}
     except (ValueError, RecursionError, AttributeError, TypeError):
         raise TomrtError("its record of training is not a JSON object") from None
-    for key, usual in vars(Record()).items():
+    for key, usual in known.items():
         if not isinstance(found[key], dict if usual == {} else str | None):
             raise TomrtError(f"its record of training has no proper {key!r}")
-    return Record(**found)
+    return Record(**found, later=given)
 
 
 def checked_tags(tags: Mapping[str, object] | None) -> dict[str, str]:

@@ -1,14 +1,14 @@
 """What a task's columns and targets are, and how they map to the network's variables."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Floats
-from tomrt.kernels.transform import Step
+from tomrt.memory import Memory
 
 MOST_LOG_SCALE = 10
 # Past this, a prediction under a log link would leave float64.
@@ -43,6 +43,8 @@ class Number:
     # How training's text wrote it: its decimal mark, and % or a currency's sign.
     decimal: str = ""
     unit: str = ""
+    # From 1: which of its task's memory's features it is. Its `source` is what it is read with.
+    feature: int = 0
 
     @property
     def size(self) -> int:
@@ -87,6 +89,37 @@ class Schema:
     quantiles: tuple[float, ...] = ()
     # What explanations start from: for each column, as many scaled cells. None is a missing one.
     background: tuple[tuple[float | None, ...], ...] = ()
+    # Only for a task over time.
+    memory: Memory | None = None
+
+    @property
+    def given(self) -> tuple[Field, ...]:
+        """The user's columns, from which all of its own are made. Only a date has a `source`."""
+        found: dict[str, Field] = {}
+        for column in self.columns:
+            name = source_of(column)
+            if not (isinstance(column, Number) and column.feature):
+                found.setdefault(
+                    name, column if name == column.name else replace(column, name=name)
+                )
+            elif column.feature == 1 and self.memory:
+                source, order = name * self.memory.clock.dates, self.memory.clock.order
+                found[name] = Number(name, 0.0, 1.0, -1e6, 1e6, source=source, order=order)
+        return tuple(found.values())
+
+    @property
+    def task_columns(self) -> list[str]:
+        """Those of the `given` that say which member a row is for. They come last."""
+        return []
+
+    @property
+    def gap_column(self) -> int:
+        """Of a task over time: the logarithm of the periods ahead."""
+        return next(i for i, c in enumerate(self.columns) if getattr(c, "feature", 0) == 1)
+
+    @property
+    def time_column(self) -> str:
+        return source_of(self.columns[self.gap_column])
 
     @property
     def output_fields(self) -> tuple[Field, ...]:
@@ -135,16 +168,7 @@ def source_of(field: Field) -> str:
 
 
 def has_dates(task: Schema) -> bool:
-    return any(isinstance(column, Number) and column.source for column in task.columns)
-
-
-def date_steps(task: Schema) -> list[Step]:
-    """From a cell for each of the user's columns, with dates as days, to one for each field."""
-    places = {name: i for i, name in enumerate(dict.fromkeys(map(source_of, task.columns)))}
-    return [
-        Step(places[source_of(column)], column.period if isinstance(column, Number) else 0.0)
-        for column in task.columns
-    ]
+    return any(isinstance(column, Number) and column.source for column in task.given)
 
 
 def extra_names(task: Schema) -> dict[str, str]:

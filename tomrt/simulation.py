@@ -1,4 +1,4 @@
-"""A simulated chain of shops, as an example of a family. None of it is real data."""
+"""Simulated shops, as examples of families. None of it is real data."""
 
 import numpy as np
 import pyarrow as pa
@@ -32,3 +32,26 @@ def simulated_shops(shops: int, days: int, seed: int = 0) -> pa.Table:
     }
     names = np.repeat([f"shop{number}" for number in range(1, shops + 1)], days)
     return pa.table({"shop": names, **{name: cells.ravel() for name, cells in columns.items()}})
+
+
+def simulated_sales(stores: int, items: int, weeks: int, seed: int = 0) -> pa.Table:
+    """Each item's weekly sales in each store, week after week, from the first Monday of 2024.
+
+    They follow the price, promotions and the time of year, about a level that wanders.
+    """
+    rng, shape = np.random.default_rng(seed), (weeks, stores, items)
+    week, store, item = np.indices(shape)
+    size = rng.normal(4, 0.5, (stores, 1)) + rng.normal(0, 0.4, items)
+    level = size + rng.normal(0, 0.05, shape).cumsum(axis=0)
+    usual, promotion = rng.uniform(2, 5, items), rng.random(shape) < 0.2
+    price = (usual * rng.uniform(0.85, 1.15, shape)).round(2)
+    season = 0.3 * np.sin(2 * np.pi * (week / 52 + item / items))
+    columns = {
+        "date": np.datetime64("2024-01-01") + 7 * week,
+        "store": np.char.add("store", (store + 1).astype(str)),
+        "item": np.char.add("item", (item + 1).astype(str)),
+        "price": price,
+        "promotion": np.where(promotion, "yes", "no"),
+        "sold": rng.poisson(np.exp(level + season + 0.35 * promotion) * (usual / price) ** 1.5),
+    }
+    return pa.table({name: cells.ravel() for name, cells in columns.items()})

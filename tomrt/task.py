@@ -90,6 +90,14 @@ class Task:
 
         return fill(self._predictor, rows)[0]
 
+    def learn(self, rows: Any) -> None:
+        """Take in later periods' rows with their targets, in place. It needs a time column.
+
+        An unknown member joins. A row with no target is skipped, and so with a warning is one that
+        is no later than its member's last period. If it raises, nothing has changed.
+        """
+        raise TomrtError("only a loaded model learns. Write it with to_onnx, and use tomrt.load.")
+
     def __repr__(self) -> str:
         return f"<Task {self.name!r}: {len(self.columns)} columns -> {', '.join(self.targets)}>"
 

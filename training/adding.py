@@ -8,10 +8,11 @@ from tomrt.base.paths import PathLike
 from tomrt.editing import assembly
 from tomrt.likelihoods import LOSSES
 from tomrt.modelfile import Contents
-from tomrt.record import checked_tags
+from tomrt.record import Record, checked_tags
 from tomrt.training.data.grouping import recognised
 from tomrt.training.fitting import linked, recipes, train
 from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
+from tomrt.training.histories import with_histories
 from tomrt.training.intervals import with_quantiles
 from tomrt.training.loop.run import Run, start
 from tomrt.training.newcomers import add_members, misfits
@@ -50,11 +51,18 @@ def add(
     settings, report = _settings_of(contents), Report()
     for_lone, for_families = recipes(settings)
     with start(seed, steps, time_limit, device, progress) as run:
-        schemas = (*contents.tasks, *(family.shared for family in contents.families))
-        run.quantiles = next((task.quantiles for task in schemas if task.quantiles), ())
+        schemas = contents.schemas
+        run.record = record or Record()
+        run.horizon = max((task.memory.horizon for task in schemas if task.memory), default=1)
+        run.quantiles = next((t.quantiles for t in schemas if t.quantiles and not t.memory), ())
+        if any(table.time_column for table in tables):
+            run.quantiles = next((t.quantiles for t in schemas if t.quantiles), ())
         joining, others = recognised(tables, contents.families, {t.name for t in contents.tasks})
         for family in (family for family in contents.families if family.name in joining):
             own, network = joining[family.name], contents.network_of(family.shared)
+            if family.shared.memory:
+                contents = with_histories(contents, family.name, own, run)
+                continue
             apart = (
                 misfits(network, family, own, for_families.loss, run)
                 if settings.model == "tom"
@@ -65,6 +73,10 @@ def add(
                 contents = add_members(
                     contents, family, own, min_skill, for_families.loss, run, report
                 )
+        remembering = {task.name for task in contents.tasks if task.memory and not replace}
+        for table in (table for table in others if table.name in remembering):
+            contents = with_histories(contents, table.name, [table], run)
+        others = [table for table in others if table.name not in remembering]
         known = [t for t in others if t.name in contents.names and t.task_column is None]
         others = [replaced(t, family=False) if t in known else t for t in others]
         taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in known}
@@ -83,7 +95,7 @@ def add(
         datasets = [for_recipe(each, for_lone) for each in lone_datasets(lone, settings, run)]
         datasets += [for_recipe(each, for_families) for each in families]
         _, grown = train(contents, datasets, settings, run, report)
-    return as_changed(grown, record, own_tags)
+    return as_changed(grown, record, own_tags, run.member_rows)
 
 
 def _settings_of(contents: Contents) -> Settings:

@@ -11,13 +11,14 @@ from tomrt.base.errors import TomrtError, about
 from tomrt.base.paths import PathLike
 from tomrt.editing import assembly
 from tomrt.likelihoods import POWERS
+from tomrt.memory import checked_horizon
 from tomrt.modelfile import Contents
 from tomrt.record import checked_tags
 from tomrt.schema import Number
 from tomrt.training import old_checkpoints, tiny_tables
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
-from tomrt.training.intervals import checked_levels, with_quantiles
+from tomrt.training.intervals import FORECAST_LEVELS, checked_levels, with_quantiles
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.fingerprint import identify, membership
@@ -56,6 +57,7 @@ def fit(
     teacher: Any = None,
     teacher_rows: int | None = None,
     quantiles: Iterable[float] | None = None,
+    horizon: int | None = None,
     checkpoint: PathLike | None = None,
     device: str | None = None,
     progress: bool = True,
@@ -71,8 +73,9 @@ def fit(
     "tweedie" or "gamma" gives numbers a log link, which by default they get where it does better.
     `teacher` is a scikit-learn classifier, regressor or pipeline, or a list with one of each. The
     network learns its answers, of which it gives at most `teacher_rows` for a table.
-    `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95]. `tags` are your
-    own notes for the model's file.
+    `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95]. A table with a
+    `time_column` has those three by default, and is trained for answers up to `horizon` periods
+    ahead. `tags` are your own notes for the model's file.
     """
     own_tags = checked_tags(tags)
     tables = with_long_tables_split(
@@ -89,7 +92,11 @@ def fit(
     teaching, levels = Teaching.checked(teacher, teacher_rows, tables), checked_levels(quantiles)
 
     with start(seed, steps, time_limit, device, progress, alone=False) as run:
-        run.teaching, run.quantiles = teaching, levels
+        run.teaching, run.quantiles, run.horizon = (
+            teaching,
+            levels,
+            _checked_horizon(horizon, tables),
+        )
         run.known, run.keeps_known = known, not learn_embeddings
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
         version = run.checkpoint.version if run.checkpoint else FORMAT_VERSION
@@ -107,6 +114,7 @@ def fit(
         asked = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
         asked += [autoencode, subsets, learn_embeddings, *map(membership, families)]
         asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
+        asked += [run.horizon] * any(table.time_column is not None for table in tables)
         identify(run, datasets, [*asked, *levels], known)
         with run.stopping_on_ctrl_c():
             settings, trained = train(assembly.NOTHING, datasets, settings, run, Report(), version)
@@ -120,9 +128,18 @@ def fit(
         "teacher": list(teaching.names),
         "teacher_rows": teaching.rows,
         "quantiles": list(levels),
+        **({} if horizon is None else {"horizon": run.horizon}),
         "device": trained.summary.device,
     }
-    return as_trained(trained, used, own_tags)
+    return as_trained(trained, used, own_tags, run.member_rows)
+
+
+def _checked_horizon(horizon: int | None, tables: Sequence[Table]) -> int:
+    if horizon is None:
+        return 1
+    if all(table.time_column is None for table in tables):
+        raise TomrtError("a horizon is for tables over time. Pass --time-column, or leave it out.")
+    return checked_horizon(horizon)
 
 
 def recipes(settings: Settings, version: int = FORMAT_VERSION) -> tuple[Recipe, Recipe]:
@@ -147,7 +164,10 @@ def train(
     if _prefers_shared(datasets, settings, run, version):
         settings = replace(settings, preset="shared")
         run.notes.append("chose --preset shared, which did better in a short trial")
-    datasets = [with_quantiles(dataset, run.quantiles) for dataset in datasets]
+    datasets = [
+        with_quantiles(each, run.quantiles or (FORECAST_LEVELS if each.times else ()))
+        for each in datasets
+    ]
     for dataset in datasets:
         report.add_notes(dataset)
     lone = [dataset for dataset in datasets if not dataset.task_column]
@@ -171,7 +191,7 @@ def _prefers_shared(
     datasets: Sequence[Dataset], settings: Settings, run: Run, version: int
 ) -> bool:
     is_open = settings == Settings(width=settings.width, depth=settings.depth)
-    if not is_open or run.teaching.names or version == 1:
+    if not is_open or run.teaching.names or version == 1 or any(d.times for d in datasets):
         return False
     lone = [dataset for dataset in datasets if not dataset.task_column]
     stage = 2 * (len(datasets) - len(lone))

@@ -3,10 +3,12 @@
 from collections.abc import Collection, Sequence
 
 from tomrt.base.errors import TomrtError, about, listed
+from tomrt.likelihoods import POWERS
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset, prepare
 from tomrt.training.data.family import prepare_family
 from tomrt.training.data.grouping import Group, groups_of, split_apart
+from tomrt.training.data.over_time import with_memory
 from tomrt.training.data.pooling import prepare_together
 from tomrt.training.data.stacking import stacked
 from tomrt.training.loop.run import Run
@@ -29,7 +31,7 @@ def gathered(
     families, together, groups = [], set(), groups_of(tables, open_to, taken)
     for group, budget in run.budget.take(0.04, "reading").each(groups):
         try:
-            families.append(_family(group, run, budget))
+            families.append(_family(group, settings, run, budget))
         except TomrtError as error:
             if group.is_stated:
                 raise
@@ -49,13 +51,23 @@ def lone_datasets(tables: Sequence[Table], settings: Settings, run: Run) -> list
     datasets = []
     for table in tables:
         with about(table.name):
-            datasets.append(prepare(table, run.rng))
+            datasets.append(_timed(prepare(table, run.rng), settings, run))
     return datasets
 
 
-def _family(group: Group, run: Run, budget: Budget) -> Dataset:
+def _timed(dataset: Dataset, settings: Settings, run: Run) -> Dataset:
+    if not dataset.times:
+        return dataset
+    return with_memory(dataset, run.horizon, settings.loss in POWERS, run.seed)
+
+
+def _family(group: Group, settings: Settings, run: Run, budget: Budget) -> Dataset:
     long = stacked(group.name, group.tables)
-    dataset = in_best_units(prepare_family(long, {}, run.seed), run.seed, budget)
+    dataset = prepare_family(long, {}, run.seed)
+    with long.locating_errors():
+        dataset = _timed(dataset, settings, run)
+    # A memory has each member's level already.
+    dataset = dataset if dataset.times else in_best_units(dataset, run.seed, budget)
     count = len(long.labels)
     reason = "" if group.is_stated else ", as their columns match (--no-family keeps them apart)"
     run.notes.append(f"{group.name}: a family of {count:,} task{'s' * (count > 1)}{reason}")

@@ -13,6 +13,8 @@ from tomrt.kernels.folded import Float32s
 from tomrt.schema import MOST_LOG_SCALE, Number, Schema, starts
 from tomrt.training.data.dataset import Dataset
 
+# A table over time has these unless it is given others.
+FORECAST_LEVELS = (0.05, 0.5, 0.95)
 # A few validation rows tell the errors' size, but not their shape. For that, a teacher's errors on
 # all the rows count as this many of the network's own.
 _SHAPE_ROWS = 150

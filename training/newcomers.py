@@ -13,7 +13,7 @@ from tomrt.cells.names import positions
 from tomrt.editing import assembly
 from tomrt.editing.frozen import Snapshot
 from tomrt.editing.joining import Joiner
-from tomrt.editing.members import task_names
+from tomrt.editing.members import task_names, with_keys
 from tomrt.editing.weights import or_ones
 from tomrt.family import SAME_UNITS, Family, Layout
 from tomrt.likelihoods import Likelihoods
@@ -27,11 +27,12 @@ from tomrt.training.data.links import check_valid, units_by_mean
 from tomrt.training.data.stacking import LongTable, stacked
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.units import Float64s, Moments, are_usual
+from tomrt.training.histories import count_rows
 from tomrt.training.loop.run import Run
 from tomrt.training.paper.lifelong import teach_member
 from tomrt.training.scoring import Report, validation_scores
 from tomrt.training.summary import FamilyScore
-from tomrt.training.table import Table, as_names
+from tomrt.training.table import Table, as_names, task_columns_of
 from tomrt.training.teachers.members import Alone
 from tomrt.training.teachers.recipes import MOST_LONE_ROWS, lone_teacher
 from tomrt.training.teachers.teacher import Problem
@@ -72,6 +73,9 @@ def add_members(
         family, names, dataset, found, [FamilyScore(s, tuple(names)) for s in together]
     )
     _note(run, long, old, names)
+    count_rows(
+        run, old.name, names, np.bincount(whole.members, minlength=len(names)).tolist(), False
+    )
     if family.shared.targets != old.shared.targets:
         run.notes.append(
             f"{old.name}: these rows have negative targets, so any task's answers may now be"
@@ -151,8 +155,17 @@ def _is_better_alone(network: Network, family: Family, table: Table, loss: str, 
     return bool(ours < _CLEAR_WIN * theirs)
 
 
+def _with_keys(table: Table, family: Family) -> Table:
+    if not family.keys and len(task_columns_of(table)) <= 1:
+        return table
+    with about(table.name):
+        positions(family.task_columns, task_columns_of(table), "Pass these as --task-column")
+    return replace(table, task_column=family.task_columns)
+
+
 def _prepared(family: Family, tables: Sequence[Table], run: Run) -> Dataset:
     tables = [replace(table, na=(*family.shared.na, *as_names(table.na))) for table in tables]
+    tables = [replace(_with_keys(table, family), time_column=None) for table in tables]
     long = stacked(family.name, tables, like=family.shared)
     dataset = prepare_family(long, _units(long, family), run.seed, like=family.shared)
     with long.locating_errors():
@@ -232,6 +245,14 @@ def _with_members(
         },
         contexts=updated(old.contexts, contexts),
     )
+    if old.keys and dataset.long:
+        parts = dataset.long.parts
+        new = [
+            parts[label]
+            for label, row in zip(dataset.long.labels, rows, strict=True)
+            if row >= len(old.members)
+        ]
+        grown = with_keys(grown, old.keys, new) if new else grown
     return grown.only(range(len(members)))  # A layout may have lost its last member.
 
 

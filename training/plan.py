@@ -10,17 +10,18 @@ from tomrt.base.errors import listed
 from tomrt.editing import assembly
 from tomrt.editing.frozen import Frozen
 from tomrt.editing.joining import Joiner, prior_of
-from tomrt.editing.members import task_names
+from tomrt.editing.members import task_names, with_keys
 from tomrt.family import Family
 from tomrt.kernels.folded import Float32s
+from tomrt.memory import GROWTH
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture
-from tomrt.schema import Category, Schema, spans
+from tomrt.schema import Category, Schema, scaling, spans, starts
 from tomrt.training import scoring
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import unknown_units
-from tomrt.training.data.holdout import MOST_FOUNDERS
+from tomrt.training.data.holdout import founders_of
 from tomrt.training.data.links import with_totals
 from tomrt.training.intervals import calibrated
 from tomrt.training.loop.recipe import Recipe, planned_steps
@@ -28,6 +29,7 @@ from tomrt.training.loop.run import Run
 from tomrt.training.models.family import Student
 from tomrt.training.scoring import Report
 from tomrt.training.stages import FIRST
+from tomrt.training.streaks import streaks
 from tomrt.training.summary import FamilyScore, TargetScore
 from tomrt.training.teachers.members import answers_alone
 from tomrt.training.trainer import Trained, Trainer
@@ -97,6 +99,9 @@ def train_groups(
 def add_lone_scores(trained: Trained, report: Report) -> list[Schema]:
     """It gives their calibrated schemas."""
     found = scored(trained, report)
+    for task in trained.tasks:
+        if times := task.dataset.times:
+            task.run.member_rows[task.dataset.schema.name] = len(times[1])
     report.scores |= {dataset.schema.name: scores for dataset, _, scores in found}
     return [dataset.schema for dataset, _, _ in found]
 
@@ -108,19 +113,29 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
     for task, schema in zip(trained.tasks, trained.schemas, strict=True):
         rows = task.dataset.validation
         answers = trained.validated.answers(schema, rows.cells, rows.members)
+        if schema.memory:
+            answers[:, starts(schema.targets)[-1] :] += GROWTH * _log_gaps(schema, rows.cells)
         if schema.quantiles or task.run.teaching.names:
             task.examples_for(FIRST, Budget())  # A resumed run may not have needed its teachers.
         schema = calibrated(schema, rows, answers, task.teachers.error_ratios())
         scores = scoring.validation_scores(dataset := replace(task.dataset, schema=schema), answers)
         if (theirs := task.teachers_answers) is not None:
             answered = ~np.isnan(theirs[:, 0])
-            held = dataset.only(np.append(np.ones(dataset.training_rows, bool), answered))
+            held = dataset.only(
+                np.pad(answered, (dataset.training_rows, dataset.later_rows), constant_values=True)
+            )
             for place, other in enumerate(scoring.validation_scores(held, theirs[answered])):
                 if task.run.teaching.estimator_for(schema.targets[place]) is not None:
                     metrics = (other.metric, other.score), *other.others
                     scores[place] = replace(scores[place], teacher=metrics)
+        report.notes += streaks(dataset, trained.final)
         found.append((with_totals(dataset, trained.final), answers, scores))
     return found
+
+
+def _log_gaps(schema: Schema, cells: Float32s) -> Float32s:
+    centre, scale, _, _ = scaling(schema.columns)[:, schema.gap_column]
+    return np.asarray(cells[:, [schema.gap_column]] * scale + centre, np.float32)
 
 
 def _with_family(
@@ -135,7 +150,7 @@ def _with_family(
     """A very large family is trained on a sample of its members. The others then join it."""
     assert whole.task_column and whole.long
     name, count = whole.schema.name, whole.task_column.size
-    founders = np.sort(np.random.default_rng(run.seed).permutation(count)[:MOST_FOUNDERS])
+    founders = founders_of(count, run.seed)
     trainer = Trainer([_of_members(whole, founders)], recipe, run)
     (trained,) = trainer.networks(budget.take(0.97 if count == len(founders) else 0.6))
     ((dataset, answers, scores),) = scored(trained, report)
@@ -143,7 +158,10 @@ def _with_family(
     assert contexts is not None
     noise = scoring.noise(schema, dataset.validation, answers)
     prior = prior_of(contexts, Frozen(network, schema), dataset.train.cells, contexts.mean(axis=0))
-    if count > len(founders):
+    if count > len(founders) and schema.memory:  # Their memories tell the others apart.
+        everyone = np.tile(prior[0], (count, 1))
+        everyone[founders], contexts = contexts, everyone
+    elif count > len(founders):
         rows, joiner = whole.whole, Joiner(network, schema, prior, noise, recipe.loss)
         others = rows.part(~np.isin(rows.members, founders))
         everyone = joiner.contexts(others, count, budget.take(0.97, "joining").is_spent)
@@ -153,11 +171,18 @@ def _with_family(
     layout_of = np.array([places[layout] for layout in layouts])
     described = whole.task_column.name, members, tuple(places), layout_of, whole.units
     family = Family(schema, *described, contexts, prior, noise, unknown_units(dataset))
+    if keys := whole.long.keys:
+        known = {column.name: column for column in schema.columns if isinstance(column, Category)}
+        parts = [whole.long.parts[label] for label in whole.long.labels]
+        family = with_keys(family, [known.get(key, Category(key, ())) for key in keys], parts)
     together = []
     for place, (score, span) in enumerate(zip(scores, spans(schema.targets), strict=True)):
-        truth, alone = answers_alone(dataset, place, run.generator(name, "alone"), budget)
-        gain = scoring.sharing(dataset.validation.members, truth, answers[:, span], alone)
+        gain = None
+        if not schema.memory:
+            truth, alone = answers_alone(dataset, place, run.generator(name, "alone"), budget)
+            gain = scoring.sharing(dataset.validation.members, truth, answers[:, span], alone)
         together.append(FamilyScore(score, members, gain))
+    run.member_rows |= dict(zip(members, np.bincount(whole.long.members).tolist(), strict=True))
     report.add_family(family, [members[member] for member in founders], dataset, answers, together)
     return assembly.with_family(contents, network, family)
 

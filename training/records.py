@@ -7,39 +7,44 @@ from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
+from tomrt.editing.learning import learned_entry
 from tomrt.record import Record, now
 from tomrt.training.trained import TrainedModel, contents_of
 
 
 def as_trained(
-    model: TrainedModel, settings: Mapping[str, Any], tags: dict[str, str]
+    model: TrainedModel, settings: Mapping[str, Any], tags: dict[str, str], rows: dict[str, int]
 ) -> TrainedModel:
     plain = json.loads(
         json.dumps(settings, default=lambda number: number.item()), parse_constant=str
     )
-    return _with(model, Record(version("tomrt"), now(), plain, _scores(model), tags))
+    return _with(model, Record(version("tomrt"), now(), plain, _scores(model), tags), rows)
 
 
-def as_changed(model: TrainedModel, old: Record | None, tags: dict[str, str]) -> TrainedModel:
+def as_changed(
+    model: TrainedModel, old: Record | None, tags: dict[str, str], rows: dict[str, int]
+) -> TrainedModel:
     """A family keeps its first scores, since a few members' would not stand for it."""
-    old, contents = old or Record(), contents_of(model)
-    names = [*(task.name for task in contents.tasks), *model.families]
+    old, names = old or Record(), [schema.name for schema in contents_of(model).schemas]
     founded = {name: old.validation[name] for name in model.families if name in old.validation}
     scores = old.validation | _scores(model) | founded
-    return _with(
-        model,
-        replace(
-            old,
-            validation={name: scores[name] for name in names if name in scores},
-            tags=old.tags | tags,
-            changed_at=now(),
-            changed_by_version=version("tomrt"),
-        ),
-    )
+    scores = {name: scores[name] for name in names if name in scores}
+    return _with(model, old.changed(validation=scores, tags=old.tags | tags), rows)
 
 
-def _with(model: TrainedModel, record: Record) -> TrainedModel:
-    return TrainedModel(replace(contents_of(model), record=record), model.summary)
+def _with(model: TrainedModel, record: Record, rows: dict[str, int]) -> TrainedModel:
+    """The record says nothing of a task that is gone."""
+    contents = contents_of(model)
+    learned = {
+        s.name: learned_entry(s.memory, record.learned.get(s.name))
+        for s in contents.schemas
+        if s.memory
+    }
+    kept = {
+        name: count for name, count in (record.member_rows | rows).items() if name in contents.names
+    }
+    record = replace(record, learned=learned, member_rows=kept)
+    return TrainedModel(replace(contents, record=record), model.summary)
 
 
 def _scores(model: TrainedModel) -> dict[str, Any]:

@@ -25,4 +25,4 @@ def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
         raise TomrtError("that would leave the model with no task. Delete its file instead.")
     gone = [name for name in contents.names if name not in smaller.names]
     summary = Summary((), (f"removed {listed(gone, 6)}",), 0, 0, "cpu", False, False)
-    return as_changed(TrainedModel(smaller, summary), contents.record, {})
+    return as_changed(TrainedModel(smaller, summary), contents.record, {}, {})

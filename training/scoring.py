@@ -109,8 +109,9 @@ def validation_scores(dataset: Dataset, found: Float32s) -> list[TargetScore]:
         ours, constant, truth = _as_scored(dataset, place, found)
         scores.append(own := target_score(schema.name, target, ours, constant, truth, rows.weights))
         if isinstance(target, Number) and (logarithms := next(error_scales, None)) is not None:
-            factors = dataset.units_of(target.name, rows.members)[0]
-            quantiles = quantiles_around(target, ours, logarithms - np.log(factors))
+            ends = (dataset.own_targets(place, np.full(len(rows), y), rows) for y in (0, 1))
+            units = abs(np.subtract(*ends)) / target.scale
+            quantiles = quantiles_around(target, ours, logarithms + np.log(units))
             more = interval_scores(schema.quantiles, quantiles, truth, rows.weights)
             scores[-1] = replace(own, others=own.others + more[:-1])
     return scores
@@ -118,21 +119,27 @@ def validation_scores(dataset: Dataset, found: Float32s) -> list[TargetScore]:
 
 def _as_scored(dataset: Dataset, place: int, found: Float32s) -> tuple[np.ndarray, ...]:
     """The answers, each member's constant guess and the truth, in the members' own units."""
-    rows, target = dataset.validation, dataset.schema.targets[place]
-    span = spans(dataset.schema.targets)[place]
-    count = dataset.task_column.size if dataset.task_column else 1
-    guessed = _means(target, dataset.train, place, count)[rows.members]
+    rows, train, target = dataset.validation, dataset.train, dataset.schema.targets[place]
+    found = found[:, spans(dataset.schema.targets)[place]]
     if isinstance(target, Category):
-        return found[:, span], guessed, rows.targets[:, place].astype(np.float64)
-    arrays = found[:, span.start], guessed[:, 0], rows.targets[:, place]
-    own = (dataset.in_own_units(target, each, rows.members) for each in arrays)
-    return tuple(each.clip(min=0 if target.non_negative else -np.inf) for each in own)
+        guessed = _means(target, train, train.targets[:, place], dataset.member_count)
+        return found, guessed[rows.members], rows.targets[:, place].astype(np.float64)
+    ours, truth = (
+        dataset.own_targets(place, y, rows) for y in (found[:, 0], rows.targets[:, place])
+    )
+    if rows.levels is None:
+        means = _means(target, train, train.targets[:, place], dataset.member_count)
+        guessed = dataset.own_targets(place, means[rows.members, 0], rows)
+    else:
+        own = dataset.own_targets(place, train.targets[:, place], train)
+        guessed = _means(target, train, own, dataset.member_count)[rows.members, 0]
+    return tuple(y.clip(min=0 if target.non_negative else -np.inf) for y in (ours, guessed, truth))
 
 
-def _means(target: Field, rows: Rows, place: int, count: int) -> np.ndarray:
+def _means(target: Field, rows: Rows, y: np.ndarray, count: int) -> np.ndarray:
     """Each member's mean answer, or the family's for one with no rows."""
-    rows, sums = rows.part(~np.isnan(rows.targets[:, place])), np.zeros((count, target.size))
-    y, weights = rows.targets[:, place], or_ones(rows.weights, len(rows))
+    rows, sums = rows.part(~np.isnan(y)), np.zeros((count, target.size))
+    y, weights = y[~np.isnan(y)], or_ones(rows.weights, len(rows))
     if isinstance(target, Category):
         np.add.at(sums, (rows.members, y.astype(np.intp)), weights)
     else:

@@ -53,6 +53,12 @@ class Settings:
         for table in tables:
             if as_names(table.context) and self.model == "tom":
                 raise TomrtError("a context is for csMTL. Pass --model csmtl, or leave it out.")
+            is_lone_csmtl = self.model == "csmtl" and not stated_family(table)
+            if table.time_column and (self.preset != "default" or self.autoencode or is_lone_csmtl):
+                raise TomrtError(
+                    f"{table.name}: --time-column does not go with --preset or --autoencode, or "
+                    "with csMTL outside a family. Leave that out."
+                )
             if stated_family(table) and (
                 as_names(table.context) or self.autoencode or self.preset == "paper"
             ):

@@ -60,7 +60,7 @@ class Task:
         dataset, teachers, teaching = self.dataset, self.teachers, self.run.teaching
         rng = self.run.generator(dataset.schema.name, stage.title)
         real = dataset.train if stage is FIRST else dataset.whole
-        held = dataset.whole.part(slice(len(real), None))
+        held = dataset.validation.part(slice(None if stage is FIRST else 0))
         teachers.fit(real, rng, budget.take(0.7, "fitting teachers"))
         if not teachers.teach:
             rows, held = teachers.real_rows(real), teachers.real_rows(held)

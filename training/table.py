@@ -6,9 +6,11 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from tomrt.base.errors import TomrtError, listed
-from tomrt.base.limits import MAX_MEMBERS
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.base.limits import MAX_KEYS, MAX_MEMBERS
 from tomrt.base.paths import PathLike, table_name
+from tomrt.cells.arrays import named_columns
+from tomrt.cells.names import task_columns_in
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
 
@@ -31,7 +33,9 @@ class Table:
 
     Tables whose targets and most of whose columns match by name are a family, and learn from each
     other. `family` settles it: a family's name, or False for none. With a `task_column`, each of
-    its labels is a task, in a family that is by default named after the table.
+    its labels is a task, in a family that is by default named after the table. Several columns may
+    name a task together. With a `time_column`, each task remembers its recent targets, and goes on
+    learning through `Task.learn`.
 
     Validation holds out random rows, or the latest by the column `validate_after`, or whole groups
     of the column `validate_by`. `weight_column` says how much each row counts, and is no input.
@@ -51,12 +55,13 @@ class Table:
     exact_labels: Names = ()
     dates: str | None = None
     na: Names = ()
-    task_column: str | None = None
+    task_column: Names | None = None
     family: str | Literal[False] | None = None
     validate_after: str | None = None
     validate_by: str | None = None
     weight_column: str | None = None
     decimal: str | None = None
+    time_column: str | None = None
 
     @classmethod
     def from_file(
@@ -83,6 +88,16 @@ class Table:
         names = target if isinstance(target, str) else as_names(target)
         frame, targets = read_training_file(Path(path).expanduser(), names, dialect)
         return replace(unread, frame=frame, target=targets)
+
+
+def task_columns_of(table: Table) -> list[str]:
+    if table.task_column is None:
+        return []
+    with about(table.name):
+        found = task_columns_in(table.task_column, named_columns(table.frame)[0])
+        if not 1 <= len(found) == len(set(found)) <= MAX_KEYS:
+            raise TomrtError(f"name from 1 to {MAX_KEYS} task columns, and each once.")
+    return found
 
 
 def as_names(names: Names | bool) -> list[str]:

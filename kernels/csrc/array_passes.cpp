@@ -1,5 +1,6 @@
 // The passes over whole arrays that stand before and after any backend, on the kernel's threads.
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "bindings.h"
@@ -18,42 +19,75 @@ int share_rows(std::ptrdiff_t rows, std::ptrdiff_t columns, int threads, const W
   return without_gil(rows, [&] { return share_out(rows, turn, std::clamp<std::ptrdiff_t>(rows / turn, 1, threads), work); });
 }
 
+using StepTuple = std::tuple<int, double, int, int, int, int, double, double, int, double, double>;
+using KeysTuple = std::tuple<std::vector<int>, std::vector<std::int64_t>, Array<std::int64_t>, Array<std::int32_t>>;
+using TimingTuple = std::tuple<int, double, double, bool, double>;
+constexpr int kLastColumn = -2;
+
 class CheckedTransform {
  public:
-  CheckedTransform(const std::vector<std::tuple<int, double, int, int>>& steps, Array<double> table, int threads)
-      : table_(std::move(table)), threads_(threads) {
+  CheckedTransform(const std::vector<StepTuple>& steps, const py::array& table, int member, KeysTuple keys,
+                   const TimingTuple& timing, int threads)
+      : keys_(std::move(keys)), threads_(threads) {
+    const bool is_float = table.dtype().is(py::dtype::of<float>());
+    table_ = is_float ? py::array(Array<float>(table)) : py::array(Array<double>(table));
     require(table_.ndim() == 2 && table_.shape(0) >= 1 && table_.size() < INT32_MAX, "the shape of this table");
-    const int slots = table_.shape(1);
-    for (const auto& [source, period, factor, shift] : steps) {
-      require(source >= 0 && factor < slots && shift < slots, "these steps");
-      steps_.push_back({period, source, factor, shift});
-      last_source_ = std::max(last_source_, source);
+    const int slots = table_.shape(1), members = table_.shape(0) - 1;
+    const Timing clock = std::apply([](auto... parts) { return Timing{parts...}; }, timing);
+    const bool is_timed = clock.column >= 0;
+    require(!is_timed || (slots && clock.step > 0 && std::isfinite(clock.origin + clock.step)), "this timing");
+    for (const StepTuple& given : steps) {
+      const Step step = steps_.emplace_back(std::apply([](auto... parts) { return Step{parts...}; }, given));
+      require(step.source >= (is_timed ? kIsLater : kMember) && std::max({step.factor, step.shift, step.slot}) < slots &&
+                  (!step.seasons || (is_timed && step.slot >= 0 && step.seasons > 0 && step.seasons <= slots - step.slot)),
+              "these steps");
+      last_source_ = std::max(last_source_, step.source), last_cell_ = std::max(last_cell_, step.extra);
     }
-    transform_ = {static_cast<int>(steps_.size()), static_cast<int>(table_.shape(0) - 1), slots, steps_.data(), table_.data()};
+    const auto& [columns, strides, sorted, owners] = keys_;
+    require(columns.size() == strides.size() && sorted.size() == owners.size() && (columns.empty() || sorted.size()) &&
+                std::all_of(columns.begin(), columns.end(), [](int column) { return column >= 0; }) &&
+                std::all_of(owners.data(), owners.data() + owners.size(), [&](int m) { return m >= 0 && m < members; }),
+            "these keys");
+    for (const int column : columns) last_cell_ = std::max(last_cell_, column);
+    last_cell_ = std::max({last_cell_, member, clock.column});
+    transform_ = {static_cast<int>(steps_.size()), members, slots, steps_.data(),
+                  is_float ? nullptr : static_cast<const double*>(table_.data()),
+                  is_float ? static_cast<const float*>(table_.data()) : nullptr, member,
+                  {static_cast<int>(columns.size()), static_cast<int>(sorted.size()), columns.data(), strides.data(), sorted.data(), owners.data()},
+                  clock};
   }
 
   // The result lies as the values do, by row or by column.
+  template <bool kCounts>
   static py::object apply(const CheckedTransform& self, PyObject* const* arguments) {
     const CellArray values(arguments[0]), cells(arguments[1]);
-    require(values.columns > self.last_source_ && cells.rows == values.rows && cells.columns, "the shape of the cells");
-    const std::ptrdiff_t rows = values.rows, columns = self.transform_.columns;
+    require(values.columns > self.last_source_ && cells.rows == values.rows && cells.columns > self.last_cell_,
+            "the shape of the cells");
+    Transform transform = self.transform_;
+    if (transform.member == kLastColumn) transform.member = cells.columns - 1;
+    const std::ptrdiff_t rows = values.rows, columns = transform.columns;
     const bool by_column = values.is_by_column();
     const NewMatrix made(rows, columns, by_column);
     const std::ptrdiff_t row_stride = by_column ? 1 : columns, column_stride = by_column ? rows : 1;
+    std::atomic<std::ptrdiff_t> stale{0}, unknown{0};
     share_rows(rows, columns, self.threads_, [&](std::ptrdiff_t row, std::ptrdiff_t end) {
-      for (; row < end; row += kTransformRows)
-        transform_rows(self.transform_, values.from(row), cells.from(row, cells.columns - 1),
-                       std::min<std::ptrdiff_t>(kTransformRows, end - row), {made.data + row * row_stride, row_stride, column_stride});
+      for (; row < end; row += kTransformRows) {
+        const Tally tally = transform_rows(transform, values.from(row), cells.from(row), std::min<std::ptrdiff_t>(kTransformRows, end - row),
+                                           {made.data + row * row_stride, row_stride, column_stride});
+        if (tally.stale || tally.unknown) stale += tally.stale, unknown += tally.unknown;
+      }
       return 0;
     });
+    if constexpr (kCounts) return py::make_tuple(made.array, stale.load(), unknown.load());
     return made.array;
   }
 
  private:
   std::vector<Step> steps_;
-  Array<double> table_;
+  py::array table_;
+  KeysTuple keys_;
   Transform transform_;
-  int threads_, last_source_ = 0;
+  int threads_, last_source_ = -1, last_cell_ = 0;
 };
 
 constexpr int kHasInfinity = 1, kHasNaN = 2;
@@ -125,8 +159,10 @@ py::array_t<py::ssize_t> most_likely(const py::array_t<double>& probabilities) {
 
 void define_array_passes(py::module_& module) {
   py::class_<CheckedTransform>(module, "Transform")
-      .def(py::init<const std::vector<std::tuple<int, double, int, int>>&, Array<double>, int>(), "steps"_a, "table"_a, "threads"_a)
-      .def_property_readonly("apply", &direct_method<CheckedTransform, 2, &CheckedTransform::apply>);
+      .def(py::init<const std::vector<StepTuple>&, const py::array&, int, KeysTuple, const TimingTuple&, int>(), "steps"_a,
+           "table"_a, "member"_a, "keys"_a, "timing"_a, "threads"_a)
+      .def_property_readonly("apply", &direct_method<CheckedTransform, 2, &CheckedTransform::apply<false>>)
+      .def_property_readonly("counted", &direct_method<CheckedTransform, 2, &CheckedTransform::apply<true>>);
   module.def("copy_checked", &copy_checked, "source"_a, "destination"_a, "threads"_a,
              "Copies, and says whether it met infinity and whether it met NaN.");
   module.def("most_likely", &most_likely, "probabilities"_a, "Each row's argmax.");

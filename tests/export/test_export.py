@@ -12,9 +12,9 @@ from tomrt import modelfile
 from tomrt.compiler.graph_builder import ints
 from tomrt.editing import assembly
 from tomrt.export import model_file, task_to_onnx, to_onnx
-from tomrt.export.model_graph import model_graph
 from tomrt.export.task_graph import task_graph
 from tomrt.kernels import reference
+from tomrt.model_graph import model_graph
 from tomrt.network import EVEN_KNOTS
 from tomrt.training.models import eager
 from tomrt.training.trained import contents_of

@@ -10,7 +10,7 @@ from tests import samples
 from tomrt import modelfile
 from tomrt.export import task_to_onnx
 from tomrt.export.model_file import write_model
-from tomrt.export.model_graph import inputs_for
+from tomrt.model_graph import inputs_for
 from tomrt.schema import variable_values
 from tomrt.training.models import eager
 

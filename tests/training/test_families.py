@@ -11,7 +11,8 @@ from tests import samples
 from tests.samples import clinic, model_of
 from tomrt.export import to_onnx
 from tomrt.simulation import simulated_shops
-from tomrt.training import Table, add, fit, plan, remove
+from tomrt.training import Table, add, fit, remove
+from tomrt.training.data import holdout
 from tomrt.training.trained import contents_of
 
 TARGETS = ["risk", "stay"]
@@ -84,7 +85,7 @@ def test_sharing_names_but_not_rules_does_not_hurt(kind):
 
 
 def test_the_members_past_the_founders_join_and_the_summary_stays_short(monkeypatch):
-    monkeypatch.setattr(plan, "MOST_FOUNDERS", 30)
+    monkeypatch.setattr(holdout, "MOST_FOUNDERS", 30)
     frame = simulated_shops(300, 30).to_pandas()
     model = fit(
         [Table("sales", frame[::2], "sold", task_column="shop")],

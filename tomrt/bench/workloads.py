@@ -91,12 +91,15 @@ class Workload:
 def of_model(contents: Contents) -> Iterator[Workload]:
     """The parts of a date are timed as the numbers that they become, and a family as one task."""
     for schema in (*contents.tasks, *(family.shared for family in contents.families)):
-        undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
+        undated = [
+            c if isinstance(c, Category) else replace(c, source="", feature=0)
+            for c in schema.columns
+        ]
         plain = tuple(
             t if isinstance(t, Category) else replace(t, conformal_factors=())
             for t in schema.targets
         )
-        timed = replace(schema, columns=tuple(undated), targets=plain, quantiles=())
+        timed = replace(schema, columns=tuple(undated), targets=plain, quantiles=(), memory=None)
         yield Workload(contents.network_of(schema), timed)
 
 

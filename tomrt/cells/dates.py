@@ -27,6 +27,21 @@ _DATE = re.compile(
     r"(?:(?:t|,? )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?"
     r" ?(?P<half>am|pm)? ?(?:z|utc|gmt|(?P<zone>[-+][0-9]{2})(?::?(?P<zone_minutes>[0-9]{2}))?)?)?"
 )
+_YEAR = "(?P<year>(?:1[89]|2[01])[0-9]{2})"
+_STRETCHES = [
+    re.compile(form)
+    for form in (
+        _YEAR + "(?:[-/]|-?m)(?P<month>[0-9]{2})",
+        _YEAR + "(?:m|[-/ ](?=[a-z]))(?P<month>[0-9]|[a-z]{3,9})",
+        "(?P<month>[0-9]{1,2})[-/]" + _YEAR,
+        r"(?P<month>[a-z]{3,9})(?:[-/]|[.,]? )" + _YEAR,
+        r"(?P<month>[a-z]{3})(?:-| ')(?P<year>[0-9]{2})",
+        _YEAR + "[-/ ]?q(?P<quarter>[1-4])",
+        "q(?P<quarter>[1-4])[-/ ]?" + _YEAR,
+        _YEAR + "[- ]?w(?P<week>[0-9]{1,2})(?:-(?P<day>[1-7]))?",
+    )
+]
+_COMPACT = re.compile(r"((?:1[89]|2[01])[0-9]{2})([0-9]{2})([0-9]{2})?(?:\.0)?")
 # With dots the day comes first, unless something says otherwise.
 _DOTTED = re.compile(r"[0-9]\.[0-9]{1,2}\.[0-9]")
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -46,6 +61,8 @@ def to_day(cell: object, order: str) -> float | None:
     text = " ".join(text_of(cell).lower().split())
     if text in MISSING_NUMBER_WORDS or text == "nat":
         return math.nan
+    if (day := compact_day(text)) is not None:
+        return day
     days = readings(text)
     if order or ("dmy" in days and _DOTTED.search(text)):
         return days.get(order or "dmy")
@@ -55,9 +72,9 @@ def to_day(cell: object, order: str) -> float | None:
 @lru_cache(maxsize=1 << 14)
 def readings(text: str) -> dict[str, float]:
     """The day under each order that makes the text a date. Most spellings read alike in both."""
-    match = _DATE.fullmatch(" ".join(text.lower().split()))
+    match = _DATE.fullmatch(text := " ".join(text.lower().split()))
     if not match:
-        return {}
+        return {} if (first := _first_day(text)) is None else dict.fromkeys(ORDERS, first)
     a, b, c = match["a"], match["b"], match["c"]
     if len(a) == 4 and a.isdigit():
         parts = dict.fromkeys(ORDERS, (a, b, c))
@@ -78,6 +95,36 @@ def readings(text: str) -> dict[str, float]:
             )
             found[order] = (date - _EPOCH + _time_of(match)) / _DAY
     return found
+
+
+def _first_day(text: str) -> float | None:
+    """Of a month, a quarter or an ISO week."""
+    if not (match := next(filter(None, (form.fullmatch(text) for form in _STRETCHES)), None)):
+        return None
+    parts = match.groupdict()
+    year, month = int(parts["year"]), parts.get("month", "")
+    year += 0 if year > 99 else 1900 if year >= 69 else 2000
+    with suppress(ValueError):
+        if "week" in parts:
+            first = datetime.datetime.fromisocalendar(
+                year, int(parts["week"]), int(parts["day"] or 1)
+            )
+        else:
+            number = (
+                3 * int(parts["quarter"]) - 2
+                if not month
+                else _MONTH_NUMBERS.get(month) or int(month)
+            )
+            first = datetime.datetime(year, number, 1)
+        return (first - _EPOCH) / _DAY
+    return None
+
+
+def compact_day(text: str) -> float | None:
+    """20240131 or 202401. Only a column that is known to hold times takes a number as a date."""
+    if not (match := _COMPACT.fullmatch(text)):
+        return None
+    return readings(f"{match[1]}-{match[2]}-{match[3] or 1}").get("dmy")
 
 
 def _time_of(match: re.Match[str]) -> datetime.timedelta:

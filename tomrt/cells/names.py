@@ -38,3 +38,10 @@ def columns_in(names: Sequence[str], present: Sequence[object]) -> list[str]:
     written, wanted = set(map(str, present)), set(names)
     found = set(map(loose_name, written - wanted))
     return [name for name in names if name in written or loose_name(name) in found]
+
+
+def task_columns_in(given: str | Sequence[str] | None, header: Sequence[object]) -> list[str]:
+    """A name with commas is several, unless a column has that very name."""
+    if isinstance(given, str | int):
+        return [str(given)] if has_column(str(given), header) else str(given).split(",")
+    return list(map(str, given or ()))

@@ -27,8 +27,9 @@ from tomrt.schema import Category, Number, Schema
 _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
 _ARRAY = np.ndarray
-# Unknown members are counted under this, which is no column's name.
-STRANGERS = ""
+# No column has these names. They count unknown members, rows from a period that is learned, and
+# the unseen labels of keys, whose rows are among the first.
+STRANGERS, STALE, KEYS = "", " ", "  "
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -47,38 +48,40 @@ class RowCounts:
         unseen, parts = {name: cells for name, cells in self.unseen.items() if cells}, []
         if strangers := unseen.pop(STRANGERS, 0):
             parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
+        if stale := unseen.pop(STALE, 0):
+            parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
+        unseen.pop(KEYS, None)
         if where := ", ".join(f"{cells:,} in {name!r}" for name, cells in unseen.items()):
             parts.append(f"categories not seen in training were taken as missing: {where}")
         return "; ".join(parts) or None
 
     def warn(self) -> None:
         if message := self.warning():
-            warnings.warn(message, UnseenCategoryWarning, stacklevel=6)
+            is_unseen = any(cells for name, cells in self.unseen.items() if name != STALE)
+            kind = UnseenCategoryWarning if is_unseen else UserWarning
+            warnings.warn(message, kind, stacklevel=6)
 
 
 def notations_of(schema: Schema) -> dict[str, Notation]:
     """Of its columns and targets that are numbers. A member in other units has no range here."""
-    sized = not (isinstance(schema, Member | Mixed) and schema.family.units)
-    fields = schema.columns + schema.targets
+    sized = not (schema.memory or (isinstance(schema, Member | Mixed) and schema.family.units))
+    fields = schema.given + schema.targets
     return {f.name: Notation.of(f, sized) for f in fields if isinstance(f, Number) and not f.source}
 
 
 class RowReader:
     def __init__(self, schema: Schema, threads: int = 1) -> None:
-        self.threads = threads
-        self.names = tuple(column.name for column in schema.columns)
+        self.threads, given = threads, schema.given
+        self.names = tuple(column.name for column in given)
         self._codes = [
-            LabelCodes(column.labels) if isinstance(column, Category) else None
-            for column in schema.columns
+            LabelCodes(column.labels) if isinstance(column, Category) else None for column in given
         ]
-        self.date_orders = {
-            c.name: c.order for c in schema.columns if isinstance(c, Number) and c.source
-        }
+        self.date_orders = {c.name: c.order for c in given if isinstance(c, Number) and c.source}
         self._tallies = dict(zip(self.names, self.names, strict=True))
-        if isinstance(schema, Mixed):
-            self._tallies[self.names[-1]] = STRANGERS
+        keys = schema.task_columns
+        self._tallies |= dict.fromkeys(keys, KEYS if len(keys) > 1 else STRANGERS)
         self.na, self._schema = MissingWords(schema.na), schema
-        percents = any(isinstance(c, Number) and c.unit == PERCENT for c in schema.columns)
+        percents = any(isinstance(c, Number) and c.unit == PERCENT for c in given)
         # Whether a number is always just that number, so that an array needs no look.
         trusting = not (percents or self.na.numbers)
         self.all_numbers = not (any(self._codes) or self.date_orders)

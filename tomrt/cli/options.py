@@ -61,7 +61,11 @@ Target = Annotated[
 ]
 TaskColumn = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="It says which of a family's tasks a row is for."),
+    typer.Option(metavar="COLUMNS", help="They say which of a family's tasks a row is for."),
+]
+TimeColumn = Annotated[
+    str | None,
+    typer.Option(metavar="COLUMN", help="Dates or periods. Each task remembers its recent past."),
 ]
 FamilyName = Annotated[
     str | None, typer.Option("--family", metavar="NAME", help="All the tables are this family.")

@@ -101,6 +101,12 @@ def evaluate(
         str | None, typer.Option(help="Score only the rows where this column is test.")
     ] = None,
     weight_column: WeightColumn = None,
+    horizon: Annotated[
+        int | None, typer.Option(help="Over time, score up to so many periods ahead.")
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Over time, draw the answers: .png, .svg or .pdf.")
+    ] = None,
     as_json: AsJson = False,
     decimal: Decimal = None,
     na: Na = None,
@@ -113,7 +119,10 @@ def evaluate(
     threads: Threads = None,
     precision: Precision = "float32",
 ) -> None:
-    """Score the model on files that hold the right answers."""
+    """Score the model on files that hold the right answers.
+
+    A task over time predicts each period and then learns it, on a copy.
+    """
     from tomrt.jobs.evaluate import evaluate_files, scores_as_json, scores_as_text
 
     scores = evaluate_files(
@@ -125,5 +134,7 @@ def evaluate(
         allow_missing,
         task_column,
         weight_column,
+        horizon,
+        plot,
     )
     print(scores_as_json(scores) if as_json else scores_as_text(scores))

@@ -37,6 +37,7 @@ def train(
     output: Output = Path("model.onnx"),
     target: flags.Target = None,
     task_column: flags.TaskColumn = None,
+    time_column: flags.TimeColumn = None,
     family: flags.FamilyName = None,
     no_family: flags.NoFamily = False,
     classification: flags.Classification = None,
@@ -71,6 +72,9 @@ def train(
     ] = None,
     quantiles: Annotated[
         str | None, typer.Option(metavar="LEVELS", help="Also predict these, as in 0.05,0.5,0.95.")
+    ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(help="How many periods ahead answers are wanted. [default: 1]")
     ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save here. The same command then resumes.")
@@ -117,7 +121,7 @@ def train(
 
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    rows = validate_after, validate_by, weight_column
+    rows = validate_after, validate_by, weight_column, time_column
     stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family, *rows)
     summary = train_files(
         [parse_file_argument(text) for text in tables],
@@ -140,6 +144,7 @@ def train(
         teacher=teacher,
         teacher_rows=teacher_rows,
         quantiles=None if quantiles is None else quantiles.split(","),
+        horizon=horizon,
         checkpoint=checkpoint,
         device=device,
         tags=flags.tags(tag),
@@ -156,6 +161,7 @@ def add(
     output: Output,
     target: flags.Target = None,
     task_column: flags.TaskColumn = None,
+    time_column: flags.TimeColumn = None,
     family: flags.FamilyName = None,
     no_family: flags.NoFamily = False,
     classification: flags.Classification = None,
@@ -192,7 +198,7 @@ def add(
 
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    rows = validate_after, validate_by, weight_column
+    rows = validate_after, validate_by, weight_column, time_column
     stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family, *rows)
     summary = add_files(
         model,

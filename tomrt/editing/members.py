@@ -1,6 +1,8 @@
 """A long table's members: its task column's labels, and their names as tasks."""
 
+import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,18 +10,27 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_MEMBERS
 from tomrt.cells.columns import to_codes
-from tomrt.cells.label_counts import Column, count_labels, merged_spellings
+from tomrt.cells.label_counts import Column, count_labels, merged_spellings, with_labels
 from tomrt.cells.labels import LabelCodes
+from tomrt.family import Family, Layout
+from tomrt.schema import Category, source_of
+
+# Between the parts of a member's label.
+SEPARATOR = "/"
+
+
+def _check_count(name: str, count: int) -> None:
+    if count > MAX_MEMBERS:
+        raise TomrtError(
+            f"{name!r} names {count:,} tasks, and the limit is {MAX_MEMBERS:,}. "
+            "Train them in several models."
+        )
 
 
 def member_labels(column: Column, notes: list[str]) -> tuple[list[str], NDArray[np.intp]]:
     """The labels in the order that they first occur, and each row's place among them."""
     counts = count_labels(column.array)
-    if len(counts) > MAX_MEMBERS:
-        raise TomrtError(
-            f"{column.name!r} names {len(counts):,} tasks, and the limit is {MAX_MEMBERS:,}. "
-            "Train them in several models."
-        )
+    _check_count(column.name, len(counts))
     # pandas turns whole numbers into floats beside a gap.
     labels = [
         str(int(label) if isinstance(label, float) and label.is_integer() else label)
@@ -46,3 +57,74 @@ def task_names(family: str, labels: Sequence[str], taken: Collection[str]) -> li
     if doubled := next((name for name in names if name in taken), None):
         raise TomrtError(f"more than one task is named {doubled!r}. Rename one.")
     return names
+
+
+def members_of(
+    columns: Sequence[Column], notes: list[str]
+) -> tuple[dict[str, tuple[str, ...]], NDArray[np.intp]]:
+    """Each member's label with its part in each of the task columns, and each row's member."""
+    labels, codes = zip(*(member_labels(column, notes) for column in columns), strict=True)
+    members = codes[0]
+    for own, more in zip(labels[1:], codes[1:], strict=True):
+        _, first, members = np.unique(
+            members * len(own) + more, return_index=True, return_inverse=True
+        )
+        members = np.argsort(np.argsort(first))[members]
+    first = np.unique(members, return_index=True)[1]
+    _check_count(",".join(column.name for column in columns), len(first))
+    each = (
+        [own[code] for code in more[first].tolist()]
+        for own, more in zip(labels, codes, strict=True)
+    )
+    found: dict[str, tuple[str, ...]] = {}
+    for parts in zip(*each, strict=True):
+        if found.setdefault(label := SEPARATOR.join(parts), parts) != parts:
+            raise TomrtError(f"{parts} and {found[label]} would both be {label!r}. Rename one.")
+    return found, members
+
+
+def with_keys(family: Family, keys: Sequence[Category], parts: Sequence[Sequence[str]]) -> Family:
+    """`parts` are of its last members. The `keys` gain those that they lack."""
+    grown, codes = [], []
+    for key, own in zip(keys, zip(*parts, strict=True), strict=True):
+        grown.append(with_labels(key, dict.fromkeys(own)))
+        lookup = LabelCodes(grown[-1].labels)
+        codes.append([lookup.code(label) for label in own])
+    if math.prod(key.size for key in grown) >= 2**62:
+        raise TomrtError(
+            "the task columns have too many labels together. Join some into one column."
+        )
+    first = family.key_codes.reshape(-1, len(keys))[: len(family.members) - len(parts)]
+    key_codes = np.vstack([first, np.array(codes, np.intp).T])
+    return replace(family, keys=tuple(grown), key_codes=key_codes)
+
+
+def with_newcomers(
+    family: Family, columns: Sequence[Column], taken: Collection[str]
+) -> tuple[Family, NDArray[np.intp]]:
+    """For a family over time. They have all its columns, the usual context and an empty memory."""
+    parts, members = members_of(columns, [])
+    names, old, shared = (
+        task_names(family.name, list(parts), taken),
+        len(family.members),
+        family.shared,
+    )
+    assert shared.memory
+    sources = dict.fromkeys(map(source_of, shared.columns))
+    layout = Layout(
+        tuple(zip(sources, sources, strict=True)), tuple(t.name for t in shared.targets)
+    )
+    layouts = tuple(dict.fromkeys((*family.layouts, layout)))
+    grown = replace(
+        family,
+        shared=replace(shared, memory=shared.memory.only([*range(old), *[-1] * len(names)])),
+        members=(*family.members, *names),
+        layouts=layouts,
+        layout_of=np.append(family.layout_of, [layouts.index(layout)] * len(names)),
+        contexts=np.vstack([family.contexts, np.tile(family.prior[0], (len(names), 1))]),
+    )
+    if len(set(grown.labels)) < len(grown.labels):
+        raise TomrtError(f"a new task of {family.name!r} is spelled as a known one. Rename it.")
+    return with_keys(
+        grown, family.keys, list(parts.values())
+    ) if family.keys else grown, old + members

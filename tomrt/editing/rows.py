@@ -24,6 +24,8 @@ class Rows:
     weights: Weights = None
     # A lone table is a family of one.
     members: Members = None  # type: ignore[assignment]
+    # Over time, [rows, targets, 2]: the centre and the scale that each target is relative to.
+    levels: NDArray[np.float64] | None = None
 
     def __post_init__(self) -> None:
         if self.members is None:
@@ -34,7 +36,8 @@ class Rows:
 
     def part(self, rows: slice | np.ndarray) -> "Rows":
         weights = of_rows(self.weights, rows)
-        return Rows(self.cells[rows], self.targets[rows], weights, self.members[rows])
+        levels = None if self.levels is None else self.levels[rows]
+        return Rows(self.cells[rows], self.targets[rows], weights, self.members[rows], levels)
 
     def joined(self, other: "Rows") -> "Rows":
         """Neither has weights."""

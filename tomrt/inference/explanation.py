@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.extras import require
+from tomrt.cells.absent import with_absent
+from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Category, Field, source_of
+from tomrt.schema import Category, Field
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,18 @@ class Explanation:
     data: NDArray[Any]
     feature_names: list[str]
     output_names: list[str] | None
+    display_data: NDArray[Any] | None = None
 
 
 def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
     cells = predictor.read(rows, allow_missing)
-    by_target, data = shapley_values(predictor, cells), _as_read(predictor, cells)
+    by_target, reader = shapley_values(predictor, cells), predictor.reader
+    if isinstance(reader, DerivedRowReader):
+        cells = reader.as_given(with_absent(predictor.columns, rows) if allow_missing else rows)
+    # shap computes with `data`, and prints `display_data`.
+    data, shown = cells.astype(np.float64), None
+    if not reader.all_numbers:
+        shown = np.column_stack(list(map(_shown, predictor.schema.given, data.T)))
     kind = require("shap", "dev").Explanation if find_spec("shap") else Explanation
     labels = {each.name: list(map(str, each.labels)) for each in predictor.classifiers}
     found = {
@@ -35,23 +44,13 @@ def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
             values=own.values,
             base_values=own.base_values,
             data=data,
+            display_data=shown,
             feature_names=list(predictor.columns),
             output_names=labels.get(name),
         )
         for name, own in by_target.items()
     }
     return found if len(found) > 1 else found[predictor.targets[0]]
-
-
-def _as_read(predictor: Predictor, cells: Floats) -> NDArray[Any]:
-    """The user's columns, with their labels and dates."""
-    if predictor.reader.all_numbers:
-        return cells.astype(np.float64)
-    columns: dict[str, NDArray[Any]] = {}
-    for field, own in zip(predictor.schema.columns, cells.T, strict=True):
-        if source_of(field) not in columns:
-            columns[source_of(field)] = _shown(field, own)
-    return np.column_stack(list(columns.values()))
 
 
 def _shown(field: Field, cells: Floats) -> NDArray[np.object_]:

@@ -58,10 +58,10 @@ def predicted_table(
     for decoder in predictor.classifiers if proba or explain else ():
         names = (f"{decoder.name}_{label}" for label in decoder.labels)
         columns += zip(names, decoder.probabilities(answers).T, strict=True)
-    return _table([*columns, *(_reasons(predictor, read) if explain else ())])
+    return _table([*columns, *(_shapley_columns(predictor, read) if explain else ())])
 
 
-def _reasons(predictor: Predictor, cells: Floats) -> Iterator[tuple[str, Floats]]:
+def _shapley_columns(predictor: Predictor, cells: Floats) -> Iterator[tuple[str, Floats]]:
     """For each number and each class, its base value and then each column's share."""
     found = shapley_values(predictor, cells)
     for decoder in predictor.decoders:

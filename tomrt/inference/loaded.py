@@ -1,7 +1,8 @@
 """A model file on a backend: a predictor for each task, compiled on first use."""
 
 import random
-from collections.abc import Iterator, Mapping
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -9,10 +10,10 @@ from typing import Any
 
 from tomrt import backends, modelfile
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.base.errors import TomrtError
+from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MODEL_MEMORY_BYTES
 from tomrt.base.paths import PathLike
-from tomrt.cells.names import has_column
+from tomrt.cells.names import columns_in, has_column, task_columns_in
 from tomrt.compiler.fold import Compiler
 from tomrt.family import Family, Member, Mixed
 from tomrt.inference.predictor import Predictor
@@ -23,6 +24,8 @@ RECEIVED_TASKS = 32
 
 # How a model travels: in the file's format, with its backend, threads and precision.
 Shipment = tuple[bytes, str, int, str]
+# A task's name, and its kind or a family's size.
+Key = tuple[str, type | int]
 
 
 class Predictors(Mapping[str, "LoadedPredictor"]):
@@ -38,15 +41,18 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         self.families = [family.name for family in contents.families]
         self._made: dict[str, LoadedPredictor] = {}
         self._compilers: dict[int, Compiler] = {}
-        # The compiled tasks with their sizes, and the sum of those.
-        self._held: list[tuple[Predictor, int]] = []
+        # The compiled tasks, their keys to draw from, and their size. Learning changes none.
+        self._engines: dict[Key, Runner] = {}
+        self._held: list[Key] = []
         self._bytes = 0
         self._chance = random.Random(0)
 
     def __getitem__(self, name: str) -> "LoadedPredictor":
-        if found := self._made.get(name):
+        # Read before the contents, which `remember` sets first: no old task enters a new dict.
+        made = self._made
+        if found := made.get(name):
             return found
-        return self._made.setdefault(name, LoadedPredictor(self, self.contents.schema(name)))
+        return made.setdefault(name, LoadedPredictor(self, self.contents.schema(name)))
 
     def __contains__(self, name: object) -> bool:
         return name in self.contents.names or name in self.families
@@ -60,34 +66,51 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
     def __reduce__(self) -> tuple[Any, ...]:
         return received, self.shipment(self.contents)
 
-    def reading(self, family: Family, task_column: str) -> "LoadedPredictor":
+    def reading(self, family: Family, task_column: str | Sequence[str]) -> "LoadedPredictor":
         """The family as a task that finds its members in another column."""
+        names = task_columns_in(task_column, [family.task_column] * (not family.keys))
+        if len(names) == len(columns_in(family.task_columns, names)) == len(family.task_columns):
+            return self[family.name]
+        if family.keys or len(names) > 1:
+            raise TomrtError(
+                f"the tasks of {family.name!r} are named by {listed(family.task_columns)}. "
+                f"Pass --task-column {shlex.quote(family.task_column)}."
+            )
         if has_column(
-            task_column, [source_of(f) for f in family.shared.columns + family.shared.targets]
+            names[0], [source_of(f) for f in family.shared.columns + family.shared.targets]
         ):
             raise TomrtError(
-                f"{task_column!r} is one of the columns of {family.name!r}, so it cannot name its "
+                f"{names[0]!r} is one of the columns of {family.name!r}, so it cannot name its "
                 "tasks. Choose another task column, or train with this one as --task-column."
             )
-        return LoadedPredictor(self, replace(family, task_column=task_column).mixed())
+        return LoadedPredictor(self, replace(family, task_column=names[0]).mixed())
+
+    def remember(self, contents: Contents, name: str) -> None:
+        """Go on with these contents, in which the lone task or family of this name has learned."""
+        old, self.contents = self._made.get(name), contents
+        made = {n: p for n, p in self._made.copy().items() if owner_of(p.schema) != name}
+        if old and old.schema.columns == (schema := contents.schema(name)).columns:
+            made[name] = old.remembering(schema)
+        self._made = made
 
     def shipment(self, contents: Contents) -> Shipment:
         return modelfile.without_graph(contents), *self._settings
 
     def take_over(self, old: "Predictors") -> list[str]:
-        """Keep what an older model compiled of unchanged tasks. Gives its other tasks in use."""
+        """Keep what an older model compiled of unchanged networks. Gives its other tasks in use."""
         alike = cache(
             lambda ours, theirs: self.contents.networks[ours].equals(old.contents.networks[theirs])
         )
         changed = []
         for name, theirs in list(old._made.items()):  # noqa: SLF001
-            runner, before = theirs.runner, theirs.schema
+            before = theirs.schema
+            runner = old._engines.get(_key(before))  # noqa: SLF001
             if runner is None or isinstance(before, Member) or name not in self:
                 continue
             now = self[name].schema
             if _same_task(now, before) and alike(now.network, before.network):
-                self[name].runner = runner
-                self._hold(self[name], runner)
+                self._hold(_key(now), runner)
+                self[name].compiled()
             else:
                 changed.append(name)
         return changed
@@ -95,27 +118,45 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
     def compile(self, predictor: Predictor) -> Runner:
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
         schema = predictor.schema
+        if runner := self._engines.get(_key(schema)):
+            return runner
         if schema.network not in self._compilers:
             self._compilers.setdefault(schema.network, Compiler(self.contents.network_of(schema)))
         runner = self.backend.compile(self._compilers[schema.network].fold(schema))
-        self._hold(predictor, runner)
+        self._hold(_key(schema), runner)
         return runner
 
-    def _hold(self, predictor: Predictor, runner: Runner) -> None:
+    def _hold(self, key: Key, runner: Runner) -> None:
+        if isinstance(key[1], int):  # A family's engine from before some members joined.
+            for old in [each for each in self._held if each[0] == key[0] and each != key]:
+                self._held.remove(old)
+                self._bytes -= self._engines.pop(old, runner).nbytes
         self._bytes += runner.nbytes
         # At random: callers that go round their tasks would always want the oldest next.
-        with suppress(IndexError, ValueError):  # The list is empty.
+        with suppress(IndexError, KeyError, ValueError):  # Nothing is left.
             while self._bytes > MODEL_MEMORY_BYTES:
-                evicted, size = self._held.pop(self._chance.randrange(len(self._held)))
-                evicted.runner = None
-                self._bytes -= size
-        self._held.append((predictor, runner.nbytes))
+                evicted = self._held.pop(self._chance.randrange(len(self._held)))
+                self._bytes -= self._engines.pop(evicted).nbytes
+                if made := self._made.get(evicted[0]):
+                    made.runner = None
+        self._engines[key] = runner
+        self._held.append(key)
+
+
+def _key(schema: Schema) -> Key:
+    return schema.name, len(schema.family.members) if isinstance(schema, Mixed) else type(schema)
+
+
+def owner_of(schema: Schema) -> str:
+    """The lone task or the family."""
+    return schema.family.name if isinstance(schema, Member) else schema.name
 
 
 def _same_task(ours: Schema, theirs: Schema) -> bool:
     if isinstance(ours, Mixed) and isinstance(theirs, Mixed):
         return ours.family.equals(theirs.family)
-    return type(ours) is type(theirs) is Schema and replace(ours, network=theirs.network) == theirs
+    alike = replace(ours, network=theirs.network, memory=theirs.memory)
+    return type(ours) is type(theirs) is Schema and alike == theirs
 
 
 class LoadedPredictor(Predictor):

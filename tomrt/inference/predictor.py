@@ -5,10 +5,11 @@
 `run` does all three, in chunks. The server calls them apart, to answer many requests at once.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +19,14 @@ from tomrt.base.errors import TomrtError
 from tomrt.base.extras import require
 from tomrt.cells.absent import with_absent
 from tomrt.cells.containers import is_on_gpu
-from tomrt.cells.dated_rows import DatedRowReader
+from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.cells.notation import not_a_number
 from tomrt.cells.rows import RowCounts, RowReader
-from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Label, Schema, autoencoding, has_dates
+from tomrt.kernels.transform import Transform
+from tomrt.schema import Label, Schema, autoencoding, source_of
+from tomrt.transforms import around_network, at_level, is_derived
 
 Decode = Callable[[Any], Any]
 
@@ -33,13 +35,10 @@ def undecoded(answers: Any) -> Any:
     return answers
 
 
-def _in_own_units(runner: Runner, schema: Schema, threads: int) -> Runner:
-    """A mixed batch's rows each get their own member's columns and units."""
-    if not isinstance(schema, Mixed):
-        return runner
-    columns, outputs = schema.family.column_conversion, schema.family.answer_conversion
-    before = columns.to_shared.compiled(threads) if columns.places else None
-    after = outputs.to_own.compiled(threads) if outputs.places else None
+def _between(
+    first: Transform | None, runner: Runner, last: Transform | None, threads: int
+) -> Runner:
+    before, after = (each.compiled(threads).apply if each else None for each in (first, last))
 
     def answers(cells: Floats) -> NDArray[np.float64]:
         found = runner.answers(before(cells, cells) if before else cells)
@@ -49,7 +48,7 @@ def _in_own_units(runner: Runner, schema: Schema, threads: int) -> Runner:
         assert runner.walk
         cells = ends.reshape(-1, ends.shape[2])
         found = runner.walk(before(cells, cells).reshape(ends.shape) if before else ends, turns)
-        members = ends[:, 0, -1:].repeat(2 * found.shape[1], axis=0)
+        members = ends[:, 0].repeat(2 * found.shape[1], axis=0)
         flat = found.reshape(-1, found.shape[3])
         return after(flat, members).reshape(found.shape) if after else found
 
@@ -64,7 +63,7 @@ class Predictor:
         self.schema, self.name, self._compile = schema, schema.name, compile_task
         # None until its first use, and again if its model needs the memory.
         self.runner: Runner | None = None
-        self.reader = (DatedRowReader if has_dates(schema) else RowReader)(schema, threads)
+        self.reader = (DerivedRowReader if is_derived(schema) else RowReader)(schema, threads)
         self.columns, self.targets = self.reader.names, [target.name for target in schema.targets]
         self.outputs = len(schema.outputs)
         self.decoders = decoders_of(schema.targets)
@@ -99,10 +98,24 @@ class Predictor:
         return Predictor(autoencoding(self.schema), self._compile, self.reader.threads)
 
     def compiled(self) -> Runner:
-        self.runner = runner = self.runner or _in_own_units(
-            self._compile(self), self.schema, self.reader.threads
-        )
+        if (runner := self.runner) is None:
+            runner = self.relative_runner()
+            if self.schema.memory:
+                runner = _between(None, runner, at_level(self.schema), self.reader.threads)
+            self.runner = runner
         return runner
+
+    def relative_runner(self) -> Runner:
+        """Over time, its answers are still relative to each member's level."""
+        before, after = around_network(self.schema, levels=False)
+        return _between(before, self._compile(self), next(iter(after), None), self.reader.threads)
+
+    def remembering(self, schema: Schema) -> Self:
+        """The same task with the same members, and another memory."""
+        assert isinstance(self.reader, DerivedRowReader)
+        other = copy.copy(self)
+        other.schema, other.runner, other.reader = schema, None, self.reader.remembering(schema)
+        return other
 
     def read(
         self, rows: Any, allow_missing: bool = False, counts: RowCounts | None = None
@@ -154,7 +167,9 @@ class Predictor:
         if isinstance(error, OverflowError):
             return TomrtError("the model's weights overflow float32. Train it again.")
         row, column = np.argwhere(np.isinf(cells))[0]
-        return not_a_number(cells[row, column], self.columns[column], first_row + row)
+        return not_a_number(
+            cells[row, column], source_of(self.schema.columns[column]), first_row + row
+        )
 
     def _on_device(self, rows: Any) -> Any:
         run = self.compiled().on_device
@@ -165,7 +180,8 @@ class Predictor:
             )
         if not self.reader.all_numbers:
             raise TomrtError(
-                f"task {self.name!r} has labels or dates, which no tensor holds. Pass a table."
+                f"task {self.name!r} has labels, dates or a memory, which no tensor holds. "
+                "Pass a table."
             )
         if codes := self.reader.na.numbers:
             torch = require("torch", "gpu")

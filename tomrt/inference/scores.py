@@ -16,7 +16,7 @@ from tomrt.cells.columns import to_codes, to_numbers, to_weights
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
-from tomrt.inference.decoding import NumberDecoder
+from tomrt.inference.decoding import Decoder, NumberDecoder
 from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.likelihoods import deviance
 from tomrt.schema import Category, Field, Number
@@ -33,6 +33,10 @@ class Score:
     # log_loss and auc, or mae, r2, wape, bias and deviance.
     # One that the rows cannot give is left out.
     others: tuple[tuple[str, float], ...] = ()
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        return dict([(self.metric, self.value), *self.others])
 
 
 def score(
@@ -107,49 +111,63 @@ def _auc(probabilities: NDArray[Any], is_true: NDArray[np.bool_], weights: NDArr
     return float(np.mean(each)) if each else math.nan
 
 
+def scored_rows(
+    predictor: Predictor, table: Any, split_column: str | None, weight_column: str | None
+) -> tuple[NDArray[np.intp], NDArray[np.float64] | None]:
+    """An Arrow table's rows, or its test rows if it has a split column, and their weights."""
+    names = table.column_names
+    places, rows = positions(predictor.targets, names), np.arange(table.num_rows)
+    if split_column is not None:
+        split = to_array(table.column(positions([split_column], names)[0]))
+        rows = np.flatnonzero(
+            read_split(split, split_column, to_array(table.column(places[0]))) == TEST
+        )
+    if weight_column is None:
+        return rows, None
+    # An empty row has no weight, and needs none.
+    own = table.select([*places, *positions([weight_column], names)]).columns
+    rows = rows[~np.all([c.is_null(nan_is_null=True).to_numpy() for c in own], axis=0)[rows]]
+    return rows, to_weights(to_array(own[-1]).take(rows), weight_column, rows) if len(
+        rows
+    ) else None
+
+
+def score_answers(
+    predictor: Predictor,
+    decoder: Decoder,
+    answers: NDArray[Any],
+    truth: NDArray[Any],
+    weights: NDArray[Any] | None,
+) -> Score:
+    found = score(decoder.target, decoder.scored(answers), truth, weights)
+    if not (isinstance(decoder, NumberDecoder) and (levels := predictor.schema.quantiles)):
+        return found
+    more = interval_scores(levels, decoder.quantiles(answers), truth, weights)
+    return replace(found, others=found.others + more)
+
+
 def evaluate(
     predictor: Predictor,
     table: Any,
     split_column: str | None = None,
     weight_column: str | None = None,
 ) -> dict[str, Score]:
-    """Each target's score on an Arrow table, or on its test rows if it has a split column."""
-    names = table.column_names
-    places = positions(predictor.targets, names)
-    rows = np.arange(table.num_rows)
-    if split_column is not None:
-        split = to_array(table.column(positions([split_column], names)[0]))
-        rows = np.flatnonzero(
-            read_split(split, split_column, to_array(table.column(places[0]))) == TEST
-        )
-    if weight_column is not None:  # An empty row has no weight, and needs none.
-        own = table.select([*places, *positions([weight_column], names)]).columns
-        rows = rows[~np.all([c.is_null(nan_is_null=True).to_numpy() for c in own], axis=0)[rows]]
+    """Each target's score on the `scored_rows`."""
+    rows, weights = scored_rows(predictor, table, split_column, weight_column)
     try:
         answers = predictor.run(table.take(rows), undecoded)
     except TomrtError:
         predictor.run(table, undecoded)  # Raises the error with its row in the whole table.
         raise
-    scores, weights = {}, None
-    if weight_column is not None and len(rows):
-        given = to_array(table.column(positions([weight_column], names)[0]))
-        weights = to_weights(given.take(rows), weight_column, rows)
+    scores, places = {}, positions(predictor.targets, table.column_names)
     for decoder, place in zip(predictor.decoders, places, strict=True):
-        target, predicted = decoder.target, decoder.scored(answers)
-        cells = to_array(table.column(place)).take(rows)
+        target, cells = decoder.target, to_array(table.column(place)).take(rows)
         if isinstance(target, Category):
             truth = to_codes(cells, LabelCodes(target.labels))
             _name_unknown_labels(target, cells, truth)
         else:
             truth = to_numbers(cells, target.name, rows)
-        scores[target.name] = score(target, predicted, truth, weights)
-        if isinstance(decoder, NumberDecoder) and predictor.schema.quantiles:
-            more = interval_scores(
-                predictor.schema.quantiles, decoder.quantiles(answers), truth, weights
-            )
-            scores[target.name] = replace(
-                scores[target.name], others=scores[target.name].others + more
-            )
+        scores[target.name] = score_answers(predictor, decoder, answers, truth, weights)
         if not scores[target.name].rows:
             kind = "row" if split_column is None else "test row"
             raise TomrtError(f"no {kind} has a value for {target.name!r}. Add rows to score.")

@@ -76,13 +76,19 @@ class _Explainer:
         self.turns = self._ranks[:, [players[source_of(column)] for column in columns]]
         if self._family:  # The task column is the same at both ends, so any turn will do.
             self.turns = np.pad(self.turns, [(0, 0), (0, 1)])
+        # So are the keys, which a member has no columns for.
+        self._task_columns = len(schema.task_columns)
+        self._shown = [players[c.name] for c in schema.given if c.name not in schema.task_columns]
+        self._keys = [i for i, column in enumerate(columns) if column.name in schema.task_columns]
+        for place, code in schema.key_places.items() if isinstance(schema, Member) else ():
+            self._background[:, place] = code if code < columns[place].size else np.nan
 
     def __call__(
         self, predictor: Predictor, cells: Floats, answers: Floats
     ) -> list[tuple[Floats, Floats]]:
         rows, (orders, players) = len(cells), self._ranks.shape
         ends = np.empty((rows, orders, 2, cells.shape[1]))
-        starts = self._starts(cells[:, -1])
+        starts = self._starts(cells)
         ends[:, :, 0], ends[:, :, 1] = starts, cells[:, None]
         runner = predictor.compiled()
         walk = runner.walk or partial(walks.walk, runner.answers)
@@ -95,14 +101,15 @@ class _Explainer:
         path[:, :, 0, 1] = path[:, :, -1, 0] = answers[:, None]
         return [self._of_target(predictor, decoder, path) for decoder in predictor.decoders]
 
-    def _starts(self, members: Floats) -> NDArray[np.float64]:
+    def _starts(self, rows: Floats) -> NDArray[np.float64]:
         """The background as [1, orders, columns], or in each row's member's own units."""
         if self._family is None:
             return np.asarray(self._background[None])
-        codes = members.repeat(len(self._background))
-        cells = np.column_stack([np.tile(self._background, (len(members), 1)), codes])
+        fixed = [*self._keys, -1]
+        cells = np.tile(np.pad(self._background, [(0, 0), (0, 1)]), (len(rows), 1))
+        cells[:, fixed] = rows[:, fixed].repeat(len(self._background), axis=0)
         own = self._family.column_conversion.to_own.apply(cells, cells)
-        return own.reshape(len(members), len(self._background), cells.shape[1])
+        return own.reshape(len(rows), len(self._background), cells.shape[1])
 
     def _of_target(
         self, predictor: Predictor, decoder: Decoder, path: Floats
@@ -111,10 +118,11 @@ class _Explainer:
         path = scored.reshape(*path.shape[:-1], *scored.shape[1:])
         gains = np.diff(path[:, :, :, 0] - path[:, :, :, 1], axis=2)
         values = gains[:, np.arange(len(self._ranks))[:, None], self._ranks].mean(axis=1) / 2
-        base = path[:, :, 0, 0].mean(axis=1)
+        values, base = values[:, self._shown], path[:, :, 0, 0].mean(axis=1)
         if self._family is None:
             return values, base
-        # The task column comes first: it moves the base from the family's to the member's.
-        unknown = predictor.answers(self._starts(np.full(1, np.nan))[0])
+        # The task columns come first: they move the base from the family's to the member's.
+        unknown = predictor.answers(self._starts(np.full((1, self.turns.shape[1]), np.nan))[0])
         usual = np.broadcast_to(decoder.scored(unknown).mean(axis=0), base.shape)
-        return np.concatenate([values, (base - usual)[:, None]], axis=1), usual
+        share = (base - usual)[:, None] / self._task_columns
+        return np.concatenate([values, *[share] * self._task_columns], axis=1), usual

@@ -31,6 +31,7 @@ class ColumnFlags:
     validate_after: str | None = None
     validate_by: str | None = None
     weight_column: str | None = None
+    time_column: str | None = None
 
 
 @dataclass(frozen=True)

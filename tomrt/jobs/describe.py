@@ -12,7 +12,7 @@ from tomrt.family import Mixed
 from tomrt.jobs import embeddings
 from tomrt.jobs import relatedness as related
 from tomrt.record import Record
-from tomrt.schema import Category, Field, Schema, source_of
+from tomrt.schema import Category, Field, Schema
 
 
 def describe(
@@ -41,21 +41,31 @@ def describe_as_json(model: Path) -> str:
 
     def entry(task: Schema) -> dict[str, Any]:
         return {
-            "columns": list(dict.fromkeys(map(source_of, task.columns))),
+            "columns": [column.name for column in task.given],
             "targets": [target.name for target in task.targets],
             "classes": {t.name: t.labels for t in task.targets if isinstance(t, Category)},
             "quantiles": task.quantiles,
             "width": contents.network_of(task).architecture.width,
             "depth": contents.network_of(task).architecture.depth,
-        }
+        } | (_time_entry(task) if task.memory else {})
 
     families = {
         f.name: entry(f.shared) | {"task_column": f.task_column, "members": f.members}
         for f in contents.families
     }
-    found = {"checksum": contents.checksum, **vars(contents.record or Record())}
+    found = {"checksum": contents.checksum, **(contents.record or Record()).shown}
     tasks = {task.name: entry(task) for task in contents.tasks}
     return json.dumps(found | {"tasks": tasks, "families": families}, indent=2)
+
+
+def _time_entry(task: Schema) -> dict[str, Any]:
+    assert task.memory
+    return {
+        "time_column": task.time_column,
+        "period": task.memory.clock.period_name,
+        "season": task.memory.seasons,
+        "horizon": task.memory.horizon,
+    }
 
 
 def _origin(contents: modelfile.Contents) -> str:
@@ -79,6 +89,12 @@ def _networks(contents: modelfile.Contents) -> str:
         lines.append(f"  tasks ({len(family.members):,}): {listed(family.members)}")
         if family.units:
             lines.append(f"  with their own scales for: {listed(family.units)}")
+    for task in contents.schemas:
+        if memory := task.memory:
+            lines.append(
+                f"{task.name!r} has learned {task.time_column!r} up to "
+                f"{memory.clock.shown(memory.latest)}, in {4 * memory.slots} bytes a task"
+            )
     size = sum(weight.size for weight in contents.initializers().values())
     return "\n".join([*lines, f"Networks: {len(contents.networks):,}, with {size:,} parameters"])
 
@@ -94,6 +110,7 @@ def _columns(contents: modelfile.Contents) -> str:
             ("task column", "tasks", schema.columns[-1:] if isinstance(schema, Mixed) else ()),
         ]
         for field in fields
+        if getattr(field, "feature", 0) <= 1
     ]
     return text_table(["task", "role", "column", "holds"], rows)
 
@@ -101,6 +118,8 @@ def _columns(contents: modelfile.Contents) -> str:
 def _holds(field: Field, noun: str) -> str:
     if isinstance(field, Category):
         return f"{field.size} {noun}: {listed(field.labels, 6)}"
+    if field.feature:
+        return "the periods since a task's last, with its memory"
     if field.source:
         return f"a cycle of the date {field.source!r}" if field.period else "dates"
     kind = f"numbers, by the {field.loss} loss" if field.loss else "numbers"

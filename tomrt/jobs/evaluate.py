@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tomrt.base.charts import check_chart
 from tomrt.base.display import figures, number, text_table
 from tomrt.base.errors import TomrtError, about
 from tomrt.formats.dialect import Dialect
@@ -13,10 +15,11 @@ from tomrt.inference.loaded import Predictors
 from tomrt.inference.scores import Score, evaluate
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
+from tomrt.jobs.evaluate_over_time import WalkScores, evaluate_over_time
 from tomrt.jobs.predict_file import read_for
 
-# By task, and then by target.
-Scores = dict[str, dict[str, Score]]
+# By task: each target's score, or the scores of a walk through time.
+Scores = dict[str, dict[str, Score] | WalkScores]
 
 
 def evaluate_files(
@@ -28,16 +31,31 @@ def evaluate_files(
     allow_missing: bool = False,
     task_column: str | None = None,
     weight_column: str | None = None,
+    horizon: int | None = None,
+    plot: Path | None = None,
 ) -> Scores:
-    scores = {}
+    if plot:
+        if len(files) > 1:
+            raise TomrtError("--plot draws one file. Evaluate them one at a time.")
+        check_chart(plot)
+    scores: Scores = {}
     for file in files:
         predictor = pick_predictor(predictors, task, file, task_column)
-        name = predictor.name
+        name, rows = predictor.name, (split_column, weight_column)
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
+        if not predictor.schema.memory and (plot or horizon is not None):
+            raise TomrtError(
+                f"--plot and --horizon are for a task over time. Train {name!r} with --time-column."
+            )
         table = read_for(predictor, file.path, dialect, allow_missing, weight_column)
         with about(file.path):
-            scores[name] = evaluate(predictor, table, split_column, weight_column)
+            if predictor.schema.memory:
+                scores[name] = evaluate_over_time(
+                    predictors, predictor, table, *rows, horizon, plot
+                )
+            else:
+                scores[name] = evaluate(predictor, table, *rows)
     return scores
 
 
@@ -45,18 +63,25 @@ def scores_as_text(scores: Scores) -> str:
     rows = [
         [task, target, found.metric, number(found.value), f"{found.rows:,}", figures(found.others)]
         for task, targets in scores.items()
+        if isinstance(targets, dict)
         for target, found in targets.items()
     ]
-    return text_table(["task", "target", "metric", "score", "rows", "also"], rows)
+    header = ["task", "target", "metric", "score", "rows", "also"]
+    walks = [own.as_text(task) for task, own in scores.items() if isinstance(own, WalkScores)]
+    return "\n\n".join([text_table(header, rows), *walks] if rows else walks)
 
 
 def scores_as_json(scores: Scores) -> str:
-    return json.dumps({"tasks": {task: _entry(own) for task, own in scores.items()}}, indent=2)
+    tasks = {
+        task: _entry(own) if isinstance(own, dict) else _entry(own.first) | own.as_json()
+        for task, own in scores.items()
+    }
+    return json.dumps({"tasks": tasks}, indent=2)
 
 
 def _entry(scores: Mapping[str, Score]) -> dict[str, Any]:
     """A task's entry: its metrics, averaged if it has several targets, and then each target's."""
-    each = {name: dict([(s.metric, s.value), *s.others]) for name, s in scores.items()}
+    each = {name: s.metrics for name, s in scores.items()}
     entry: dict[str, Any] = {
         metric: float(np.mean([own[metric] for own in each.values() if metric in own]))
         for metric in dict.fromkeys(metric for own in each.values() for metric in own)

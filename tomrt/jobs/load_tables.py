@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
 from tomrt.base.errors import TomrtError, about, listed
-from tomrt.cells.names import has_column, positions
+from tomrt.cells.names import columns_in, positions, task_columns_in
 from tomrt.cells.values import loose_name
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
@@ -34,6 +34,7 @@ def load_tables(
     )
     # A file without the task column is one task, beside the long tables.
     task_columns = _where_present("--task-column", flags.task_column, files, headers)
+    time_columns = _where_present("--time-column", flags.time_column, files, headers)
     weight_columns = _where_present("--weight-column", flags.weight_column, files, headers)
 
     from tomrt.training import Table
@@ -57,6 +58,7 @@ def load_tables(
                 na=dialect.na,
                 split_column=flags.split_column,
                 task_column=task_columns[i],
+                time_column=time_columns[i],
                 weight_column=weight_columns[i],
                 validate_after=flags.validate_after,
                 validate_by=flags.validate_by,
@@ -70,10 +72,15 @@ def _where_present(
     flag: str, column: str | None, files: Sequence[FileArgument], headers: Sequence[list[str]]
 ) -> list[str | None]:
     """The column for each file that has it. One must."""
-    found = [column if column and has_column(column, header) else None for header in headers]
-    if column is not None and not any(found):
-        with about(files[0].path):
-            positions([column], headers[0], f"Check {flag}")
+
+    def names(header: list[str]) -> list[str]:
+        return task_columns_in(column, header) if flag == "--task-column" else [column or ""]
+
+    found = [column if column and columns_in(names(own), own) else None for own in headers]
+    for file, header, own in zip(files, headers, found, strict=True):
+        if own or (column is not None and not any(found)):
+            with about(file.path):
+                positions(names(header), header, f"Check {flag}")
     return found
 
 

@@ -41,7 +41,7 @@ def predict_path(
     if options.explain:
         check_explainable(predictor)
         if options.fill:
-            raise TomrtError("--fill writes cells, not reasons. Leave out --explain.")
+            raise TomrtError("--fill writes cells, not Shapley values. Leave out --explain.")
     if options.threshold is not None:
         if not 0 <= options.threshold <= 1:
             raise TomrtError(f"--threshold is a probability, from 0 to 1, not {options.threshold}.")

@@ -140,7 +140,7 @@ def _open_for(
         if isinstance(predictor.schema, Mixed) and not allow_missing:
             with about(path):
                 cure = "Name the column that holds each row's task in --task-column, or pass --task"
-                positions(predictor.columns[-1:], source.header, cure)
+                positions(predictor.schema.task_columns, source.header, cure)
         yield source
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from tomrt import modelfile
 from tomrt.backends import sessions
+from tomrt.base.locks import locked
 from tomrt.base.paths import check_output
 from tomrt.export import to_onnx
 from tomrt.formats.dialect import Dialect
@@ -59,8 +60,9 @@ def add_files(
 
     from tomrt.training import add
 
-    grown = add(model, tables, **settings)
-    to_onnx(grown, output)
+    with locked(output):
+        grown = add(model, tables, **settings)
+        to_onnx(grown, output)
     return grown.summary
 
 
@@ -73,8 +75,9 @@ def remove_tasks(model: Path, tasks: Sequence[str], output: Path) -> "Summary":
 
     from tomrt.training import remove
 
-    smaller = remove(model, tasks)
-    to_onnx(smaller, output)
+    with locked(output):
+        smaller = remove(model, tasks)
+        to_onnx(smaller, output)
     return smaller.summary
 
 

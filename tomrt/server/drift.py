@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tomrt.cells.rows import STRANGERS, RowCounts
+from tomrt.cells.rows import KEYS, STALE, STRANGERS, RowCounts
 from tomrt.family import Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
@@ -31,8 +31,15 @@ def unseen_cells(task: Served, counts: RowCounts) -> Tally:
     """They are NaN by the time that `odd_cells` sees them, so they come off its missing ones."""
     found = Tally()
     for name, cells in counts.unseen.items():
-        if cells:  # A zero would use up one of the metrics' few labelled columns.
-            column = task.engine.columns[-1] if name == STRANGERS else task.engines_name(name)
+        if cells and name not in (
+            STALE,
+            KEYS,
+        ):  # A zero would use up one of the metrics' few labelled columns.
+            column = (
+                task.engine.schema.columns[-1].name
+                if name == STRANGERS
+                else task.engines_name(name)
+            )
             found[column, "unseen"], found[column, "missing"] = cells, -cells
     return found
 
@@ -50,7 +57,8 @@ def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
     for kind, counts in (("missing", missing.sum(axis=0)), ("out_of_range", beyond.sum(axis=0))):
         for place in np.flatnonzero(counts):
             column = schema.columns[place]
-            if not (isinstance(column, Number) and column.period):  # A date counts once.
+            # A date counts once, and a memory is no cell of the caller's.
+            if not (isinstance(column, Number) and (column.period or column.feature)):
                 found[source_of(column), kind] = int(counts[place])
     return found
 

@@ -24,3 +24,5 @@ DRAIN_SECONDS = 30.0
 
 # The metrics name so many of a model's tasks, of all models' tasks, and of their columns.
 LABELLED_TASKS, LABELS, LABELLED_COLUMNS = 100, 200, 2_000
+# Kept for the members of a family that each need their own.
+READERS = 10_000

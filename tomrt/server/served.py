@@ -97,7 +97,9 @@ class ServedModel:
             label = name if name in self._labelled or self.labels_members else OTHERS
             return self._whole.setdefault(name, Served(self, name, label, predictor, predictor))
         member = self._rows[family][name]
-        key = family, family.layout_of.item(member)
+        # A reader that holds a member's own keys or memory cannot be shared.
+        is_own = family.keys or family.shared.memory
+        key = family, ~member if is_own else family.layout_of.item(member)
         layout, engine = self._layouts.get(key) or self._add_layout(key, member)
         label = name if self.labels_members else self._whole[family.name].label
         return Served(self, name, label, layout.predictor, engine, layout, member)
@@ -109,6 +111,10 @@ class ServedModel:
         is_whole = schema.places == tuple(range(len(family.shared.columns)))
         predictor = Predictor(schema, self.predictors.compile)
         layout = _Layout(
-            predictor, slice(-1) if is_whole else places, dict(family.layouts[key[1]].columns)
+            predictor,
+            slice(-1) if is_whole else places,
+            dict(family.layouts[family.layout_of[member]].columns),
         )
+        if len(self._layouts) >= limits.READERS:
+            self._layouts.clear()
         return self._layouts.setdefault(key, (layout, self.task(family.name).engine))

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.dates import check_order
+from tomrt.cells.names import positions
 from tomrt.cells.splits import TRAIN, VAL
 from tomrt.editing.rows import Members, Rows
 from tomrt.editing.weights import relative
@@ -16,8 +17,9 @@ from tomrt.family import SAME_UNITS
 from tomrt.schema import Category, Number, Schema, scaling
 from tomrt.training.data import holdout, leakage
 from tomrt.training.data.background import background
+from tomrt.training.data.clocks import read_times
 from tomrt.training.data.fields import CLIP, encode
-from tomrt.training.data.inputs import described, encoded_like
+from tomrt.training.data.inputs import Inputs, described, encoded_like
 from tomrt.training.data.notations import with_notations
 from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.table_columns import read_columns
@@ -47,6 +49,10 @@ class Dataset:
     task_column: Category | None = None
     units: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     long: LongTable | None = None
+    # Over time: the time column's name, its cells before there is a memory, and any dates' order.
+    times: tuple[str, NDArray[np.float64], str | None] | None = None
+    # Rows at the end of `whole` that are of the validation's periods, and are not scored.
+    later_rows: int = 0
 
     @property
     def train(self) -> Rows:
@@ -54,7 +60,7 @@ class Dataset:
 
     @property
     def validation(self) -> Rows:
-        return self.whole.part(slice(self.training_rows, None))
+        return self.whole.part(slice(self.training_rows, len(self.whole) - self.later_rows))
 
     @property
     def member_count(self) -> int:
@@ -68,6 +74,7 @@ class Dataset:
             self,
             whole=self.whole.part(rows),
             training_rows=int(rows[: self.training_rows].sum()),
+            later_rows=int(rows[len(rows) - self.later_rows :].sum()),
             origins=self.origins[rows],
             truth=self.truth[rows],
         )
@@ -79,6 +86,28 @@ class Dataset:
     def in_own_units(self, number: Number, scaled: NDArray[Any], members: Members) -> NDArray[Any]:
         factors, shifts = self.units_of(number.name, members)
         return np.asarray((scaled * np.float64(number.scale) + number.centre - shifts) / factors)
+
+    def own_targets(self, place: int, scaled: NDArray[Any], rows: Rows) -> NDArray[Any]:
+        """The same for these rows' target, which over time is relative to their levels."""
+        found = self.in_own_units(cast(Number, self.schema.targets[place]), scaled, rows.members)
+        return (
+            found
+            if rows.levels is None
+            else rows.levels[:, place, 0] + rows.levels[:, place, 1] * found
+        )
+
+
+def _times(
+    table: Table, inputs: Inputs, rows: NDArray[np.intp]
+) -> tuple[str, NDArray[np.float64], str | None]:
+    column = inputs.read(positions([str(table.time_column)], inputs.names)[0])
+    times, order = read_times(column, table.dates)
+    if len(gaps := rows[np.isnan(times[rows])]):
+        raise TomrtError(
+            f"column {column.name!r}, row {column.rows[gaps.min()] + 1}: it has no time. "
+            "Fill the cell, or remove the row."
+        )
+    return column.name, times[rows], order
 
 
 def prepare(
@@ -124,22 +153,16 @@ def prepare(
     outputs = with_signs(outputs, truth, inherited=like is not None)
     centre, scale, _, _ = scaling(outputs)
     truth = ((truth - centre) / scale).astype(np.float32)
-    schema = Schema(
-        table.name,
-        columns,
-        outputs,
-        context=context,
-        na=tuple(as_names(table.na)),
-        background=background(
-            columns, cells, truth[:, 0], None if members is None else members[rows]
-        ),
-    )
+    schema = Schema(table.name, columns, outputs, context=context, na=tuple(as_names(table.na)))
     weights = None if inputs.weights is None else relative(inputs.weights[rows])
     whole = Rows(cells, truth, weights, *(() if members is None else (members[rows],)))
-    notes += leakage.leaks(schema, cells, truth)
-    return Dataset(
-        schema, whole, len(train), tuple(notes), targets[0].rows[rows], unclipped, clipping
-    )
+    notes += leakage.leaks(schema, cells, truth) if columns else []
+    origins = targets[0].rows[rows]
+    dataset = Dataset(schema, whole, len(train), tuple(notes), origins, unclipped, clipping)
+    if table.time_column is not None:
+        return replace(dataset, times=_times(table, inputs, rows))
+    owners = None if members is None else whole.members
+    return dataset.with_schema(background=background(columns, cells, truth[:, 0], owners))
 
 
 def narrowed(dataset: Dataset) -> Dataset:

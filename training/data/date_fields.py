@@ -20,14 +20,20 @@ from tomrt.training.data.fields import number_field
 _JUDGED_CELLS = 5_000
 
 
+def date_order(column: Column, stated: str | None) -> str | None:
+    """None if the column does not hold dates, and "" if nothing tells their order."""
+    if is_date(column.array):
+        return stated or ""
+    texts = _texts(column.array)
+    if not texts or sum(bool(readings(text)) for text in texts) < 0.8 * len(texts):
+        return None
+    return stated or order_of(texts)
+
+
 def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None) -> list[Number]:
     """None of them if the column does not hold dates. Dates with a stray word are an error."""
-    order = stated_order or ""
-    if not is_date(column.array):
-        texts = _texts(column.array)
-        if not texts or sum(bool(readings(text)) for text in texts) < 0.8 * len(texts):
-            return []
-        order = order or order_of(texts)
+    if (order := date_order(column, stated_order)) is None:
+        return []
     try:
         days = to_days(column.array, order, column.name, column.rows)[rows]
     except TomrtError as error:

@@ -12,11 +12,11 @@ from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.label_counts import Column
 from tomrt.cells.names import positions
 from tomrt.cells.values import loose_name
-from tomrt.editing.members import member_labels
+from tomrt.editing.members import members_of
 from tomrt.family import Family
 from tomrt.schema import source_of
 from tomrt.training.data.table_columns import UNNAMED
-from tomrt.training.table import Table, as_names
+from tomrt.training.table import Table, as_names, task_columns_of
 
 _COUNTING = re.compile(
     r"([a-z]|col(umn)?|var(iable)?|feat(ure)?|field|attr(ibute)?|input|dim|pc)?[ _.:-]*[0-9]+"
@@ -38,7 +38,7 @@ def input_names(table: Table) -> frozenset[str]:
         *as_names(table.target),
         *as_names(table.drop),
         table.split_column,
-        table.task_column,
+        *task_columns_of(table),
         table.weight_column,
     ]
     named = {loose_name(name) for name in header if not UNNAMED.fullmatch(name)}
@@ -131,8 +131,10 @@ def recognised(
         if (family := _family_of(table, families, lone)) is None:
             others.append(table)
             continue
-        if table.task_column is None and loose_name(family.task_column) in input_names(table):
-            table = replace(table, task_column=family.task_column)
+        if table.task_column is None and set(map(loose_name, family.task_columns)) <= input_names(
+            table
+        ):
+            table = replace(table, task_column=family.task_columns)
         joining.setdefault(family.name, []).append(table)
     return joining, others
 
@@ -146,6 +148,7 @@ def _family_of(table: Table, families: Sequence[Family], lone: Collection[str]) 
     best, most = None, 0.0
     for family in families:
         columns = {loose_name(source_of(column)) for column in family.shared.columns}
+        columns -= {loose_name(name) for name in task_columns_of(table) if family.keys}
         common = inputs & columns
         if table.name == family.name or (table.name in family.rows and table.task_column is None):
             if not common:
@@ -171,14 +174,15 @@ def _family_of(table: Table, families: Sequence[Family], lone: Collection[str]) 
 
 def split_apart(table: Table) -> list[Table]:
     """A lone table for each label of the task column."""
-    assert table.task_column is not None
+    naming = task_columns_of(table)
     with about(table.name):
         header, column_at = named_columns(table.frame)
-        (place,) = positions([table.task_column], header)
         columns = {str(name): to_array(column_at(at)) for at, name in enumerate(header)}
         filled = np.flatnonzero(np.any([column.is_valid() for column in columns.values()], axis=0))
-        array = columns.pop(str(header[place])).take(filled)
-        labels, members = member_labels(Column(table.task_column, array, filled), [])
+        names = [str(header[place]) for place in positions(naming, header)]
+        labels, members = members_of(
+            [Column(n, columns.pop(n).take(filled), filled) for n in names], []
+        )
     order = filled[np.argsort(members, kind="stable")]
     each = np.split(order, np.cumsum(np.bincount(members))[:-1])
     return [

@@ -69,3 +69,7 @@ def at_random(
     count = min(max(1, round(VALIDATION_SHARE * len(rows))), most, len(spare))
     held = spare[((np.arange(count) + rng.random()) * len(spare) / max(count, 1)).astype(np.intp)]
     return np.setdiff1d(rows, held), np.sort(held)
+
+
+def founders_of(members: int, seed: int) -> NDArray[np.intp]:
+    return np.sort(np.random.default_rng(seed).permutation(members)[:MOST_FOUNDERS])

@@ -35,15 +35,17 @@ def described(
     table: Table, inputs: Inputs, rows: NDArray[np.intp], keep_idle: bool, notes: list[str]
 ) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
     """The inputs that are kept, with the context last; their cells; and how many are context."""
-    categorical, numeric, context = (
+    categorical, numeric, context, timed = (
         set(positions(as_names(stated), inputs.names))
-        for stated in (table.categorical, table.numeric, table.context)
+        for stated in (table.categorical, table.numeric, table.context, table.time_column or ())
     )
     own_notes: list[str] = []
     codes = MissingCodes()
 
     def kept() -> Iterator[tuple[Column, Field]]:
         for place in sorted(range(len(inputs.names)), key=lambda place: place in context):
+            if place in timed:
+                continue
             column = inputs.read(place)
             if place in numeric:
                 numbers = to_numbers(column.array, column.name, column.rows)
@@ -72,10 +74,10 @@ def described(
     columns, cells = _encoded(kept(), inputs, rows)
     context_names = {inputs.names[place] for place in context}
     contexts = sum(source_of(column) in context_names for column in columns)
-    if len(columns) == contexts and not keep_idle:
+    if len(columns) == contexts and not (keep_idle or timed):
         return described(table, inputs, rows, True, notes)
     notes += own_notes + codes.notes()
-    if len(columns) == contexts:
+    if len(columns) == contexts and not timed:
         raise TomrtError("; ".join(["no input column is left", *notes]) + ". Add a column.")
     return columns, cells, contexts
 

@@ -13,6 +13,7 @@ from tomrt.likelihoods import likelihood_of
 from tomrt.schema import Number, starts
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.outliers import inlier_range
+from tomrt.training.data.over_time import with_unknown_level
 from tomrt.training.data.targets import clipping_note
 from tomrt.training.data.units import are_usual
 
@@ -36,6 +37,8 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
     check_valid(dataset, place, replace(old, loss=loss))
     if not (positive := values > 0).any():
         raise TomrtError(f"every {old.name!r} is 0. Give other rows, or leave out --loss.")
+    if (levels := dataset.whole.levels) is not None:
+        values = values / levels[:, place, 1] + 0 * dataset.whole.targets[:, place]
     units, clipping = dict(dataset.units), dict(dataset.clipping)
     if old.name in units:
         had = units[old.name]
@@ -43,7 +46,7 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
         units[old.name] = np.where(own, units_by_mean(values, members, len(own)), SAME_UNITS)
         values = values * units[old.name][0, members]
     # A long tail is what this link is for, so only a logarithm can be an outlier.
-    most = max(np.exp(inlier_range(np.log(values[positive]), is_target=True)[1]), 0)
+    most = max(np.exp(inlier_range(np.log(values[positive & (values > 0)]), is_target=True)[1]), 0)
     clipping.pop(old.name, None)
     if far := int((values > 10 * most).sum()):
         clipping[old.name] = clipping_note(old.name, far, 0, 10 * most)
@@ -61,7 +64,7 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
     )
     whole = replace(dataset.whole, targets=scaled)
     linked = replace(dataset, whole=whole, units=units, clipping=clipping)
-    return linked.with_schema(targets=tuple(targets))
+    return with_unknown_level(linked.with_schema(targets=tuple(targets)))
 
 
 def units_by_mean(
@@ -90,8 +93,7 @@ def with_totals(dataset: Dataset, network: Snapshot) -> Dataset:
                 network.answers(dataset.schema, own.cells, own.members)[:, output],
             )
             real, found = (
-                np.average(dataset.in_own_units(target, y, own.members), weights=own.weights)
-                for y in both
+                np.average(dataset.own_targets(place, y, own), weights=own.weights) for y in both
             )
             targets[place] = replace(target, scale=target.scale * float(real / found or 1))
     return dataset.with_schema(targets=tuple(targets))

@@ -15,11 +15,11 @@ from tomrt.cells.arrays import named_columns
 from tomrt.cells.columns import to_codes, try_numbers
 from tomrt.cells.label_counts import Column, count_labels
 from tomrt.cells.labels import LabelCodes
-from tomrt.cells.names import columns_in, has_column, positions
+from tomrt.cells.names import columns_in, positions
 from tomrt.cells.notation import Notation
 from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import loose_label, loose_name
-from tomrt.editing.members import member_labels
+from tomrt.editing.members import members_of
 from tomrt.family import Layout
 from tomrt.schema import Schema, source_of
 from tomrt.training.data.common_columns import check_kinds, joined
@@ -28,7 +28,7 @@ from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.notations import agreed
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import stated_kinds
-from tomrt.training.table import Table, as_names
+from tomrt.training.table import Table, as_names, task_columns_of
 
 _JUDGED_TABLES = 5
 
@@ -51,6 +51,9 @@ class LongTable:
     notes: tuple[str, ...]
     # How the tables wrote each column, whose numbers are plain here.
     notations: dict[str, Notation]
+    # If several columns name a member: those, and each label's parts.
+    keys: list[str]
+    parts: dict[str, tuple[str, ...]]
 
     @cached_property
     def labels(self) -> list[str]:
@@ -86,7 +89,9 @@ class _Part:
     # By the long table's names.
     columns: dict[str, Column]
     layout: Layout
-    labels: list[str]
+    # Each with its parts, which are in the columns `keys`.
+    labels: dict[str, tuple[str, ...]]
+    keys: list[str]
     members: NDArray[np.intp]
     is_validation: NDArray[np.bool_]
     rows: NDArray[np.intp]
@@ -109,8 +114,16 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         option: sorted({long for part in parts for long in _named(part, option)})
         for option in ("categorical", "numeric", "exact_labels")
     }
-    task_column = next((table.task_column for table in tables if table.task_column), None)
-    kept, frame = {*stated["numeric"], *stated["categorical"], *targets}, {}
+    keys, times = parts[0].keys, {long for part in parts for long in _named(part, "time_column")}
+    if any(part.keys != keys for part in parts) or len(times) > 1:
+        raise TomrtError(
+            f"{name}: its tables differ in their task or time columns. Name the same in all."
+        )
+    stated["categorical"] += keys
+    task_column = ",".join(keys) or next(
+        (own[0] for own in map(task_columns_of, tables) if own), None
+    )
+    kept, frame = {*stated["numeric"], *stated["categorical"], *targets, *times}, {}
     for column in (*names, *targets):
         is_open = like is None and column not in kept
         if (
@@ -150,6 +163,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         na=list(dict.fromkeys(word for table in tables for word in as_names(table.na))),
         weight_column=weight_column,
         decimal=".",
+        time_column=next(iter(times), None),
     )
     layout_of, members = _members(parts)
     return LongTable(
@@ -166,6 +180,8 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             name: agreed({part.notations[name] for part in parts if name in part.notations})
             for name in (*names, *targets)
         },
+        keys,
+        {label: own for part in parts if keys for label, own in part.labels.items()},
     )
 
 
@@ -190,11 +206,12 @@ def _part(
     table: Table, names: list[str], targets: list[str], notes: list[str], like: Schema | None
 ) -> _Part:
     """Its new columns are added to `names`, and the first table's `targets` are set."""
-    if table.task_column and has_column(
-        table.task_column, as_names(table.target) + as_names(table.drop)
-    ):
+    naming = task_columns_of(table)
+    others = as_names(table.target) + as_names(table.drop) + as_names(table.time_column or ())
+    if clash := columns_in(naming, others):
         raise TomrtError(
-            f"the task column {table.task_column!r} is a target or is dropped. Choose one."
+            f"the task column {clash[0]!r} is a target or is dropped, or holds the times. "
+            "Choose one."
         )
     inputs, own_targets, split = read_columns(table, notes, like)
     targets += [] if targets else [column.name for column in own_targets]
@@ -217,11 +234,13 @@ def _part(
         return replace(column, array=column.array.filter(has_target), rows=column.rows[has_target])
 
     columns = dict(zip(targets, map(kept, own_targets), strict=True))
-    labels, members = [table.name], np.zeros(int(has_target.sum()), dtype=np.intp)
-    task_place = positions([table.task_column], inputs.names)[0] if table.task_column else None
-    if task_place is not None:
-        labels, members = member_labels(kept(inputs.read(task_place)), notes)
-    own = [name for place, name in enumerate(inputs.names) if place != task_place]
+    labels: dict[str, tuple[str, ...]] = {table.name: ()}
+    members = np.zeros(int(has_target.sum()), dtype=np.intp)
+    task_places = positions(naming, inputs.names)
+    if naming:
+        labels, members = members_of([kept(inputs.read(place)) for place in task_places], notes)
+    # Each of several task columns stays an input too.
+    own = [name for place, name in enumerate(inputs.names) if [place] != task_places]
     if clash := [name for name in own if name in targets]:
         raise TomrtError(
             f"{listed(clash)} is an input here and a target elsewhere. Name it in --drop."
@@ -229,13 +248,16 @@ def _part(
     pairs = tuple(zip(own, _long_names(own, names), strict=True))
     places = {name: place for place, name in enumerate(inputs.names)}
     columns |= {long: kept(inputs.read(places[name])) for name, long in pairs}
+    keys = [dict(pairs)[inputs.names[place]] for place in task_places if len(naming) > 1]
     layout = Layout(pairs, tuple(column.name for column in own_targets))
     rows = columns[targets[0]].rows
     weights = None if inputs.weights is None else inputs.weights[has_target]
     found = inputs.notations.found([column.name for column in columns.values()])
     notations = {long: found[column.name] for long, column in columns.items()}
     is_validation = split[has_target] != TRAIN
-    return _Part(table, columns, layout, labels, members, is_validation, rows, weights, notations)
+    return _Part(
+        table, columns, layout, labels, keys, members, is_validation, rows, weights, notations
+    )
 
 
 def _gaps(column: Column) -> NDArray[np.bool_]:
@@ -259,7 +281,7 @@ def _long_names(own: list[str], names: list[str]) -> list[str]:
 
 def _named(part: _Part, option: str) -> list[str]:
     """The long table's names of the columns that a table names under an option."""
-    if not (given := as_names(getattr(part.table, option))):
+    if not (given := as_names(getattr(part.table, option) or ())):
         return []
     with about(part.table.name):
         positions(given, named_columns(part.table.frame)[0])

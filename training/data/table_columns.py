@@ -23,7 +23,7 @@ from tomrt.training.data.notations import Notations
 from tomrt.training.data.targets import (
     stated_kinds,
 )
-from tomrt.training.table import Table, as_names
+from tomrt.training.table import Table, as_names, task_columns_of
 
 UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 
@@ -55,7 +55,7 @@ def read_columns(
     labels = {
         *dropped,
         *positions(columns_in(as_names(table.categorical), names), names),
-        *positions(columns_in(as_names(table.task_column or ()), names), names),
+        *positions(columns_in(task_columns_of(table), names), names),
     }
     kinds = dict(zip(targets, stated_kinds(table, [names[p] for p in targets]), strict=True))
     labels |= {position for position, as_class in kinds.items() if as_class}
@@ -97,7 +97,7 @@ def read_columns(
         else:
             inputs.append(position)
     for kind, count in (
-        ("inputs", len(inputs) - bool(table.task_column)),
+        ("inputs", len(inputs) - len(task_columns_of(table))),
         ("targets", len(targets)),
     ):
         if count > MAX_COLUMNS:
@@ -107,7 +107,14 @@ def read_columns(
     positions([names[position] for position in inputs], names)  # Refuses doubled names.
 
     split = split[rows]
-    if (judge := table.validate_after or table.validate_by) is not None:
+    if table.time_column is not None:
+        cure = "It cannot be a target, the weights or dropped. Check --time-column"
+        positions([table.time_column], [names[position] for position in inputs], cure)
+        if table.validate_by or table.validate_after not in (None, table.time_column):
+            raise TomrtError(
+                "with --time-column the latest periods validate. Leave out --validate-*."
+            )
+    elif (judge := table.validate_after or table.validate_by) is not None:
         if (table.validate_after and table.validate_by) or (split == VAL).any():
             raise TomrtError(
                 "choose one of --validate-after, --validate-by and a split's val rows."

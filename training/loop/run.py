@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tomrt.base.display import progress_bar
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.extras import require
+from tomrt.record import Record
 from tomrt.training.budget import Budget, Watch
 from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.distributed import ProcessGroup, join
@@ -42,9 +43,13 @@ class Run:
     checkpoint: Checkpoint | None = None
     teaching: Teaching = field(default_factory=Teaching)
     quantiles: tuple[float, ...] = ()
+    horizon: int = 1
     # The user's own embeddings, and whether they stay as they are.
     known: Mapping[str, np.ndarray] = field(default_factory=dict)
     keeps_known: bool = True
+    # Of the model that is added to, and then the rows of the members that are fitted now.
+    record: Record = field(default_factory=Record)
+    member_rows: dict[str, int] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
     devices: set[str] = field(default_factory=set)

@@ -22,6 +22,7 @@ class Framer:
     def __init__(self, dataset: Dataset, plain_text: Collection[str]) -> None:
         """Labels are pandas categories, but in the columns that came as `plain_text`."""
         self._dataset, self._columns, self._plain_text = dataset, dataset.schema.columns, plain_text
+        self._time_column = dataset.times and dataset.times[0]
         # The columns of whole numbers or whole days, which made-up rows keep whole.
         self._whole = []
         for place, (column, real) in enumerate(
@@ -52,7 +53,7 @@ class Framer:
             if isinstance(column, Number):
                 values = cells[:, place].astype(np.float64) * column.scale + column.centre
                 values = values.round() if place in self._whole else values
-                if column.source:
+                if column.source and not column.feature and column.source != self._time_column:
                     values = in_cycle(days.setdefault(column.source, values), column.period)
                 cells[:, place] = scale_cells((column,), values[:, None])[:, 0]
         return cells
@@ -62,6 +63,8 @@ class Framer:
         for place, column in enumerate(self._columns):
             if isinstance(column, Category):
                 found[column.name] = self._labels(column, np.nan_to_num(cells[:, place], nan=-1))
+            elif column.feature or source_of(column) == self._time_column:
+                found[column.name] = self.numbers(column, cells[:, place], members)
             elif not column.period:
                 values = self.numbers(column, cells[:, place], members)
                 values = values.round() if place in self._whole else values

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from tomrt.schema import Number, source_of
+from tomrt.schema import Number
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.inference import VERSION, Document, outputs_of
 from tomrt.server.protocols.messages import encode
@@ -23,20 +23,19 @@ def server_metadata(model: ServedModel) -> Document:
 
 def model_metadata(task: Served) -> Document:
     predictor, record = task.predictor, task.model.record
-    numeric = {
-        source_of(c): isinstance(c, Number) and not c.source for c in predictor.schema.columns
-    }
+    numeric = {c.name: isinstance(c, Number) and not c.source for c in predictor.schema.given}
     outputs = outputs_of(predictor, np.zeros((1, predictor.outputs))).items()
     documents = {
         "quantiles": predictor.schema.quantiles,
         "settings": record.settings,
         "validation": record.validation.get(task.engine.name),
         "tags": record.tags,
+        "learned": record.learned.get(task.engine.name),
     }
     properties = {
         "classes": json.dumps({decoder.name: decoder.labels for decoder in predictor.classifiers}),
         "checksum": task.model.checksum,
-        **{key: text for key, text in vars(record).items() if isinstance(text, str)},
+        **{key: text for key, text in record.shown.items() if isinstance(text, str)},
         **{key: json.dumps(document) for key, document in documents.items() if document},
     }
     return {

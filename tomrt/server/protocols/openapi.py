@@ -4,7 +4,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
-from tomrt.schema import Category, Field, Schema, source_of
+from tomrt.schema import Category, Field, Schema
 from tomrt.server import limits
 from tomrt.server.protocols.messages import encode
 from tomrt.server.served import ServedModel
@@ -70,7 +70,7 @@ def _operation(summary: str, answer: Document, question: Document | None = None)
 
 
 def _predict(task: Schema) -> Document:
-    cells = {source_of(column): _cell(column) for column in task.columns}
+    cells = {column.name: _cell(column) for column in task.given}
     row = _record({name: cell | {"type": [cell["type"], "null"]} for name, cell in cells.items()})
     rows = _list(row) | {"maxItems": limits.ROWS}
     question = _record({"rows": rows, "allow_missing": _FLAG, "explain": _FLAG}) | {
@@ -91,8 +91,8 @@ def _predict(task: Schema) -> Document:
         answer["levels"] = _list({"type": "number"})
         answer["quantiles"] = _list(per_target(dict.fromkeys(numbers, answer["levels"])))
     answer["checksum"] = {"type": "string"}
-    reasons = _record(dict.fromkeys(("columns", "values", "base_values"), _ARRAY))
-    whole = _record(answer | {"warnings": _list({"type": "string"}), "explanation": reasons}) | {
+    shapley = _record(dict.fromkeys(("columns", "values", "base_values"), _ARRAY))
+    whole = _record(answer | {"warnings": _list({"type": "string"}), "explanation": shapley}) | {
         "required": list(answer)
     }
     return {"post": _operation("Predict", whole, question)}

@@ -1,7 +1,7 @@
-"""Rows for a task that has dates. Each date column becomes a trend and its cycles."""
+"""Rows for a task whose columns are made from the user's: from dates, keys or its memory."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -9,30 +9,45 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.cells.dates import not_a_date, to_day
-from tomrt.cells.rows import RowCounts, RowReader, Slicer
+from tomrt.cells.rows import STALE, STRANGERS, RowCounts, RowReader, Slicer
 from tomrt.kernels.folded import Floats
-from tomrt.kernels.transform import Transform
-from tomrt.schema import Schema, date_steps, source_of
+from tomrt.schema import Schema
+from tomrt.transforms import deriving
 
 _KNOWN_DATES = 4_096
 
 
-class DatedRowReader(RowReader):
+class DerivedRowReader(RowReader):
     def __init__(self, schema: Schema, threads: int = 1) -> None:
-        sources = {source_of(c): replace(c, name=source_of(c)) for c in schema.columns}
-        super().__init__(replace(schema, columns=tuple(sources.values())), threads)
-        self._derive = Transform(date_steps(schema)).compiled(threads)
+        super().__init__(schema, threads)
+        self.all_numbers, self._derive = False, deriving(schema).compiled(threads).counted
+
+    def remembering(self, schema: Schema) -> "DerivedRowReader":
+        """For the same task with another memory. It spares hashing the labels again."""
+        reader = copy.copy(self)
+        reader._schema, reader._derive = schema, deriving(schema).compiled(self.threads).counted  # noqa: SLF001
+        return reader
 
     def at_once(self, rows: Any) -> Floats | None:
-        cells = super().at_once(rows)
-        return None if cells is None else self._derive(cells, cells)
+        if (given := super().at_once(rows)) is None:
+            return None
+        cells, stale, unknown = self._derive(given, given)
+        return None if stale or unknown else cells
+
+    def as_given(self, rows: Any) -> Floats:
+        """A cell for each of the user's columns, with no warning."""
+        count, read = super()._slicer(rows, RowCounts())
+        return read(0, count).reshape(-1, len(self.names))
 
     def _slicer(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
         count, read = super()._slicer(rows, counts)
 
         def slicer(start: int, stop: int) -> Floats:
-            cells = read(start, stop).reshape(-1, len(self.names))
-            return self._derive(cells, cells)
+            given = read(start, stop).reshape(-1, len(self.names))
+            cells, stale, unknown = self._derive(given, given)
+            counts.unseen[STALE] += stale
+            counts.unseen[STRANGERS] += unknown
+            return cells
 
         return count, slicer
 

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.base.errors import TomrtError
+from tomrt.base.limits import MAX_MODEL_BYTES
+from tomrt.base.locks import replace_model
+from tomrt.base.paths import PathLike
 from tomrt.compiler.graph_builder import Graph, ints
 from tomrt.family import Mixed
 from tomrt.kernels.folded import KNOTS, LEAST_GAP
@@ -183,3 +187,14 @@ def _network(
         h = g("Add", h, g("Unsqueeze", contexts, ints(1)))
     h = blocks("decoder", blocks("core", h, None), z_out)
     return g("Squeeze", linear("decoder.output", film("decoder", h, z_out)), ints(2))
+
+
+def checked_size(contents: Contents) -> Contents:
+    if sum(weight.nbytes for weight in contents.initializers().values()) > 0.9 * MAX_MODEL_BYTES:
+        raise TomrtError("the model is too large for one file. Train its tables in two models.")
+    return contents
+
+
+def write(contents: Contents, path: PathLike) -> None:
+    origin = contents.record.origin if contents.record else None
+    replace_model(path, model_graph(checked_size(contents)), origin)
