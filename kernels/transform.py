@@ -108,7 +108,8 @@ class Transform:
         is_whole = np.asarray(((codes >= 0) & (codes < MOST_PERIODS)).all(axis=1))
         keys = np.where(is_whole[:, None], codes, 0).astype(np.int64) @ np.array(self.keys.strides)
         places = np.minimum(np.searchsorted(self.keys.keys, keys), len(self.keys.keys) - 1)
-        return np.where(is_whole & (self.keys.keys[places] == keys), self.keys.members[places], -1)
+        is_known = is_whole & (self.keys.keys[places] == keys)
+        return np.where(is_known, self.keys.members[places], -1).astype(np.intp)
 
     def reference(self, values: Floats, cells: Floats) -> NDArray[np.float64]:
         members = self.members_of(cells)

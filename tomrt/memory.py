@@ -19,6 +19,8 @@ from tomrt.kernels.transform import IS_LATER, LOG_GAP, NONE, Step, Timing, perio
 
 # In periods. The first average is the last value, and one of the others is the member's level.
 HALF_LIVES, LEVEL = (0, 1, 3, 10, 30), 3
+# Surprises are averaged by the first so many of those.
+SURPRISE_AVERAGES = 3
 # So that a member's row is under 1 KB.
 MOST_SLOTS = 250
 # Whatever the network says, an error scale also grows as this power of the periods ahead.
@@ -37,17 +39,17 @@ class Slot(IntEnum):
     DEVIATION = COUNT + 1
     CUSUM = COUNT + 2
     ERROR = COUNT + 3
-    # The last error, without any outlier and over the scale.
-    SURPRISE = COUNT + 4
+    # The value before the last.
+    PREVIOUS = COUNT + 4
+    # Averages of the error as a share of what was expected, without any outlier.
+    SURPRISES = COUNT + 5
     # A value is CENTRE + SCALE * z, and z is INVERSE * value + SHIFT.
-    CENTRE = COUNT + 5
-    SCALE = COUNT + 6
-    INVERSE = COUNT + 7
-    SHIFT = COUNT + 8
-    LOG_SCALE = COUNT + 9
-    # Its level as the network sees it: of a ratio, the logarithm.
-    SIZE = COUNT + 10
-    SEASONS = COUNT + 11
+    CENTRE = SURPRISES + SURPRISE_AVERAGES
+    SCALE = CENTRE + 1
+    INVERSE = CENTRE + 2
+    SHIFT = CENTRE + 3
+    LOG_SCALE = CENTRE + 4
+    SEASONS = CENTRE + 5
 
 
 @dataclass(frozen=True)
@@ -108,8 +110,9 @@ class Series:
     # The least scale, and a newcomer's deviation, which for a ratio is a share of its scale.
     floor: float
     deviation: float
-    # A value this many deviations from what was expected is an outlier.
-    outlying: float
+    # An outlier is this many deviations from what was expected, and for a ratio this many times it.
+    outlying: float = 1e30
+    outlying_factor: float = 1.0
 
 
 SERIES_KINDS = ("ratio", "difference", "share")
@@ -165,7 +168,7 @@ class Memory:
         """With `latest` and `everyone` from the table, and so whatever order it was filled in."""
         last = self.table[:, LAST_PERIOD]
         latest = np.fmax.reduce(last, initial=-1)
-        slots = [self.first_slot(index) + Slot.SURPRISE for index in range(len(self.series))]
+        slots = [self.first_slot(index) + Slot.SURPRISES for index in range(len(self.series))]
         surprises = self.table[np.flatnonzero(last == latest)[:, None], slots].astype(np.float64)
         everyone = np.nansum(surprises, axis=0) / np.maximum((~np.isnan(surprises)).sum(axis=0), 1)
         return replace(self, latest=float(latest), everyone=tuple(everyone.tolist()))
@@ -174,20 +177,23 @@ class Memory:
     def features(self) -> list[Feature]:
         """A covariate's step still lacks its source."""
         found = [Feature("periods ahead", Step(LOG_GAP))]
-        for index, everyone in enumerate(self.everyone):
-            first = self.first_slot(index)
+        for index, (series, everyone) in enumerate(zip(self.series, self.everyone, strict=True)):
+            first, steps = self.first_slot(index), dict[str, Step]()
             relative = Step(NONE, factor=first + Slot.INVERSE, shift=first + Slot.SHIFT)
-            steps = {
-                f"average over {periods}" if periods else "last": relative._replace(slot=first + i)
-                for i, periods in enumerate(HALF_LIVES)
-            }
+            for place, periods in enumerate(HALF_LIVES):
+                name = f"average over {periods}" if periods else "last"
+                steps[name] = relative._replace(slot=first + place)
+                if place < SURPRISE_AVERAGES:
+                    steps[f"surprise, {name}"] = Step(NONE, slot=first + Slot.SURPRISES + place)
             steps |= {
+                "previous": relative._replace(slot=first + Slot.PREVIOUS),
                 "periods seen": Step(NONE, slot=first + Slot.COUNT),
-                "size": Step(NONE, slot=first + Slot.SIZE),
                 "deviation": relative._replace(slot=first + Slot.DEVIATION, shift=NONE),
-                "surprise": Step(NONE, slot=first + Slot.SURPRISE),
                 "everyone's surprise": Step(IS_LATER, weight=everyone),
             }
+            # By a ratio's level, trees would tell the members apart and learn their noise.
+            if series.kind == "difference":
+                steps["level"] = Step(NONE, slot=first + LEVEL)
             if seasons := self.seasons:
                 first += Slot.SEASONS
                 steps["seasonal index"] = Step(NONE, slot=first, seasons=seasons)

@@ -47,7 +47,7 @@ def _lags(frame: pd.DataFrame, y: pd.Series, ahead: int) -> pd.DataFrame:
 
 
 def lagged_trees(frame: pd.DataFrame, ahead: int, retrain_every: int = 0) -> np.ndarray:
-    """Pooled LightGBM on scaled targets, with lags, rolling means, a calendar and early stopping."""
+    """Pooled LightGBM on scaled targets, with lags, means, a calendar and early stopping."""
     import lightgbm
 
     y, periods = frame.target / sizes(frame), pd.factorize(frame.time)[0]

@@ -9,7 +9,7 @@ from tomrt.base.errors import listed
 from tomrt.editing import assembly
 from tomrt.editing.members import with_newcomers
 from tomrt.editing.observing import Observation, observe
-from tomrt.editing.remembering import Observed, Walk
+from tomrt.editing.remembering import Observed, Walk, are_outliers
 from tomrt.family import Family, Member, Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.memory import LAST_PERIOD, Memory
@@ -54,7 +54,7 @@ def learn(contents: Contents, predictor: Predictor, rows: Any, afresh: bool = Fa
     if not len(places):
         return Learned(contents, grown.name, places, [], warnings)
     walk = Walk(memory, observed)
-    warnings += _outlier_warnings(predictor.schema, observed, places, walk.distances)
+    warnings += _outlier_warnings(predictor.schema, observed, places, walk)
     memory, joined = replace(memory, table=walk.table).settled(), []
     if isinstance(grown, Family):
         joined = list(grown.members[len(contents.family(grown.name).members) :])
@@ -108,13 +108,13 @@ def stale_warning(rows: int) -> str:
 
 
 def _outlier_warnings(
-    schema: Schema, observed: Observed, places: np.ndarray, distances: np.ndarray
+    schema: Schema, observed: Observed, places: np.ndarray, walk: Walk
 ) -> list[str]:
     assert schema.memory
     found = []
-    for series, own in zip(schema.memory.series, distances.T, strict=True):
-        if count := int((own > series.outlying).sum()):
-            worst = np.argsort(-own)[: min(count, _NAMED_ROWS)]
+    for series, *far in zip(schema.memory.series, walk.distances.T, walk.factors.T, strict=True):
+        if count := len(outliers := np.flatnonzero(are_outliers(series, *far))):
+            worst = outliers[np.argsort(-far[0][outliers])[:_NAMED_ROWS]]
             values = observed.targets[worst, series.target]
             named = [
                 f"{y:.12g} in row {row + 1}" for y, row in zip(values, places[worst], strict=True)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.transform import IS_LATER, MOST_PERIODS, Transform
-from tomrt.memory import HALF_LIVES, LAST_PERIOD, LEVEL, Memory, Series, Slot
+from tomrt.memory import HALF_LIVES, LAST_PERIOD, LEVEL, SURPRISE_AVERAGES, Memory, Series, Slot
 from tomrt.schema import Schema
 from tomrt.transforms import at_level, deriving
 
@@ -25,6 +25,8 @@ _MOST_COUNTED = 60
 # In deviations: the most that one error counts, what is forgiven in each period, and the alarm.
 _MOST_ERROR, _DRIFT, _ALARM = 4.25, 1.25, 5.0
 _MOST_SURPRISE, _MOST_VALUE = 2.0, 1e30
+# A ratio's surprise is over what was expected plus this share of its level, which a low season needs.
+_LEAST_EXPECTED = 0.3
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ class Walk:
         owners[visits], periods[visits] = rows.members, rows.periods
         turns = np.arange(len(keys)) - owners.searchsorted(owners)
         values = np.column_stack([_values(each, rows.targets) for each in memory.series])
-        # Each row's distance from what was expected, in deviations.
-        self.distances = np.zeros(values.shape, np.float32)
+        # How far each row is from what was expected: in deviations, and as a factor.
+        self.distances, self.factors = np.zeros((2, *values.shape), np.float32)
         self._periods, self._owners = periods, owners
         self._surprises = np.full((len(keys), len(memory.series)), np.nan, np.float32)
 
@@ -80,7 +82,8 @@ class Walk:
             self.table[owners[now], LAST_PERIOD] = periods[now]
             self._update_covariates(owners[now], places, rows.covariates[own])
             for index in range(len(memory.series)):
-                self.distances[own, index] = self._update(index, now, places, values[own, index])
+                found = self._update(index, now, places, values[own, index])
+                self.distances[own, index], self.factors[own, index] = found
             self.kept[asked] = self.table[members[asked]]
 
     def everyone(self, ends: Float64s, members: int) -> Float64s:
@@ -114,9 +117,9 @@ class Walk:
             )
 
         unit = deviation + series.floor / 2
-        distances = np.fmin(abs(y - expected[places]), abs(y - old[0, places])) / unit[places]
+        far = _how_far(series, y, np.stack([expected[places], old[0, places]]), unit[places])
         near = expected[places] + np.sign(y - expected[places]) * deviation[places]
-        both = np.column_stack([y, np.where(distances > series.outlying, near, y)])
+        both = np.column_stack([y, np.where(are_outliers(series, *far), near, y)])
         raw, value = _means(places, both, len(members)).T
         error = new[Slot.ERROR] = raw - expected
 
@@ -136,7 +139,7 @@ class Walk:
             new[: len(HALF_LIVES), changed] = (level + change)[changed]
             count, surprise = np.where(changed, 1, count), surprise * ~changed
 
-        averages = new[: len(HALF_LIVES)]
+        averages, new[Slot.PREVIOUS] = new[: len(HALF_LIVES)], new[0]
         moved = averages + np.maximum(_RATES, 1 / (count + 1)) * (value - averages)
         averages[:] = np.where(count > 0, moved, value)
         rate = np.maximum(_RATES[LEVEL], 1 / (count + 3)) * ~changed
@@ -146,19 +149,35 @@ class Walk:
         )
         new[Slot.COUNT] = np.minimum(count + 1, _MOST_COUNTED)
         _set_scaling(new, series)
-        new[Slot.SURPRISE] = np.nan_to_num(surprise / old[Slot.SCALE]).clip(
-            -_MOST_SURPRISE, _MOST_SURPRISE
-        )
+        scale = old[Slot.SCALE]
+        if series.kind == "ratio":
+            scale = np.maximum(expected, 0) + _LEAST_EXPECTED * scale
+        surprise = np.nan_to_num(surprise / scale).clip(-_MOST_SURPRISE, _MOST_SURPRISE)
+        surprises = np.nan_to_num(new[Slot.SURPRISES : Slot.CENTRE], copy=False)
+        surprises += _RATES[:SURPRISE_AVERAGES] * (surprise - surprises)
 
         seen = ~np.isnan(raw)
         table[members[seen], first : first + Slot.SEASONS] = new[:, seen].clip(-1e37, 1e37).T
-        self._surprises[visits, index] = np.where(seen, new[Slot.SURPRISE], old[Slot.SURPRISE])
+        self._surprises[visits, index] = np.where(seen, surprise, old[Slot.SURPRISES])
         if seasons:
             z = value * new[Slot.INVERSE] + new[Slot.SHIFT]
             z = np.where(np.isnan(indices), z, indices + _SEASONAL_RATE * (z - indices))
             table[members[seen], slots[seen]] = z[seen].clip(-1e6, 1e6)
             table[members[seen], slots[seen] + seasons] = value[seen]
-        return np.asarray(np.nan_to_num(distances).clip(max=_MOST_VALUE))
+        return far
+
+
+def _how_far(series: Series, y: Float64s, guesses: Float64s, unit: Float64s) -> Float64s:
+    """From the nearer of two guesses, as [2, rows]: in units, and as a factor."""
+    factors = np.full(guesses.shape, np.inf)
+    if series.kind == "ratio":
+        factors = (np.maximum(y, 0) + series.floor) / (np.maximum(guesses, 0) + series.floor)
+    each = np.stack([abs(y - guesses) / unit, np.maximum(factors, 1 / factors)])
+    return np.asarray(np.nan_to_num(np.fmin(each[:, 0], each[:, 1])).clip(max=_MOST_VALUE))
+
+
+def are_outliers(series: Series, distances: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    return (distances > series.outlying) & (factors > series.outlying_factor)
 
 
 def _set_scaling(state: Float64s, series: Series) -> None:
@@ -167,8 +186,7 @@ def _set_scaling(state: Float64s, series: Series) -> None:
         scale = np.maximum(level, 0) + series.floor
     elif series.kind == "difference":
         centre, scale = level, state[Slot.DEVIATION] + series.floor
-    size = np.log(scale) if series.kind == "ratio" else level
-    state[Slot.CENTRE :] = centre, scale, 1 / scale, -centre / scale, np.log(scale), size
+    state[Slot.CENTRE :] = centre, scale, 1 / scale, -centre / scale, np.log(scale)
 
 
 def unknown_row(memory: Memory, centres: Float64s, scales: Float64s) -> Float32s:

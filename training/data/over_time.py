@@ -22,8 +22,8 @@ from tomrt.training.data.units import Float64s, Moments
 
 _MOST_ROWS, _MOST_COVARIATES, _MOST_LABELS = 60_000, 8, 8
 # Rows are seen again from further back, and as if their member had started a few periods before.
-_FURTHER_SHARE, _LEAST_REACH, _RESTARTED_SHARE, _RESTARTED_PERIODS = 0.7, 4, 0.15, 10
-_LEAST_OUTLYING, _USUAL_SHARE = 6.0, 0.998
+_FURTHER_SHARE, _LEAST_REACH, _RESTARTED_SHARE, _RESTARTED_PERIODS = 0.3, 4, 0.1, 10
+_USUAL_SHARE, _MARGIN, _LEAST_OUTLYING, _MOST_OUTLYING, _MOST_FACTOR = 0.998, 1.3, 6.0, 20.0, 7.0
 
 
 def with_memory(dataset: Dataset, horizon: int, has_log_link: bool, seed: int) -> Dataset:
@@ -97,7 +97,7 @@ def _empty_memory(dataset: Dataset, clock: Clock, horizon: int, has_log_link: bo
             continue
         common = np.argsort(-np.bincount(y[~np.isnan(y)].astype(np.intp), minlength=target.size))
         for label in common[: 1 if target.size == 2 else _MOST_LABELS].tolist():
-            series.append(Series(place, label, "share", 0.0, 1.0, 0.3, 1e30))
+            series.append(Series(place, label, "share", 0.0, 1.0, 0.3))
     for place, (column, x) in enumerate(zip(dataset.schema.columns, whole.cells.T, strict=True)):
         if isinstance(column, Number) and not column.source:
             varies = np.nanmean(Moments.of(x.astype(float), whole.members, count).deviations) > 0.02
@@ -125,40 +125,25 @@ def _series(
         np.median(deviations[varies] / (abs(means[varies]) + 1e-300)) if varies.any() else 0.1
     )
     if not (target.non_negative and y.any() and (has_log_link or variation > 0.01)):
-        return Series(
-            place,
-            -1,
-            "difference",
-            float(np.median(y)),
-            max(deviation / 20, 1e-30),
-            max(deviation, 1e-30),
-            1e30,
-        )
+        floor, deviation = max(deviation / 20, 1e-30), max(deviation, 1e-30)
+        return Series(place, -1, "difference", float(np.median(y)), floor, deviation)
     # Where most values are 0, a level of nearly 0 must not blow up the next one that is not.
-    floor = np.quantile(y[y > 0], 0.05) * (0.05 + FLOOR * np.mean(y == 0))
-    return Series(
-        place,
-        -1,
-        "ratio",
-        0.0,
-        max(float(floor), 1e-30),
-        float(np.clip(variation, 1e-3, 0.5)),
-        1e30,
-    )
-
-
-FLOOR, POWER = 1, 1
+    floor = max(float(np.quantile(y[y > 0], 0.05) * (0.05 + np.mean(y == 0))), 1e-30)
+    return Series(place, -1, "ratio", 0.0, floor, float(np.clip(variation, 1e-3, 0.5)))
 
 
 def _with_thresholds(memory: Memory, observed: Observed) -> Memory:
     """An outlier lies further off than almost any value did in training."""
-    distances = Walk(memory, observed).distances
-    limits = np.maximum(
-        1.3 * np.quantile(distances, _USUAL_SHARE, axis=0, method="lower"), _LEAST_OUTLYING
-    )
-    pairs = zip(memory.series, limits.tolist(), strict=True)
-    series = (s if s.kind == "share" else replace(s, outlying=limit) for s, limit in pairs)
-    return replace(memory, series=tuple(series))
+    walk, found = Walk(memory, observed), []
+    usual = np.quantile([walk.distances, walk.factors], _USUAL_SHARE, axis=1, method="lower")
+    for series, distance, factor in zip(memory.series, *usual.tolist(), strict=True):
+        outlying = max(_MARGIN * distance, _LEAST_OUTLYING)
+        if series.kind == "ratio":
+            # Each on its own would let a slipped digit through where values are noisy.
+            factor = min(factor**_MARGIN, _MOST_FACTOR)
+            series = replace(series, outlying=min(outlying, _MOST_OUTLYING), outlying_factor=factor)
+        found.append(replace(series, outlying=outlying) if series.kind == "difference" else series)
+    return replace(memory, series=tuple(found))
 
 
 def _examples(
@@ -261,7 +246,7 @@ def _by_level(rows: Rows, members: np.ndarray) -> Float64s:
     seen = ~np.isnan(scales[:, 0])
     usual = np.bincount(members, np.nan_to_num(scales[:, 0])) / np.bincount(members, seen).clip(1)
     return np.asarray(
-        np.nan_to_num(scales[:, 0] / (usual[members] + 1e-300), nan=1).clip(0.1, 4) ** POWER
+        np.nan_to_num(scales[:, 0] / (usual[members] + 1e-300), nan=1).clip(0.1, 4) ** 2
     )
 
 

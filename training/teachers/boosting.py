@@ -91,7 +91,9 @@ class Boosting:
             objective["monotone_constraints"] = [int(place == self._rising) for place in places]
         return objective | {
             "learning_rate": 0.1,
-            "num_leaves": int(np.clip(rows**0.5 / 4, 4, 63)),
+            "num_leaves": int(
+                np.clip(rows**0.5 / (2.5 if self._folds is period_folds else 4), 4, 63)
+            ),
             "min_data_in_leaf": int(np.clip(rows // 100, 4, 20)),
             "feature_fraction_bynode": 0.4,
             "lambda_l2": 3,
