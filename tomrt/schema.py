@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from tomrt.kernels.folded import Floats
 from tomrt.memory import Memory
 
-MOST_LOG_SCALE = 10
+# An error scale holds its member's units too, which may be of any size that float32 has.
+MOST_LOG_SCALE = 80
 # Past this, a prediction under a log link would leave float64.
 MOST_LOGARITHM = 700
 

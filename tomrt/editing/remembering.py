@@ -25,7 +25,7 @@ _MOST_COUNTED = 60
 # In deviations: the most that one error counts, what is forgiven in each period, and the alarm.
 _MOST_ERROR, _DRIFT, _ALARM = 4.25, 1.25, 5.0
 _MOST_SURPRISE, _MOST_VALUE = 2.0, 1e30
-# A ratio's surprise is over what was expected plus this share of its level, which a low season needs.
+# A ratio's surprise is over what was expected plus this share of its level, for low seasons.
 _LEAST_EXPECTED = 0.3
 
 

@@ -101,7 +101,12 @@ def _networks(contents: modelfile.Contents) -> str:
 
 def _columns(contents: modelfile.Contents) -> str:
     rows = [
-        [schema.name, role, field.name, _holds(field, noun)]
+        [
+            schema.name,
+            role,
+            field.name,
+            _holds(field, noun, role == "target" and bool(schema.memory)),
+        ]
         for schema in (*contents.tasks, *(family.mixed() for family in contents.families))
         for role, noun, fields in [
             ("target", "classes", schema.targets),
@@ -115,7 +120,7 @@ def _columns(contents: modelfile.Contents) -> str:
     return text_table(["task", "role", "column", "holds"], rows)
 
 
-def _holds(field: Field, noun: str) -> str:
+def _holds(field: Field, noun: str, is_relative: bool) -> str:
     if isinstance(field, Category):
         return f"{field.size} {noun}: {listed(field.labels, 6)}"
     if field.feature:
@@ -123,8 +128,9 @@ def _holds(field: Field, noun: str) -> str:
     if field.source:
         return f"a cycle of the date {field.source!r}" if field.period else "dates"
     kind = f"numbers, by the {field.loss} loss" if field.loss else "numbers"
-    mean = field.scale if field.loss else field.centre
-    return f"{kind}{', with quantiles' * bool(field.conformal_factors)}, mean {mean:.6g}"
+    mean = f"mean {field.scale if field.loss else field.centre:.6g}"
+    usual = "relative to each task's level" if is_relative else mean
+    return f"{kind}{', with quantiles' * bool(field.conformal_factors)}, {usual}"
 
 
 def _backends() -> str:

@@ -9,7 +9,7 @@ from tomrt.editing.weights import resampled
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Number
 from tomrt.training.budget import Budget
-from tomrt.training.teachers.boosting import Boosting, Folds
+from tomrt.training.teachers.boosting import Boosting, Folds, member_folds
 from tomrt.training.teachers.teacher import Problem, Rng
 
 # A member's own errors count beside this many rows of the family's.
@@ -30,7 +30,9 @@ class ErrorScales:
         folds: Folds,
         rng: Rng,
         budget: Budget,
+        like: "ErrorScales | None" = None,
     ) -> None:
+        """With `like`, they will be used with conformal factors that suit its errors."""
         rows, left_out = rows.part(known := ~np.isnan(left_out[:, 0])), left_out[known]
         self._deviation = problem.likelihood.deviation
         errors = (rows.targets - left_out) / self._deviation(left_out)
@@ -42,13 +44,16 @@ class ErrorScales:
         self._trees = Boosting(Problem((*problem.columns, _POSITIVE), _POSITIVE), folds, rising=gap)
         given = replace(rows, cells=np.hstack([rows.cells, left_out]), targets=sizes)
         scales = np.maximum(self._trees.fit(given, rng, budget), _FLOOR)[:, 0]
-        excess, members = sizes[:, 0] / scales - 1, rows.members + 1
+        # A member that is held out whole stands for an unknown one, whose errors nobody has seen.
+        excess, members = sizes[:, 0] / scales - 1, (rows.members + 1) * (folds is not member_folds)
         sums, counts = np.bincount(members, excess), np.bincount(members) + _PRIOR_ROWS
         # The first is an unknown member's, and the last that of any member with no rows here.
         self._factors = np.concatenate([[1], 1 + sums[1:] / counts[1:], [1]])
         scales *= 1 + (members > 0) * (sums[members] - excess) / (counts[members] - 1)
         ratios = resampled(errors[:, 0] / (self._usual * scales), rows.weights)
-        reach = float(np.quantile(np.abs(ratios), 0.9)) + 1e-3
+        low, high = np.quantile(like.ratios, [0.05, 0.95]) if like else (-1, 1)
+        excesses = np.maximum(ratios / min(low, -0.1), ratios / max(high, 0.1))
+        reach = float(np.quantile(excesses, 0.9)) + 1e-3
         # Each error over its scale, from models that had not seen its row.
         self.ratios, self._usual = ratios / reach, self._usual * reach
 

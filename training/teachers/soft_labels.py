@@ -155,7 +155,7 @@ class Teachers:
             teacher = recipes.stranger_teacher(each.problem)
             left_out = teacher.fit(labelled, rng, own.take(0.6))
             scales = each.scales and ErrorScales(
-                each.problem, labelled, left_out, member_folds, rng, own
+                each.problem, labelled, left_out, member_folds, rng, own, each.scales
             )
             taught.append(_Taught(each.problem, teacher, scales))
         origins = evenly_drawn(or_ones(rows.weights, len(rows)), count)
