@@ -7,7 +7,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint floors-check ecosystem-check sanitize neon-check web-check triton-check gpu-check
+.PHONY: demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -71,6 +71,7 @@ sanitize: $(VENV)/.dev
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
 		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
+		tests/kernels/test_sparse_sums.py tests/forecasting/test_learning.py \
 		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.
@@ -79,6 +80,10 @@ neon-check:
 		-DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
 	cmake --build build/neon
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/neon/kernel_test
+
+# Needs Debian's clang, lld, wasi-libc, libc++-dev-wasm32, libclang-rt-dev-wasm32, golang and nodejs.
+export-check: $(VENV)/.dev
+	$(BIN)/pytest -q -n 2 tests/export/test_c_source.py tests/export/test_c_callers.py
 
 # Needs Node.
 web-check: $(VENV)/.dev

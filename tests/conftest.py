@@ -14,6 +14,7 @@ import pytest
 from hypothesis import settings
 
 from tests import samples
+from tests.forecasting import panel
 from tomrt.cli import main
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
@@ -54,6 +55,12 @@ def family_path(family, tmp_path_factory):
     path = tmp_path_factory.mktemp("family") / "model.onnx"
     to_onnx(family, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def sales_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sales") / "model.onnx"
+    return panel.trained(panel.PAST, path, task_column=["store", "item"], steps=300)
 
 
 @pytest.fixture

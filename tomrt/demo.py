@@ -3,6 +3,7 @@
 import statistics
 import tempfile
 import timeit
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +18,14 @@ from tomrt.base.paths import check_output, os_errors
 from tomrt.export import to_onnx
 from tomrt.formats.writing import write_table
 from tomrt.inference import scores
-from tomrt.simulation import simulated_shops
+from tomrt.simulation import simulated_sales, simulated_shops
 from tomrt.task import predictor_of
 from tomrt.training import Table, fit
 
 _TRAINING_SECONDS = 60
 _BATCH = 1_024
 _SHOPS, _DAYS = 40, 25
+_STORES, _ITEMS, _PAST_WEEKS, _LATER_WEEKS = 6, 5, 104, 26
 _TARGETS = {
     "iris": "species",
     "wine": "cultivar",
@@ -36,7 +38,8 @@ _TARGETS = {
 def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
     if output is not None:
         check_output(output)
-    print("The shops' sales are simulated. The other tables are real.")
+    print("All sales here are simulated. The other tables are real.")
+    _forecast(seconds / 2)
     tables = [_shops(), *bundled_tables()]
     trained = fit(tables, time_limit=seconds)
     print(trained.summary)
@@ -50,9 +53,34 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
         (found,) = scores.evaluate(predictor_of(task), table.frame, "split").values()
         columns = table.frame.select(task.columns)
         times = [_microseconds_per_row(task, columns, count) for count in (1, _BATCH)]
-        rows.append([table.name, found.metric, number(found.value), *(f"{t:.1f}" for t in times)])
+        rows.append([table.name, found.metric, number(found.value), *(f"{t:.2f}" for t in times)])
     print(f"\nOn test rows, with the {model.backend} backend and one thread:")
     print(text_table(["task", "metric", "test", "µs for one row", "µs per row in a batch"], rows))
+
+
+def _weeks() -> tuple[pa.Table, list[pa.Table]]:
+    """The past, and then each later week."""
+    sales, size = simulated_sales(_STORES, _ITEMS, _PAST_WEEKS + _LATER_WEEKS), _STORES * _ITEMS
+    starts = range(_PAST_WEEKS * size, sales.num_rows, size)
+    return sales.slice(0, starts[0]), [sales.slice(start, size) for start in starts]
+
+
+def _forecast(seconds: float) -> None:
+    past, weeks = _weeks()
+    table = Table("weekly", past, "sold", task_column=["store", "item"], time_column="date")
+    with tempfile.TemporaryDirectory() as folder:
+        to_onnx(fit([table], time_limit=seconds), path := Path(folder, "weekly.onnx"))
+        learning, fixed = (load(path, threads=1)["weekly"] for _ in range(2))
+    errors, times, last = [], [], past["sold"].to_numpy()[-weeks[0].num_rows :]
+    for week in weeks:
+        found, last = (learning.predict(week), fixed.predict(week), last), week["sold"].to_numpy()
+        errors.append(np.square(np.array(found) - last).mean(axis=1))
+        times.append(timeit.timeit(partial(learning.learn, week), number=1))
+    methods = "learning each week", "never learning", "the last value"
+    rmse = map(number, np.sqrt(np.mean(errors, axis=0)))
+    print(f"{_ITEMS} items in {_STORES} stores, predicted one week ahead for {len(weeks)} weeks:")
+    print(text_table(["method", "rmse"], list(map(list, zip(methods, rmse, strict=True)))))
+    print(f"Learning a week took {1e3 * statistics.median(times):.1f} ms.\n")
 
 
 def write_tables(folder: Path) -> None:
@@ -64,6 +92,13 @@ def write_tables(folder: Path) -> None:
         folder / "sales.csv": past.slice(0, _SHOPS * _DAYS),
         folder / f"shop{_SHOPS + 1}.csv": past.slice(_SHOPS * _DAYS).drop_columns("shop"),
         folder / "today.csv": sales.filter(is_today).slice(0, _SHOPS).drop_columns("sold"),
+    }
+    history, weeks = _weeks()
+    files |= {
+        folder / "weekly.csv": history,
+        folder / "next_week.csv": weeks[0].drop_columns("sold"),
+        folder / "last_week.csv": weeks[0],
+        folder / "later.csv": pa.concat_tables(weeks[1:]),
     }
     simulated = listed(map(str, files))
     files |= {folder / f"{t.name}.csv": t.frame.drop_columns("split") for t in bundled_tables()}

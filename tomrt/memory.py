@@ -35,7 +35,8 @@ class Slot(IntEnum):
     AVERAGES = 0
     # Periods since its start or its last change of level.
     COUNT = len(HALF_LIVES)
-    # Against its level and season: the mean absolute error, the CUSUM, and the last error.
+    # Against its level and season: the mean absolute error, the CUSUM, and the last error,
+    # which for a ratio is a logarithm.
     DEVIATION = COUNT + 1
     CUSUM = COUNT + 2
     ERROR = COUNT + 3

@@ -102,5 +102,6 @@ py::object direct_method(const py::object& self) {
 
 void define_array_passes(py::module_& module);
 void define_sparse_sums(py::module_& module);
+py::dict plan_arrays(const Plan& plan);
 
 }  // namespace tomrt

@@ -6,6 +6,7 @@
 #if defined(__GNUC__)
 #define TOMRT_INLINE inline __attribute__((always_inline))
 #define TOMRT_RESTRICT __restrict
+#define TOMRT_MAY_ALIAS __attribute__((may_alias))
 #define TOMRT_UNROLL _Pragma("GCC unroll 32")
 #define TOMRT_UNROLL_TWICE _Pragma("GCC unroll 2")
 #define TOMRT_PREFETCH(address) __builtin_prefetch(address)
@@ -13,6 +14,7 @@
 #else
 #define TOMRT_INLINE inline
 #define TOMRT_RESTRICT
+#define TOMRT_MAY_ALIAS
 #define TOMRT_UNROLL
 #define TOMRT_UNROLL_TWICE
 #define TOMRT_PREFETCH(address) static_cast<void>(address)

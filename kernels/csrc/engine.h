@@ -25,6 +25,7 @@ class Engine {
   int walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,
            double* out) const;
 
+  const Plan& plan() const { return plan_; }
   int columns() const { return plan_.columns; }
   int outputs() const { return plan_.outputs; }
   int direct_columns() const { return direct_columns_; }

@@ -13,6 +13,8 @@ namespace tomrt {
 namespace {
 
 constexpr int kPanelVectors = kPanel / kLanes;
+// Lists of inputs lie in scratch memory that holds floats at other times.
+typedef uint16_t TOMRT_MAY_ALIAS Listed;
 
 // kRows rows times kVectors vectors of a panel. Each result goes to emit(row, unit, vector).
 template <int kRows, int kVectors, class Emit>
@@ -54,7 +56,7 @@ inline void dense(const float* in, int rows, const Matrix& m, float* out) {
 
 constexpr int kListedBits = 16;
 
-inline int list_bits(uint32_t given, int first, uint16_t* list) {
+inline int list_bits(uint32_t given, int first, Listed* list) {
   const auto bits = static_cast<__mmask16>(given);
   const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
   const __m512i positions = _mm512_add_epi32(lanes, _mm512_set1_epi32(first));
@@ -79,7 +81,7 @@ struct BitPositions {
 };
 constexpr BitPositions kBitPositions;
 
-inline int list_bits(uint32_t bits, int first, uint16_t* list) {
+inline int list_bits(uint32_t bits, int first, Listed* list) {
   uint64_t eight[2];
   memcpy(eight, kBitPositions.positions[bits & 255], sizeof eight);
   for (uint64_t& four : eight) four += 0x0001000100010001ull * static_cast<uint64_t>(first);
@@ -92,12 +94,12 @@ inline int list_bits(uint32_t bits, int first, uint16_t* list) {
 // The inputs of one row that ReLU lets through.
 struct Active {
   const float* values;
-  uint16_t* inputs;
+  Listed* inputs;
   int count, an_inactive;
 };
 
 // Writes relu(in) to `values`, and lists its positive entries without a branch.
-inline Active rectify(const float* in, int inputs, float* values, uint16_t* list) {
+inline Active rectify(const float* in, int inputs, float* values, Listed* list) {
   Active active{values, list, 0, 0};
   for (int k = 0; k < inputs; k += kPanel) {
     uint32_t bits = 0;
@@ -192,7 +194,7 @@ inline void lone_row(const Active& row, const Matrix& m, float* out) {
 // Trained networks have a fifth or less.
 inline void relu_matmul(const float* in, int rows, const Matrix& m, float* out, float* scratch) {
   Active active[kMatmulRows];
-  auto* lists = reinterpret_cast<uint16_t*>(scratch + rows * m.inputs);
+  Listed* lists = reinterpret_cast<Listed*>(scratch + rows * m.inputs);
   int total = 0;
   for (int row = 0; row < rows; ++row) {
     const int at = row * m.inputs;

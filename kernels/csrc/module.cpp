@@ -185,12 +185,14 @@ PYBIND11_MODULE(_native, module) {
       .def_property_readonly("nbytes", &Engine::bytes)
       .def_property_readonly("direct_columns", &Engine::direct_columns)
       .def_property_readonly("answers", &direct_method<Engine, 1, &answers>)
+      .def("plan_arrays", [](const Engine& engine) { return plan_arrays(engine.plan()); })
       .def("walk", &walk);
   define_array_passes(module);
   define_sparse_sums(module);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
              "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");
+  module.def("scratch_floats", &scratch_floats);
   module.def("fma_peak", &fma_peak, "One core's floating-point operations per second.");
   module.def("relu_matmul", &relu_matmul, "rows"_a, "weight"_a, "instruction_set"_a, "repeats"_a = 1);
 }

@@ -61,7 +61,7 @@ def test_every_spelling_gives_the_same_day_by_cell_and_by_column(moment):
 
 
 @pytest.mark.parametrize(
-    "cell", ["03/05/2024", "2024-13-01", "30 Feb 2024", "1.2.10", 20240305, "soon"]
+    "cell", ["03/05/2024", "2024-13-01", "30 Feb 2024", "1.2.10", 20241305, "soon"]
 )
 def test_what_is_not_surely_a_date_is_none(cell):
     assert to_day(cell, "") is None

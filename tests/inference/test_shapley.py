@@ -96,14 +96,20 @@ def test_a_member_has_its_own_columns_and_units_alone_or_in_its_family(family_pa
 def test_shaps_plots_take_our_output(family_path):
     matplotlib.use("Agg")
     found = tomrt.load(family_path)["c3"].explain(samples.clinics(12, seed=1)["c3"])
-    assert found["stay"].data[0].tolist()[-1] == "2024-01-01"
+    assert found["stay"].display_data[0].tolist()[-1] == "2024-01-01"
     for each in (found["stay"], found["risk"][:, :, "high"]):
         shap.plots.waterfall(each[0], show=False)
         shap.plots.beeswarm(each, show=False)
         shap.plots.bar(each, show=False)
         shap.plots.scatter(each[:, "dose"], show=False)
         shap.plots.scatter(each[:, "ward"], show=False)
+        shap.plots.scatter(each[:, "seen"], color=each, show=False)
+        shap.plots.scatter(each, show=False)
         shap.plots.heatmap(each, show=False)
+        shap.plots.violin(each, show=False)
+        shap.plots.bar(each.cohorts(2).abs.mean(0), show=False)
+        shap.plots.force(each[0], matplotlib=True, show=False)
+        shap.plots.decision(each.base_values[0], each.values, each.data, show=False)
         matplotlib.pyplot.close("all")
 
 

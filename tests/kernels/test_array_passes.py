@@ -6,7 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tomrt.kernels import _native
-from tomrt.kernels.transform import NONE, Step, Transform
+from tomrt.kernels.transform import (
+    IS_LATER,
+    LAST,
+    LOG_GAP,
+    MEMBER,
+    NONE,
+    Keys,
+    Step,
+    Timing,
+    Transform,
+)
 
 LAYOUTS = {
     "by row": lambda x: x,
@@ -20,7 +30,14 @@ arrays = {
     "dtype": st.sampled_from(["f4", "f8"]),
 }
 slots = st.integers(NONE, 2)
-steps = st.builds(Step, st.integers(0, 3), st.sampled_from([0.0, 1.0, 7.0, 365.2425]), slots, slots)
+
+
+def some_steps(source, **fields):
+    return st.builds(lambda **chosen: Step(**chosen), source=source, **fields)
+
+
+periods = st.sampled_from([0.0, 1.0, 7.0, 365.2425])
+steps = some_steps(st.integers(0, 3), period=periods, factor=slots, shift=slots)
 
 
 @given(steps=st.lists(steps, min_size=1, max_size=5), **arrays)
@@ -31,11 +48,40 @@ def test_a_transform_matches_its_twin(steps, rows, layout, dtype):
     cells[rng.random(cells.shape) < 0.1] = np.nan
     cells, transform = layout(cells.astype(dtype)), Transform(steps, rng.normal(size=(6, 3)))
     np.testing.assert_array_equal(
-        transform.compiled(2)(cells, cells), transform.reference(cells, cells)
+        transform.compiled(2).apply(cells, cells), transform.reference(cells, cells)
     )
 
 
-@pytest.mark.parametrize("step", [Step(-1), Step(0, factor=0), Step(2)])
+remembering_steps = some_steps(
+    st.sampled_from([NONE, MEMBER, LOG_GAP, IS_LATER, 2]),
+    factor=slots,
+    shift=slots,
+    weight=st.sampled_from([1.0, -0.5]),
+    offset=st.sampled_from([0.0, 3.0]),
+    extra=st.sampled_from([NONE, 0]),
+    extra_weight=st.just(0.25),
+    limit=st.sampled_from([np.inf, 2.0]),
+) | some_steps(st.just(NONE), slot=st.integers(0, 1), seasons=st.sampled_from([0, 7]))
+
+
+@given(steps=st.lists(remembering_steps, min_size=1, max_size=6), monthly=st.booleans(), **arrays)
+def test_so_does_one_with_keys_and_a_clock(steps, monthly, rows, layout, dtype):
+    rng = np.random.default_rng(rows)
+    cells = np.hstack([rng.integers(-1, 10, (rows, 2)), rng.normal(0, 40_000, (rows, 1))])
+    cells[rng.random(cells.shape) < 0.1] = np.nan
+    keys = Keys(
+        [0, 1], [1, 10], np.sort(rng.choice(99, 40, False)), rng.permutation(40).astype("i4")
+    )
+    table, timing = rng.normal(size=(41, 8)).astype("f4"), Timing(2, 4.0, 3.0, monthly, 10.0)
+    cells, transform = layout(cells.astype(dtype)), Transform(steps, table, LAST, keys, timing)
+    np.testing.assert_allclose(
+        transform.compiled(2).apply(cells, cells), transform.reference(cells, cells), 1e-12, 1e-12
+    )
+
+
+@pytest.mark.parametrize(
+    "step", [Step(-5), Step(0, factor=0), Step(2), Step(0, slot=0), Step(0, extra=2)]
+)
 def test_a_step_out_of_range_is_refused(step):
     with pytest.raises(ValueError, match="the kernel refuses"):
         Transform([step]).apply(np.zeros((1, 2)), np.zeros((1, 2)))

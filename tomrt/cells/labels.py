@@ -1,26 +1,34 @@
 """Find a cell among a column's labels."""
 
 import math
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from tomrt.cells.notation import Notation, unit_in
-from tomrt.cells.values import MISSING_WORDS, is_missing, loose_label, text_of
+from tomrt.cells.values import MISSING_WORDS, NUMBER_PATTERN, is_missing, loose_label, text_of
 from tomrt.schema import Label
 
 UNSEEN = -1.0
+_NUMBER = re.compile(NUMBER_PATTERN)
+# As a program prints a number. Only such a label can have lost its zeros on the way.
+_PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?")
 
 
 class LabelCodes:
-    """A cell is found as written, or loosely if only one label fits."""
+    """A cell is found as written, or loosely if only one label fits.
 
-    def __init__(self, labels: Sequence[Label]) -> None:
+    Among identifiers, such as members' labels, 007 and 1.10 are never taken for 7 and 1.1.
+    """
+
+    def __init__(self, labels: Sequence[Label], are_identifiers: bool = False) -> None:
         self.exact: dict[object, float] = {label: float(i) for i, label in enumerate(labels)}
         self.written = [str(label) for label in labels]
         self.as_written = {text: float(i) for i, text in enumerate(self.written)}
+        self.are_identifiers = are_identifiers
 
     @cached_property
-    def _loose(self) -> dict[str, float]:
+    def loose(self) -> dict[str, float]:
         found: dict[str, float] = {}
         for code, label in enumerate(self.written):
             key = loose_label(label)
@@ -34,11 +42,17 @@ class LabelCodes:
         text = text_of(cell).strip()
         if text in self.as_written:
             return self.as_written[text]
-        if (code := self._loose.get(loose_label(text))) is not None:
+        is_text = isinstance(cell, str | bytes)
+        if self.are_identifiers and _NUMBER.fullmatch(bare := text.lower().removeprefix("'")):
+            if is_text and not _PLAIN_NUMBER.fullmatch(bare):
+                return self.as_written.get(bare, UNSEEN)
+            if (code := self.as_written.get(bare.removesuffix(".0"))) is not None:
+                return code
+        if (code := self.loose.get(loose_label(text))) is not None:
             return code
         if text.lower() in MISSING_WORDS:
             return math.nan
         # Training takes $5 and 1,5 as the labels 5 and 1.5.
         number = Notation(".", unit_in(text)).attempt(text)
         is_exact = abs(number) < 2**53  # Past that, a float stands for several IDs.
-        return self._loose.get(loose_label(number), UNSEEN) if is_exact else UNSEEN
+        return self.loose.get(loose_label(number), UNSEEN) if is_exact else UNSEEN

@@ -46,7 +46,8 @@ _SIGNS = {name: sign for sign, names in _CURRENCIES.items() for name in (sign, *
 
 # These patterns are for Python's engine and for Arrow's.
 _GAP = "[ \u00a0\u202f]?"
-_UNIT = "|".join(map(re.escape, sorted([PERCENT, *_SIGNS], key=len, reverse=True)))
+UNITS = PERCENT, *_SIGNS
+_UNIT = "|".join(map(re.escape, sorted(UNITS, key=len, reverse=True)))
 _BEFORE = f"^[-+\u2212(]?{_GAP}(?:(?:{_UNIT})[ \u00a0\u202f]*)?[-+\u2212(]?"
 _AFTER = f"(?:[.,]-)?[)]?{_GAP}(?:{_UNIT})?[-)]?$"
 

@@ -74,7 +74,8 @@ class RowReader:
         self.threads, given = threads, schema.given
         self.names = tuple(column.name for column in given)
         self._codes = [
-            LabelCodes(column.labels) if isinstance(column, Category) else None for column in given
+            LabelCodes(c.labels, c.name in schema.task_columns) if isinstance(c, Category) else None
+            for c in given
         ]
         self.date_orders = {c.name: c.order for c in given if isinstance(c, Number) and c.source}
         self._tallies = dict(zip(self.names, self.names, strict=True))

@@ -14,7 +14,7 @@ def demo(
         Path | None, typer.Option(metavar="DIR", help="Only write the tables here, as CSV.")
     ] = None,
 ) -> None:
-    """Train on simulated shops and scikit-learn's tables, export, then score and time them."""
+    """Forecast simulated sales week by week, then train, score and time small tables."""
     from tomrt.demo import run, write_tables
 
     if tables is None:

@@ -24,7 +24,7 @@ _SEASONAL_RATE = 0.16
 _MOST_COUNTED = 60
 # In deviations: the most that one error counts, what is forgiven in each period, and the alarm.
 _MOST_ERROR, _DRIFT, _ALARM = 4.25, 1.25, 5.0
-_MOST_SURPRISE, _MOST_VALUE = 2.0, 1e30
+_MOST_SURPRISE, _MOST_VALUE, _STEEP_FALL = 2.0, 1e30, -1.4
 # A ratio's surprise is over what was expected plus this share of its level, for low seasons.
 _LEAST_EXPECTED = 0.3
 
@@ -121,9 +121,12 @@ class Walk:
         near = expected[places] + np.sign(y - expected[places]) * deviation[places]
         both = np.column_stack([y, np.where(are_outliers(series, *far), near, y)])
         raw, value = _means(places, both, len(members)).T
-        error = new[Slot.ERROR] = raw - expected
-
-        step = np.nan_to_num(error / unit).clip(-_MOST_ERROR, _MOST_ERROR)
+        error, step = raw - expected, (raw - expected) / unit
+        if series.kind == "ratio":
+            error = np.log((raw.clip(0) + series.floor) / (expected.clip(0) + series.floor))
+            # A value cannot fall by many of a noisy series' deviations, however far it falls.
+            step *= np.where(error < _STEEP_FALL, -error, 1)
+        new[Slot.ERROR], step = error, np.nan_to_num(step).clip(-_MOST_ERROR, _MOST_ERROR)
         cusum = step + np.where(step * old[Slot.CUSUM] > 0, old[Slot.CUSUM], 0)
         cusum = np.sign(cusum) * np.maximum(abs(cusum) - _DRIFT, 0)
         changed = (abs(cusum) > _ALARM) & (series.kind != "share")
@@ -132,11 +135,14 @@ class Walk:
         if changed.any():
             # The smaller of two errors, so that one slip among them cannot set the level.
             change = changed * np.where(abs(old[Slot.ERROR]) < abs(error), old[Slot.ERROR], error)
-            value = np.where(changed & (value != raw), expected + change, value)
+            now, later = expected + change, level + change
             if series.kind == "ratio":
-                growth = (expected + change + series.floor) / (abs(expected) + series.floor)
-                change, deviation = (growth - 1) * (level + series.floor), deviation * abs(growth)
-            new[: len(HALF_LIVES), changed] = (level + change)[changed]
+                now, later = (
+                    np.exp(change) * (x + series.floor) - series.floor for x in (expected, level)
+                )
+                deviation = deviation * np.exp(change)
+            value = np.where(changed & (value != raw), now, value)
+            new[: len(HALF_LIVES), changed] = later[changed]
             count, surprise = np.where(changed, 1, count), surprise * ~changed
 
         averages, new[Slot.PREVIOUS] = new[: len(HALF_LIVES)], new[0]

@@ -18,7 +18,7 @@ from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.targets import with_signs
 from tomrt.training.data.units import Float64s, Moments, are_usual
 
-_NEW_KEYS = 0.15
+_NEW_KEYS = 0.3
 
 
 def prepare_family(

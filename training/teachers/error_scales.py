@@ -22,6 +22,8 @@ _POSITIVE = Number("", 0.0, 1.0, 0.0, 1.0, loss="tweedie")
 class ErrorScales:
     """They are such that nine in ten of a teacher's out-of-fold errors are within one."""
 
+    ratios: np.ndarray
+
     def __init__(
         self,
         problem: Problem,

@@ -1,0 +1,117 @@
+"""What a period costs: learning it, predicting it, and the peers' ways to take it in."""
+
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pandas as pd
+
+import tomrt
+from benchmarks import common
+from benchmarks.forecasting import peers
+from tomrt import modelfile
+from tomrt.base.display import number, text_table
+from tomrt.export import to_onnx
+from tomrt.simulation import simulated_sales
+from tomrt.training import Table, fit
+
+KEYS = ["store", "item"]
+
+
+def seconds(call: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    call()
+    return time.perf_counter() - started
+
+
+def weeks_of(stores: int, items: int, weeks: int) -> list[pd.DataFrame]:
+    sales = simulated_sales(stores, items, weeks).to_pandas(date_as_object=False)
+    return [week.reset_index(drop=True) for _, week in sales.groupby("date")]
+
+
+def train(
+    rows: pd.DataFrame, path: Path, time_column: str | None = "date", **options: object
+) -> None:
+    table = Table("sales", rows, "sold", task_column=KEYS, time_column=time_column)
+    to_onnx(fit([table], progress=False, **options), path)
+
+
+def of_a_small_panel(folder: Path) -> dict[str, float]:
+    *past, week, last = weeks_of(10, 10, 102)
+    rows, path = pd.concat(past), folder / "small.onnx"
+    found = {"train on 10,000 rows, s": seconds(lambda: train(rows, path))}
+    contents = modelfile.read(path)
+    shape, schema = contents.networks[0].architecture, contents.families[0].shared
+    found["a member's state, bytes"] = 4 * schema.memory.slots
+    same = {"width": shape.width, "depth": shape.depth, "quantiles": schema.quantiles}
+    train(rows, folder / "plain.onnx", None, steps=100, **same)
+    tasks = {
+        name: tomrt.load(file, "native", 1)["sales"]
+        for name, file in {"over time": path, "with no time": folder / "plain.onnx"}.items()
+    }
+    week = week.drop(columns="sold")
+    inputs = {
+        "one row": week.astype({"date": str}).to_dict("records"),
+        "1,000 rows": [pd.concat([week] * 10)],
+    }
+    inputs["100,000 rows"] = [pd.concat([week] * 1_000)]
+    for label, parts in inputs.items():
+        timed = common.medians({name: (task.predict, parts) for name, task in tasks.items()})
+        found |= {f"predict {label} {name}, µs": 1e6 * s for name, s in timed.items()}
+    found["100 members: tomrt learns, s"] = seconds(
+        lambda: tasks["over time"].learn(past[-1].assign(date=last.date))
+    )
+    return found | of_the_peers(pd.concat([*past, last.assign(date=week.date)]))
+
+
+def of_the_peers(rows: pd.DataFrame) -> dict[str, float]:
+    """Each takes in the last period, and is then ready to answer for the next."""
+    frame = pd.DataFrame({"group": rows.store + rows.item, "time": rows.date, "target": rows.sold})
+    frame = frame.assign(price=rows.price, split="train").reset_index(drop=True)
+    grid = peers.on_a_grid(frame)
+    old, new = grid[grid.ds < grid.ds.max()], grid[grid.ds == grid.ds.max()]
+    trees = peers.mlforecast_model(52).fit(old, static_features=[], dropna=False)
+    series, ets = grid[["unique_id", "ds", "y"]], peers.auto_ets_model(52)
+    fitted = ets.fit(series[series.ds < series.ds.max()]).fitted_[:, 0]
+    histories = [own.y.to_numpy() for _, own in series.groupby("unique_id")]
+    calls = {
+        "MLForecast updates its lags": lambda: trees.update(new),
+        "AutoETS runs its states forward": lambda: [
+            model.forward(y, h=1) for model, y in zip(fitted, histories, strict=True)
+        ],
+        "AutoETS fits again": lambda: ets.fit(series),
+        "LightGBM with lags trains again": lambda: peers.lagged_trees(
+            frame.assign(split=frame.split.where(frame.time < frame.time.max(), "test")), 1
+        ),
+    }
+    return {f"100 members: {name}, s": seconds(call) for name, call in calls.items()}
+
+
+def of_many_members(folder: Path) -> dict[str, float]:
+    """The network is trained on a few stores for long enough to have seasons. The rest join it."""
+    path, weeks = folder / "large.onnx", weeks_of(1_000, 100, 5)
+    train(pd.concat(weeks_of(2, 100, 70)), path, steps=150)
+    weeks = [week.assign(date=week.date + pd.Timedelta(weeks=70)) for week in weeks]
+    model = tomrt.load(path, "native")
+    found = {"100,000 members join, s": seconds(lambda: model["sales"].learn(weeks[0]))}
+    times = sorted(seconds(lambda week=week: model["sales"].learn(week)) for week in weeks[1:4])
+    found["100,000 members learn, µs a row"] = 1e6 * times[1] / len(weeks[1])
+    model.save(path)
+    weeks[4].to_csv(file := folder / "week.csv", index=False)
+    found["100,000 members: the command, s"] = seconds(
+        lambda: common.tomrt("learn", path, file, "-o", path)
+    )
+    return found
+
+
+def main() -> None:
+    args = common.parser(__doc__).parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        found = of_a_small_panel(Path(folder)) | of_many_members(Path(folder))
+    print(text_table(["what", "measured"], [[name, number(x)] for name, x in found.items()]))
+    common.save(args.results / "forecasting_cost.json", found)
+
+
+if __name__ == "__main__":
+    main()
