@@ -27,14 +27,18 @@ def as_float32(rows: np.ndarray) -> np.ndarray:
     return rows.astype("f4")
 
 
-def lightgbm_peers(x: np.ndarray, y: np.ndarray, is_class: bool, folder: Path) -> dict[str, Peer]:
-    kind = lightgbm.LGBMClassifier if is_class else lightgbm.LGBMRegressor
-    booster = kind(verbose=-1).fit(x, y).booster_
-    types = [("x", FloatTensorType([None, x.shape[1]]))]
+def trees_as_onnx(booster: lightgbm.Booster) -> bytes:
+    types = [("x", FloatTensorType([None, booster.num_feature()]))]
     graph = onnxmltools.convert_lightgbm(
         booster, initial_types=types, zipmap=False, target_opset=15
     )
-    session = sessions.start(graph.SerializeToString(), 1)
+    return graph.SerializeToString()
+
+
+def lightgbm_peers(x: np.ndarray, y: np.ndarray, is_class: bool, folder: Path) -> dict[str, Peer]:
+    kind = lightgbm.LGBMClassifier if is_class else lightgbm.LGBMRegressor
+    booster = kind(verbose=-1).fit(x, y).booster_
+    session = sessions.start(trees_as_onnx(booster), 1)
     wanted = [session.get_outputs()[-1].name]
     # lleaves was 3 to 5 times faster than TL2cgen on the tables that we tried.
     booster.save_model(folder / "trees.txt")

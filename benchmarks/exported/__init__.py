@@ -1,0 +1,1 @@
+"""Exported C++ source, called from C++."""
