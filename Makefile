@@ -7,7 +7,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
+.PHONY: messages demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -49,8 +49,9 @@ floors-check:
 		'.[train,serve,dask,bench]' pytest-xdist hypothesis jsonschema polars shap triton 'tritonclient[http]'
 	OMP_NUM_THREADS=1 build/floors/bin/pytest -q -n 2 -m 'not slow'
 
-# KServe's and MLServer's clients, which pin old versions and so live apart, and Spark. Needs Java 17.
-ecosystem-check: $(VENV)/.dev build/kserve build/mlserver build/pyspark
+# KServe's and MLServer's clients, which pin old versions and so live apart, OpenVINO, MLflow's
+# server in a fresh environment, and Spark. Needs Java 17.
+ecosystem-check: $(VENV)/.dev build/kserve build/mlserver build/openvino build/protoc build/pyspark
 	$(BIN)/pytest -q tests/test_ecosystem.py
 
 build/kserve:
@@ -58,6 +59,9 @@ build/kserve:
 
 build/mlserver:
 	$(PYTHON) -m venv $@ && $@/bin/pip install -q 'mlserver>=1.7' mlserver-lightgbm || { rm -rf $@; false; }
+
+build/openvino:
+	$(PYTHON) -m venv $@ && $@/bin/pip install -q --no-deps openvino numpy || { rm -rf $@; false; }
 
 build/pyspark: | $(VENV)/.dev
 	$(BIN)/pip install -q --target $@ 'pyspark>=4'
@@ -84,6 +88,13 @@ neon-check:
 # Needs Debian's clang, lld, wasi-libc, libc++-dev-wasm32, libclang-rt-dev-wasm32, golang and nodejs.
 export-check: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 tests/export/test_c_source.py tests/export/test_c_callers.py
+
+messages: build/protoc
+	build/protoc/bin/python -m grpc_tools.protoc -Itomrt/server/protocols \
+		-otomrt/server/protocols/messages.binpb messages.proto
+
+build/protoc:
+	$(PYTHON) -m venv $@ && $@/bin/pip install -q grpcio-tools grpcio-health-checking || { rm -rf $@; false; }
 
 # Needs Node.
 web-check: $(VENV)/.dev

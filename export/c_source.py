@@ -8,11 +8,12 @@ from string import Template
 from tomrt import kernels, modelfile
 from tomrt.base.errors import TomrtError
 from tomrt.base.paths import PathLike, atomic_write, check_output, os_errors
+from tomrt.cells.dates import CLOCK
 from tomrt.compiler.fold import fold
 from tomrt.export.c_constants import Constants, literal, quoted
 from tomrt.export.c_labels import label_tables
 from tomrt.export.c_model import answer_names, block_of, model_fields
-from tomrt.schema import Category, Field, Schema
+from tomrt.schema import Category, Field, Number, Schema
 
 _FOLDERS = Path(__file__).parent / "csrc", Path(kernels.__file__).parent / "csrc"
 _LONGEST_NAME = 100
@@ -95,8 +96,16 @@ def _numbered(lines: list[str]) -> str:
 
 
 def _described(column: Field, schema: Schema) -> str:
-    holds = "a date" if getattr(column, "source", "") else "a number"
-    if isinstance(column, Category):
+    if isinstance(column, Number):
+        holds = (
+            "a share of a day"
+            if column.order == CLOCK
+            else "a date"
+            if column.source
+            else "a number"
+        )
+        holds += f", on the clock of {quoted(column.zone)}" * bool(column.zone)
+    else:
         some = ", ".join(quoted(label) for label in column.labels[:3])
         holds = f"one of {column.size} labels: {some}{', ...' * (column.size > 3)}"
     if schema.memory and column.name == schema.time_column:

@@ -132,8 +132,8 @@ def random_task(column_sizes, target_sizes=(3,), **shape):
     return network, schema
 
 
-def several_networks():
-    made = [random_task([0, 2], width=8 + i, depth=1 + i, fixed_knots=i != 1) for i in range(3)]
+def several_networks(count=3):
+    made = [random_task([0, 2], width=8 + i, depth=1 + i, fixed_knots=i != 1) for i in range(count)]
     tasks = tuple(replace(schema, name=str(i), network=i) for i, (_, schema) in enumerate(made))
     return Contents(tuple(network for network, _ in made), tasks)
 

@@ -11,8 +11,19 @@ import pandas as pd
 import pytest
 
 import tomrt
+import tomrt.mlflow
 from tests import samples
+from tests.forecasting.panel import LATER
 from tests.server.serving import serving
+from tomrt import modelfile
+from tomrt.backends import sessions
+from tomrt.compiler.fold import fold
+from tomrt.compiler.probes import probe_cells
+from tomrt.editing.assembly import assembled
+from tomrt.export.model_file import write_model
+from tomrt.model_graph import inputs_for
+from tomrt.schema import scale_cells, variable_values
+from tomrt.server.protocols.grpc_messages import DESCRIPTORS
 from tomrt.simulation import simulated_shops
 
 pytestmark = pytest.mark.slow
@@ -54,6 +65,18 @@ answer = stub.ModelInfer(converters.ModelInferRequestConverter.from_types(reques
 again = PandasCodec.decode_response(converters.ModelInferResponseConverter.to_types(answer))
 assert again.species_gull.tolist() == found.species_gull[frame.dropna().index].tolist()
 print(found.to_json(double_precision=15))
+"""
+HEALTH = """
+import json, sys, grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
+status = HealthStub(grpc.insecure_channel(sys.argv[2])).Check(HealthCheckRequest()).status
+print(json.dumps(HealthCheckResponse.ServingStatus.Name(status)))
+"""
+OPENVINO = """
+import numpy, openvino
+model = openvino.Core().compile_model("m.onnx", "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+print(model(dict(numpy.load("feed.npz")))[0].tolist())
 """
 SPARK = """
 import sys
@@ -117,3 +140,45 @@ def test_the_manuals_spark_example(cli):
         np.testing.assert_allclose(
             found, tomrt.load("model.onnx")["sales"].predict(frame), rtol=1e-6
         )
+
+
+def test_openvino_runs_every_network_and_member(family_path, tmp_path):
+    python, path = installed("openvino") / "bin" / "python", tmp_path / "m.onnx"
+    lone = samples.several_networks(6)
+    families = modelfile.read(family_path)
+    contents = assembled(
+        lone.networks, lone.tasks, [(families.network_of(f.shared), f) for f in families.families]
+    )
+    write_model(contents, path)
+    session = sessions.start(path.read_bytes(), 1)
+    for task in (*contents.tasks, contents.families[0].mixed()):
+        cells = probe_cells(fold(contents.network_of(task), task), 30)
+        values = variable_values(task.columns, scale_cells(task.columns, cells))
+        np.savez(tmp_path / "feed.npz", **(feed := inputs_for(contents, task, values)))
+        found = json.loads(printed(python, "-c", OPENVINO, cwd=tmp_path))
+        np.testing.assert_allclose(found, session.run(None, feed)[0], atol=1e-3)
+
+
+def test_mlflow_serves_a_model_from_a_fresh_environment(sales_path, tmp_path):
+    installed("openvino")  # It stands for a machine that may install packages.
+    tomrt.mlflow.save_model(sales_path, tmp_path / "m")
+    printed(sys.executable, "-m", "venv", tmp_path / "fresh")
+    python, week = tmp_path / "fresh" / "bin" / "python", LATER[0].drop(columns="sold")
+    printed(python, "-m", "pip", "install", "-q", "-r", "requirements.txt", cwd=tmp_path / "m")
+    rows = week.astype({"date": "M8[ns]"}).to_json(orient="split")
+    (tmp_path / "rows.json").write_text(f'{{"dataframe_split": {rows}}}')
+    command = "models predict -m m -i rows.json -o out.json --env-manager local".split()  # noqa: SIM905
+    path = {"PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
+    printed(python, "-m", "mlflow", *command, cwd=tmp_path, env=os.environ | path)
+    found = pd.DataFrame(json.loads((tmp_path / "out.json").read_text())["predictions"])
+    np.testing.assert_allclose(found.sold, tomrt.load(sales_path)["sales"].predict(week))
+
+
+def test_grpcs_own_health_client(model_path, tmp_path):
+    assert client("protoc", HEALTH, model_path, tmp_path) == "SERVING"
+
+
+def test_the_descriptors_are_those_of_the_proto_file(tmp_path):
+    arguments = f"-I{DESCRIPTORS.parent}", f"-o{tmp_path / 'new'}", "messages.proto"
+    printed(installed("protoc") / "bin" / "python", "-m", "grpc_tools.protoc", *arguments)
+    assert (tmp_path / "new").read_bytes() == DESCRIPTORS.read_bytes(), "run `make messages`"

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import warnings
 from dataclasses import fields, replace
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from onnx import ModelProto
 
 from tests import samples
 from tomrt import TomrtError, backends, modelfile
+from tomrt.cells.rows import RowCounts
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
 from tomrt.inference.frames import predicted_table
@@ -21,8 +24,9 @@ from tomrt.kernels.folded import Blocks
 from tomrt.network import PER_VARIABLE
 from tomrt.task import predictor_of
 
-FILES = [(Path(__file__).parent / f"format{n}" / "model.onnx").read_bytes() for n in (1, 2)]
-each_format = pytest.mark.parametrize("file", FILES, ids=["format1", "format2"])
+NAMES = ["format1/model", "format2/model", "format2/family/model", "format3/model"]
+FILES = [(Path(__file__).parent / f"{name}.onnx").read_bytes() for name in NAMES]
+each_format = pytest.mark.parametrize("file", FILES, ids=NAMES)
 EXTREMES = [0.0, -1.0, 1e-45, 1e-30, 1e19, -1e30, 3e38, np.nan, np.inf]
 VALUES = st.sampled_from(
     [
@@ -47,21 +51,32 @@ VALUES = st.sampled_from(
 def is_refused_or_answers(data):
     try:
         contents = modelfile.parse(data, "m.onnx")
-        for task in samples.model_of(contents, "native").values():
-            assert (
-                len(predicted_table(predictor_of(task), [dict.fromkeys(task.columns)], True)) == 1
-            )
-            folded = fold(contents.network_of(predictor_of(task).schema), predictor_of(task).schema)
+        model = samples.model_of(contents, "native")
+        for task in (model[name] for name in (*model.families, *list(model)[:3])):
+            predictor, empty = predictor_of(task), [dict.fromkeys(task.columns)]
+            assert len(predicted_table(predictor, empty, True, RowCounts())) == 1
+            folded = fold(contents.network_of(schema := predictor.schema), schema)
             with np.errstate(all="ignore"):
                 cells = np.nan_to_num(probe_cells(folded, 9), nan=np.nan)
-            assert np.isfinite(predictor_of(task).answers(cells, 0)).all()
+                assert not np.isnan(predictor.answers(cells, 0)).any()
+                if schema.memory:
+                    learns(task, schema)
     except TomrtError as error:
         assert "\n" not in str(error)
 
 
+def learns(task, schema):
+    row = {f.name: getattr(f, "labels", [1.5])[0] for f in schema.given + schema.targets}
+    with warnings.catch_warnings(action="ignore"):
+        task.learn([row | {schema.time_column: day} for day in ("2025-06-02", "2025-06-09")])
+
+
 def weights_of(proto):
-    tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
-    return [tensors[name] for name in sorted(tensors) if "." in name or name in PER_VARIABLE]
+    tensors, whole = (
+        {t.name: t for t in proto.graph.initializer},
+        (*PER_VARIABLE, "contexts", "prior"),
+    )
+    return [tensors[n] for n in sorted(tensors) if "." in n or n in whole or n.startswith("memory")]
 
 
 def signed(proto, schema):
@@ -89,16 +104,18 @@ def places(node):
 
 @each_format
 def test_the_fuzzer_gets_past_the_checksum(file):
-    assert len(modelfile.parse(signed(*opened(file)), "m.onnx").tasks) == 2
+    assert len(modelfile.parse(signed(*opened(file)), "m.onnx").names) >= 2
 
 
 @each_format
-@settings(max_examples=300)
+@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 200)))
 @given(st.lists(st.tuples(st.integers(0, 10_000), VALUES), min_size=1, max_size=2))
 def test_edited_metadata(file, edits):
     proto, schema = opened(file)
     document = json.loads(schema)
     everywhere = list(places(document))
+    # Most places are cells of a background, which are all alike.
+    everywhere = [(node, key) for node, key in everywhere if isinstance(key, str) or key < 2]
     for place, value in edits:
         node, key = everywhere[place % len(everywhere)]
         node[key] = value

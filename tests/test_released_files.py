@@ -15,7 +15,7 @@ from tomrt.export import to_onnx
 from tomrt.training import Table, add, fit
 
 FOLDERS = [Path(__file__).parent / f"format{version}" for version in (1, 2)]
-FAMILY = FOLDERS[1] / "family"
+FAMILY, THIRD = FOLDERS[1] / "family", Path(__file__).parent / "format3"
 each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -93,6 +93,27 @@ def test_a_family_takes_a_new_member_and_its_checkpoint_resumes(tmp_path):
     model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
     assert "resumed from the checkpoint" in model.summary.notes
     check_family(model, expected["quantiles"], 1.5)  # They are calibrated anew.
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_a_memory_keys_a_log_link_and_a_zone_give_the_answers_that_they_gave(backend):
+    model, expected = tomrt.load(THIRD / "model.onnx", backend), expected_in(THIRD)
+    assert model.checksum == expected["checksum"]
+    np.testing.assert_allclose(model["visits"].predict(expected["times"]), expected["visits"], 1e-3)
+    for week, answers in zip(expected["weeks"], expected["sales"], strict=True):
+        np.testing.assert_allclose(model["sales"].predict(week), answers, rtol=1e-3)
+        model["sales"].learn(week)
+
+
+def test_a_checkpoint_of_format_3_resumes(tmp_path):
+    expected = expected_in(THIRD)
+    shutil.copytree(THIRD / "checkpoint", tmp_path / "saved")
+    table = Table("visits", expected["table"], "count", regression=True)
+    model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
+    assert "resumed from the checkpoint" in model.summary.notes
+    np.testing.assert_allclose(
+        model["visits"].predict(expected["times"]), expected["resumed"], 1e-3
+    )
 
 
 def unpickled(name):

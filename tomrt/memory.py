@@ -64,6 +64,7 @@ class Clock:
     monthly: bool
     # The periods in one turn of the seasons, or 0.
     season: int
+    zone: str = ""
 
     def timing(self, column: int = NONE, latest: float = 0) -> Timing:
         return Timing(column, self.origin, self.step, self.monthly, latest)

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from tomrt.base.limits import (
     MAX_QUANTILES,
     MAX_TASKS,
 )
-from tomrt.cells.dates import ORDERS
+from tomrt.cells.dates import CLOCK, ORDERS
 from tomrt.cells.notation import MARKS
 from tomrt.family import Family, Layout
 from tomrt.kernels.transform import MOST_PERIODS
@@ -33,10 +33,9 @@ from tomrt.schema import Category, Field, Number, Schema, source_of
 
 MAX_SCALED = 1e6
 _MOST_BACKGROUND_ROWS = 64
-# Network K's variables are numbered from K times this, so that they tell the graph which to run.
-NETWORK_STRIDE = 1_000_000_000
-# Within a family's network, its members are the variables from here on.
-FIRST_MEMBER = 500_000_000
+# In format 2, network K's variables were numbered from K times the first, and a family's members
+# from the second on within that.
+NETWORK_STRIDE, FIRST_MEMBER = 1_000_000_000, 500_000_000
 
 # Each object's keys and their types. A reader refuses any other key, so one that is added later
 # must be written only where it is needed: the rest of the files then still open in this release.
@@ -50,6 +49,7 @@ _NETWORK_1 = {
     "shared_decoder": bool,
 }
 _NETWORK = {**_NETWORK_1, "fixed_knots": bool}
+_NUMBERING = {"start": int, "first_member": int}
 _TASK = {
     "name": str,
     "columns": list,
@@ -103,6 +103,7 @@ _NUMBER = {
     "loss": str,
     "counts": bool,
     "feature": int,
+    "zone": str,
 }
 # Keys that are left out where they have these values.
 _USUAL = {
@@ -118,6 +119,9 @@ _USUAL = {
     "unknown_units": {},
     "memory": {},
     "feature": 0,
+    "zone": "",
+    "start": 0,
+    "first_member": 0,
     "keys": [],
     "key_codes": [],
 }
@@ -129,30 +133,42 @@ class UnknownFeatureError(TomrtError):
     """The file is for a later release."""
 
 
+class Numbering(NamedTuple):
+    """Where a network's variables start in the graph, and any members after them."""
+
+    start: int
+    first_member: int
+
+
 def dump(
-    architectures: Sequence[Architecture], tasks: Sequence[Schema], families: Sequence[Family]
+    networks: Sequence[tuple[Architecture, Numbering]],
+    tasks: Sequence[Schema],
+    families: Sequence[Family],
 ) -> str:
-    networks = [_entry(architecture, _NETWORK) for architecture in architectures]
-    document = {"networks": networks, "tasks": [task_entry(task) for task in tasks]}
+    starts = [numbering.start for _, numbering in networks]
+    document = {
+        "networks": [_entry(own, _NETWORK) | _entry(at, _NUMBERING) for own, at in networks],
+        "tasks": [task_entry(task, starts[task.network]) for task in tasks],
+    }
     if families:
-        document["families"] = [_family_entry(family) for family in families]
+        document["families"] = [_family_entry(f, starts[f.shared.network]) for f in families]
     return json.dumps(document)
 
 
-def _family_entry(family: Family) -> dict[str, Any]:
+def _family_entry(family: Family, start: int) -> dict[str, Any]:
     entry = _entry(family, {key: kind for key, kind in _FAMILY.items() if key != "key_codes"})
     if family.keys:
         entry["keys"] = [_entry(key, _CATEGORY) for key in family.keys]
         entry["key_codes"] = family.key_codes.T.tolist()
     return entry | {
-        "shared": task_entry(family.shared),
+        "shared": task_entry(family.shared, start),
         "layouts": [{"columns": dict(x.columns), "targets": x.targets} for x in family.layouts],
         "layout_of": family.layout_of.tolist(),
         "units": {name: units.tolist() for name, units in family.units.items()},
     }
 
 
-def task_entry(task: Schema) -> dict[str, Any]:
+def task_entry(task: Schema, start: int = 0) -> dict[str, Any]:
     def entries(fields: tuple[Field, ...]) -> list[dict[str, Any]]:
         return [_entry(f, _NUMBER if isinstance(f, Number) else _CATEGORY) for f in fields]
 
@@ -163,7 +179,7 @@ def task_entry(task: Schema) -> dict[str, Any]:
     return entry | {
         "columns": entries(task.columns),
         "targets": entries(task.targets),
-        "first_variable": task.network * NETWORK_STRIDE + task.first_variable,
+        "first_variable": start + task.first_variable,
     }
 
 
@@ -177,8 +193,9 @@ def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
     schemas = (*tasks, *(family.shared for family in families))
     numbers = [t for task in schemas for t in task.targets if isinstance(t, Number)]
     is_new = any(t.loss or (t.squashed and t.conformal_factors) for t in numbers)
-    is_new |= any(task.memory for task in schemas)
-    return 3 if is_new or any(family.unknown_units or family.keys for family in families) else 2
+    columns = [c for task in schemas for c in task.columns if isinstance(c, Number)]
+    is_new |= any(column.zone or column.order == CLOCK for column in columns)
+    return 3 if is_new or families or any(task.memory or task.network for task in schemas) else 2
 
 
 def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], list[Family]]:
@@ -194,9 +211,14 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
         raise TomrtError("its metadata is not JSON") from None
     document = _checked(document, _DOCUMENT)
     networks = [_architecture(e, version) for e in _entries(document, "networks", MAX_TASKS)]
-    families = [_family(e, networks) for e in _entries(document, "families", MAX_TASKS, least=0)]
+    starts = [
+        index * NETWORK_STRIDE if version == 2 else entry.get("start", 0)
+        for index, entry in enumerate(document["networks"])
+    ]
+    entries = _entries(document, "families", MAX_TASKS, least=0)
+    families = [_family(entry, networks, starts) for entry in entries]
     entries = _entries(document, "tasks", MAX_TASKS, least=0 if families else 1)
-    tasks = [_task(entry, len(networks), version) for entry in entries]
+    tasks = [_task(entry, starts) for entry in entries]
     members = [name for family in families for name in family.members]
     _check(len(members) <= MAX_MEMBERS, "members")
     _check(
@@ -207,10 +229,10 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
     return networks, tasks, families
 
 
-def _family(entry: object, networks: Sequence[Architecture]) -> Family:
+def _family(entry: object, networks: Sequence[Architecture], starts: Sequence[int]) -> Family:
     given = _checked(entry, _FAMILY)
     shared, members = (
-        _task(given["shared"], len(networks), 2),
+        _task(given["shared"], starts),
         _entries(given, "members", MAX_MEMBERS),
     )
     _check(not (shared.context or shared.fills or networks[shared.network].scaled_sum), "shared")
@@ -284,20 +306,21 @@ def _array(values: Any, kind: type, length: int, key: str) -> NDArray[Any]:
 
 
 def _architecture(entry: object, version: int) -> Architecture:
-    given = _checked(entry, _NETWORK_1 if version == 1 else _NETWORK)
+    given = _checked(entry, _NETWORK_1 if version == 1 else _NETWORK | _NUMBERING)
     if given["kind"] not in KINDS:
         raise UnknownFeatureError(f"the model {given['kind'][:40]!r}")
-    return Architecture(**given)
+    return Architecture(**{key: value for key, value in given.items() if key in _NETWORK})
 
 
-def _task(entry: object, networks: int, version: int) -> Schema:
+def _task(entry: object, starts: Sequence[int]) -> Schema:
     given = _checked(entry, _TASK)
+    _check(0 <= given["network"] < len(starts), "network")
     task = Schema(
         given["name"],
         tuple(_field(e, MAX_CATEGORIES) for e in _entries(given, "columns", MAX_COLUMNS)),
         tuple(_field(e, MAX_CLASSES) for e in _entries(given, "targets", MAX_COLUMNS)),
         given["network"],
-        given["first_variable"] - (0 if version == 1 else given["network"] * NETWORK_STRIDE),
+        given["first_variable"] - starts[given["network"]],
         given["context"],
         given["fills"],
         tuple(given["na"]),
@@ -311,7 +334,6 @@ def _task(entry: object, networks: int, version: int) -> Schema:
     _check(not task.quantiles or (bool(counts) and not task.fills), "quantiles")
     _check(all(type(word) is str and _is_sound(word) for word in task.na), "na")
     _check(0 <= task.context < len(task.columns), "context")
-    _check(0 <= task.network < networks, "network")
     _check(0 <= task.first_variable < NETWORK_STRIDE, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
     dates = {f.source for f in task.columns if isinstance(f, Number) and not f.feature} - {""}
@@ -409,7 +431,7 @@ def _field(entry: object, most_labels: int) -> Field:
     _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
     _check(found.decimal in ("", *MARKS), "decimal")
     _check(len(found.unit) <= 8, "unit")
-    _check(found.order in ("", *ORDERS), "order")
+    _check(found.order in ("", CLOCK, *ORDERS) and len(found.zone) < 64, "order")
     _check(found.period == 0 or (bool(found.source) and 1 <= found.period < 1e6), "period")
     return found
 

@@ -1,6 +1,9 @@
 """An MLflow model flavour. The model's file is stored as it is, and checked when it is loaded."""
 
 import json
+import os
+import re
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -12,6 +15,8 @@ from tomrt import modelfile
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.extras import require
 from tomrt.base.paths import PathLike, draft_of, os_errors
+from tomrt.base.wheels import write_wheel
+from tomrt.cells.rows import RowCounts
 from tomrt.inference.frames import predicted_table
 from tomrt.inference.loaded import Predictors, load_predictors
 from tomrt.inference.predictor import Predictor
@@ -23,7 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["load_model", "log_model", "save_model"]
 
 FLAVOR_NAME = "tomrt"
-_FILE, _REQUIREMENTS = "model.onnx", "requirements.txt"
+_FILE, _REQUIREMENTS, _CODE = "model.onnx", "requirements.txt", "code"
 
 
 def save_model(
@@ -34,15 +39,20 @@ def save_model(
     proba: bool = False,
     signature: Any = None,
     input_example: Any = None,
-    pip_requirements: Sequence[str] | None = None,
+    pip_requirements: PathLike | Sequence[str] | None = None,
+    extra_pip_requirements: PathLike | Sequence[str] | None = None,
+    code_paths: Sequence[PathLike] | None = None,
     metadata: Mapping[str, Any] | None = None,
     mlflow_model: Any = None,
 ) -> None:
     """Write a new folder. `model` is a model's file, or what `load` or `fit` returns.
 
     `pyfunc` answers with the columns of `tomrt predict`, for `task` and with `proba`. Both are
-    parameters of its `predict` too. A model of one task or one family needs no `task`.
+    parameters of its `predict` too. A model of one task or one family needs no `task`. Unless there
+    are `pip_requirements`, the folder holds this installation of tomrt as a wheel.
     """
+    if pip_requirements is not None and extra_pip_requirements is not None:
+        raise TomrtError("give pip_requirements or extra_pip_requirements, and not both.")
     mlflow, target = require("mlflow", "mlflow"), Path(path)
     with os_errors(path, "write"):
         if target.exists() and (not target.is_dir() or any(target.iterdir())):
@@ -56,16 +66,20 @@ def save_model(
             described = mlflow_model or mlflow.models.Model()
             if signature is not False:
                 described.signature = signature or _signature(predictors, task, proba)
-            described.metadata = None if metadata is None else dict(metadata)
+            if metadata is not None:
+                described.metadata = dict(metadata)
             if input_example is not None:
                 mlflow.models.utils._save_example(described, input_example, str(draft))  # noqa: SLF001
             checksum, tomrt_version = predictors.contents.checksum, version("tomrt")
             own = {"data": _FILE, "task": task, "proba": proba, "checksum": checksum}
-            described.add_flavor(FLAVOR_NAME, **own, tomrt_version=tomrt_version)
-            environments = _environments(
-                draft, pip_requirements or [f"tomrt=={tomrt_version}", "pandas"]
-            )
-            mlflow.pyfunc.add_to_model(described, loader_module=__name__, **environments)
+            code = _copy_code(draft, code_paths or ())
+            described.add_flavor(FLAVOR_NAME, **own, tomrt_version=tomrt_version, code=code)
+            lines = _requirements(pip_requirements)
+            if pip_requirements is None:
+                wheel = write_wheel(draft / "wheels").relative_to(draft).as_posix()
+                lines = [wheel, "pandas", *_requirements(extra_pip_requirements)]
+            environments = _environments(draft, lines)
+            mlflow.pyfunc.add_to_model(described, loader_module=__name__, code=code, **environments)
             described.save(str(draft / "MLmodel"))
             draft.replace(target.resolve())
 
@@ -113,12 +127,33 @@ def _write(model: Any, file: Path) -> None:
         file.write_bytes(data)
 
 
-def _environments(folder: Path, requirements: Sequence[str]) -> dict[str, str]:
+def _copy_code(folder: Path, paths: Sequence[PathLike]) -> str | None:
+    for path in map(Path, paths):
+        (folder / _CODE).mkdir(exist_ok=True)
+        with os_errors(path, "copy"):
+            (shutil.copytree if path.is_dir() else shutil.copy)(path, folder / _CODE / path.name)
+    return _CODE if paths else None
+
+
+def _requirements(given: PathLike | Sequence[str] | None, folder: Path = Path()) -> list[str]:
+    """A list's, or those in a file. A line of `-r FILE` stands for that file's."""
+    if isinstance(given, str | os.PathLike):
+        with os_errors(path := folder / given, "read"):
+            given, folder = path.read_text("utf-8-sig").splitlines(), path.parent
+    found = []
+    for line in (line.partition(" #")[0].strip() for line in given or ()):
+        if line.startswith(("-r ", "--requirement ")):
+            found += _requirements(line.split(maxsplit=1)[1], folder)
+        elif line and not line.startswith("#"):
+            found.append(line)
+    return found
+
+
+def _environments(folder: Path, lines: list[str]) -> dict[str, str]:
     """JSON is YAML too."""
-    python, lines = (
-        ".".join(map(str, sys.version_info[:3])),
-        [f"mlflow=={require('mlflow', 'mlflow').__version__}", *requirements],
-    )
+    python = ".".join(map(str, sys.version_info[:3]))
+    if not any(re.match(r"mlflow(-skinny)?\b(?!-)", line) for line in lines):
+        lines = [f"mlflow=={require('mlflow', 'mlflow').__version__}", *lines]
     (folder / _REQUIREMENTS).write_text("\n".join(lines) + "\n")
     files = {"python_env": "python_env.yaml", "conda_env": "conda.yaml"}
     own = {"python": python, "build_dependencies": ["pip"], "dependencies": [f"-r {_REQUIREMENTS}"]}
@@ -137,10 +172,17 @@ def _signature(predictors: Predictors, task: str | None, proba: bool) -> Any:
     types, contents = mlflow.types.schema, predictors.contents
     names = [task] if task else [*predictors.families, *(lone.name for lone in contents.tasks)]
     columns = dict.fromkeys(column for name in names for column in predictors[name].columns)
-    inputs = [types.ColSpec(types.AnyType(), name, required=bool(task)) for name in columns]
+    # A member that `params` choose needs no task column, and may spell the others its own way.
+    families = [family for family in contents.families if family.name in names]
+    own = [name for family in families for each in family.layouts for name, _ in each.columns]
+    is_required = bool(task) and not families
+    inputs = [
+        types.ColSpec(types.AnyType(), n, required=is_required)
+        for n in columns | dict.fromkeys(own)
+    ]
     outputs = None
     if task:
-        sample = _answers(predictors[task], [dict.fromkeys(columns)], proba)
+        sample = _answers(predictors[task], [dict.fromkeys(columns)], proba, RowCounts())
         kinds = {"f": "double", "i": "long", "b": "boolean"}
         outputs = types.Schema(
             [types.ColSpec(kinds.get(own.dtype.kind, "string"), n) for n, own in sample.items()]
@@ -154,8 +196,8 @@ def _signature(predictors: Predictors, task: str | None, proba: bool) -> Any:
     )
 
 
-def _answers(predictor: Predictor, rows: Any, proba: bool) -> Any:
-    frame = predicted_table(predictor, rows, proba).to_pandas()
+def _answers(predictor: Predictor, rows: Any, proba: bool, counts: RowCounts | None = None) -> Any:
+    frame = predicted_table(predictor, rows, proba, counts).to_pandas()
     labels = frame.select_dtypes("category")
     frame = frame.astype({name: own.cat.categories.dtype for name, own in labels.items()})
     return frame.set_index(rows.index) if hasattr(rows, "iloc") and rows.ndim == 2 else frame

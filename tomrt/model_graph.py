@@ -41,7 +41,7 @@ def model_graph(contents: Contents) -> bytes:
         g.input(name, np.float32, (name, family.contexts.shape[1]))
     variables, chosen = _Variables("input_variables", "output_variables"), ""
     if len(contents.networks) > 1:
-        variables, chosen = _within_their_network(g, variables)
+        variables, chosen = _within_their_network(g, contents, variables)
     outputs = _choose(g, contents, range(len(contents.networks)), variables, chosen)
     g.output("outputs", outputs, np.float32, _OUTPUT_SHAPE)
     return g.model("tomrt", contents.properties())
@@ -54,7 +54,7 @@ def inputs_for(
     if isinstance(task, Mixed):
         shared = task.family.shared
         feed = inputs_for(contents, shared, values[:, : len(shared.inputs)])
-        members = task.network * NETWORK_STRIDE + FIRST_MEMBER + np.arange(task.columns[-1].size)
+        members = contents.numbering[task.network].first_member + np.arange(task.columns[-1].size)
         return feed | {
             "values": np.hstack([feed["values"], values[:, len(shared.inputs) :]]),
             "input_variables": np.append(feed["input_variables"], members),
@@ -66,7 +66,7 @@ def inputs_for(
             np.pad(values, [(0, 0), (0, 1)], constant_values=1),
             np.arange(len(outputs)),
         )
-    first = task.network * NETWORK_STRIDE
+    first = contents.numbering[task.network].start
     return {
         "values": values,
         "input_variables": first + inputs,
@@ -74,15 +74,26 @@ def inputs_for(
     }
 
 
-def _within_their_network(g: Graph, given: _Variables) -> tuple[_Variables, str]:
+def _within_their_network(
+    g: Graph, contents: Contents, given: _Variables
+) -> tuple[_Variables, str]:
     """The variables' rows in their network, and its number.
 
     The variables say which it is, because onnxruntime-web cannot set an optional input.
     """
-    stride = np.int64(NETWORK_STRIDE)
+    stride, starts = np.int64(NETWORK_STRIDE), np.array([n.start for n in contents.numbering])
     g.input(g.constant(np.int64(0), "network"), np.int64, [])
-    networks = [g("Div", variables, stride) for variables in given]
-    rows = (g("Sub", v, g("Mul", n, stride)) for v, n in zip(given, networks, strict=True))
+    networks, rows = [], []
+    for variables in given:
+        passed = g("GreaterOrEqual", g("Unsqueeze", variables, ints(1)), starts[1:])
+        network = g("ReduceSum", g.cast(passed, np.int64), ints(1), keepdims=0)
+        # Programs for formats 1 and 2 name the network, or count it in strides.
+        is_old = g("GreaterOrEqual", variables, np.int64(FIRST_MEMBER))
+        is_old = g("Or", is_old, g("Less", variables, g("Gather", starts, "network")))
+        old = g("Div", variables, stride)
+        networks.append(g("Where", is_old, old, network))
+        start = g("Where", is_old, g("Mul", old, stride), g("Gather", starts, network))
+        rows.append(g("Sub", variables, start))
     named = g("Concat", *networks, g("Unsqueeze", "network", ints(0)), axis=0)
     return _Variables(*rows), g("ReduceMax", named, keepdims=0)
 
@@ -93,8 +104,10 @@ def _choose(
     """Runs the chosen one of these networks. Halving keeps the nesting shallow."""
     if len(networks) == 1:
         architecture = contents.networks[networks[0]].architecture
-        is_family = any(family.shared.network == networks[0] for family in contents.families)
-        return _network(g, architecture, prefix(networks[0]), variables, is_family)
+        start, members = contents.numbering[networks[0]]
+        return _network(
+            g, architecture, prefix(networks[0]), variables, members and members - start
+        )
     half = len(networks) // 2
     branches = {}
     for side, part in (("then_branch", networks[:half]), ("else_branch", networks[half:])):
@@ -122,9 +135,10 @@ def _hats(g: Graph, x: str, knots: str) -> str:
     )
 
 
-def _without_members(g: Graph, scope: str, inputs: str) -> tuple[str, str, str]:
+def _without_members(g: Graph, scope: str, inputs: str, first_member: int) -> tuple[str, str, str]:
     """The values and variables with the members unobserved, and each row's context."""
-    first, zero = np.int64(FIRST_MEMBER), np.int64(0)
+    old, zero = np.int64(FIRST_MEMBER), np.int64(0)
+    first = g("Where", g("GreaterOrEqual", inputs, old), old, np.int64(first_member))
     is_member = g("GreaterOrEqual", inputs, first)
     counted = g("And", is_member, g("Not", g("IsNaN", "values")))
     vectors = g("Gather", f"{scope}contexts", g("Max", g("Sub", inputs, first), zero))
@@ -134,11 +148,11 @@ def _without_members(g: Graph, scope: str, inputs: str) -> tuple[str, str, str]:
 
 
 def _network(
-    g: Graph, architecture: Architecture, scope: str, variables: _Variables, is_family: bool
+    g: Graph, architecture: Architecture, scope: str, variables: _Variables, first_member: int
 ) -> str:
     given, contexts = "values", None
-    if is_family:
-        given, inputs, contexts = _without_members(g, scope, variables.inputs)
+    if first_member:
+        given, inputs, contexts = _without_members(g, scope, variables.inputs, first_member)
         variables = _Variables(inputs, variables.outputs)
 
     def linear(layer: str, h: str) -> str:

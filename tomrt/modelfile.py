@@ -31,6 +31,9 @@ CHECKSUM_KEY = "tomrt.sha256"
 RECORD_KEY = "tomrt.record"
 ONE_TASK_KEY = "tomrt.task"
 _OUR_KEYS = VERSION_KEY, SCHEMA_KEY, CHECKSUM_KEY, RECORD_KEY
+_BY_VARIABLE = "embeddings", "input.weight", "output.weight"
+# Room after a network's variables, for a caller who overrides its embeddings with more.
+_SPARE_VARIABLES = 1_000
 
 
 @dataclass(frozen=True)
@@ -93,9 +96,25 @@ class Contents:
             found |= {f"{scope}contexts": family.contexts, f"{scope}prior": family.prior}
         return found | {_memory_name(s): s.memory.table for s in self.schemas if s.memory}
 
+    @cached_property
+    def numbering(self) -> list[metadata.Numbering]:
+        """Each network's variables follow the last one's, since some runtimes hold few digits."""
+        members = {family.shared.network: len(family.members) for family in self.families}
+        found, start = [], 0
+        for index, network in enumerate(self.networks):
+            rows = sum(max(w.shape) for name, w in network.weights.items() if name in _BY_VARIABLE)
+            size = (rows // _SPARE_VARIABLES + 2) * _SPARE_VARIABLES
+            # A caller who names the network may give bare rows, which must lie below its start.
+            start = start and max(start, size)
+            end = start + size
+            found.append(metadata.Numbering(start, end * (index in members)))
+            start = end + members.get(index, 0)
+        return found
+
     def properties(self) -> dict[str, str]:
-        architectures = [network.architecture for network in self.networks]
-        schema = metadata.dump(architectures, self.tasks, self.families)
+        architectures = (network.architecture for network in self.networks)
+        networks = list(zip(architectures, self.numbering, strict=True))
+        schema = metadata.dump(networks, self.tasks, self.families)
         return {
             VERSION_KEY: str(metadata.version_of(self.tasks, self.families)),
             SCHEMA_KEY: schema,

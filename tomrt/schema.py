@@ -30,6 +30,7 @@ class Number:
     # Learned with binary cross-entropy: the output's sigmoid places it between low and high.
     squashed: bool = False
     # For a part of a date: its column, "dmy" or "mdy" if that is known, and its cycle in days.
+    # The order of a time of day is "clock".
     source: str = ""
     order: str = ""
     period: float = 0.0
@@ -46,6 +47,8 @@ class Number:
     unit: str = ""
     # From 1: which of its task's memory's features it is. Its `source` is what it is read with.
     feature: int = 0
+    # Of a date that had one in training. Other zones' times are taken to it.
+    zone: str = ""
 
     @property
     def size(self) -> int:
@@ -104,8 +107,17 @@ class Schema:
                     name, column if name == column.name else replace(column, name=name)
                 )
             elif column.feature == 1 and self.memory:
-                source, order = name * self.memory.clock.dates, self.memory.clock.order
-                found[name] = Number(name, 0.0, 1.0, -1e6, 1e6, source=source, order=order)
+                clock = self.memory.clock
+                found[name] = Number(
+                    name,
+                    0.0,
+                    1.0,
+                    -1e6,
+                    1e6,
+                    source=name * clock.dates,
+                    order=clock.order,
+                    zone=clock.zone,
+                )
         return tuple(found.values())
 
     @property

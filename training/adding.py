@@ -47,7 +47,11 @@ def add(
     """
     contents, own_tags = read_contents(model), checked_tags(tags)
     record = contents.record
-    tables = with_long_tables_split(checked_tables([table] if isinstance(table, Table) else table))
+    given, known = (
+        [table] if isinstance(table, Table) else table,
+        [f.mixed() for f in contents.families],
+    )
+    tables = with_long_tables_split(checked_tables(given, [*known, *contents.tasks]))
     settings, report = _settings_of(contents), Report()
     for_lone, for_families = recipes(settings)
     with start(seed, steps, time_limit, device, progress) as run:
@@ -77,9 +81,9 @@ def add(
         for table in (table for table in others if table.name in remembering):
             contents = with_histories(contents, table.name, [table], run)
         others = [table for table in others if table.name not in remembering]
-        known = [t for t in others if t.name in contents.names and t.task_column is None]
-        others = [replaced(t, family=False) if t in known else t for t in others]
-        taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in known}
+        refitted = [t for t in others if t.name in contents.names and t.task_column is None]
+        others = [replaced(t, family=False) if t in refitted else t for t in others]
+        taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in refitted}
         open_to = (
             "none"
             if settings.model == "csmtl" and contents.tasks
@@ -87,8 +91,8 @@ def add(
         )
         lone, families = gathered(others, open_to, Settings(settings.model), run, taken)
         _check_names(contents, lone, taken, replace, settings)
-        assembly.check_room(contents, len(lone) - len(known), [f.member_count for f in families])
-        contents = assembly.without(contents, {table.name for table in known if replace})
+        assembly.check_room(contents, len(lone) - len(refitted), [f.member_count for f in families])
+        contents = assembly.without(contents, {table.name for table in refitted if replace})
         if contents.tasks and (settings.model == "csmtl" or settings.preset != "default"):
             contents = _on_the_shared_network(contents, lone, settings, min_skill, run, report)
             lone = []

@@ -1,12 +1,13 @@
 """From tables to the datasets that will be trained: each lone table's, and each family's."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.likelihoods import POWERS
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset, prepare
-from tomrt.training.data.family import prepare_family
+from tomrt.training.data.family import moments_of, prepare_family, without_slips
 from tomrt.training.data.grouping import Group, groups_of, split_apart
 from tomrt.training.data.over_time import with_memory
 from tomrt.training.data.pooling import prepare_together
@@ -64,6 +65,9 @@ def _timed(dataset: Dataset, settings: Settings, run: Run) -> Dataset:
 def _family(group: Group, settings: Settings, run: Run, budget: Budget) -> Dataset:
     long = stacked(group.name, group.tables)
     dataset = prepare_family(long, {}, run.seed)
+    if not dataset.times and _has_scales(dataset):
+        clean = without_slips(long, dataset.schema, are_all_new=True)
+        dataset = dataset if clean is long else prepare_family(clean, {}, run.seed)
     with long.locating_errors():
         dataset = _timed(dataset, settings, run)
     # A memory has each member's level already.
@@ -76,3 +80,11 @@ def _family(group: Group, settings: Settings, run: Run, budget: Budget) -> Datas
             f"{group.name}: each task has its own scale for {listed(dataset.units, 6)}"
         )
     return dataset
+
+
+def _has_scales(dataset: Dataset) -> bool:
+    """Whether some members' targets seem to have their own, as one with a slip does."""
+    assert dataset.long
+    return any(
+        m.differ() for m in moments_of(dataset.long, replace(dataset.schema, columns=())).values()
+    )

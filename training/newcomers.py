@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.columns import to_codes, try_numbers
@@ -13,21 +14,21 @@ from tomrt.cells.names import positions
 from tomrt.editing import assembly
 from tomrt.editing.frozen import Snapshot
 from tomrt.editing.joining import Joiner
-from tomrt.editing.members import task_names, with_keys
+from tomrt.editing.members import known_among, task_names, with_keys
 from tomrt.editing.weights import or_ones
 from tomrt.family import SAME_UNITS, Family, Layout
 from tomrt.likelihoods import Likelihoods
 from tomrt.modelfile import Contents
 from tomrt.network import Network
-from tomrt.schema import Category, Number, source_of
+from tomrt.schema import Category, Field, Number, source_of
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.data.family import moments_of, prepare_family
+from tomrt.training.data.family import moments_of, prepare_family, without_slips
 from tomrt.training.data.links import check_valid, units_by_mean
 from tomrt.training.data.stacking import LongTable, stacked
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.units import Float64s, Moments, are_usual
-from tomrt.training.histories import count_rows
+from tomrt.training.histories import count_rows, with_missing_words
 from tomrt.training.loop.run import Run
 from tomrt.training.paper.lifelong import teach_member
 from tomrt.training.scoring import Report, validation_scores
@@ -41,6 +42,8 @@ from tomrt.training.teachers.teacher import Problem
 _LEAST_JUDGED_ROWS = 60
 # A table stays apart if its own teacher's error is at most this share of the family's.
 _CLEAR_WIN = 0.85
+# A few negative targets are refunds or slips.
+_MOST_NEGATIVE = 0.1
 # Under csMTL such a member changes the shared weights, in a family of up to this size.
 _MOST_TAUGHT_MEMBERS = 2_000
 
@@ -54,14 +57,16 @@ def add_members(
     run: Run,
     report: Report,
 ) -> Contents:
-    network, dataset = contents.network_of(old.shared), _prepared(old, tables, run)
-    assert dataset.long
-    long, whole, held = dataset.long, dataset.whole, dataset.validation
-    names = _names(long, old, contents)
+    long, notes = _stacked(old, tables), list[str]()
+    names = _names(long, old, contents, notes)
+    assembly.check_room(contents, 0, [sum(name not in old.rows for name in names)])
+    network, dataset = contents.network_of(old.shared), _prepared(old, long, run)
+    whole, held = dataset.whole, dataset.validation
     joiner = Joiner(network, old.shared, old.prior, old.noise, loss)
     budget = run.budget.take(0.5, f"joining {old.name}")
     contexts = joiner.contexts(whole, len(names), budget.take(0.6).is_spent)
     family = _with_members(old, names, long.layouts(old.shared), dataset, contexts)
+    family = replace(family, shared=with_missing_words(old.shared, long.table.na, notes))
 
     # The summary's scores are from a second fit, without the validation rows.
     judged = dataset.train.part(np.isin(dataset.train.members, held.members))
@@ -72,14 +77,10 @@ def add_members(
     report.add_family(
         family, names, dataset, found, [FamilyScore(s, tuple(names)) for s in together]
     )
-    _note(run, long, old, names)
+    _note(run, long, old, names, notes)
     count_rows(
         run, old.name, names, np.bincount(whole.members, minlength=len(names)).tolist(), False
     )
-    if family.shared.targets != old.shared.targets:
-        run.notes.append(
-            f"{old.name}: these rows have negative targets, so any task's answers may now be"
-        )
 
     has_enough = np.bincount(whole.members, minlength=len(names)) >= _LEAST_JUDGED_ROWS
     unsuited = joiner.unsuited(whole.part(has_enough[whole.members]), contexts)
@@ -119,6 +120,11 @@ def misfits(
             if isinstance(target, Category)
         ):
             reason = "has classes that the family does not"
+        elif any(
+            _negative_share(target, targets[place].array) > _MOST_NEGATIVE
+            for target, place in zip(family.shared.targets, places, strict=True)
+        ):
+            reason = "has negative targets, and the family has none"
         elif len(split) >= _LEAST_JUDGED_ROWS and _is_better_alone(
             network, family, table, loss, run
         ):
@@ -133,7 +139,7 @@ def misfits(
 
 
 def _is_better_alone(network: Network, family: Family, table: Table, loss: str, run: Run) -> bool:
-    rows = _prepared(family, [table], run).whole
+    rows = _prepared(family, _stacked(family, [table]), run).whole
     schema = family.shared
     rng = run.generator(table.name)
     rows = rows.part(rng.permutation(len(rows))[:MOST_LONE_ROWS])
@@ -163,10 +169,15 @@ def _with_keys(table: Table, family: Family) -> Table:
     return replace(table, task_column=family.task_columns)
 
 
-def _prepared(family: Family, tables: Sequence[Table], run: Run) -> Dataset:
+def _stacked(family: Family, tables: Sequence[Table]) -> LongTable:
     tables = [replace(table, na=(*family.shared.na, *as_names(table.na))) for table in tables]
     tables = [replace(_with_keys(table, family), time_column=None) for table in tables]
     long = stacked(family.name, tables, like=family.shared)
+    has_units = any(target.name in family.units for target in family.shared.targets)
+    return without_slips(long, family.shared, has_units)
+
+
+def _prepared(family: Family, long: LongTable, run: Run) -> Dataset:
     dataset = prepare_family(long, _units(long, family), run.seed, like=family.shared)
     with long.locating_errors():
         for place, target in enumerate(family.shared.targets):
@@ -175,13 +186,10 @@ def _prepared(family: Family, tables: Sequence[Table], run: Run) -> Dataset:
     return dataset
 
 
-def _names(long: LongTable, family: Family, contents: Contents) -> list[str]:
-    """A known member's own name, however a task column spells it, and else a new one."""
-    codes = LabelCodes(family.labels)
-    known = {
-        label: codes.code(label) if long.task_column else family.rows.get(label, -1)
-        for label in long.labels
-    }
+def _names(long: LongTable, family: Family, contents: Contents, notes: list[str]) -> list[str]:
+    """A known member's own name, however a table spells it, and else a new one."""
+    rows = known_among(family.labels, long.labels, notes)
+    known = {x: family.rows.get(x, row) for x, row in zip(long.labels, rows, strict=True)}
     new = [label for label, row in known.items() if not row >= 0]
     taken = {*contents.names, *(each.name for each in contents.families)}
     named = dict(zip(new, task_names(family.name, new, taken), strict=True))
@@ -235,7 +243,6 @@ def _with_members(
     same = SAME_UNITS.repeat(len(old.members), axis=1)
     grown = replace(
         old,
-        shared=replace(old.shared, targets=dataset.schema.targets),
         members=members,
         layouts=tuple(places),
         layout_of=updated(old.layout_of, [places[layout] for layout in layouts]),
@@ -256,8 +263,19 @@ def _with_members(
     return grown.only(range(len(members)))  # A layout may have lost its last member.
 
 
-def _note(run: Run, long: LongTable, old: Family, names: list[str]) -> None:
-    notes = list(long.notes)
+def _negative_share(target: Field, cells: pa.Array) -> float:
+    """Where the family has never had any."""
+    return float(np.mean(try_numbers(cells) < 0)) if getattr(target, "non_negative", False) else 0
+
+
+def _note(run: Run, long: LongTable, old: Family, names: list[str], notes: list[str]) -> None:
+    notes += long.notes
+    notes += [
+        f"some {target.name!r} are negative, and the family never answers below 0. If they are "
+        "right, train again with all the tables, or add with --no-family"
+        for target in old.shared.targets
+        if _negative_share(target, long.table.frame[target.name])
+    ]
     if new := [name for name in names if name not in old.rows]:
         notes.append(f"{listed(new, 3)} joined")
     if known := [name for name in names if name in old.rows]:

@@ -101,7 +101,7 @@ def add_lone_scores(trained: Trained, report: Report) -> list[Schema]:
     found = scored(trained, report)
     for task in trained.tasks:
         if times := task.dataset.times:
-            task.run.member_rows[task.dataset.schema.name] = len(times[1])
+            task.run.member_rows[task.dataset.schema.name] = len(times.cells)
     report.scores |= {dataset.schema.name: scores for dataset, _, scores in found}
     return [dataset.schema for dataset, _, _ in found]
 

@@ -24,5 +24,16 @@ def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
     if not smaller.names:
         raise TomrtError("that would leave the model with no task. Delete its file instead.")
     gone = [name for name in contents.names if name not in smaller.names]
-    summary = Summary((), (f"removed {listed(gone, 6)}",), 0, 0, "cpu", False, False)
+    notes = [f"removed {listed(gone, 6)}"]
+    labels = {
+        x
+        for family in contents.families
+        for x, n in zip(family.labels, family.members, strict=True)
+        if n not in smaller.names
+    }
+    for family in smaller.families:
+        pairs = zip(family.labels, family.members, strict=True)
+        if staying := [name for label, name in pairs if label in labels or label in names]:
+            notes.append(f"the family {family.name!r} still has {listed(staying, 6)}")
+    summary = Summary((), tuple(notes), 0, 0, "cpu", False, False)
     return as_changed(TrainedModel(smaller, summary), contents.record, {}, {})

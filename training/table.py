@@ -10,9 +10,11 @@ from tomrt.base.errors import TomrtError, about, listed
 from tomrt.base.limits import MAX_KEYS, MAX_MEMBERS
 from tomrt.base.paths import PathLike, table_name
 from tomrt.cells.arrays import named_columns
+from tomrt.cells.containers import index_names, with_index
 from tomrt.cells.names import task_columns_in
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
+from tomrt.schema import Schema
 
 Names = str | Sequence[str]
 
@@ -106,7 +108,10 @@ def as_names(names: Names | bool) -> list[str]:
     return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
 
 
-def checked_tables(given: Iterable[Table]) -> list[Table]:
+def checked_tables(given: Iterable[Table], known: Sequence[Schema] = ()) -> list[Table]:
+    """A pandas index becomes a column where an option names it, or a `known` task reads it."""
+    columns = [column.name for task in known for column in task.given]
+    dates = list({c.name for task in known for c in task.given if getattr(c, "source", "")})
     tables = list(given) if isinstance(given, Iterable) else []
     if not 1 <= len(tables) <= MAX_MEMBERS or not all(isinstance(t, Table) for t in tables):
         raise TomrtError(f"training takes from 1 to {MAX_MEMBERS:,} of Table(name, frame, target).")
@@ -123,4 +128,15 @@ def checked_tables(given: Iterable[Table]) -> list[Table]:
         raise TomrtError(
             f"more than one task is named {listed(doubled)}. Name each, as in NAME=FILE:TARGET."
         )
-    return tables
+    return [_with_index(table, columns, dates) for table in tables]
+
+
+def _with_index(table: Table, columns: Sequence[str], dates: Sequence[str]) -> Table:
+    if not index_names(table.frame):
+        return table
+    options = (table.split_column, table.weight_column, table.validate_after, table.validate_by)
+    times = as_names(table.time_column or ())
+    wanted = [*columns, *times, *filter(None, options), *task_columns_in(table.task_column, [])]
+    for names in (table.target, table.categorical, table.numeric, table.context, table.drop):
+        wanted += as_names(names)
+    return replace(table, frame=with_index(table.frame, wanted, times or dates))

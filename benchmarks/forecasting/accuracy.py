@@ -49,9 +49,14 @@ def walked(task: tomrt.Task, test: pd.DataFrame, ahead: int) -> np.ndarray:
 
 def compare(frame: pd.DataFrame, ahead: int, methods: list[str], seed: int) -> dict:
     warnings.simplefilter("ignore")
-    is_test, rows = frame.split == "test", frame.drop(columns="split")
+    # Training ends early enough for the first test period to be so many ahead.
+    periods = pd.factorize(frame.time)[0]
+    is_test = periods > periods[frame.split == "test"].min() - ahead
+    frame, rows = (
+        frame.assign(split=np.where(is_test, "test", "train")),
+        frame.drop(columns="split"),
+    )
     y, size = frame.target[is_test].to_numpy(), data.sizes(frame)[is_test]
-    # The first periods cannot be seen from so far back, since training has had those before them.
     scored = pd.factorize(frame.time[is_test])[0] >= ahead - 1
 
     def result(answers: np.ndarray, seconds: float) -> dict:

@@ -26,6 +26,7 @@ from tomrt.server.served import Served, ServedModel
 SWAP_SECONDS = 3
 BAD_EVERY = 10
 COPIES = 300
+MOST_GROWTH = 1.01
 
 
 def request(index: int, cells: list[list]) -> str:
@@ -101,8 +102,12 @@ response = function(status, headers, body) if not right[body] then wrong = wrong
                 time.sleep(SWAP_SECONDS)
             if faults.after_a_workers_death(port, process, bodies[1]) != {tasks[0].model.checksum}:
                 failed["the last good model"] += 1
+    fifths = [round(float(np.median(part)), 1) for part in np.array_split(sizes, 5)]
+    # The first fifth is for warming up.
+    if fifths[-1] > MOST_GROWTH * fifths[1]:
+        failed["level memory"] += 1
     found = load.result() | {"new files": len(sizes), "failed checks": dict(failed)}
-    found["MB in each fifth"] = [round(max(part.tolist()), 1) for part in np.array_split(sizes, 5)]
+    found["MB in each fifth"] = fifths
     print(*(f"{key}: {value}" for key, value in found.items()), sep="\n")
     save(args.results / "soak.json", {"seconds": args.seconds, **found})
     sys.exit(bool(found["wrong"] or found["dropped"] or failed))

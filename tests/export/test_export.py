@@ -9,12 +9,14 @@ import pytest
 import tomrt
 from tests import samples
 from tomrt import modelfile
+from tomrt.backends import sessions
 from tomrt.compiler.graph_builder import ints
 from tomrt.editing import assembly
+from tomrt.editing.assembly import assembled
 from tomrt.export import model_file, task_to_onnx, to_onnx
 from tomrt.export.task_graph import task_graph
 from tomrt.kernels import reference
-from tomrt.model_graph import model_graph
+from tomrt.model_graph import inputs_for, model_graph
 from tomrt.network import EVEN_KNOTS
 from tomrt.training.models import eager
 from tomrt.training.trained import contents_of
@@ -27,7 +29,7 @@ def test_the_file_is_standard_onnx_with_its_schema(model_path):
     onnx.checker.check_model(proto, full_check=True)
     assert {node.domain for node in proto.graph.node} == {""}
     properties = {entry.key: entry.value for entry in proto.metadata_props}
-    assert properties["tomrt.format_version"] == "2"
+    assert properties["tomrt.format_version"] == "3"
     assert json.loads(properties["tomrt.schema"])["tasks"][0]["targets"][0]["labels"][0] == "auk"
 
 
@@ -146,3 +148,28 @@ def test_an_export_that_is_wrong_leaves_the_old_file(
     with pytest.raises(tomrt.TomrtError, match=r"differs from (PyTorch|the reference)"):
         to_onnx(trained, path) if kind == "model" else task_to_onnx(model_path, "birds", path)
     assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("old.onnx", b"old")]
+
+
+def test_variables_are_small_and_their_old_numbers_still_work(family_path):
+    lone, other = samples.several_networks(5), modelfile.read(family_path)
+    contents = assembled(
+        lone.networks, lone.tasks, [(other.network_of(f.shared), f) for f in other.families]
+    )
+    session, stated = (
+        sessions.start(model_graph(contents), 1),
+        contents.properties()["tomrt.schema"],
+    )
+    for task in (*contents.tasks, contents.families[0].mixed()):
+        values = np.random.default_rng(0).random((3, len(task.inputs)), "f4")
+        feed, (start, member) = inputs_for(contents, task, values), contents.numbering[task.network]
+        old = {
+            name: task.network * 10**9
+            + np.where(member and own >= member, own - member + 5 * 10**8, own - start)
+            for name, own in feed.items()
+            if name != "values"
+        }
+        assert feed["input_variables"].max() < 2**16
+        np.testing.assert_array_equal(session.run(None, feed), session.run(None, feed | old))
+    assert [t["first_variable"] for t in json.loads(stated)["tasks"]] == [
+        n.start for n in contents.numbering[:5]
+    ]

@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from tests.formats.files import read, workbook
 from tomrt import TomrtError
 from tomrt.formats import text_encoding
+from tomrt.training import Table
 
 CLEAN = 'id,town,size\n007,"Évry, Sud",1.5\n008,Gap,\n'
 EXPECTED = {"id": ["007", "008"], "town": ["Évry, Sud", "Gap"], "size": ["1.5", None]}
@@ -163,3 +165,22 @@ def test_one_of_several_sheets_can_be_chosen(tmp_path):
 def test_bad_files(tmp_path, data, message):
     with pytest.raises(TomrtError, match=rf"t\.csv: .*{message}"):
         read(tmp_path, data)
+
+
+def test_a_merged_cell_holds_for_every_row_that_it_covers(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (
+        ["shop", "x", "y"],
+        ["a", 1, 5],
+        [None, 2, 6],
+        [None, 3, None],
+        ["b", 4, 7],
+        [None, 5, 8],
+    ):
+        sheet.append(row)
+    for cells in ("A2:A4", "C3:C4"):
+        sheet.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    found = Table.from_file(tmp_path / "t.xlsx", "y").frame
+    assert found.column(0).to_pylist() == ["a", "a", "a", "b", None]
+    assert found.column(2).to_pylist() == [5, 6, 6, 7, 8]

@@ -11,6 +11,7 @@ import pyarrow.parquet
 import pytest
 
 import tomrt
+from tests import samples
 from tests.formats.files import workbook
 from tomrt.base.limits import MAX_COLUMNS
 from tomrt.task import predictor_of
@@ -207,3 +208,14 @@ def test_a_total_needs_no_task_and_no_weight(cli, flags):
     assert list(tomrt.load("model.onnx")) == ["a", "b"]
     status, out, err = cli("evaluate", "model.onnx", "a=t.csv", *weighted)
     assert status == 0 and " 80 " in out and "totals: 81" in err
+
+
+def test_no_note_advises_a_code_that_is_a_real_value():
+    low = np.random.default_rng(0).random(100).round(3) / 10
+
+    def notes(end, other=low):
+        rows = {"x": np.where(np.arange(100) < 9, end, low), "other": other, "y": low[::-1]}
+        return " ".join(samples.dataset(rows).notes)
+
+    assert not notes(1) and not notes(100) and "pass --na 999" in notes(999)
+    assert "--na" not in notes(-1, (40 * low - 2).round()) and "pass --na -1" in notes(-1)

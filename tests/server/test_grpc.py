@@ -1,10 +1,12 @@
 """gRPC, through NVIDIA's client."""
 
+import threading
+
 import grpc
 import numpy as np
 import pytest
 
-from tests.server.serving import serving
+from tests.server.serving import serving, wait_for
 from tomrt.server import limits
 
 try:
@@ -114,3 +116,45 @@ def test_the_token_holds_for_every_worker(model_path, tmp_path):
         found = client.infer("parts", inputs, headers={"authorization": "Bearer s3"})
         assert found.as_numpy("length").shape == (1,)
     assert server.process.returncode == 0 and "Traceback" not in server.log.read_text()
+
+
+def test_stalled_senders_hold_up_nobody_and_their_deadlines_count(server, client):
+    release, channel = threading.Event(), grpc.insecure_channel(server.grpc_address)
+
+    def stalled():
+        release.wait(60)
+        yield b""
+
+    call = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer")
+    before = server.counter("tomrt_requests_total", status="408")
+    calls = [call.future(stalled()) for _ in range(3 * limits.ARRIVING_MESSAGES)]
+    try:
+        with pytest.raises(grpc.RpcError):
+            call(stalled(), timeout=0.3)
+        found = client.infer("parts", [tensor("x", np.zeros((1, 9)))], client_timeout=20)
+        assert found.as_numpy("length").shape == (1,) and not calls[-1].done()
+        wait_for(lambda: server.counter("tomrt_requests_total", status="408") > before)
+        assert calls[0].exception(30).code() == grpc.StatusCode.DEADLINE_EXCEEDED
+        wait_for(lambda: server.counter("tomrt_requests_total", status="408") == before + 34)
+    finally:
+        release.set()
+
+
+def test_the_standard_health_check(server):
+    channel, other = grpc.insecure_channel(server.grpc_address), b"\x0a\x05other"
+    check = channel.unary_unary("/grpc.health.v1.Health/Check")
+    watch = channel.unary_stream("/grpc.health.v1.Health/Watch")
+    assert check(b"") == next(watch(b"")) == b"\x08\x01" and next(watch(other)) == b"\x08\x03"
+    with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+        check(other)
+
+
+def test_statistics_have_every_field_of_the_extension(server, client):
+    client.infer("parts", [tensor("x", np.zeros((1, 9)))])
+    (found,) = server.ask("/v2/models/parts/stats")[1]["model_stats"]
+    assert set(found) >= set(service_pb2.ModelStatistics.DESCRIPTOR.fields_by_name)
+    assert set(found["inference_stats"]) == set(
+        service_pb2.InferStatistics.DESCRIPTOR.fields_by_name
+    )
+    own = client.get_inference_statistics("parts").model_stats[0].inference_stats
+    assert own.compute_infer == own.success and own.queue.count == own.success.count > 0

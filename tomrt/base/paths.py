@@ -1,8 +1,11 @@
 """Open and replace files, with errors that name the file and the cure."""
 
 import errno
+import fcntl
 import os
+import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,6 +18,8 @@ PathLike = str | os.PathLike[str]
 _TABLE_SUFFIXES = ".csv .tsv .txt .data .parquet .gz .xlsx .jsonl .ndjson .json".split()  # noqa: SIM905
 _MOST_LINKS = 8
 _drafts: set[Path] = set()
+# A folder of so many files is searched only once, or filling it would take quadratic time.
+_CROWD, _crowded = 1_000, set[Path]()
 _CURES = {
     errno.ENOENT: "Check the path.",
     errno.EISDIR: "Name a file.",
@@ -62,14 +67,31 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
                 yield stream
             return
         target = Path(path).resolve()
-        with draft_of(target) as draft:
-            with draft.open("xb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+        _remove_abandoned_drafts(target)
+        with draft_of(target) as draft, draft.open("xb") as file:
+            with suppress(OSError):  # Some file systems have no locks.
+                fcntl.flock(file, fcntl.LOCK_EX)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
             if target.exists():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def _remove_abandoned_drafts(target: Path) -> None:
+    """Those of a killed process. A writer holds its draft's lock from before its first byte."""
+    if target.parent in _crowded:
+        return
+    pattern = re.compile(re.escape(f".{target.name[:50]}.") + r"[0-9a-f]+\.tmp")
+    with suppress(OSError):
+        if len(files := list(target.parent.iterdir())) > _CROWD:
+            _crowded.add(target.parent)
+        for draft in (file for file in files if pattern.fullmatch(file.name) and file.is_file()):
+            with suppress(OSError), draft.open("rb") as file:
+                if (status := draft.stat()).st_size or time.time() - status.st_mtime > 1:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    draft.unlink()
 
 
 def _descriptor(path: Path) -> int | None:

@@ -29,6 +29,7 @@ from tomrt.cells.values import (
     MissingWords,
     to_number,
 )
+from tomrt.cells.zones import on_clock
 
 _MISSING = pa.array(sorted(MISSING_NUMBER_WORDS))
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -163,7 +164,7 @@ def without(na: MissingWords, array: pa.Array) -> pa.Array:
 
 
 def to_days(
-    array: pa.Array, order: str, name: str, rows: Sequence[int] | NDArray[np.intp]
+    array: pa.Array, order: str, name: str, rows: Sequence[int] | NDArray[np.intp], zone: str = ""
 ) -> NDArray[np.float64]:
     """Days since 1970, with NaN for missing cells. A cell that is no date is refused."""
     if pa.types.is_dictionary(array.type):
@@ -173,13 +174,16 @@ def to_days(
             array = array.cast(pa.timestamp("us"))
     if is_date(array):
         microseconds = array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        return try_numbers(microseconds) / 86_400e6
+        instants = try_numbers(microseconds) / 86_400e6
+        return on_clock(zone, instants) if zone and getattr(array.type, "tz", None) else instants
     cells, index = distinct(array)
     days: NDArray[np.float64]
-    days = np.array([np.inf if (day := to_day(c, order)) is None else day for c in cells])[index]
+    days = np.array([np.inf if (day := to_day(c, order, zone)) is None else day for c in cells])[
+        index
+    ]
     if (bad := np.isinf(days)).any():
         first = int(bad.argmax())
-        raise not_a_date(array[first].as_py(), name, int(rows[first]))
+        raise not_a_date(array[first].as_py(), name, int(rows[first]), order)
     return days
 
 

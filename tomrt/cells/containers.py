@@ -1,7 +1,10 @@
 """Tell other libraries' objects apart without importing any of them."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
+
+from tomrt.cells.values import loose_name
 
 _DLPACK_CUDA = 2
 
@@ -35,3 +38,25 @@ def on_host(tensor: Any) -> Any:
     narrow = tensor.is_floating_point() and tensor.element_size() < 4
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     return (tensor.float() if narrow else tensor).numpy(force=True)
+
+
+def index_names(frame: Any) -> list[str]:
+    """Those of a pandas frame's index levels that mean something. Dates with no name are ""."""
+    if library_of(frame) != "pandas" or getattr(frame, "ndim", 0) != 2:
+        return []
+    if (index := frame.index).nlevels == 1 and index.name is None:
+        return [""] * (type(index).__name__ in ("DatetimeIndex", "PeriodIndex"))
+    return [str(name) for name in index.names if name is not None]
+
+
+def with_index(frame: Any, wanted: Sequence[str], dates: Sequence[str] = ()) -> Any:
+    """With the wanted columns that only its index has. Unnamed dates are the one absent date."""
+    if not (levels := index_names(frame)):
+        return frame
+    present = set(map(loose_name, frame.columns))
+    if levels == [""]:
+        absent = [name for name in dates if loose_name(name) not in present]
+        return frame.rename_axis(absent[0]).reset_index() if len(absent) == 1 else frame
+    lacking = set(map(loose_name, wanted)) - present
+    taken = [name for name in frame.index.names if name is not None and loose_name(name) in lacking]
+    return frame.reset_index(taken) if taken else frame

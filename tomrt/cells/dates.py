@@ -11,8 +11,11 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing, text_of
+from tomrt.cells.zones import offset_at
 
 ORDERS = ("dmy", "mdy")
+# In place of an order: the column has times of day, which are shares of a day.
+CLOCK = "clock"
 # Each cycle's length in days.
 CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
 
@@ -20,12 +23,17 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {
     name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
 }
+_TIME = (
+    r"(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?"
+    r" ?(?P<half>[ap])?(?(half)\.?m\.?) ?"
+    r"(?P<offset>z|utc|gmt|(?P<zone>[-+][0-9]{2})(?::?(?P<zone_minutes>[0-9]{2}))?)?"
+)
+_TIME_ALONE = re.compile(_TIME)
 _DATE = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     r"(?P<a>[0-9]{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?P<mark>[-/.]|\.? )"
     r"(?P<b>[0-9]{1,2}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/.]|[.,]? )(?P<c>[0-9]{1,4})"
-    r"(?:(?:t|,? )(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}(?:\.[0-9]+)?))?"
-    r" ?(?P<half>am|pm)? ?(?:z|utc|gmt|(?P<zone>[-+][0-9]{2})(?::?(?P<zone_minutes>[0-9]{2}))?)?)?"
+    f"(?:(?:t|,? ){_TIME})?"
 )
 _YEAR = "(?P<year>(?:1[89]|2[01])[0-9]{2})"
 _STRETCHES = [
@@ -42,16 +50,53 @@ _STRETCHES = [
     )
 ]
 _COMPACT = re.compile(r"((?:1[89]|2[01])[0-9]{2})([0-9]{2})([0-9]{2})?(?:\.0)?")
+_MILLISECONDS = re.compile(r"-?(?:[1-9][0-9]{11}|[1-6][0-9]{12})(?:\.0)?")
 # With dots the day comes first, unless something says otherwise.
 _DOTTED = re.compile(r"[0-9]\.[0-9]{1,2}\.[0-9]")
 _EPOCH = datetime.datetime(1970, 1, 1)
 _DAY = datetime.timedelta(days=1)
 
 
-def to_day(cell: object, order: str) -> float | None:
-    """NaN if it is missing. None if it is no date, or if `order` is needed and is not given."""
+def to_day(cell: object, order: str, zone: str = "") -> float | None:
+    """NaN if it is missing. None if it is no date, or if `order` is needed and is not given.
+
+    A cell that says its offset is taken to the `zone`'s clock, or with none to UTC's.
+    """
+    day = _as_written(cell, order)
+    if day is None or not zone or math.isnan(day):
+        return day
+    if offset_of(cell) is None:
+        # Nothing says whether such milliseconds are of an instant or of a local time.
+        return None if _from_milliseconds(text_of(cell)) is not None else day
+    return day + offset_at(zone, day) / _DAY
+
+
+def offset_of(cell: object) -> datetime.timedelta | None:
+    """From UTC, if the cell has one."""
+    if isinstance(cell, datetime.datetime):
+        return cell.utcoffset()
+    match = _DATE.fullmatch(" ".join(text_of(cell).lower().split()))
+    return _offset_in(match) if match and match["offset"] else None
+
+
+def time_of_day(text: str) -> float | None:
+    match = _TIME_ALONE.fullmatch(" ".join(text.lower().split()))
+    with suppress(ValueError):
+        if match and not match["offset"] and (share := _time_of(match) / _DAY) <= 1:
+            return share
+    return None
+
+
+def _from_milliseconds(text: str) -> float | None:
+    """As pandas writes JSON. Below 1973 they could as well be seconds, and so are no date."""
+    return float(text) / 86_400_000 if _MILLISECONDS.fullmatch(text) else None
+
+
+def _as_written(cell: object, order: str) -> float | None:
     if is_missing(cell):
         return math.nan
+    if isinstance(cell, datetime.timedelta) and order == CLOCK:
+        return cell / _DAY
     cell = getattr(cell, "start_time", cell)  # Of a pandas period.
     if isinstance(cell, datetime.datetime):
         offset = cell.utcoffset() or datetime.timedelta()
@@ -61,7 +106,9 @@ def to_day(cell: object, order: str) -> float | None:
     text = " ".join(text_of(cell).lower().split())
     if text in MISSING_NUMBER_WORDS or text == "nat":
         return math.nan
-    if (day := compact_day(text)) is not None:
+    if order == CLOCK:
+        return time_of_day(text)
+    if (day := compact_day(text) or _from_milliseconds(text)) is not None:
         return day
     days = readings(text)
     if order or ("dmy" in days and _DOTTED.search(text)):
@@ -132,10 +179,15 @@ def _time_of(match: re.Match[str]) -> datetime.timedelta:
     if hour > (12 if match["half"] else 24) or minute > 59 or second >= 61:
         raise ValueError("not a time")
     if match["half"]:
-        hour = hour % 12 + 12 * (match["half"] == "pm")
-    if zone := match["zone"]:
-        hour, minute = hour - int(zone), minute - int(zone[0] + (match["zone_minutes"] or "0"))
-    return datetime.timedelta(hours=hour, minutes=minute, seconds=second)
+        hour = hour % 12 + 12 * (match["half"] == "p")
+    return datetime.timedelta(hours=hour, minutes=minute, seconds=second) - _offset_in(match)
+
+
+def _offset_in(match: re.Match[str]) -> datetime.timedelta:
+    hours = match["zone"] or "+0"
+    return datetime.timedelta(
+        hours=int(hours), minutes=int(hours[0] + (match["zone_minutes"] or "0"))
+    )
 
 
 def to_iso(day: float) -> str:
@@ -157,11 +209,18 @@ def check_order(order: str | None) -> None:
         raise TomrtError(f"dates are dmy or mdy, not {order!r}. Correct --dates.")
 
 
-def not_a_date(cell: object, column: str, row: int) -> TomrtError:
+def not_a_date(cell: object, column: str, row: int, order: str = "") -> TomrtError:
     problem = "is not a date. Write it like 2024-12-31, or leave it empty"
-    if len(days := readings(str(cell))) == 2:
+    if order == CLOCK:
+        problem = "is not a time of day. Write it like 13:08, or leave it empty"
+    elif len(days := readings(str(cell))) == 2:
         problem = "may have the day or the month first. Pass --dates dmy or --dates mdy"
     elif days:
         order = next(iter(days))
         problem = f"has its day and month the other way round. Pass --dates {order}, or correct it"
     return TomrtError(f"column {column!r}, row {row + 1}: {str(cell)[:60]!r} {problem}.")
+
+
+def stated_order(trained: str, stated: str | None) -> str:
+    """The user's for this file, or else training's. A time of day has none to state."""
+    return trained if trained == CLOCK else stated or trained

@@ -54,8 +54,8 @@ class DerivedRowReader(RowReader):
     def _number(self, cell: object, name: str, row: int) -> float:
         if name not in self.date_orders:
             return super()._number(cell, name, row)
-        if (day := to_day(cell, self.date_orders[name])) is None:
-            raise not_a_date(cell, name, row)
+        if (day := to_day(cell, order := self.date_orders[name], self.zones.get(name, ""))) is None:
+            raise not_a_date(cell, name, row, order)
         if isinstance(cell, str | date) and getattr(cell, "tzinfo", None) is None:
             if len(self._days[name]) >= _KNOWN_DATES:
                 self._days[name].clear()
@@ -67,4 +67,4 @@ class DerivedRowReader(RowReader):
 
         if name not in self.date_orders:
             return super()._numbers(array, name, rows)
-        return to_days(array, self.date_orders[name], name, rows)
+        return to_days(array, self.date_orders[name], name, rows, self.zones.get(name, ""))

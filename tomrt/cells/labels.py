@@ -13,12 +13,14 @@ UNSEEN = -1.0
 _NUMBER = re.compile(NUMBER_PATTERN)
 # As a program prints a number. Only such a label can have lost its zeros on the way.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?")
+_PADDED_FRACTION = re.compile(r"[-+]?[0-9]*\.[0-9]+0")
 
 
 class LabelCodes:
     """A cell is found as written, or loosely if only one label fits.
 
-    Among identifiers, such as members' labels, 007 and 1.10 are never taken for 7 and 1.1.
+    Among identifiers, such as members' labels, the text 007 is never 7, and 1.10 and 1.1 differ.
+    But 7 may be 007, as a spreadsheet or pandas would leave it.
     """
 
     def __init__(self, labels: Sequence[Label], are_identifiers: bool = False) -> None:
@@ -32,8 +34,14 @@ class LabelCodes:
         found: dict[str, float] = {}
         for code, label in enumerate(self.written):
             key = loose_label(label)
+            if self.are_identifiers and _PADDED_FRACTION.fullmatch(label):
+                continue
             found[key] = UNSEEN if key in found else float(code)
         return found
+
+    @cached_property
+    def _by_value(self) -> "LabelCodes":
+        return LabelCodes(self.written)
 
     def code(self, cell: object) -> float:
         """The label's position, NaN for a missing cell, or UNSEEN."""
@@ -48,6 +56,8 @@ class LabelCodes:
                 return self.as_written.get(bare, UNSEEN)
             if (code := self.as_written.get(bare.removesuffix(".0"))) is not None:
                 return code
+            if not is_text:  # A number has no spelling.
+                return self._by_value.code(cell)
         if (code := self.loose.get(loose_label(text))) is not None:
             return code
         if text.lower() in MISSING_WORDS:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tomrt._readers import Columns, RecordReader, TableReader
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
-from tomrt.cells.containers import is_column, library_of, on_host
+from tomrt.cells.containers import is_column, library_of, on_host, with_index
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import positions
 from tomrt.cells.notation import PERCENT, Notation
@@ -47,7 +47,9 @@ class RowCounts:
             return None
         unseen, parts = {name: cells for name, cells in self.unseen.items() if cells}, []
         if strangers := unseen.pop(STRANGERS, 0):
-            parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
+            parts.append(
+                f"rows of unknown or unnamed tasks got the family's own answer: {strangers:,}"
+            )
         if stale := unseen.pop(STALE, 0):
             parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
         unseen.pop(KEYS, None)
@@ -78,9 +80,12 @@ class RowReader:
             for c in given
         ]
         self.date_orders = {c.name: c.order for c in given if isinstance(c, Number) and c.source}
+        self.zones = {c.name: c.zone for c in given if isinstance(c, Number) and c.zone}
         self._tallies = dict(zip(self.names, self.names, strict=True))
         keys = schema.task_columns
-        self._tallies |= dict.fromkeys(keys, KEYS if len(keys) > 1 else STRANGERS)
+        self._tallies |= dict.fromkeys(keys, KEYS)
+        # Several keys are looked up later, together.
+        self._ends_in_member = len(keys) == 1
         self.na, self._schema = MissingWords(schema.na), schema
         percents = any(isinstance(c, Number) and c.unit == PERCENT for c in given)
         # Whether a number is always just that number, so that an array needs no look.
@@ -97,6 +102,8 @@ class RowReader:
         self._read_records: Callable[[Any], Floats | None] = RecordReader(self.names, exact).read
         if not trusting:
             self._read_records = partial(self._if_ordinary, self._read_records)
+        if self._ends_in_member:
+            self._read_records = partial(self._if_named, self._read_records)
         self._row_cells = len(schema.columns) + len(schema.outputs)
         self._chunk_rows = self._rows_in(_CELLS_PER_CHUNK)
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
@@ -113,7 +120,7 @@ class RowReader:
             if codes:
                 kinds.append("" if self.na else codes.written)
             elif name in self.date_orders:
-                kinds.append("date")
+                kinds.append("" if name in self.zones else "date")
             else:
                 is_plain = not self.na.numbers and self._notations[name].unit != PERCENT
                 kinds.append("number" if is_plain else "")
@@ -134,6 +141,18 @@ class RowReader:
         if (cells := read(rows)) is None or (abs(cells) > self._greatest).any():
             return None
         return None if any((cells == code).any() for code in self.na.numbers) else cells
+
+    @staticmethod
+    def _if_named(read: Callable[[Any], Floats | None], rows: Any) -> Floats | None:
+        if (cells := read(rows)) is None:
+            return None
+        return (
+            None if math.isnan(cells[0, -1] if len(cells) == 1 else cells[:, -1].sum()) else cells
+        )
+
+    def with_index(self, rows: Any) -> Any:
+        """With a pandas index as columns, where the task wants it."""
+        return with_index(rows, self.names, list(self.date_orders))
 
     def at_once(self, rows: Any) -> Floats | None:
         """The cells of a small, ordinary call. None means that `in_chunks` must read it."""
@@ -158,6 +177,7 @@ class RowReader:
     def _small_frame(self, frame: Any) -> Floats | None:
         library = library_of(frame)
         if library == "pandas":
+            frame = self.with_index(frame)
             header, rows = frame.columns.tolist(), frame.to_numpy(object).tolist()
         elif library == "polars":
             header, rows = frame.columns, [list(row) for row in frame.rows()]
@@ -200,7 +220,17 @@ class RowReader:
         return count, chunks()
 
     def _slicer(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
-        rows = one_record(rows, self.names)
+        count, read = self._by_container(rows, counts)
+
+        def slicer(start: int, stop: int) -> Floats:
+            cells = read(start, stop)
+            counts.unseen[STRANGERS] += int(np.isnan(cells[..., -1:]).sum())
+            return cells
+
+        return count, slicer if self._ends_in_member else read
+
+    def _by_container(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
+        rows = one_record(self.with_index(rows), self.names)
         if isinstance(rows, Mapping):
             values = list(rows.values())
             ours = [values[position] for position in positions(self.names, list(rows))]

@@ -82,7 +82,7 @@ def with_members_of(
     if not len(new := np.flatnonzero(members < 0)):
         return family, members
     taken = {*contents.names, *(each.name for each in contents.families)}
-    family, codes = with_newcomers(family, seen.keys(new), taken)
+    family, codes = with_newcomers(family, seen.keys(new), taken, seen.warnings)
     assembly.check_room(contents, 0, [len(family.members) - len(schema.family.members)])
     members = members.copy()
     members[new] = codes

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.base.errors import TomrtError
+from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_MEMBERS
 from tomrt.cells.columns import to_codes
-from tomrt.cells.label_counts import Column, count_labels, merged_spellings, with_labels
+from tomrt.cells.label_counts import Column, count_labels, merged_spellings, typed
 from tomrt.cells.labels import LabelCodes
+from tomrt.cells.values import loose_label
 from tomrt.family import Family, Layout
 from tomrt.schema import Category, source_of
 
@@ -36,7 +37,9 @@ def member_labels(column: Column, notes: list[str]) -> tuple[list[str], NDArray[
         str(int(label) if isinstance(label, float) and label.is_integer() else label)
         for label in merged_spellings(column, counts, notes)
     ]
-    codes = to_codes(column.array, LabelCodes(labels))
+    whole = {f"{label}.0" for label in labels if label.lstrip("-").isdigit()}
+    labels = [label for label in labels if label not in whole]
+    codes = to_codes(column.array, LabelCodes(labels, are_identifiers=True))
     if not (named := codes >= 0).all():
         raise TomrtError(
             f"column {column.name!r}, row {column.rows[named.argmin()] + 1}: it names no task. "
@@ -45,6 +48,26 @@ def member_labels(column: Column, notes: list[str]) -> tuple[list[str], NDArray[
     used, first, members = np.unique(codes, return_index=True, return_inverse=True)
     order = np.argsort(first)
     return [labels[int(code)] for code in used[order]], np.argsort(order)[members]
+
+
+def known_among(known: Sequence[str], labels: Sequence[str], notes: list[str]) -> list[int]:
+    """Each label's place among the known ones, or -1. It notes those that are only alike."""
+    codes, by_value, written = LabelCodes(known, True), LabelCodes(known), set(labels)
+    places, taken, apart = [], [], []
+    for label in labels:
+        place = int(code) if (code := codes.code(label)) >= 0 else -1
+        # A table that has both spellings means two tasks.
+        if place >= 0 and known[place] != label:
+            place = -1 if known[place] in written else place
+            taken += [f"{label!r} as {known[place]!r}"] * (place >= 0)
+        if place < 0 and loose_label(label) in by_value.loose:
+            apart.append(label)
+        places.append(place)
+    if taken:
+        notes.append(f"took the task {', '.join(taken[:3])}{', and so on' * (len(taken) > 3)}")
+    if apart:
+        notes.append(f"{listed(apart, 3)} looks like another task's label, and is a new task")
+    return places
 
 
 def task_names(family: str, labels: Sequence[str], taken: Collection[str]) -> list[str]:
@@ -87,8 +110,10 @@ def with_keys(family: Family, keys: Sequence[Category], parts: Sequence[Sequence
     """`parts` are of its last members. The `keys` gain those that they lack."""
     grown, codes = [], []
     for key, own in zip(keys, zip(*parts, strict=True), strict=True):
-        grown.append(with_labels(key, dict.fromkeys(own)))
-        lookup = LabelCodes(grown[-1].labels)
+        known, labels = list(map(str, key.labels)), list(dict.fromkeys(own))
+        new = [x for x, at in zip(labels, known_among(known, labels, []), strict=True) if at < 0]
+        grown.append(Category(key.name, tuple(typed([*known, *new]))) if new else key)
+        lookup = LabelCodes(grown[-1].labels, are_identifiers=True)
         codes.append([lookup.code(label) for label in own])
     if math.prod(key.size for key in grown) >= 2**62:
         raise TomrtError(
@@ -100,10 +125,11 @@ def with_keys(family: Family, keys: Sequence[Category], parts: Sequence[Sequence
 
 
 def with_newcomers(
-    family: Family, columns: Sequence[Column], taken: Collection[str]
+    family: Family, columns: Sequence[Column], taken: Collection[str], notes: list[str]
 ) -> tuple[Family, NDArray[np.intp]]:
     """For a family over time. They have all its columns, the usual context and an empty memory."""
-    parts, members = members_of(columns, [])
+    parts, members = members_of(columns, notes)
+    known_among(family.labels, list(parts), notes)
     names, old, shared = (
         task_names(family.name, list(parts), taken),
         len(family.members),

@@ -53,7 +53,7 @@ def observe(predictor: Predictor, rows: Any) -> Observation:
     check_over_time(predictor)
     schema, reader, warnings = predictor.schema, predictor.reader, list[str]()
     assert schema.memory and isinstance(reader, DerivedRowReader)
-    rows = one_record(rows, [*predictor.columns, *predictor.targets])
+    rows = one_record(reader.with_index(rows), [*predictor.columns, *predictor.targets])
     if isinstance(rows, Mapping) and not any(map(is_column, rows.values())):
         rows = [rows]
     header, column_at = named_columns(rows)

@@ -4,8 +4,9 @@ A file's other rows never change what a cell means. They can show that it would 
 then it is refused. Only where training saw no order of dates do they settle one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +14,11 @@ import pyarrow as pa
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct, is_text, to_array
 from tomrt.cells.columns import plain_numbers, to_days, to_numbers, try_numbers, without
-from tomrt.cells.dates import order_of
+from tomrt.cells.dates import order_of, stated_order
 from tomrt.cells.marks import marks_shown, sole, two_way_rows
+from tomrt.cells.names import columns_in, positions
 from tomrt.cells.notation import MARKS, TWO_READINGS, Notation, not_a_number
+from tomrt.cells.rows import RowReader
 from tomrt.cells.values import MissingWords
 from tomrt.formats.dialect import Dialect
 
@@ -23,7 +26,7 @@ _JUDGED_DATES = 20_000
 
 
 class FileCells:
-    """It takes a file's parts in order. `notations` and date `orders` are by a column's place."""
+    """It takes a file's parts in order. The mappings are by a column's place."""
 
     def __init__(
         self,
@@ -31,7 +34,9 @@ class FileCells:
         orders: Mapping[int, str],
         dialect: Dialect,
         delimiter: str = "",
+        zones: Mapping[int, str] | None = None,
     ) -> None:
+        self._zones = zones or {}
         self._notations, self._orders, self._dialect = notations, dict(orders), dialect
         self._delimiter, self._na, self._rows = delimiter, MissingWords(dialect.na), 0
         self._shown: dict[int, set[str]] = {place: set() for place in notations}
@@ -98,9 +103,33 @@ class FileCells:
     def _dates(self, place: int, array: pa.Array, name: str, rows: range) -> pa.Array:
         if not self._orders[place] and not rows.start:
             self._orders[place] = order_of(distinct(array[:_JUDGED_DATES])[0])
-        days = to_days(array, self._dialect.dates or self._orders[place], name, rows)
+        order = stated_order(self._orders[place], self._dialect.dates)
+        days = to_days(array, order, name, rows, self._zones.get(place, ""))
         return (
             pa.array(np.round(days * 86_400e6), from_pandas=True)
             .cast(pa.int64(), safe=False)
             .cast(pa.timestamp("us"))
         )
+
+
+def cells_reader(
+    reader: RowReader,
+    notations: Mapping[str, Notation],
+    header: Sequence[str],
+    dialect: Dialect,
+    delimiter: str = "",
+) -> FileCells:
+    """For those of a task's dates, and of the numbers in `notations`, that a file has."""
+    present = columns_in([*reader.names, *(n for n in notations if n not in reader.names)], header)
+    found = dict(zip(positions(present, header), present, strict=True))
+
+    def by_place(named: Mapping[str, Any]) -> dict[int, Any]:
+        return {place: named[name] for place, name in found.items() if name in named}
+
+    return FileCells(
+        by_place(notations),
+        by_place(reader.date_orders),
+        dialect,
+        delimiter,
+        by_place(reader.zones),
+    )

@@ -2,14 +2,18 @@
 
 import itertools
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import IO, Any
 
-import openpyxl
 import pyarrow as pa
 from openpyxl.cell.read_only import EMPTY_CELL
+from openpyxl.reader.excel import ExcelReader
+from openpyxl.utils import range_boundaries
 
 from tomrt.base.errors import TomrtError, first_line, listed
 from tomrt.base.limits import MAX_WORKBOOK_BYTES
@@ -19,6 +23,34 @@ from tomrt.formats.headers import SAMPLE_RECORDS, best_first_row, check_header
 from tomrt.formats.margins import Margins
 from tomrt.formats.source import Source, numbered
 from tomrt.formats.typed_cells import as_text, kind_of, text_parts, typed
+
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell ref=["']([A-Z]{1,3}[0-9]+:[A-Z]{1,3}[0-9]+)""")
+
+
+@dataclass
+class _Sheet:
+    cells: Any
+    archive: zipfile.ZipFile
+    part: str
+
+    @property
+    def title(self) -> str:
+        return str(self.cells.title)
+
+    @cached_property
+    def merged(self) -> dict[int, dict[int, int]]:
+        """By their first row and then their first column, the last rows of its merged cells.
+
+        openpyxl gives them only once it holds the whole sheet in memory.
+        """
+        found: dict[int, dict[int, int]] = {}
+        with self.archive.open(self.part) as file:
+            text = b""
+            while more := file.read(1 << 20):
+                for name in _MERGED.findall(text := text[-64:] + more):
+                    column, first, _, last = range_boundaries(name.decode())
+                    found.setdefault(first, {})[column - 1] = last
+        return found
 
 
 def open_workbook(
@@ -71,9 +103,9 @@ def _above_notes(
 
 def _refuse_unsaved_formulas(file: IO[bytes], sheet: Any, start: int, places: set[int]) -> None:
     (formulas,) = (each for each in _sheets(file, values=False) if each.title == sheet.title)
-    formulas.reset_dimensions()
+    formulas.cells.reset_dimensions()
     for row, written in zip(
-        *(s.iter_rows(min_row=start + 1) for s in (sheet, formulas)), strict=True
+        *(s.cells.iter_rows(min_row=start + 1) for s in (sheet, formulas)), strict=True
     ):
         for place in sorted(places.intersection(range(len(row)))):
             if _is_blank(row[place]) and written[place].data_type == "f":
@@ -95,8 +127,11 @@ def _sheets(file: IO[bytes], values: bool = True) -> list[Any]:
         if size <= MAX_WORKBOOK_BYTES:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # About styles, which we do not read.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=values)
-                return list(book.worksheets)
+                (reader := ExcelReader(file, read_only=True, data_only=values)).read()
+                parts = {sheet.name: link.target for sheet, link in reader.parser.find_sheets()}
+                return [
+                    _Sheet(own, reader.archive, parts[own.title]) for own in reader.wb.worksheets
+                ]
     except Exception as error:  # openpyxl's errors share no base class.
         raise _unreadable(error) from None
     raise TomrtError(f"it unpacks to over {MAX_WORKBOOK_BYTES >> 30} GiB. Save the sheet as CSV.")
@@ -134,14 +169,23 @@ def _sample(sheet: Any) -> tuple[list[int], list[list[str]]]:
 
 def _rows(sheet: Any, blanks: set[int]) -> Iterator[list[object]]:
     """Without empty cells at their ends. `blanks` gains the columns that have a blank cell."""
-    sheet.reset_dimensions()  # Some programs state them wrongly.
+    sheet.cells.reset_dimensions()  # Some programs state them wrongly.
     try:
-        for row in sheet.iter_rows():
+        spans: dict[int, tuple[int, object]] = {}
+        for number, row in enumerate(sheet.cells.iter_rows(), 1):
             cells = [c.value.strip() or None if type(c.value) is str else c.value for c in row]
             if None in cells:
                 blanks.update(place for place, cell in enumerate(row) if _is_blank(cell))
             while cells and cells[-1] is None:
                 cells.pop()
+            # A merged cell holds for each row that it covers. Alone in its rows, it is a caption.
+            spans = {place: span for place, span in spans.items() if span[0] >= number}
+            for place, (_, value) in spans.items() if cells else ():
+                cells += [None] * (place + 1 - len(cells))
+                cells[place] = value
+            for place, last in sheet.merged.get(number, {}).items():
+                if place < len(cells) and cells[place] is not None:
+                    spans[place] = last, cells[place]
             yield cells
     except Exception as error:
         raise _unreadable(error) from None

@@ -1,6 +1,7 @@
 """Shapley values as users get them: in shap's own class, which its plots insist on."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 from importlib.util import find_spec
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.extras import require
 from tomrt.cells.absent import with_absent
+from tomrt.cells.dates import CLOCK
 from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import shapley_values
@@ -32,7 +34,9 @@ def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
     cells = predictor.read(rows, allow_missing)
     by_target, reader = shapley_values(predictor, cells), predictor.reader
     if isinstance(reader, DerivedRowReader):
-        cells = reader.as_given(with_absent(predictor.columns, rows) if allow_missing else rows)
+        cells = reader.as_given(
+            with_absent(predictor.columns, reader.with_index(rows)) if allow_missing else rows
+        )
     # shap computes with `data`, and prints `display_data`.
     data, shown = cells.astype(np.float64), None
     if not reader.all_numbers:
@@ -57,6 +61,10 @@ def _shown(field: Field, cells: Floats) -> NDArray[np.object_]:
     if isinstance(field, Category):
         labels = np.array([*field.labels, np.nan], dtype=object)
         return labels[np.nan_to_num(cells, nan=-1).astype(np.intp)]
+    if field.order == CLOCK:
+        return np.array(
+            [str(timedelta(seconds=round(86_400 * x))) if x == x else x for x in cells], object
+        )
     if field.source:
         moments = np.round(86_400 * cells).astype("datetime64[s]")
         return np.datetime_as_string(moments, "auto").astype(object)

@@ -19,7 +19,7 @@ from tomrt.cells.notation import Notation
 from tomrt.cells.rows import RowCounts, notations_of
 from tomrt.family import Mixed
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.file_cells import FileCells
+from tomrt.formats.file_cells import cells_reader
 from tomrt.formats.margins import filled_rows
 from tomrt.formats.reading import open_table
 from tomrt.formats.source import Source, numbered
@@ -167,16 +167,9 @@ def _cleaned(
     """Each part with its numbers and dates read, then as written, and the file's decimal mark."""
     schema, names = predictor.schema, [source.header[place] for place in places]
     notations = notations_of(schema) | ({weight_column: Notation()} if weight_column else {})
-    orders = predictor.reader.date_orders
-    others = [*predictor.targets, *([weight_column] if weight_column else [])]
-    present = columns_in([*predictor.columns, *(others if with_targets else ())], names)
-    found = dict(zip(positions(present, names), present, strict=True))
-    read = FileCells(
-        {place: notations[name] for place, name in found.items() if name in notations},
-        {place: orders[name] for place, name in found.items() if name in orders},
-        replace(dialect, na=(*dialect.na, *schema.na)),
-        source.delimiter,
-    )
+    notations = {n: x for n, x in notations.items() if with_targets or n not in predictor.targets}
+    dialect = replace(dialect, na=(*dialect.na, *schema.na))
+    read = cells_reader(predictor.reader, notations, names, dialect, source.delimiter)
     tables = (part.rename_columns(names) for part in source.parts(places))
     return _ahead((read(table), table, read.decimal_mark) for table in tables)
 

@@ -19,6 +19,7 @@ _UNLOGGED = logging.Logger("unlogged", logging.CRITICAL + 1)
 _SETTINGS: dict[str, Any] = {"logger": _UNLOGGED, "access_log": None, "keepalive_timeout": 3_600}
 # aiohttp would go on unzipping a body that has been refused.
 _SETTINGS["auto_decompress"] = False
+_IDLE_LOOKS = 5
 
 
 @dataclass
@@ -37,7 +38,8 @@ class Connection(web.RequestHandler):
         # Whether the client has closed its sending side, and the body that is awaited from it.
         self.has_ended = False
         self.awaited: StreamReader | None = None
-        self._answered = 0
+        # Whether a handler has one of its requests.
+        self.is_handled = False
         self.enter(IDLE)
 
     def enter(self, phase: int, size: int = 0) -> None:
@@ -66,13 +68,25 @@ class Connection(web.RequestHandler):
         self.has_ended = True
         if self.awaited is not None and not self.awaited.is_eof():
             self.awaited.set_exception(ConnectionResetError())
-        return self._answered < self._request_count
+        self._close_once_answered(0)
+        return True
 
-    def finish_request(self) -> bool:
-        """Whether it was the last that can come."""
+    def _close_once_answered(self, idle_looks: int) -> None:
+        """aiohttp does not tell whether requests are queued, but starts one within a few turns."""
+        if self.transport is None:
+            return
+        is_busy = self.is_handled or self.transport.get_write_buffer_size()
+        if idle_looks >= _IDLE_LOOKS and not is_busy:
+            self.transport.close()
+            return
+        looks = 0 if is_busy else idle_looks + 1
+        asyncio.get_running_loop().call_later(
+            0.05 if is_busy else 0.002, self._close_once_answered, looks
+        )
+
+    def finish_request(self) -> None:
+        self.is_handled = False
         self.enter(IDLE)
-        self._answered += 1
-        return self.has_ended and self._answered >= self._request_count
 
     def handle_error(
         self,

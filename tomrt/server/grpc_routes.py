@@ -9,10 +9,18 @@ from typing import Any
 
 import grpc
 
+from tomrt.base.errors import TomrtError
 from tomrt.server import limits
 from tomrt.server.protocols import descriptions, grpc_inference
 from tomrt.server.protocols.grpc_inference import decoded, encoded
-from tomrt.server.protocols.grpc_messages import DATA_TYPES, SERVICE
+from tomrt.server.protocols.grpc_messages import (
+    DATA_TYPES,
+    HEALTH_SERVICE,
+    NOT_SERVING,
+    SERVICE,
+    SERVICE_UNKNOWN,
+    SERVING,
+)
 from tomrt.server.protocols.inference import VERSION
 from tomrt.server.protocols.messages import (
     RefusedError,
@@ -27,6 +35,8 @@ from tomrt.server.served import Served
 from tomrt.server.service import Service
 
 _PROBES = ("ServerLive", "ServerReady")
+# A client cancels its call at its deadline, which the server's own clock may not have reached.
+_CLOCK_SKEW_SECONDS = 0.05
 _CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
@@ -37,7 +47,7 @@ _CODES = {
 }
 
 
-async def start(service: Service, address: str) -> Any:
+async def start(service: Service, address: str, stopping: asyncio.Event) -> Any:
     options = {
         "grpc.max_receive_message_length": limits.BODY_BYTES,
         "grpc.max_allowed_incoming_connections": limits.CONNECTIONS,
@@ -49,15 +59,43 @@ async def start(service: Service, address: str) -> Any:
     server = grpc.aio.server(
         options=list(options.items()), maximum_concurrent_rpcs=limits.CONNECTIONS
     )
-    server.add_generic_rpc_handlers([_Calls(service).handlers()])
+    server.add_generic_rpc_handlers([_Calls(service).handlers(), _health(stopping)])
     server.add_insecure_port(address)
     await server.start()
     return server
 
 
+def _health(stopping: asyncio.Event) -> Any:
+    """Like the other probes, it needs no token, and so says nothing of any task."""
+
+    def status(body: bytes) -> int:
+        with suppress(TomrtError):
+            if decoded("Named", body).name in ("", SERVICE):
+                return NOT_SERVING if stopping.is_set() else SERVING
+        return SERVICE_UNKNOWN
+
+    async def check(body: bytes, context: Any) -> bytes:
+        if status(body) == SERVICE_UNKNOWN:
+            await context.abort(grpc.StatusCode.NOT_FOUND, "no such service.")
+        return encoded("Health", status=status(body))
+
+    async def watch(body: bytes, context: Any) -> None:
+        await context.write(encoded("Health", status=(first := status(body))))
+        await stopping.wait()
+        if status(body) != first:
+            await context.write(encoded("Health", status=status(body)))
+
+    handlers = {
+        "Check": grpc.unary_unary_rpc_method_handler(check),
+        "Watch": grpc.unary_stream_rpc_method_handler(watch),
+    }
+    return grpc.method_handlers_generic_handler(HEALTH_SERVICE, handlers)
+
+
 class _Calls:
     def __init__(self, service: Service) -> None:
-        self._service, self._arriving = service, asyncio.Semaphore(limits.ARRIVING_MESSAGES)
+        # The messages that are on their way, oldest first, and when each began.
+        self._service, self._arriving = service, dict[asyncio.Timeout, float]()
 
     def handlers(self) -> Any:
         """On the wire a stream of one message is a plain call. So the token is checked first."""
@@ -84,6 +122,11 @@ class _Calls:
                         reply = await self._infer(task, body)
                     else:
                         reply = Reply(200, await self._description(method, body), {})
+            except asyncio.CancelledError:  # Its deadline has passed, or its client has left.
+                left = context.time_remaining()
+                status = 408 if left is not None and left < _CLOCK_SKEW_SECONDS else 499
+                service.counts.count(label, Reply(status, b"", {}), perf_counter() - started)
+                raise
             except Exception as error:
                 reply = failure(error)
             service.counts.count(label, reply, perf_counter() - started)
@@ -96,12 +139,23 @@ class _Calls:
                     await context.write(reply.body)
 
     async def _message(self, context: Any) -> bytes:
+        """No call waits for another. When too many are arriving, the oldest must end soon."""
         try:
-            async with asyncio.timeout(_seconds_for(limits.BODY_BYTES)), self._arriving:
-                body = await context.read()
+            async with asyncio.timeout(_seconds_for(limits.BODY_BYTES)) as patience:
+                self._arriving[patience] = asyncio.get_running_loop().time()
+                if len(self._arriving) > limits.ARRIVING_MESSAGES:
+                    began = self._arriving.pop(oldest := next(iter(self._arriving)))
+                    if not oldest.expired():
+                        oldest.reschedule(began + limits.CROWDED_SECONDS)
+                try:
+                    body = await context.read()
+                finally:
+                    self._arriving.pop(patience, None)
         except TimeoutError:
             raise RefusedError(408, "the request came too slowly. Send it at once.") from None
         if body is grpc.aio.EOF:
+            if (left := context.time_remaining()) is not None and left < _CLOCK_SKEW_SECONDS:
+                raise RefusedError(408, "the request came too slowly. Send it at once.")
             raise too_long()  # gRPC has dropped the message.
         return bytes(body)
 
@@ -138,7 +192,11 @@ class _Calls:
                 return encoded("Flag", value=False)
             case "ModelStatistics":
                 label = self._task(body).label if decoded("Named", body).name else None
-                return encoded("StatisticsResponse", model_stats=service.counts.statistics(label))
+                # A message leaves out what is empty.
+                each = [
+                    {k: v for k, v in own.items() if v} for own in service.counts.statistics(label)
+                ]
+                return encoded("StatisticsResponse", model_stats=each)
             case "ModelConfig":
                 config = descriptions.model_config(self._task(body))
                 for tensor in config["input"] + config["output"]:

@@ -7,8 +7,9 @@ EXPLAINED_CELLS = 100_000
 CONNECTIONS = 2_048
 # The bodies of all large requests that are waiting, and their answers that are not yet taken.
 HELD_BYTES = 128 << 20
-# A gRPC message's size is known only once it has come.
-ARRIVING_MESSAGES = 16
+# A gRPC message's size is known only once it has come. With more on their way than this, the
+# oldest have only so long in all.
+ARRIVING_MESSAGES, CROWDED_SECONDS = 16, 3.0
 
 # Past any of these a request is large, and goes to another process.
 SMALL_BYTES = 32 << 10

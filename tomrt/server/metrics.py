@@ -30,6 +30,7 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BOUNDS = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 5e-3, 0.025, 0.1, 0.5, 2.5, 10.0)
 _SHARED, _ROWS, _SECONDS, _LAST = range(-4, 0)
 _MOST_UNCOUNTED_CELLS = 1 << 15
+_PHASES = "queue", "compute_input", "compute_infer", "compute_output"
 
 
 class Metrics:
@@ -141,6 +142,10 @@ class Metrics:
             if status == 200:
                 entry["inference_count"] = int(total[_ROWS])
                 entry["execution_count"] = count - int(total[_SHARED])
+                # A request's phases are not timed apart, so all of its time is the model's.
+                for phase in _PHASES:
+                    ns = duration["ns"] * (phase == "compute_infer")
+                    entry["inference_stats"][phase] = {"count": count, "ns": ns}
         return list(found.values())
 
 
@@ -167,5 +172,7 @@ def _cell_counters(workers: list[dict[str, Any]]) -> list[Metric]:
 
 def _no_statistics(name: str) -> dict[str, Any]:
     counts = dict.fromkeys(("last_inference", "inference_count", "execution_count"), 0)
-    durations = {outcome: {"count": 0, "ns": 0} for outcome in ("success", "fail")}
-    return {"name": name, "version": VERSION, **counts, "inference_stats": durations}
+    kinds = "success", "fail", *_PHASES, "cache_hit", "cache_miss"
+    durations = {kind: {"count": 0, "ns": 0} for kind in kinds}
+    unmeasured: dict[str, Any] = {"response_stats": {}, "batch_stats": [], "memory_usage": []}
+    return {"name": name, "version": VERSION, **counts, "inference_stats": durations, **unmeasured}

@@ -62,6 +62,7 @@ class Routes:
         """A small request keeps the model that it began with."""
         connection: Connection = request.protocol  # type: ignore[assignment]
         self._arriving.discard(connection)
+        connection.is_handled = True
         service, started, path = self._service, perf_counter(), request.raw_path
         model, label, checksum, response = service.current.model, "", None, None
         if path[:1] != "/":  # A whole URL, as a proxy sends.
@@ -101,10 +102,8 @@ class Routes:
         except Exception as error:
             reply = failure(error)
         service.counts.count(label, reply, perf_counter() - started)
-        response = self._response(reply, checksum) if response is None else response
-        if connection.finish_request():
-            response.force_close()
-        return response
+        connection.finish_request()
+        return self._response(reply, checksum) if response is None else response
 
     async def _large(
         self, request: web.BaseRequest, task: Served, asked: Request

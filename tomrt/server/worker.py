@@ -114,7 +114,7 @@ async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
         if doors.grpc_address:
             from tomrt.server import grpc_routes  # gRPC takes a while to import.
 
-            others.append(await grpc_routes.start(service, doors.grpc_address))
+            others.append(await grpc_routes.start(service, doors.grpc_address, stop))
         server = web.Server(routes.handle)
         acceptor = await loop.create_server(
             lambda: Connection(server, clients), sock=doors.listener, backlog=BACKLOG

@@ -1,5 +1,7 @@
 """Read a time column, and find its period and seasons."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +11,7 @@ from tomrt.cells.dates import compact_day
 from tomrt.cells.label_counts import Column
 from tomrt.kernels.transform import MOST_PERIODS, months_of
 from tomrt.memory import Clock
-from tomrt.training.data.date_fields import date_order
+from tomrt.training.data.date_fields import date_order, zone_of
 
 Float64s = NDArray[np.float64]
 
@@ -19,16 +21,25 @@ _UNITS = np.array([1, 60, 3_600, _SECONDS, 7 * _SECONDS])
 _LONGEST_SEASON = 96
 
 
-def read_times(column: Column, stated_order: str | None) -> tuple[Float64s, str | None]:
-    """Days and the order of their day and month, or else numbers and None."""
+class Times(NamedTuple):
+    """A time column, before there is a memory: as days, or as numbers if it has no `order`."""
+
+    name: str
+    cells: Float64s
+    order: str | None = None
+    zone: str = ""
+
+
+def read_times(column: Column, stated_order: str | None) -> Times:
     numbers, order = try_numbers(column.array), date_order(column, stated_order)
     seen = np.unique(numbers[np.isfinite(numbers)])
     if order is None and len(seen) and all(compact_day(f"{x:.12g}") is not None for x in seen):
         order = ""
     if order is not None:
-        return to_days(column.array, order, column.name, column.rows), order
+        days = to_days(column.array, order, column.name, column.rows, zone := zone_of(column))
+        return Times(column.name, days, order, zone)
     try:
-        return to_numbers(column.array, column.name, column.rows), None
+        return Times(column.name, to_numbers(column.array, column.name, column.rows))
     except TomrtError as error:
         raise TomrtError(f"{error} A time column holds dates or the periods' numbers.") from None
 

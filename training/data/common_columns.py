@@ -55,7 +55,10 @@ def _common_type(samples: Sequence[pa.Array]) -> pa.DataType:
     if all(is_numeric(sample) or pa.types.is_boolean(sample.type) for sample in samples):
         whole = all(pa.types.is_integer(s.type) or pa.types.is_boolean(s.type) for s in samples)
         return pa.int64() if samples and whole else pa.float64()
-    return pa.timestamp("us") if all(map(is_date, samples)) else pa.large_string()
+    zones = [getattr(sample.type, "tz", None) for sample in samples]
+    if not all(map(is_date, samples)) or (any(zones) and not all(zones)):
+        return pa.large_string()  # Each cell then says whether it has an offset.
+    return pa.timestamp("us", zones[0])
 
 
 def _cast(array: pa.Array, kind: pa.DataType) -> pa.Array:

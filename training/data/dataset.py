@@ -17,7 +17,7 @@ from tomrt.family import SAME_UNITS
 from tomrt.schema import Category, Number, Schema, scaling
 from tomrt.training.data import holdout, leakage
 from tomrt.training.data.background import background
-from tomrt.training.data.clocks import read_times
+from tomrt.training.data.clocks import Times, read_times
 from tomrt.training.data.fields import CLIP, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
 from tomrt.training.data.notations import with_notations
@@ -49,8 +49,7 @@ class Dataset:
     task_column: Category | None = None
     units: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     long: LongTable | None = None
-    # Over time: the time column's name, its cells before there is a memory, and any dates' order.
-    times: tuple[str, NDArray[np.float64], str | None] | None = None
+    times: Times | None = None
     # Rows at the end of `whole` that are of the validation's periods, and are not scored.
     later_rows: int = 0
 
@@ -97,17 +96,15 @@ class Dataset:
         )
 
 
-def _times(
-    table: Table, inputs: Inputs, rows: NDArray[np.intp]
-) -> tuple[str, NDArray[np.float64], str | None]:
+def _times(table: Table, inputs: Inputs, rows: NDArray[np.intp]) -> Times:
     column = inputs.read(positions([str(table.time_column)], inputs.names)[0])
-    times, order = read_times(column, table.dates)
-    if len(gaps := rows[np.isnan(times[rows])]):
+    times = read_times(column, table.dates)
+    if len(gaps := rows[np.isnan(times.cells[rows])]):
         raise TomrtError(
             f"column {column.name!r}, row {column.rows[gaps.min()] + 1}: it has no time. "
             "Fill the cell, or remove the row."
         )
-    return column.name, times[rows], order
+    return times._replace(cells=times.cells[rows])
 
 
 def prepare(
@@ -149,7 +146,7 @@ def prepare(
         found = inputs.notations.found([each.name for each in columns + outputs])
         columns, outputs = with_notations(columns, found), with_notations(outputs, found)
     else:
-        columns, cells, context = encoded_like(inputs, rows, like)
+        columns, cells, context = encoded_like(inputs, rows, like, table.dates)
     outputs = with_signs(outputs, truth, inherited=like is not None)
     centre, scale, _, _ = scaling(outputs)
     truth = ((truth - centre) / scale).astype(np.float32)

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct, is_date, is_text
 from tomrt.cells.columns import plain_numbers, to_days
-from tomrt.cells.dates import CYCLES, order_of, readings
+from tomrt.cells.dates import CLOCK, CYCLES, offset_of, order_of, readings, time_of_day, to_day
 from tomrt.cells.label_counts import Column
 from tomrt.cells.values import to_number
+from tomrt.cells.zones import zone_with
 from tomrt.kernels.transform import in_cycle
 from tomrt.schema import Number
 from tomrt.training.data.fields import number_field
@@ -30,24 +31,43 @@ def date_order(column: Column, stated: str | None) -> str | None:
     return stated or order_of(texts)
 
 
+def zone_of(column: Column) -> str:
+    """Its type's, or one that fits the offsets in its text. It is "" for none and for UTC."""
+    if zone := getattr(column.array.type, "tz", None):
+        return "" if zone in ("UTC", "+00:00") else str(zone)
+    each = ((to_day(text, "dmy"), offset_of(text)) for text in _texts(column.array))
+    return zone_with([(day, own) for day, own in each if day is not None and own is not None])
+
+
+def _holds_times_of_day(array: pa.Array) -> bool:
+    """All of them must be, since 13:08 among values such as 47:10 is a duration."""
+    texts = _texts(array)
+    return pa.types.is_time(array.type) or (bool(texts) and None not in map(time_of_day, texts))
+
+
 def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None) -> list[Number]:
     """None of them if the column does not hold dates. Dates with a stray word are an error."""
-    if (order := date_order(column, stated_order)) is None:
+    order = CLOCK if _holds_times_of_day(column.array) else date_order(column, stated_order)
+    if order is None:
         return []
+    zone = zone_of(column)
     try:
-        days = to_days(column.array, order, column.name, column.rows)[rows]
+        days = to_days(column.array, order, column.name, column.rows, zone)[rows]
     except TomrtError as error:
         raise TomrtError(f"{error} If the column holds labels, name it in --categorical.") from None
     seen = days[~np.isnan(days)]
     if not len(seen) or not np.ptp(seen):
         return []
-    trend = replace(number_field(column.name, seen), source=column.name, order=order)
+    trend = replace(number_field(column.name, seen), source=column.name, order=order, zone=zone)
+    if order == CLOCK:
+        return [replace(trend, period=1.0)]
     cycles = [
         replace(
             number_field(f"{column.name} ({name})", values),
             source=column.name,
             order=order,
             period=period,
+            zone=zone,
         )
         for name, period in CYCLES.items()
         # Within one turn, a cycle says no more than the trend does.

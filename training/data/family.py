@@ -14,6 +14,7 @@ from tomrt.memory import Slot
 from tomrt.schema import Category, Number, Schema
 from tomrt.training.data.dataset import Dataset, narrowed, prepare
 from tomrt.training.data.notations import with_notations
+from tomrt.training.data.outliers import clipped_by_member
 from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.targets import with_signs
 from tomrt.training.data.units import Float64s, Moments, are_usual
@@ -45,7 +46,7 @@ def prepare_family(
     # The sign is that of the members' own numbers.
     fields = like.targets if like else dataset.schema.targets
     own = np.column_stack([try_numbers(long.table.frame[name]) for name in long.table.target])
-    signed = with_signs(fields, own, inherited=like is not None)
+    signed = fields if like else with_signs(fields, own)
     schema = replace(dataset.schema, targets=signed, na=tuple(long.table.na))
     if like is None:
         columns, own_targets = (with_notations(f, long.notations) for f in (schema.columns, signed))
@@ -61,6 +62,32 @@ def prepare_family(
         units=units,
         long=long,
     )
+
+
+def without_slips(long: LongTable, schema: Schema, are_all_new: bool) -> LongTable:
+    """A mistyped target would set its member's scale and context, however little its row weighs.
+
+    Unless they `are_all_new`, a value stays if the family's range has it.
+    """
+    for target in (each for each in schema.targets if isinstance(each, Number)):
+        with long.locating_errors():
+            values = to_numbers(
+                long.table.frame[target.name], target.name, range(len(long.members))
+            )
+        clipped, scaled = (
+            clipped_by_member(values, long.members),
+            (values - target.centre) / target.scale,
+        )
+        is_usual = (target.low <= scaled) & (scaled <= target.high) & (not are_all_new)
+        if len(far := np.flatnonzero((abs(clipped - values) > 0) & ~is_usual)):
+            named = ["{:.12g} in {} row {}".format(values[r], *long.place_of(r)) for r in far[:3]]
+            note = (
+                f"{len(far):,} values of {target.name!r} lie far from their tasks' others, and "
+                f"were clipped: {', '.join(named)}. Check them"
+            )
+            frame = long.table.frame | {target.name: to_array(np.where(is_usual, values, clipped))}
+            long = replace(long, table=replace(long.table, frame=frame), notes=(*long.notes, note))
+    return long
 
 
 def _spare_name(schema: Schema) -> str:

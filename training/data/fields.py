@@ -13,6 +13,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_CATEGORIES, MAX_CLASSES
 from tomrt.cells.arrays import distinct, is_numeric
 from tomrt.cells.columns import to_codes, to_days, to_numbers, try_numbers
+from tomrt.cells.dates import stated_order
 from tomrt.cells.label_counts import Column, count_labels, merged_spellings, typed
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.notation import not_a_number
@@ -175,9 +176,12 @@ def input_field(
     return category_field(name, [label for label, _ in counts.most_common(MAX_CATEGORIES)], notes)
 
 
-def encode(column: Column, field: Field) -> NDArray[np.float64]:
+def encode(column: Column, field: Field, dates: str | None = None) -> NDArray[np.float64]:
     if isinstance(field, Number) and field.source:
-        return in_cycle(to_days(column.array, field.order, column.name, column.rows), field.period)
+        days = to_days(
+            column.array, stated_order(field.order, dates), column.name, column.rows, field.zone
+        )
+        return in_cycle(days, field.period)
     if isinstance(field, Number):
         return to_numbers(column.array, column.name, column.rows)
     codes = to_codes(column.array, LabelCodes(field.labels))

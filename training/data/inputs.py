@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import to_array
 from tomrt.cells.columns import to_numbers
+from tomrt.cells.dates import CLOCK
 from tomrt.cells.label_counts import Column, count_labels, with_labels
 from tomrt.cells.names import positions
 from tomrt.schema import Category, Field, Schema, scale_cells, source_of
@@ -54,7 +55,9 @@ def described(
                 place in context and place not in numeric and fields.is_identifier(column)
             )
             if not labels and (parts := date_fields(column, rows, table.dates)):
-                own_notes.append(f"took {column.name!r} as a date (--categorical changes that)")
+                kind = "a time of day" if parts[0].order == CLOCK else "a date"
+                kind += f" in the zone {parts[0].zone}" * bool(parts[0].zone)
+                own_notes.append(f"took {column.name!r} as {kind} (--categorical changes that)")
                 yield from ((column, part) for part in parts)
                 continue
             if (
@@ -88,14 +91,19 @@ def _context_note(field: Field, labels: bool) -> str:
 
 
 def _encoded(
-    kept: Iterable[tuple[Column, Field]], inputs: Inputs, rows: NDArray[np.intp]
+    kept: Iterable[tuple[Column, Field]],
+    inputs: Inputs,
+    rows: NDArray[np.intp],
+    dates: str | None = None,
 ) -> tuple[tuple[Field, ...], NDArray[np.float32]]:
     cells = np.empty((len(rows), len(inputs.names)), dtype=np.float32)
     columns: list[Field] = []
     for column, field in kept:
         if len(columns) == cells.shape[1]:  # A date takes several.
             cells = np.pad(cells, [(0, 0), (0, 8)])
-        cells[:, len(columns)] = scale_cells((field,), encode(column, field)[:, None])[rows, 0]
+        cells[:, len(columns)] = scale_cells((field,), encode(column, field, dates)[:, None])[
+            rows, 0
+        ]
         columns.append(field)
     return tuple(columns), cells[:, : len(columns)]
 
@@ -112,7 +120,7 @@ def _inputs_like(
 
 
 def encoded_like(
-    inputs: Inputs, rows: NDArray[np.intp], like: Schema
+    inputs: Inputs, rows: NDArray[np.intp], like: Schema, dates: str | None
 ) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
     """As `described`, with another task's fields."""
-    return *_encoded(_inputs_like(inputs, rows, like), inputs, rows), like.context
+    return *_encoded(_inputs_like(inputs, rows, like), inputs, rows, dates), like.context

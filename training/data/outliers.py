@@ -5,6 +5,7 @@ further from the median than the last. A long tail has no such gap, and so stays
 """
 
 import math
+import re
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,10 @@ from tomrt.base.errors import listed
 _GAP = 10
 _MOST_OUTLIER_SHARE, _MOST_OUTLYING_TARGETS = 0.05, 0.01
 _CODE_GAP, _LEAST_VALUES, _MOST_CODES = 2, 5, 6
-_LEAST_GROUP, _LEAST_SURPRISE = 3, 0.01
+_LEAST_GROUP, _LEAST_CHANCE = 3, 0.01
+_MEMBER_GAP, _MOST_MEMBERS = 6, 0.02
+# Any other number at the top of a column is a limit, such as a share's 1 or a percentage's 100.
+_POSITIVE_CODE = re.compile(r"9+[0-9]?(\.9+)?|8{3,}|7{3,}|10{4,}|255|32767|65535|2147483647")
 
 
 def inlier_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple[float, float]:
@@ -51,7 +55,7 @@ def are_predicted(far: NDArray[np.bool_], cells: NDArray[np.float32]) -> bool:
         chance = (
             ways + (half - 1) * math.log(between.min() / len(far)) + math.log(half * cells.shape[1])
         )
-        if chance < math.log(_LEAST_SURPRISE):
+        if chance < math.log(_LEAST_CHANCE):
             return True
     return False
 
@@ -65,10 +69,14 @@ class MissingCodes:
 
     def __init__(self) -> None:
         self._columns: dict[float, list[str]] = {}
+        self._ranges: dict[str, tuple[float, float]] = {}
 
     def look(self, name: str, numbers: NDArray[np.float64]) -> None:
         seen = numbers[~np.isnan(numbers)]
-        for end in {seen.min(), seen.max()} - {0} if len(seen) else ():
+        self._ranges |= {name: (seen.min(), seen.max())} if len(seen) else {}
+        for end in set(self._ranges.get(name, ())):
+            if end >= 0 and not _POSITIVE_CODE.fullmatch(f"{end:.12g}"):
+                continue
             if np.count_nonzero(seen == end) < _LEAST_GROUP or len(rest := seen[seen != end]) < 10:
                 continue
             least, low, high, most = np.quantile(rest, [0, 0.05, 0.95, 1])
@@ -77,8 +85,35 @@ class MissingCodes:
                 self._columns.setdefault(float(end), []).append(name)
 
     def notes(self) -> list[str]:
-        return [
-            f"{code:.12g} repeats far from the other values of {listed(names, 6)}. "
-            f"If it means a missing cell, pass --na {code:.12g}"
-            for code, names in list(self._columns.items())[:_MOST_CODES]
-        ]
+        found = []
+        for code, names in list(self._columns.items())[:_MOST_CODES]:
+            # --na holds for every column.
+            ranges = (ends for name, ends in self._ranges.items() if name not in names)
+            is_real = any(least <= code <= most for least, most in ranges)
+            found.append(
+                f"{code:.12g} repeats far from the other values of {listed(names, 6)}. If it means "
+                f"a missing cell, {'empty those cells' if is_real else f'pass --na {code:.12g}'}"
+            )
+        return found
+
+
+def clipped_by_member(
+    values: NDArray[np.float64], members: NDArray[np.intp]
+) -> NDArray[np.float64]:
+    """A member's greatest or least value becomes the next one, if it is far beyond all its others.
+
+    Where many members have such a value, the tail is long, and they all stay.
+    """
+    seen = np.flatnonzero(~np.isnan(values))
+    order = seen[np.lexsort((values[seen], members[seen]))]
+    _, firsts, sizes = np.unique(members[order], return_index=True, return_counts=True)
+    firsts, sizes, ranked = firsts[sizes > 2], sizes[sizes > 2], values[order]
+    lasts, middle, clipped = firsts + sizes - 1, ranked[firsts + sizes // 2], values.copy()
+    with np.errstate(over="ignore"):
+        span = ranked[lasts - 1] - ranked[firsts + 1]
+        span = np.maximum(span, abs(middle) / 2 * ((sizes < 10) | (span == 0)))
+        for ends, inner in ((firsts, firsts + 1), (lasts, lasts - 1)):
+            is_far = (abs(ranked[ends] - middle) > _MEMBER_GAP * span) & (span > 0)
+            clipped[order[ends[is_far]]] = ranked[inner[is_far]]
+    is_rare = np.count_nonzero(clipped[seen] != values[seen]) <= 1 + _MOST_MEMBERS * len(sizes)
+    return clipped if is_rare else values

@@ -28,9 +28,9 @@ _USUAL_SHARE, _MARGIN, _LEAST_OUTLYING, _MOST_OUTLYING, _MOST_FACTOR = 0.998, 1.
 
 def with_memory(dataset: Dataset, horizon: int, has_log_link: bool, seed: int) -> Dataset:
     assert dataset.times
-    name, times, order = dataset.times
+    name, times, order, zone = dataset.times
     rng, whole, schema = np.random.default_rng(seed), dataset.whole, dataset.schema
-    clock = clock_of(times, whole.members, order, name)
+    clock = replace(clock_of(times, whole.members, order, name), zone=zone)
     periods = clock.periods(times)
     if not clock.dates:
         clock = replace(clock, season=season_of(periods, whole.members, dataset.truth[:, 0]))

@@ -19,7 +19,7 @@ from tomrt.cells.names import columns_in, positions
 from tomrt.cells.notation import Notation
 from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import loose_label, loose_name
-from tomrt.editing.members import members_of
+from tomrt.editing.members import known_among, members_of
 from tomrt.family import Layout
 from tomrt.schema import Schema, source_of
 from tomrt.training.data.common_columns import check_kinds, joined
@@ -67,6 +67,11 @@ class LongTable:
             cut[layout] = Layout(columns or tuple((name, name) for name in kept), layout.targets)
         return [cut[layout] for layout in self.layout_of.values()]
 
+    def place_of(self, row: int) -> tuple[str, int]:
+        """The row's own table, and its number there."""
+        source = self.sources[int(np.searchsorted(self.source_ends, row, "right"))]
+        return source, int(self.own_rows[row]) + 1
+
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
         """An error about a row names that row's own table, and its place there."""
@@ -77,9 +82,8 @@ class LongTable:
             if not found:
                 name = self.sources[0] if len(self.sources) == 1 else self.table.name
                 raise TomrtError(f"{name}: {text}") from None
-            row = int(found[1]) - 1
-            name = self.sources[int(np.searchsorted(self.source_ends, row, "right"))]
-            own = f"{text[: found.start(1)]}{self.own_rows[row] + 1}{text[found.end(1) :]}"
+            name, row = self.place_of(int(found[1]) - 1)
+            own = f"{text[: found.start(1)]}{row}{text[found.end(1) :]}"
             raise TomrtError(f"{name}: {own}") from None
 
 
@@ -165,7 +169,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         decimal=".",
         time_column=next(iter(times), None),
     )
-    layout_of, members = _members(parts)
+    layout_of, members = _members(parts, notes)
     return LongTable(
         table,
         np.concatenate([part.is_validation for part in parts]),
@@ -185,11 +189,20 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
     )
 
 
-def _members(parts: Sequence[_Part]) -> tuple[dict[str, Layout], NDArray[np.intp]]:
+def _members(
+    parts: Sequence[_Part], notes: list[str]
+) -> tuple[dict[str, Layout], NDArray[np.intp]]:
     """Each label's layout, and each row's member. Long tables may have members in common."""
     layout_of: dict[str, Layout] = {}
+    places: dict[str, int] = {}
+    members = []
     for part in parts:
-        for label in part.labels:
+        labels = list(part.labels)
+        if part.table.task_column is not None and layout_of:
+            known = list(layout_of)
+            found = zip(labels, known_among(known, labels, notes), strict=True)
+            labels = [known[place] if place >= 0 else label for label, place in found]
+        for label in labels:
             if (first := layout_of.setdefault(label, part.layout)) is not part.layout and (
                 {long for _, long in first.columns} != {long for _, long in part.layout.columns}
             ):
@@ -197,8 +210,7 @@ def _members(parts: Sequence[_Part]) -> tuple[dict[str, Layout], NDArray[np.intp
                     f"{part.table.name}: another table has rows of {label!r} too, with other "
                     "columns. Give both the same ones."
                 )
-    places = {label: place for place, label in enumerate(layout_of)}
-    members = [np.array([places[label] for label in part.labels])[part.members] for part in parts]
+        members.append(np.array([places.setdefault(x, len(places)) for x in labels])[part.members])
     return layout_of, np.concatenate(members)
 
 

@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tomrt.base.errors import TomrtError
+from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_COLUMNS
 from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.columns import to_weights, try_numbers, without
+from tomrt.cells.containers import index_names
 from tomrt.cells.label_counts import Column
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
@@ -37,6 +38,9 @@ def read_columns(
     """
     present, column_at = named_columns(table.frame)
     names = [str(name) for name in present]
+    if levels := index_names(table.frame):
+        named = listed(levels) if any(levels) else "of dates"
+        notes.append(f"left out the index {named} (reset_index() makes it an input)")
     targets = positions(as_names(table.target), names)
     if not targets or len(set(targets)) < len(targets):
         raise TomrtError("name at least one target, and each target once.")

@@ -1,6 +1,5 @@
 """The user's own teachers: any scikit-learn classifier or regressor, or one of each."""
 
-import copy
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -84,11 +83,13 @@ class Estimator:
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
         target, frame = self._target, self.framer(rows.cells, rows.members)
-        self._estimator = estimator = copy.deepcopy(self._given)
+        self._estimator = estimator = require("sklearn.base", "train").clone(
+            self._given, safe=False
+        )
         if isinstance(target, Category):
             y = np.array(target.labels)[rows.targets.argmax(axis=1)]
         else:
-            y = self.framer.numbers(target, rows.targets[:, 0], rows.members)
+            y = self.framer.numbers(target, rows.targets[:, 0])
         self._prepared = _set_up(estimator, frame, int(rng.integers(2**31)))
         weighted = {} if rows.weights is None else {_weights_argument(estimator): rows.weights}
         with _as_teacher(estimator):
@@ -104,7 +105,7 @@ class Estimator:
                 found = _probabilities(estimator, asked, target)
             else:
                 numbers = np.asarray(estimator.predict(asked), dtype=np.float64).reshape(-1)
-                found = self.framer.scaled(target, numbers, members)[:, None]
+                found = (numbers[:, None] - target.centre) / target.scale
             if found.shape != (len(cells), target.size) or not np.isfinite(found).all():
                 raise ValueError("its answers are not one finite value for each row")
         is_positive = isinstance(target, Number) and target.loss
@@ -119,10 +120,20 @@ def _is_classifier(estimator: Any) -> bool:
 
 
 def _weights_argument(estimator: Any) -> str:
-    """A pipeline hands it to its last step."""
+    """A pipeline hands it to its last step, which under metadata routing must ask for it."""
     if isinstance(estimator, require("sklearn.pipeline", "train").Pipeline):
         name, last = estimator.steps[-1]
-        return f"{name}__{_weights_argument(last)}"
+        own = _weights_argument(last)
+        if not require("sklearn", "train").get_config()["enable_metadata_routing"]:
+            return f"{name}__{own}"
+        routing = require("sklearn.utils.metadata_routing", "train").get_routing_for_object(last)
+        if not routing.consumes("fit", [own]) and hasattr(last, "set_fit_request"):
+            last.set_fit_request(sample_weight=True)
+        for _, step in estimator.steps[:-1]:
+            with suppress(AttributeError, KeyError):  # It takes no weights.
+                if step.get_metadata_routing().fit.requests[own] is None:
+                    step.set_fit_request(sample_weight=False)
+        return own
     taken = inspect.signature(estimator.fit).parameters
     if "sample_weight" not in taken and all(p.kind != p.VAR_KEYWORD for p in taken.values()):
         raise TomrtError(
@@ -140,13 +151,15 @@ def _set_up(estimator: Any, frame: Any, seed: int) -> Callable[[Any], Any]:
         estimator.set_params(**dict.fromkeys(unseeded, seed))
     if type(estimator).__module__.partition(".")[0] != "catboost":
         return lambda frame: frame
-    # CatBoost must be told which columns are categories, and takes no gaps in them.
+    # CatBoost must be told which columns are categories, and takes no gaps there, nor dates.
     labels = list(frame.select_dtypes(exclude=["number", "datetime", "bool"]))
+    dates = list(frame.select_dtypes("datetime"))
     if not settings.get("cat_features"):
         estimator.set_params(cat_features=labels)
     estimator.set_params(allow_writing_files=settings.get("allow_writing_files", False))
     return lambda frame: frame.assign(
-        **{c: frame[c].astype(object).fillna("").astype(str) for c in labels}
+        **{c: frame[c].astype(object).fillna("").astype(str) for c in labels},
+        **{c: (frame[c] - np.datetime64(0, "s")) / np.timedelta64(1, "D") for c in dates},
     )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.extras import require
+from tomrt.cells.dates import CLOCK
 from tomrt.editing.rows import Members
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.transform import in_cycle
@@ -22,7 +23,7 @@ class Framer:
     def __init__(self, dataset: Dataset, plain_text: Collection[str]) -> None:
         """Labels are pandas categories, but in the columns that came as `plain_text`."""
         self._dataset, self._columns, self._plain_text = dataset, dataset.schema.columns, plain_text
-        self._time_column = dataset.times and dataset.times[0]
+        self._time_column = dataset.times and dataset.times.name
         # The columns of whole numbers or whole days, which made-up rows keep whole.
         self._whole = []
         for place, (column, real) in enumerate(
@@ -35,15 +36,10 @@ class Framer:
                 if np.abs(values - values.round()).max() < 1e-5 * min(column.scale, 1e3):
                     self._whole.append(place)
 
-    def numbers(self, number: Number, scaled: Float32s, members: Members) -> Any:
-        if number.name in self._dataset.units:
-            return self._dataset.in_own_units(number, scaled, members)
+    def numbers(self, number: Number, scaled: Float32s) -> Any:
+        """In one unit for all: the family's, where members have their own."""
         values = scaled.astype(np.float64) * number.scale + number.centre
         return values.round(_DECIMALS - int(np.floor(np.log10(number.scale))))
-
-    def scaled(self, number: Number, values: NDArray[np.float64], members: Members) -> Any:
-        factors, shifts = self._dataset.units_of(number.name, members)
-        return (values * factors + shifts - number.centre) / number.scale
 
     def plausible(self, cells: Float32s) -> Float32s:
         """Made-up rows as the frame will show them: whole where it is, and with true weekdays."""
@@ -64,9 +60,11 @@ class Framer:
             if isinstance(column, Category):
                 found[column.name] = self._labels(column, np.nan_to_num(cells[:, place], nan=-1))
             elif column.feature or source_of(column) == self._time_column:
-                found[column.name] = self.numbers(column, cells[:, place], members)
+                found[column.name] = self.numbers(column, cells[:, place])
+            elif column.order == CLOCK:  # In hours.
+                found[column.name] = 24 * self.numbers(column, cells[:, place])
             elif not column.period:
-                values = self.numbers(column, cells[:, place], members)
+                values = self.numbers(column, cells[:, place])
                 values = values.round() if place in self._whole else values
                 if column.source:
                     values = pandas.to_datetime((values * _SECONDS_PER_DAY).round(), unit="s")

@@ -7,13 +7,14 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 import tomrt
@@ -70,7 +71,7 @@ def test_it_gets_the_users_own_frame_and_the_network_learns_its_answers(spy):
     assert "validation  teacher" in str(model.summary)
 
 
-def test_a_familys_teacher_gets_the_task_column_and_each_members_units(spy):
+def test_a_familys_teacher_gets_the_task_column_and_the_familys_units(spy):
     frames = {name: samples.clinics(40)[name] for name in ("c0", "c4", "c6", "c8")}
     model = fit(
         [Table(n, f, "stay") for n, f in frames.items()], teacher=spy, teacher_rows=1_000, **QUICK
@@ -79,9 +80,7 @@ def test_a_familys_teacher_gets_the_task_column_and_each_members_units(spy):
     assert (
         "own scale for 'stay'" in str(model.summary) and model.summary.families[0].together.teacher
     )
-    np.testing.assert_allclose(
-        np.sort(y[given.task == "c4"]), np.sort(frames["c4"].stay), rtol=1e-5
-    )
+    assert y[given.task == "c4"].mean() == pytest.approx(y.mean(), rel=0.3)
     assert 800 < sum(map(len, spy.asked)) <= 1_000
 
 
@@ -141,4 +140,40 @@ def test_the_command_names_a_class_or_a_function(cli, monkeypatch):
     assert status == 0 and "teacher" in out
     assert (
         "cannot make the teacher 'no:Such'" in cli("train", "t.csv:risk", "--teacher", "no:Such")[2]
+    )
+
+
+def test_a_teacher_is_cloned_and_its_weights_are_routed():
+    rows, fitted = samples.meters(60).assign(w=np.arange(60) % 3 + 1), []
+
+    class Spy(Ridge):
+        def fit(self, X, y, sample_weight=None):
+            fitted.append((hasattr(self, "coef_"), sample_weight is not None))
+            return super().fit(X, y, sample_weight)
+
+    teacher = make_pipeline(StandardScaler(), Spy()).fit(rows[["clock", "load"]], rows.reading)
+    for routing in (False, True):
+        with sklearn.config_context(enable_metadata_routing=routing):
+            fit(
+                [Table("t", rows, "reading", weight_column="w")],
+                teacher=teacher,
+                steps=4,
+                progress=False,
+            )
+    assert fitted[1:] == [(False, True)] * 4
+
+
+def test_a_fitted_catboost_teaches_a_table_with_dates():
+    teacher = pytest.importorskip("catboost").CatBoostRegressor(
+        20, verbose=0, allow_writing_files=False
+    )
+    rows = samples.clinics(60)["c3"]
+    teacher.fit(rows[["age"]], rows.stay)
+    assert (
+        len(
+            fit([Table("t", rows, "stay")], teacher=teacher, steps=4, progress=False)["t"].predict(
+                rows
+            )
+        )
+        == 60
     )

@@ -4,6 +4,7 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+from tomrt.cells.dates import CLOCK
 from tomrt.schema import Category, Field, Schema
 from tomrt.server import limits
 from tomrt.server.protocols.messages import encode
@@ -101,7 +102,8 @@ def _predict(task: Schema) -> Document:
 def _cell(field: Field) -> Document:
     if isinstance(field, Category):
         return {"type": _JSON_TYPES[type(field.labels[0])], "examples": field.labels[:10]}
-    return {"type": "string", "format": "date"} if field.source else {"type": "number"}
+    kind = "time" if field.order == CLOCK else "date"
+    return {"type": "string", "format": kind} if field.source else {"type": "number"}
 
 
 def _list(items: Document) -> Document:
