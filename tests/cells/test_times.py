@@ -14,7 +14,7 @@ from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 
 DAYS = pd.date_range("2024-01-01", periods=300, tz="America/Los_Angeles") + pd.Timedelta(hours=20)
-WEEKENDS = pd.DataFrame({"at": DAYS, "y": 10.5 + 5 * (DAYS.dayofweek >= 5)})
+WEEKENDS = pd.DataFrame({"at": DAYS, "y": 10.5 + 5 * (DAYS.day_of_week >= 5)})
 
 
 def trained(rows, steps=150, **options):

@@ -11,7 +11,7 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing, text_of
-from tomrt.cells.zones import offset_at
+from tomrt.cells.zones import on_clock
 
 ORDERS = ("dmy", "mdy")
 # In place of an order: the column has times of day, which are shares of a day.
@@ -68,7 +68,7 @@ def to_day(cell: object, order: str, zone: str = "") -> float | None:
     if offset_of(cell) is None:
         # Nothing says whether such milliseconds are of an instant or of a local time.
         return None if _from_milliseconds(text_of(cell)) is not None else day
-    return day + offset_at(zone, day) / _DAY
+    return float(on_clock(zone, np.array([day]))[0])
 
 
 def offset_of(cell: object) -> datetime.timedelta | None:

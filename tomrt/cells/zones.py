@@ -15,6 +15,8 @@ from tomrt.base.errors import TomrtError
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 # datetime holds these days since 1970 in any zone.
 _FIRST_DAY, _LAST_DAY = -700_000, 2_900_000
+# Times are rounded to milliseconds, or a midnight could fall into the day before.
+_DAY_MS = 86_400_000
 _USUAL = {
     *(f"America/{city}" for city in ("New_York", "Chicago", "Denver", "Los_Angeles")),
     *("Europe/London", "Europe/Berlin", "Europe/Athens", "Australia/Sydney", "Pacific/Auckland"),
@@ -31,7 +33,7 @@ def _rules(zone: str) -> datetime.tzinfo:
         raise TomrtError(f"the time zone {zone!r} is unknown here. Install tzdata.") from None
 
 
-def offset_at(zone: str, day: float) -> datetime.timedelta:
+def _offset_at(zone: str, day: float) -> datetime.timedelta:
     """At an instant, in days since 1970 in UTC."""
     instant = _EPOCH + datetime.timedelta(min(max(day, _FIRST_DAY), _LAST_DAY))
     return instant.astimezone(_rules(zone)).utcoffset() or datetime.timedelta()
@@ -40,8 +42,8 @@ def offset_at(zone: str, day: float) -> datetime.timedelta:
 def on_clock(zone: str, instants: NDArray[np.float64]) -> NDArray[np.float64]:
     """Not by Arrow, whose rules for a zone can differ from Python's. They change on the quarter."""
     quarters, places = np.unique(np.floor(np.nan_to_num(instants) * 96 + 1e-7), return_inverse=True)
-    offsets = [offset_at(zone, (each + 0.5) / 96).total_seconds() for each in quarters.tolist()]
-    return np.asarray(instants + np.array(offsets)[places] / 86_400)
+    offsets = [_offset_at(zone, (each + 0.5) / 96).total_seconds() for each in quarters.tolist()]
+    return np.asarray(np.round(instants * _DAY_MS + 1_000 * np.array(offsets)[places]) / _DAY_MS)
 
 
 def zone_with(offsets: Sequence[tuple[float, datetime.timedelta]]) -> str:
@@ -49,7 +51,7 @@ def zone_with(offsets: Sequence[tuple[float, datetime.timedelta]]) -> str:
     counts = Counter(offset for _, offset in offsets)
     if len(counts) == 2:  # Summer time.
         for zone in sorted(zoneinfo.available_timezones(), key=lambda z: (z not in _USUAL, z)):
-            if all(offset_at(zone, day) == offset for day, offset in offsets):
+            if all(_offset_at(zone, day) == offset for day, offset in offsets):
                 return zone
     minutes = round(counts.most_common(1)[0][0].total_seconds() / 60) if counts else 0
     is_proper = 0 < abs(minutes) < 24 * 60

@@ -58,8 +58,10 @@ def learn(contents: Contents, predictor: Predictor, rows: Any, afresh: bool = Fa
     memory, joined = replace(memory, table=walk.table).settled(), []
     if isinstance(grown, Family):
         joined = list(grown.members[len(contents.family(grown.name).members) :])
-        family = grown.remembering(memory)
-        changed = assembly.with_family(contents, contents.network_of(grown.shared), family)
+        families = (
+            grown.remembering(memory) if f.name == grown.name else f for f in contents.families
+        )
+        changed = replace(contents, families=tuple(families))
     else:
         tasks = (replace(t, memory=memory) if t.name == grown.name else t for t in contents.tasks)
         changed = replace(contents, tasks=tuple(tasks))

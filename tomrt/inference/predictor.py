@@ -5,7 +5,6 @@
 `run` does all three, in chunks. The server calls them apart, to answer many requests at once.
 """
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -113,7 +112,8 @@ class Predictor:
     def remembering(self, schema: Schema) -> Self:
         """The same task with the same members, and another memory."""
         assert isinstance(self.reader, DerivedRowReader)
-        other = copy.copy(self)
+        other = object.__new__(type(self))  # `copy` would pickle its whole network.
+        vars(other).update(vars(self))
         other.schema, other.runner, other.reader = schema, None, self.reader.remembering(schema)
         return other
 
