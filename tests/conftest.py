@@ -82,7 +82,7 @@ def teachers(monkeypatch):
     taught, right = [], Teachers.soft_labels
 
     def noted(self, *arguments):
-        taught.append(self._dataset.schema.name)
+        taught.append(self.dataset.schema.name)
         return right(self, *arguments)
 
     monkeypatch.setattr(Teachers, "soft_labels", noted)

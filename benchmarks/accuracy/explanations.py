@@ -27,10 +27,8 @@ RULES: dict[str, tuple[Rule, int, float]] = {
     "wide": (lambda x: 2 * x[0] * x[1] + 2 * x[2] - x[3], 30, 0),
 }
 TRAINING_ROWS, EXPLAINED_ROWS = 3_000, 100
-# shap's background rows and permutations, from its least to far past its defaults.
-BUDGETS = [(rows, walks) for rows in (16, 50, 100, 200, 400, 1_000) for walks in (1, 3)]
-SAME_ERROR = 1.1
-DRAWS = 3
+# shap gets as many background rows as a model keeps, and one permutation, which is its least.
+BACKGROUND_ROWS, DRAWS = 32, 3
 
 
 def known_values(rule: Rule, rows: np.ndarray, background: np.ndarray) -> np.ndarray:
@@ -70,24 +68,19 @@ def measure(rule: Rule, columns: int, correlation: float) -> dict[str, float]:
         seconds = (time.perf_counter() - started) / len(rows)
         return float(np.linalg.norm(values - truth) / np.linalg.norm(truth)), seconds
 
-    def peer(background: int, walks: int) -> tuple[float, float]:
-        masker = shap.maskers.Independent(rng.permutation(train)[:background], background)
+    def peer() -> tuple[float, float]:
+        masker = shap.maskers.Independent(rng.permutation(train)[:BACKGROUND_ROWS])
         explainer = shap.PermutationExplainer(task.predict, masker, seed=0)
-        return tried(lambda x: explainer(x, max_evals=walks * (2 * columns + 1), silent=True))
+        return tried(lambda x: explainer(x, max_evals=2 * columns + 1, silent=True))
 
     error, seconds = np.median([tried(task.explain) for _ in range(9)], axis=0)
-    for budget in sorted(BUDGETS, key=math.prod):
-        their_error, their_seconds = np.median([peer(*budget) for _ in range(DRAWS)], axis=0)
-        if their_error <= SAME_ERROR * error:
-            break
+    their_error, their_seconds = np.median([peer() for _ in range(DRAWS)], axis=0)
     return {
         "columns": columns,
         "error": error,
         "microseconds": 1e6 * seconds,
         "shap's error": their_error,
         "its microseconds": 1e6 * their_seconds,
-        "its background": budget[0],
-        "its permutations": budget[1],
         "times faster": their_seconds / seconds,
     }
 

@@ -21,6 +21,7 @@ from benchmarks.common import medians, parser, save
 from benchmarks.forecasting.cost import train, weeks_of
 from benchmarks.tree_peers import trees_as_onnx
 from tomrt import modelfile
+from tomrt.backends import sessions
 from tomrt.base.display import number, text_table
 from tomrt.export import task_to_c, task_to_onnx, to_onnx
 from tomrt.simulation import simulated_shops
@@ -144,19 +145,13 @@ def large_families(folder: Path) -> dict:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--onnxruntime", type=Path, required=True, help="with its include and lib")
+    options.add_argument("--onnxruntime", type=Path, required=True, help="a folder of its headers")
     args = options.parse_args()
-    header, library = (
-        next(args.onnxruntime.rglob("onnxruntime_cxx_api.h")),
-        args.onnxruntime / "lib",
-    )
-    runtime = [
-        "-DONNXRUNTIME",
-        f"-I{header.parent}",
-        f"-L{library}",
-        "-lonnxruntime",
-        f"-Wl,-rpath,{library}",
-    ]
+    header = next(args.onnxruntime.rglob("onnxruntime_cxx_api.h"))
+    # Its wheel has the library, and no headers.
+    library = next(Path(sessions.runtime().__file__).parent.rglob("libonnxruntime.so*"))
+    ctypes.CDLL(library, ctypes.RTLD_GLOBAL)
+    runtime = ["-DONNXRUNTIME", f"-I{header.parent}"]
     with tempfile.TemporaryDirectory() as folder:
         found = one_table(Path(folder), runtime) | large_families(Path(folder))
     ours = found["one row"]["tomrt"]["µs"]

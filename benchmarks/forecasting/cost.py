@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -99,14 +100,15 @@ def of_many_members(folder: Path) -> dict[str, float]:
     found["100,000 members learn, µs a row"] = 1e6 * times[1] / len(weeks[1])
     model.save(path)
     weeks[4].to_csv(file := folder / "week.csv", index=False)
-    found["100,000 members: the command, s"] = seconds(
-        lambda: common.tomrt("learn", path, file, "-o", path)
-    )
+    command = "learn", path, file, "-o", folder / "learned.onnx"
+    times = sorted(seconds(lambda: common.tomrt(*command)) for _ in range(5))
+    found["100,000 members: the command, s"] = times[2]
     return found
 
 
 def main() -> None:
     args = common.parser(__doc__).parse_args()
+    warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
         found = of_a_small_panel(Path(folder)) | of_many_members(Path(folder))
     print(text_table(["what", "measured"], [[name, number(x)] for name, x in found.items()]))

@@ -45,7 +45,7 @@ class Teachers:
 
     def __init__(self, dataset: Dataset, teaching: Teaching, by_default: bool) -> None:
         """Without `by_default`, only the user's estimator would teach."""
-        self._dataset, schema = dataset, dataset.schema
+        self.dataset, schema = dataset, dataset.schema
         self._folds = period_folds if schema.memory else random_folds
         users = [teaching.teacher_for(dataset, target) for target in schema.targets]
         # Whether the network learns their answers, or else the real rows.
@@ -58,14 +58,14 @@ class Teachers:
         self._framer = next((user.framer for user in users if user and self.teach), None)
 
     def _default(self, problem: Problem) -> Teacher:
-        if self._dataset.schema.memory:
+        if self.dataset.schema.memory:
             return recipes.teacher_over_time(problem)
-        if self._dataset.task_column:
+        if self.dataset.task_column:
             return recipes.family_teacher(problem)
-        return recipes.lone_teacher(problem, len(self._dataset.whole))
+        return recipes.lone_teacher(problem, len(self.dataset.whole))
 
     def _trees(self, problem: Problem) -> Teacher:
-        return Boosting(problem, self._folds, sees_members=bool(self._dataset.task_column))
+        return Boosting(problem, self._folds, sees_members=bool(self.dataset.task_column))
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> None:
         """Error scales are fitted once, so that the validation rows stay new to them."""
@@ -88,7 +88,7 @@ class Teachers:
         self, network: Callable[[Float32s, Members], Float32s], rng: Rng, budget: Budget
     ) -> bool:
         """For a large table: whether trees mend its network's errors on the validation rows."""
-        dataset = self._dataset
+        dataset = self.dataset
         known = (~np.isnan(dataset.validation.targets)).sum(axis=0).tolist()
         if (
             self.teach
@@ -125,7 +125,7 @@ class Teachers:
 
     def soft_labels(self, count: int, rng: Rng, budget: Budget) -> Rows:
         """Fewer if the time runs out. Their `targets` are answers for every output."""
-        rows, schema, is_family = self._rows, self._dataset.schema, self._dataset.task_column
+        rows, schema, is_family = self._rows, self.dataset.schema, self.dataset.task_column
         order = rng.permutation(len(rows))
         chances = or_ones(_chances(rows), len(rows))[order]
         origins = rng.permutation(order[evenly_drawn(chances, count)])
@@ -149,7 +149,7 @@ class Teachers:
 
     def for_strangers(self, count: int, rng: Rng, budget: Budget) -> Rows:
         """Soft labels for members that the family does not know, from their columns alone."""
-        rows, taught = for_strangers(self._dataset, rng).at_most(50_000), []
+        rows, taught = for_strangers(self.dataset, rng).at_most(50_000), []
         for place, (each, own) in enumerate(budget.each(self.each)):
             labelled = each.problem.labelled(rows, place)
             teacher = recipes.stranger_teacher(each.problem)
@@ -160,7 +160,7 @@ class Teachers:
             taught.append(_Taught(each.problem, teacher, scales))
         origins = evenly_drawn(or_ones(rows.weights, len(rows)), count)
         pooled, distance = Rows(rows.cells, rows.targets), rng.random((count, 1), dtype=np.float32)
-        cells = augmented(self._dataset.schema.columns, pooled, origins, distance**2, rng)
+        cells = augmented(self.dataset.schema.columns, pooled, origins, distance**2, rng)
         members = np.full(count, UNKNOWN)
         return Rows(cells, _labels(taught, cells, members), None, members)
 
