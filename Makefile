@@ -7,7 +7,7 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: messages demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
+.PHONY: typed docs messages demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -18,16 +18,25 @@ test: lint
 test-all: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
-# import-linter and mypy cannot follow an editable install, so they read a copy laid out as a wheel,
-# with an empty file for each C++ module.
-lint: $(VENV)/.dev
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+# import-linter, mypy and MkDocs cannot follow an editable install, so they read a copy laid out as a
+# wheel, with an empty file for each C++ module.
+typed:
 	rm -rf build/typed/tomrt && mkdir -p build/typed && cp -r tomrt pyproject.toml build/typed/
 	cp -r kernels training export build/typed/tomrt/
 	touch build/typed/tomrt/_readers.py build/typed/tomrt/kernels/_native.py
+
+lint: $(VENV)/.dev typed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	cd build/typed && PYTHONPATH="$(SITE)" $(BIN)/python -S $(BIN)/lint-imports --no-cache
 	cd build/typed && $(BIN)/mypy tomrt
+
+docs: $(VENV)/.train typed
+	$(BIN)/pip install -q 'mkdocs<2' mkdocs-material mkdocstrings-python
+	rm -rf build/manual && mkdir -p build/manual/benchmarks/results && cp -r README.md docs build/manual/
+	cp benchmarks/results/*.png build/manual/benchmarks/results/
+	$(BIN)/typer tomrt.cli utils docs --name tomrt --title Commands --output build/manual/docs/commands.md
+	$(BIN)/mkdocs build
 
 $(VENV)/.train: $(SOURCES) | $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e '.[train]'

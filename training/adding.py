@@ -43,7 +43,7 @@ def add(
     A table with a family's columns joins it, and a known member is fitted again from these rows.
     So is a known lone task, with `replace`. Under TOM every other answer is bit-identical. csMTL
     raises TomrtError unless it removes `min_skill` of the old model's error on the rows.
-    docs/lifelong.md has the rest.
+    docs/families.md has the rest.
     """
     contents, own_tags = read_contents(model), checked_tags(tags)
     record = contents.record

@@ -89,7 +89,7 @@ def show(found: dict[str, dict]) -> None:
 
 
 def main() -> None:
-    args = parser(__doc__, "the folder of the panels; see docs/benchmarks.md").parse_args()
+    args = parser(__doc__, "the folder of the panels; see docs/accuracy.md").parse_args()
     tables = read_tables(args.data)
     each = in_parallel(compare, [(frame,) for frame in tables.values()], Options.checked().threads)
     show(found := dict(zip(tables, each, strict=True)))

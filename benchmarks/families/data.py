@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-DATA_HELP = "a folder of NAME.csv.gz with the columns group, split and target; see docs/families.md"
+DATA_HELP = "a folder of NAME.csv.gz with the columns group, split and target; see docs/accuracy.md"
 RESERVED = ["group", "split", "target"]
 
 

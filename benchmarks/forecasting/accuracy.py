@@ -93,7 +93,7 @@ def show(found: dict[str, dict]) -> None:
 
 
 def main() -> None:
-    options = parser(__doc__, "the folder of the panels; see docs/benchmarks.md")
+    options = parser(__doc__, "the folder of the panels; see docs/accuracy.md")
     options.add_argument("--tuning", action="store_true", help="never read the test periods")
     options.add_argument("--ahead", type=int, nargs="+", default=[1, 4])
     options.add_argument("--seed", type=int, default=0)

@@ -1,5 +1,6 @@
 """Exported source under other compilers, sanitizers, Go and WebAssembly: `make export-check`."""
 
+import re
 import shutil
 
 import numpy as np
@@ -79,26 +80,18 @@ def shops(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("example", "programs", "commands"),
+    ("language", "file", "programs"),
     [
-        (
-            "predict.c",
-            ["cc"],
-            "c++ -O2 -march=native -c sales.cpp && cc predict.c sales.o -lm && ./a.out",
-        ),
-        ("predict.go", ["go"], "go mod init example && go run ."),
-        (
-            "predict.mjs",
-            ["clang++", "wasm-ld", "node"],
-            "clang++ --target=wasm32-wasi -std=c++17 -O2 -msimd128 -nostartfiles sales.cpp "
-            "-Wl,--no-entry,--export=sales_code,--export=sales_predict,-z,stack-size=1048576 "
-            "-o sales.wasm && node predict.mjs",
-        ),
+        ("c", "predict.c", ["cc"]),
+        ("go", "predict.go", ["go"]),
+        ("js", "predict.mjs", ["clang++", "wasm-ld", "node"]),
     ],
 )
-def test_the_manuals_callers(shops, tmp_path, example, programs, commands):
+def test_the_manuals_callers(shops, tmp_path, language, file, programs):
     need(*programs)
     task_to_c(shops, "sales", tmp_path)
-    shutil.copy(samples.ROOT / "docs/examples" / example, tmp_path)
+    guide = (samples.ROOT / "docs/guides/deploying.md").read_text()
+    code, commands = re.search(f"```{language}\n(.*?)```\n\n```sh\n(.*?)```", guide, re.S).groups()
+    (tmp_path / file).write_text(code)
     found = float(run("bash", "-c", commands, cwd=tmp_path))
     assert found == pytest.approx(tomrt.load(shops)["sales"].predict(ROW)[0], rel=1e-5)

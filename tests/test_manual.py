@@ -1,0 +1,59 @@
+"""The code blocks of the README and the tutorial run as they are written, but for the port."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from tests import samples
+
+
+def run_blocks(page, tmp_path):
+    """What each one prints."""
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", (samples.ROOT / page).read_text(), re.DOTALL)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path, "no_proxy": "127.0.0.1"}
+    printed = []
+    for language, code in blocks:
+        program = ["bash", "-e"] if language == "sh" else [sys.executable]
+        command = [*program, "-c", code.replace("8000", port)]
+        with subprocess.Popen(
+            command,
+            cwd=tmp_path,
+            env=environment,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as block:
+            try:
+                assert block.wait(300) == 0, code
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(block.pid, signal.SIGKILL)
+            printed.append(block.stdout.read())
+    return printed
+
+
+def test_the_readme(tmp_path):
+    commands, python = run_blocks("README.md", tmp_path)
+    assert "learned 30 rows" in commands and 80 < float(python.strip("[]\n")) < 160
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_tutorial(tmp_path):
+    _, training, forecasts, serving, scores, _ = run_blocks("docs/tutorial.md", tmp_path)
+    assert "a family of 30 tasks" in training and "sold_q0.95" in forecasts
+    before, after = (json.loads(line) for line in serving.splitlines() if line.startswith("{"))
+    assert before["checksum"] != after["checksum"] and before["predictions"] != after["predictions"]
+    ours, last_value = map(float, re.findall(r"rmse +([0-9.]+)", scores)[:2])
+    assert ours < 0.6 * last_value and len(list(tmp_path.glob("*.png"))) == 2
