@@ -96,7 +96,7 @@ def test_the_writer_leaves_out_no_field():
     entries = (network, task, *task["columns"])
     for entry, source in zip(entries, (NETWORK.architecture, schema, *schema.columns), strict=True):
         names = {field.name.replace("conformal_factors", "multiples") for field in fields(source)}
-        assert set(entry) == names - {"memory"}  # Only a task over time has that.
+        assert set(entry) == names - {"memory", "feature", "zone"}  # Those are for times.
 
 
 @pytest.mark.parametrize("factor", [-1, 1e7])

@@ -21,7 +21,7 @@ from tomrt.training import scoring
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import unknown_units
-from tomrt.training.data.holdout import founders_of
+from tomrt.training.data.holdout import trained_members
 from tomrt.training.data.links import with_totals
 from tomrt.training.intervals import calibrated
 from tomrt.training.loop.recipe import Recipe, planned_steps
@@ -150,22 +150,22 @@ def _with_family(
     """A very large family is trained on a sample of its members. The others then join it."""
     assert whole.task_column and whole.long
     name, count = whole.schema.name, whole.task_column.size
-    founders = founders_of(count, run.seed)
-    trainer = Trainer([_of_members(whole, founders)], recipe, run)
-    (trained,) = trainer.networks(budget.take(0.97 if count == len(founders) else 0.6))
+    fitted = trained_members(count, run.seed)
+    trainer = Trainer([_of_members(whole, fitted)], recipe, run)
+    (trained,) = trainer.networks(budget.take(0.97 if count == len(fitted) else 0.6))
     ((dataset, answers, scores),) = scored(trained, report)
     network, contexts, schema = trained.final.network, trained.final.contexts, dataset.schema
     assert contexts is not None
     noise = scoring.noise(schema, dataset.validation, answers)
     prior = prior_of(contexts, Frozen(network, schema), dataset.train.cells, contexts.mean(axis=0))
-    if count > len(founders) and schema.memory:  # Their memories tell the others apart.
+    if count > len(fitted) and schema.memory:  # Their memories tell the others apart.
         everyone = np.tile(prior[0], (count, 1))
-        everyone[founders], contexts = contexts, everyone
-    elif count > len(founders):
+        everyone[fitted], contexts = contexts, everyone
+    elif count > len(fitted):
         rows, joiner = whole.whole, Joiner(network, schema, prior, noise, recipe.loss)
-        others = rows.part(~np.isin(rows.members, founders))
+        others = rows.part(~np.isin(rows.members, fitted))
         everyone = joiner.contexts(others, count, budget.take(0.97, "joining").is_spent)
-        everyone[founders], contexts = contexts, everyone
+        everyone[fitted], contexts = contexts, everyone
     layouts, members = whole.long.layouts(schema), tuple(task_names(name, whole.long.labels, taken))
     places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
     layout_of = np.array([places[layout] for layout in layouts])
@@ -183,7 +183,7 @@ def _with_family(
             gain = scoring.sharing(dataset.validation.members, truth, answers[:, span], alone)
         together.append(FamilyScore(score, members, gain))
     run.member_rows |= dict(zip(members, np.bincount(whole.long.members).tolist(), strict=True))
-    report.add_family(family, [members[member] for member in founders], dataset, answers, together)
+    report.add_family(family, [members[member] for member in fitted], dataset, answers, together)
     return assembly.with_family(contents, network, family)
 
 

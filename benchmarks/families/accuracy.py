@@ -58,9 +58,9 @@ def run(case: str, frame: pd.DataFrame, seed: int) -> dict[str, float]:
     late = latecomers(frame) if case == "joining" else []
     with tempfile.TemporaryDirectory() as name:
         tables = tables_of(frame, Path(name), case == "gaps")
-        founders = [table for task, table in tables.items() if task not in late]
+        fitted = [table for task, table in tables.items() if task not in late]
         started = time.perf_counter()
-        model = fit(founders, seed, progress=False, **OPTIONS.get(case, {}))
+        model = fit(fitted, seed, progress=False, **OPTIONS.get(case, {}))
         found, times = {"seconds": time.perf_counter() - started}, []
         for task in late:
             started = time.perf_counter()

@@ -67,7 +67,7 @@ def main() -> None:
             [[t, *(f"{v:.1f}" for v in r.values())] for t, r in results.items()],
         )
     )
-    print("Every old answer kept its bits.")
+    print("Every old answer is bit-identical.")
     save(args.results / "lifelong_uci.json", {"tables": results})
 
 

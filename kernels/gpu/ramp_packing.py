@@ -100,11 +100,11 @@ def pack_ramps(
         return np.moveaxis(array.reshape(groups, config.columns, *array.shape[1:]), 1, -1)[:, :used]
 
     order = np.concatenate([ramped, np.full(len(knots) - len(ramped), -1), gathered])
-    centre, spread, low, high = task.column_scaling[:, order]
+    centre, deviation, low, high = task.column_scaling[:, order]
     vectors = task.categories if len(gathered) else task.categories[:0]
     return RampEncoder(
         upload(np.stack([order, starts[order]], axis=1).astype(np.int32), device),
-        upload(np.stack([centre, 1 / spread, low, high], axis=1), device),
+        upload(np.stack([centre, 1 / deviation, low, high], axis=1), device),
         upload(grouped(np.stack([ramps.slopes, ramps.intercepts], axis=2)), device),
         in_parts(upload(grouped(scale * ramps.steps), device).float(), config),
         pad_vectors(upload(scale * vectors.astype(np.float64), device), config),
@@ -140,8 +140,8 @@ def pack_ramp_tail(
     )
     readout_scale = _filling_scale(np.abs(readouts).max() or 1.0)
     tiles = (readout_scale * readouts).reshape(2, -1, OUTPUT_TILE, config.width).swapaxes(0, 1)
-    centre, spread = np.repeat(task.target_scaling, np.maximum(task.target_sizes, 1), axis=1)
-    units = np.stack([spread / (readout_scale * scale), task.bias * spread + centre], axis=1)
+    centre, deviation = np.repeat(task.target_scaling, np.maximum(task.target_sizes, 1), axis=1)
+    units = np.stack([deviation / (readout_scale * scale), task.bias * deviation + centre], axis=1)
     spans = np.stack([task.target_starts, task.target_starts + task.target_sizes], axis=1)
     spans = spans[task.target_sizes > 0]
     shifts = np.concatenate([task.offset[None], core.shift[:, 0]]).astype(np.float64)

@@ -27,7 +27,7 @@ def test_changes_at_once_all_take_effect(sales_path, tmp_path):
         commands.append(["learn", path, tmp_path / f"{store}.csv"])
     running = [subprocess.Popen([sys.executable, "-m", "tomrt", *c, "-o", path]) for c in commands]
     assert [each.wait(200) for each in running] == [0] * 4
-    with pytest.warns(UserWarning, match=r"unnamed tasks.*: 1; .*no forecasts: 21"):
+    with pytest.warns(UserWarning, match=r"unknown tasks.*: 1; .*no forecasts: 21"):
         tomrt.load(path)["sales"].predict(LATER[0])
 
 

@@ -118,6 +118,7 @@ def test_a_spent_budget_says_what_was_left_out():
     )
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_the_gpu_arenas_agree_on_their_answers():
     seen = set()

@@ -5,6 +5,8 @@ import os
 import time
 from functools import partial
 
+import pytest
+
 from benchmarks import gpu_check, gpu_jobs
 from tomrt.kernels.gpu import config
 
@@ -19,6 +21,7 @@ def crashes():
     raise RuntimeError("no kernel image")
 
 
+@pytest.mark.slow
 def test_later_jobs_use_the_winners_and_what_is_done_survives_a_late_one(tmp_path, monkeypatch):
     monkeypatch.setattr(gpu_check, "PREPARING_SHARE", 1)
     saved, save = [], gpu_check.save

@@ -38,8 +38,8 @@ struct RandomTask {
     folded.knots = knots;
   }
 
-  float* normal(int count, float spread) {
-    std::normal_distribution<float> draw(0, spread);
+  float* normal(int count, float deviation) {
+    std::normal_distribution<float> draw(0, deviation);
     for (float& value : arrays.emplace_back(count)) value = draw(generator);
     return arrays.back().data();
   }

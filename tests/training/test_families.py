@@ -76,6 +76,7 @@ def test_a_long_table_is_a_family_unless_told_otherwise():
     ).families
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["opposite signs", "other units", "unrelated classes"])
 def test_sharing_names_but_not_rules_does_not_hurt(kind):
     together, apart = (
@@ -84,8 +85,9 @@ def test_sharing_names_but_not_rules_does_not_hurt(kind):
     assert together > apart - 1
 
 
-def test_the_members_past_the_founders_join_and_the_summary_stays_short(monkeypatch):
-    monkeypatch.setattr(holdout, "MOST_FOUNDERS", 30)
+@pytest.mark.filterwarnings("ignore::tomrt.UnseenCategoryWarning")
+def test_the_members_past_the_limit_join_and_the_summary_stays_short(monkeypatch):
+    monkeypatch.setattr(holdout, "MOST_TRAINED_MEMBERS", 30)
     frame = simulated_shops(300, 30).to_pandas()
     model = fit(
         [Table("sales", frame[::2], "sold", task_column="shop")],
@@ -218,6 +220,7 @@ def test_a_lone_task_is_removed_with_its_variables():
         )
 
 
+@pytest.mark.slow
 def test_a_trial_chooses_the_shared_preset_for_tiny_tables_of_one_structure():
     tables, tests = zip(*tiny_tables.as_tables(0)[9:63:2], strict=True)
     model = fit(tables, steps=600, progress=False)

@@ -126,7 +126,7 @@ def test_an_empty_task_cell_is_counted(model, count):
     rows = shop("7")[:count].astype({"shop": object})
     rows.loc[0, "shop"] = None
     for given in (rows, rows.to_dict("records"), rows.fillna("")):
-        with pytest.warns(tomrt.UnseenCategoryWarning, match="unnamed tasks.*: 1$"):
+        with pytest.warns(tomrt.UnseenCategoryWarning, match="unknown tasks.*: 1$"):
             model["sales"].predict(given)
 
 

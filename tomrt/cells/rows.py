@@ -47,9 +47,7 @@ class RowCounts:
             return None
         unseen, parts = {name: cells for name, cells in self.unseen.items() if cells}, []
         if strangers := unseen.pop(STRANGERS, 0):
-            parts.append(
-                f"rows of unknown or unnamed tasks got the family's own answer: {strangers:,}"
-            )
+            parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
         if stale := unseen.pop(STALE, 0):
             parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
         unseen.pop(KEYS, None)

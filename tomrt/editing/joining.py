@@ -1,4 +1,4 @@
-"""Fit members' contexts under a frozen network, with the founders' contexts as their prior.
+"""Fit members' contexts under a frozen network, with the first members' contexts as their prior.
 
 It is Gauss-Newton on many members at once. One whose rows do not suit that prior also tries a far
 wider one, and keeps whichever makes its rows more likely.
@@ -20,8 +20,8 @@ from tomrt.schema import Schema
 
 # Contexts are mixed from this many directions, so that a newcomer finds its place among them.
 RANK = 32
-# The founders' contexts were pulled towards their mean by having few rows, so a newcomer's prior
-# has this many times their standard deviation.
+# The first members' contexts were pulled towards their mean by having few rows, so a newcomer's
+# prior has this many times their standard deviation.
 _USUAL_PRIOR, _WIDE_PRIOR, _WIDE_EVERYWHERE = 2.3, 4.0, 0.15
 _STEPS, _WIDE_STEPS = 5, 15
 _STEP_SHARES = (1.0, 0.4, 0.1)
@@ -50,7 +50,7 @@ def prior_of(contexts: Float32s, frozen: Frozen, cells: Float32s, added: Float32
     slopes = frozen.with_slopes(frozen.sums(cells[:: 1 + len(cells) // 256]) + added)[1]
     slopes, mean = slopes.reshape(-1, slopes.shape[-1]), contexts.mean(axis=0)
     _, effects, felt = np.linalg.svd(slopes / np.sqrt(len(slopes)), full_matrices=False)
-    # A few founders show little of how members differ, so the prior also lets the outputs move.
+    # A few members show little of how members differ, so the prior also lets the outputs move.
     unseen = 0.6 / len(contexts) ** 0.75 / (effects[0] + 1e-9) * felt[: RANK // 2]
     seen = (contexts - mean) / np.sqrt(len(contexts))
     _, sizes, directions = np.linalg.svd(np.vstack([seen, unseen]), full_matrices=False)
@@ -78,7 +78,7 @@ class Joiner:
     def contexts(
         self, rows: Rows, count: int, must_hurry: Callable[[float], bool] = lambda done: False
     ) -> Float32s:
-        """One for each of `count` members. One with no rows gets the founders' mean."""
+        """One for each of `count` members. One with no rows gets the first members' mean."""
         found, done = np.tile(self._mean, (count, 1)), 0
         for members, batch in self._batches(rows):
             is_late = must_hurry(done / count)

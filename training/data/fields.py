@@ -94,10 +94,10 @@ def number_field(
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
         seen = seen if whole else seen.clip(*inlier_range(seen, is_target))
-        centre, spread = float(seen.mean()), float(seen.std())
-    if not np.isfinite(spread):
+        centre, deviation = float(seen.mean()), float(seen.std())
+    if not np.isfinite(deviation):
         raise TomrtError(f"column {name!r} holds numbers too large to scale. Use a larger unit.")
-    scale = spread if seen.min() < seen.max() and spread > 0 else 1.0
+    scale = deviation if seen.min() < seen.max() and deviation > 0 else 1.0
     # The network learns nothing outside the training range, so later values stop at its ends.
     ends = np.clip((np.array([seen.min(), seen.max()]) - centre) / scale, -clip, clip)
     low, high = ends.astype(np.float32).tolist()

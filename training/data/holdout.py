@@ -14,7 +14,7 @@ from tomrt.training.data.fields import encode
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_ROWS = 5_000
 # A larger family is trained and validated on a sample of this many members.
-MOST_FOUNDERS = 2_000
+MOST_TRAINED_MEMBERS = 2_000
 
 
 def latest_rows(column: Column, date_order: str | None) -> NDArray[np.bool_]:
@@ -65,11 +65,13 @@ def at_random(
     spare = ordered
     if isinstance(target, Category):
         spare = np.delete(ordered, np.unique(truth[ordered], return_index=True)[1])
-    most = MAX_VALIDATION_ROWS * (1 if members is None else 1 + int(members.max()) // MOST_FOUNDERS)
+    most = MAX_VALIDATION_ROWS * (
+        1 if members is None else 1 + int(members.max()) // MOST_TRAINED_MEMBERS
+    )
     count = min(max(1, round(VALIDATION_SHARE * len(rows))), most, len(spare))
     held = spare[((np.arange(count) + rng.random()) * len(spare) / max(count, 1)).astype(np.intp)]
     return np.setdiff1d(rows, held), np.sort(held)
 
 
-def founders_of(members: int, seed: int) -> NDArray[np.intp]:
-    return np.sort(np.random.default_rng(seed).permutation(members)[:MOST_FOUNDERS])
+def trained_members(members: int, seed: int) -> NDArray[np.intp]:
+    return np.sort(np.random.default_rng(seed).permutation(members)[:MOST_TRAINED_MEMBERS])

@@ -28,11 +28,11 @@ def inlier_range(numbers: NDArray[np.float64], is_target: bool = False) -> tuple
     """
     values = np.sort(numbers)
     tail, middle = int(_MOST_OUTLIER_SHARE * len(values)), values[len(values) // 2]
-    spread = values[-1 - tail] - values[tail]
+    span = values[-1 - tail] - values[tail]
 
     def end(outwards: NDArray[np.float64]) -> float:
-        distances = np.maximum(np.abs(outwards - middle), spread)
-        gaps = np.flatnonzero((distances[1:] > _GAP * distances[:-1]) & (spread > 0))
+        distances = np.maximum(np.abs(outwards - middle), span)
+        gaps = np.flatnonzero((distances[1:] > _GAP * distances[:-1]) & (span > 0))
         if is_target:
             gaps = gaps[tail - gaps <= max(1, _MOST_OUTLYING_TARGETS * len(values))]
         return float(outwards[gaps[0] if len(gaps) else -1])

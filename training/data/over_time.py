@@ -16,7 +16,7 @@ from tomrt.training.data.background import background
 from tomrt.training.data.clocks import clock_of, season_of
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.fields import number_field
-from tomrt.training.data.holdout import VALIDATION_SHARE, founders_of
+from tomrt.training.data.holdout import VALIDATION_SHARE, trained_members
 from tomrt.training.data.outliers import inlier_range
 from tomrt.training.data.units import Float64s, Moments
 
@@ -40,7 +40,7 @@ def with_memory(dataset: Dataset, horizon: int, has_log_link: bool, seed: int) -
     memory = _empty_memory(dataset, clock, horizon, has_log_link)
     covariates = cells[:, [each.column for each in memory.covariates]]
     observed = Observed(whole.members, periods, dataset.truth, covariates)
-    sample = np.flatnonzero(np.isin(whole.members, founders_of(dataset.member_count, seed)))
+    sample = np.flatnonzero(np.isin(whole.members, trained_members(dataset.member_count, seed)))
     memory = _with_thresholds(memory, observed.part(sample))
 
     chosen, gaps, is_restarted = _examples(sample, horizon, rng)

@@ -79,7 +79,7 @@ def _merged(group: list[tuple[Field, int]], clip: float) -> Field:
     centres, scales, lows, highs = np.array([(n.centre, n.scale, n.low, n.high) for n in numbers]).T
     weights = [rows for _, rows in group]
     centre = float(np.average(centres, weights=weights))
-    # A constant column's scale of 1 is a stand-in, not a spread.
+    # A constant column's scale of 1 is a stand-in, not a standard deviation.
     variances = np.where(lows < highs, scales, 0) ** 2 + (centres - centre) ** 2
     scale = float(np.sqrt(np.average(variances, weights=weights))) or 1.0
     ends = [(centres - centre + lows * scales).min(), (centres - centre + highs * scales).max()]

@@ -66,13 +66,13 @@ def _per_output(
     """The state after these decoder blocks, as [all tables' outputs, rows, width]."""
     owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
 
-    def spread(state: Tensor) -> Tensor:
+    def per_output(state: Tensor) -> Tensor:
         return state.view(len(counts), -1, state.shape[1]).index_select(0, owner)
 
-    h = spread(shared)
+    h = per_output(shared)
     for index, block in enumerate(blocks):
         # Until the first FiLM, every output of a table has the same state.
-        u = block.linear(h.relu()) if index else spread(block.linear(active(shared)))
+        u = block.linear(h.relu()) if index else per_output(block.linear(active(shared)))
         gamma, beta = block.film.terms(z[:, None])
         h = torch.addcmul(h + block.alpha * beta, block.alpha * gamma, u)
     return h

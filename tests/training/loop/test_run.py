@@ -128,6 +128,7 @@ to_onnx(model, os.path.join(os.environ["FOLDER"], os.environ["RANK"] + ".onnx"))
 """
 
 
+@pytest.mark.slow
 def test_two_processes_train_one_model(tmp_path, monkeypatch):
     monkeypatch.setenv("FOLDER", str(tmp_path))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")

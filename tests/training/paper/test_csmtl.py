@@ -158,6 +158,7 @@ def test_more_rows_for_a_known_task_are_practice():
     assert accuracy(practised["red"], test) > max(0.93, accuracy(weak["red"], test))
 
 
+@pytest.mark.slow
 def test_the_commands_with_a_long_table(cli):
     stores([1, 2, 3]).to_csv("sales.csv", index=False)
     stores([4]).to_csv("opening.csv", index=False)

@@ -50,7 +50,7 @@ def question(
 
     def finish(answers: NDArray[np.float64]) -> Reply:
         as_frame = options.get("content_type") == "pd"
-        outputs = outputs_of(predictor, answers) | (_reasons(task, cells) if explain else {})
+        outputs = outputs_of(predictor, answers) | (_shapley_values(task, cells) if explain else {})
         outputs = _as_frame(predictor, outputs) if as_frame else outputs
         reply = write(_head(task, request, counts.warning(), as_frame), _chosen(request, outputs))
         reply.rows = len(answers)
@@ -97,7 +97,7 @@ def outputs_of(predictor: Predictor, answers: NDArray[np.float64]) -> dict[str, 
     return found
 
 
-def _reasons(task: Served, cells: Floats) -> dict[str, NDArray[Any]]:
+def _shapley_values(task: Served, cells: Floats) -> dict[str, NDArray[Any]]:
     return {
         name: values
         for target, own in shapley_values(task.alone(), cells).items()
