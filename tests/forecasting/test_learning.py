@@ -65,7 +65,7 @@ def test_a_row_with_no_target_is_skipped_and_can_come_later(sales_path):
 @pytest.mark.parametrize("factor", [10, 1_000, 1e12])
 def test_a_mistyped_target_moves_little_and_is_named(sales_path, factor):
     slipped = FIRST.assign(sold=FIRST.sold * np.where(FIRST.index == 3, factor, 1))
-    with pytest.warns(UserWarning, match="1 values of 'sold'.* in row 4"):
+    with pytest.warns(UserWarning, match=r"'sold' is far .* in 1 row, .* in row 4"):
         found = after(sales_path, slipped).predict(SECOND)
     np.testing.assert_allclose(found, after(sales_path, FIRST).predict(SECOND), rtol=0.2)
 

@@ -122,8 +122,8 @@ def _outlier_warnings(
                 f"{y:.12g} in row {row + 1}" for y, row in zip(values, places[worst], strict=True)
             ]
             found.append(
-                f"{count:,} values of {schema.targets[series.target].name!r} are far from their "
-                f"task's recent ones, and count for little unless the next period agrees: "
-                f"{', '.join(named)}. Check them."
+                f"{schema.targets[series.target].name!r} is far from its task's recent values in "
+                f"{count:,} row{'s' * (count > 1)}, and counts for little unless the next period "
+                f"agrees: {', '.join(named)}. Check that."
             )
     return found

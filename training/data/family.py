@@ -82,8 +82,8 @@ def without_slips(long: LongTable, schema: Schema, are_all_new: bool) -> LongTab
         if len(far := np.flatnonzero((abs(clipped - values) > 0) & ~is_usual)):
             named = ["{:.12g} in {} row {}".format(values[r], *long.place_of(r)) for r in far[:3]]
             note = (
-                f"{len(far):,} values of {target.name!r} lie far from their tasks' others, and "
-                f"were clipped: {', '.join(named)}. Check them"
+                f"{target.name!r} is far from its task's other values in {len(far):,} "
+                f"row{'s' * (len(far) > 1)}, and was clipped: {', '.join(named)}. Check that"
             )
             frame = long.table.frame | {target.name: to_array(np.where(is_usual, values, clipped))}
             long = replace(long, table=replace(long.table, frame=frame), notes=(*long.notes, note))
