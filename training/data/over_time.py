@@ -23,7 +23,7 @@ from tomrt.training.data.units import Float64s, Moments
 _MOST_ROWS, _MOST_COVARIATES, _MOST_LABELS = 60_000, 8, 8
 # Rows are seen again from further back, and as if their member had started a few periods before.
 _FURTHER_SHARE, _LEAST_REACH, _RESTARTED_SHARE, _RESTARTED_PERIODS = 0.3, 4, 0.1, 10
-_USUAL_SHARE, _MARGIN, _LEAST_OUTLYING, _MOST_OUTLYING, _MOST_FACTOR = 0.998, 1.3, 6.0, 20.0, 7.0
+_USUAL_SHARE, _MARGIN, _LEAST_OUTLYING, _MOST_OUTLYING, _MOST_FACTOR = 0.998, 1.3, 6.0, 40.0, 25.0
 
 
 def with_memory(dataset: Dataset, horizon: int, has_log_link: bool, seed: int) -> Dataset:
@@ -139,7 +139,7 @@ def _with_thresholds(memory: Memory, observed: Observed) -> Memory:
     for series, distance, factor in zip(memory.series, *usual.tolist(), strict=True):
         outlying = max(_MARGIN * distance, _LEAST_OUTLYING)
         if series.kind == "ratio":
-            # Each on its own would let a slipped digit through where values are noisy.
+            # However wild the values are, two slipped digits must not get through.
             factor = min(factor**_MARGIN, _MOST_FACTOR)
             series = replace(series, outlying=min(outlying, _MOST_OUTLYING), outlying_factor=factor)
         found.append(replace(series, outlying=outlying) if series.kind == "difference" else series)
@@ -155,10 +155,13 @@ def _examples(
         asked[rng.random(len(asked)) < share] for share in (_FURTHER_SHARE, _RESTARTED_SHARE)
     )
     reach = max(horizon, _LEAST_REACH) * np.where(rng.random(len(further)) < 0.15, 4, 1)
-    gaps = [rng.integers(horizon, size=len(each)) + 1 for each in (asked, restarted)]
-    chosen = np.concatenate([asked, further, restarted])
+    own, others = (rng.integers(horizon, size=len(each)) for each in (asked, restarted))
+    # While the rows are few, each is seen from several distances within the horizon.
+    views = int(np.clip(_MOST_ROWS // 2 // len(asked), 1, horizon))
+    gaps = [(own + view * horizon // views) % horizon + 1 for view in range(views)]
+    chosen = np.concatenate([*[asked] * views, further, restarted])
     is_restarted = np.arange(len(chosen)) >= len(chosen) - len(restarted)
-    return chosen, np.concatenate([gaps[0], rng.integers(2, reach + 1), gaps[1]]), is_restarted
+    return chosen, np.concatenate([*gaps, rng.integers(2, reach + 1), others + 1]), is_restarted
 
 
 def _walk(
