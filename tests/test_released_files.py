@@ -116,8 +116,8 @@ def test_a_checkpoint_of_format_3_resumes(tmp_path):
     )
 
 
-def unpickled(name):
-    return pickle.loads((FOLDERS[0] / "pickles" / f"{name}.pickle").read_bytes())
+def unpickled(name, release=0):
+    return pickle.loads((FOLDERS[release] / "pickles" / f"{name}.pickle").read_bytes())
 
 
 def test_a_pickled_model_and_task_give_the_answers_that_they_gave():
@@ -139,3 +139,22 @@ def test_pickled_estimators_open_whole(pickled_again, tmp_path):
     to_onnx(regressor.model_, tmp_path / "m.onnx")
     for found in (regressor, regressor.model_["task"], tomrt.load(tmp_path / "m.onnx")["task"]):
         np.testing.assert_allclose(found.predict(rows), expected["regressor"], atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickles_of_a_family_a_member_and_an_estimator_open_whole(tmp_path):
+    expected, rows = expected_in(FOLDERS[1] / "pickles"), pd.DataFrame(expected_in(FAMILY)["rows"])
+    trained, member, regressor = (unpickled(n, 1) for n in ("trained", "member", "regressor"))
+    assert str(trained.summary) == expected["summary"]
+    own = pd.DataFrame(expected_in(FAMILY)["table"]).query("shop == 'a'").drop(columns="shop")
+    to_onnx(add(trained, Table("d", own, "sold"), progress=False), tmp_path / "m.onnx")
+    to_onnx(regressor.model_, tmp_path / "r.onnx")
+    assert modelfile.read(tmp_path / "m.onnx").record.tags == {"kept": "yes"}
+    tasks = {
+        "trained": tomrt.load(tmp_path / "m.onnx")["b"],
+        "member": member,
+        "regressor": regressor,
+    }
+    for name, task in tasks.items():
+        found = task.predict(rows[own.columns.drop("sold")])
+        np.testing.assert_allclose(found, expected[name], rtol=1e-4)
