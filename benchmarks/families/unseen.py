@@ -59,7 +59,14 @@ def teachers_answers(teachers: Teachers, task: object, test: pd.DataFrame) -> np
 def compare(frame: pd.DataFrame, peers: tuple[str, ...]) -> dict[str, dict[str, float]]:
     warnings.simplefilter("ignore")
     table, test = (
-        Table("t", frame, "target", task_column="group", split_column="split"),
+        Table(
+            "t",
+            frame,
+            "target",
+            task_column="group",
+            split_column="split",
+            regression=not classes_of(frame),
+        ),
         frame[frame.split == "test"],
     )
     found = {}
