@@ -17,7 +17,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tomrt.backends.gpu import driver
-from tomrt.server import drift, limits
+from tomrt.server import drift, heap, limits
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import start_log
 from tomrt.server.protocols.messages import RefusedError, Reply, Request, failure, unknown
@@ -130,7 +130,7 @@ def _work(connection: socket.socket, has_the_gpu: bool) -> None:
             file, job = pickle.load(stream)
             if file and current:
                 current.take(file)
-                gc.collect()  # A model and its tasks refer to each other.
+                heap.release()
             elif file:
                 gc.freeze()
             current = current or CurrentModel(file)

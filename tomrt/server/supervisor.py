@@ -1,6 +1,5 @@
 """Keep several workers running, all on the last good model. Only the supervisor reads its file."""
 
-import gc
 import multiprocessing
 import signal
 import tempfile
@@ -10,7 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tomrt.server import worker
+from tomrt.server import heap, worker
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import log
 from tomrt.server.metrics import Metrics
@@ -67,7 +66,7 @@ def supervise(doors: worker.Doors, file: ModelFile, watcher: Watcher, count: int
             if watcher.has_changed():
                 watcher.offer(take, counts)
                 counts.share()
-                gc.collect()  # A model and its tasks refer to each other.
+                heap.release()
             for place, each in enumerate(workers):
                 is_due = time.monotonic() > each.started + _LEAST_LIFE_SECONDS
                 if not each.process.is_alive() and is_due and not stopping.is_set():

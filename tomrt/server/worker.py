@@ -17,7 +17,7 @@ from aiohttp import web
 from tomrt.backends.gpu import driver
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError
-from tomrt.server import limits
+from tomrt.server import heap, limits
 from tomrt.server.connections import IDLE, Clients, Connection
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import log, start_log
@@ -89,7 +89,7 @@ def _follow(
 async def _after_a_swap(service: Service) -> None:
     await service.large.catch_up()
     service.counts.share()  # It lets go of the old model's cells.
-    gc.collect()  # A model and its tasks refer to each other.
+    heap.release()
 
 
 async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
