@@ -10,6 +10,7 @@ from tests import samples
 from tomrt import modelfile
 from tomrt.export import task_to_onnx
 from tomrt.export.model_file import write_model
+from tomrt.metadata import NETWORK_STRIDE
 from tomrt.model_graph import inputs_for
 from tomrt.schema import variable_values
 from tomrt.training.models import eager
@@ -43,6 +44,9 @@ def test_each_task_runs_on_its_own_network(source, tmp_path):
     for task in contents.tasks:
         scaled = np.random.default_rng(0).choice([0, 1, np.nan], (5, len(task.columns)))
         feeds.append(inputs_for(contents, task, variable_values(task.columns, scaled)))
+        if source != "random":  # An old graph has its own format's numbers.
+            shift = task.network * NETWORK_STRIDE - contents.numbering[task.network].start
+            feeds[-1] |= {name: own + shift for name, own in feeds[-1].items() if name != "values"}
         model = eager.from_network(contents.network_of(task))
         expected.append(eager.outputs(model, task, scaled).ravel())
     found = [answer["outputs"] for answer in run_in_node(path, feeds)]
