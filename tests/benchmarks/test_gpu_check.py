@@ -59,6 +59,7 @@ def with_bad_peers(without=()):
     yield {"without": without}
 
 
+@pytest.mark.slow
 def test_a_peer_that_crashes_does_not_take_its_case_along(tmp_path):
     results = gpu_check.check([], [partial(with_bad_peers)], 300, tmp_path / "gpu.json")
     assert (results["cases"], results["unfinished"]) == ([{"without": ("crashing",)}], [])

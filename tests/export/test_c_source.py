@@ -171,7 +171,7 @@ def test_two_models_link_into_a_c_program_with_no_heap_or_mutable_global(cli, mo
         tomrt.load(model_path)["meters"].predict([1e9, 0])[0], abs=1e-4
     )
     with pytest.raises(AssertionError, match="without fast math"):
-        run(CXX, "-E", "-ffast-math", "out/birds.cpp")
+        run(CXX, "-E", "-o", "unused", "-ffast-math", "out/birds.cpp")
 
 
 def test_names_and_refusals(cli, labelled, model_path, tmp_path):

@@ -13,8 +13,8 @@ from tomrt.kernels.gpu.config import PRECISIONS, WIDTHS
 
 # The shared memory that a block gets.
 SHARED_BYTES = {80: 163 << 10, 89: 99 << 10, 90: 227 << 10, 100: 227 << 10, 120: 99 << 10}
-# All of them take many minutes, so two stand for the rest.
-QUICK = {("ramps", 90, 32, "float32"), ("direct", 90, 32, "float32")}
+# All of them take many minutes, so one stands for the rest.
+QUICK = {("ramps", 90, 32, "float32")}
 CASES = [
     pytest.param(*case, marks=() if case in QUICK else pytest.mark.slow)
     for case in itertools.product(["ramps", "direct"], SHARED_BYTES, WIDTHS, PRECISIONS)
