@@ -29,12 +29,19 @@ def answer_names(schema: Schema) -> list[str]:
     return found
 
 
-def model_fields(constants: Constants, schema: Schema, task: Folded) -> tuple[object, ...]:
+def plan_of(task: Folded) -> dict[str, Any]:
+    """The arrays as the native engine lays them out."""
+    return _native.Engine(task, 0, 1, "plain").plan_arrays()
+
+
+def model_fields(
+    constants: Constants, schema: Schema, task: Folded, plan: dict[str, Any]
+) -> tuple[object, ...]:
     kinds = [c.size if isinstance(c, Category) else -bool(c.source) for c in schema.given]
     missing, (to_shared, to_own) = MissingWords(schema.na).numbers, around_network(schema, False)
     columns = len(schema.columns)
     return (
-        _plan(constants, task),
+        _plan(constants, task, plan),
         *(len(kinds), len(answer_names(schema)), len(schema.targets)),
         constants.array("int", kinds),
         *(len(missing), constants.array("double", missing)),
@@ -47,11 +54,10 @@ def model_fields(constants: Constants, schema: Schema, task: Folded) -> tuple[ob
     )
 
 
-def block_of(schema: Schema, task: Folded) -> tuple[int, int]:
+def block_of(schema: Schema, task: Folded, width: int) -> tuple[int, int]:
     """The rows in one pass, and the bytes of stack that it then needs."""
     doubles = task.outputs + len(schema.given) * bool(schema.na)
     doubles += len(schema.columns) * bool(is_derived(schema) or around_network(schema)[0])
-    width = 16 if task.width <= 16 and not len(task.decoder.weight) else -(-task.width // 32) * 32
     for rows in _BLOCK_ROWS:
         size = 4 * _native.scratch_floats(width, task.outputs, rows) + 8 * rows * doubles
         if size <= _STACK_BYTES or (rows <= 16 and 8 * rows * doubles <= _STACK_BYTES // 2):
@@ -59,8 +65,8 @@ def block_of(schema: Schema, task: Folded) -> tuple[int, int]:
     return rows, size + _FRAME_BYTES
 
 
-def _plan(constants: Constants, task: Folded) -> str:
-    plan, columns = _native.Engine(task, 0, 1, "plain").plan_arrays(), []
+def _plan(constants: Constants, task: Folded, plan: dict[str, Any]) -> str:
+    columns = []
     for low, high, values, knots in plan["columns"]:
         fixed = knots and constants.structs("Knots", [tuple(k.tolist() for k in knots)], "float")
         kind = "Column::kKnotted" if knots else "Column::kCategory"

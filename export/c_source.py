@@ -12,7 +12,7 @@ from tomrt.cells.dates import CLOCK
 from tomrt.compiler.fold import fold
 from tomrt.export.c_constants import Constants, literal, quoted
 from tomrt.export.c_labels import label_tables
-from tomrt.export.c_model import answer_names, block_of, model_fields
+from tomrt.export.c_model import answer_names, block_of, model_fields, plan_of
 from tomrt.schema import Category, Field, Number, Schema
 
 _FOLDERS = Path(__file__).parent / "csrc", Path(kernels.__file__).parent / "csrc"
@@ -37,8 +37,9 @@ def task_to_c(model: PathLike, task: str, folder: PathLike, name: str | None = N
             f"task {task!r} has no fixed knots, which C++ source needs. Train it again with the "
             "default model and preset, or export it with --format onnx."
         )
-    constants, (rows, stack) = Constants(), block_of(schema, folded)
-    fields = literal(model_fields(constants, schema, folded))
+    constants, plan = Constants(), plan_of(folded)
+    rows, stack = block_of(schema, folded, plan["width"])
+    fields = literal(model_fields(constants, schema, folded, plan))
     labels, alphabet, room = label_tables(constants, schema)
     names = [column.name for column in schema.given], answer_names(schema)
     parts = {

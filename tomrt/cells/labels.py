@@ -40,7 +40,7 @@ class LabelCodes:
         return found
 
     @cached_property
-    def _by_value(self) -> "LabelCodes":
+    def by_value(self) -> "LabelCodes":
         return LabelCodes(self.written)
 
     def code(self, cell: object) -> float:
@@ -57,7 +57,7 @@ class LabelCodes:
             if (code := self.as_written.get(bare.removesuffix(".0"))) is not None:
                 return code
             if not is_text:  # A number has no spelling.
-                return self._by_value.code(cell)
+                return self.by_value.code(cell)
         if (code := self.loose.get(loose_label(text))) is not None:
             return code
         if text.lower() in MISSING_WORDS:

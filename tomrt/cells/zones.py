@@ -40,7 +40,7 @@ def _offset_at(zone: str, day: float) -> datetime.timedelta:
 
 
 def on_clock(zone: str, instants: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Not by Arrow, whose rules for a zone can differ from Python's. They change on the quarter."""
+    """A zone's offset changes on a quarter of an hour, so each quarter is looked up once."""
     quarters, places = np.unique(np.floor(np.nan_to_num(instants) * 96 + 1e-7), return_inverse=True)
     offsets = [_offset_at(zone, (each + 0.5) / 96).total_seconds() for each in quarters.tolist()]
     return np.asarray(np.round(instants * _DAY_MS + 1_000 * np.array(offsets)[places]) / _DAY_MS)

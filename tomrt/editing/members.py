@@ -52,7 +52,7 @@ def member_labels(column: Column, notes: list[str]) -> tuple[list[str], NDArray[
 
 def known_among(known: Sequence[str], labels: Sequence[str], notes: list[str]) -> list[int]:
     """Each label's place among the known ones, or -1. It notes those that are only alike."""
-    codes, by_value, written = LabelCodes(known, True), LabelCodes(known), set(labels)
+    codes, written = LabelCodes(known, True), set(labels)
     places, taken, apart = [], [], []
     for label in labels:
         place = int(code) if (code := codes.code(label)) >= 0 else -1
@@ -60,7 +60,7 @@ def known_among(known: Sequence[str], labels: Sequence[str], notes: list[str]) -
         if place >= 0 and known[place] != label:
             place = -1 if known[place] in written else place
             taken += [f"{label!r} as {known[place]!r}"] * (place >= 0)
-        if place < 0 and loose_label(label) in by_value.loose:
+        if place < 0 and loose_label(label) in codes.by_value.loose:
             apart.append(label)
         places.append(place)
     if taken:

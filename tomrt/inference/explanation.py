@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.extras import require
-from tomrt.cells.absent import with_absent
 from tomrt.cells.dates import CLOCK
 from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.inference.predictor import Predictor
@@ -34,9 +33,7 @@ def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
     cells = predictor.read(rows, allow_missing)
     by_target, reader = shapley_values(predictor, cells), predictor.reader
     if isinstance(reader, DerivedRowReader):
-        cells = reader.as_given(
-            with_absent(predictor.columns, reader.with_index(rows)) if allow_missing else rows
-        )
+        cells = reader.as_given(predictor.with_every_column(rows) if allow_missing else rows)
     # shap computes with `data`, and prints `display_data`.
     data, shown = cells.astype(np.float64), None
     if not reader.all_numbers:

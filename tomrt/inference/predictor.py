@@ -117,11 +117,15 @@ class Predictor:
         other.schema, other.runner, other.reader = schema, None, self.reader.remembering(schema)
         return other
 
+    def with_every_column(self, rows: Any) -> Any:
+        """The index comes first, or a column that it holds would count as absent."""
+        return with_absent(self.columns, self.reader.with_index(rows))
+
     def read(
         self, rows: Any, allow_missing: bool = False, counts: RowCounts | None = None
     ) -> Floats:
         """All the rows' cells. With `counts`, its owner warns of unseen categories."""
-        rows = with_absent(self.columns, self.reader.with_index(rows)) if allow_missing else rows
+        rows = self.with_every_column(rows) if allow_missing else rows
         if (cells := self.reader.at_once(rows)) is not None:
             return cells
         chunks = [chunk for _, chunk in self.reader.in_chunks(rows, counts)[1]]
@@ -135,7 +139,7 @@ class Predictor:
 
     def run(self, rows: Any, decode: Decode, allow_missing: bool = False) -> Any:
         if allow_missing:
-            rows = with_absent(self.columns, self.reader.with_index(rows))
+            rows = self.with_every_column(rows)
         cells = self.reader.at_once(rows)
         if cells is None:
             return self.run_in_chunks(rows, decode)

@@ -10,7 +10,7 @@ from typing import Any
 from aiohttp import StreamReader, web
 
 from tomrt.server import limits
-from tomrt.server.protocols.messages import RefusedError, refusal
+from tomrt.server.protocols.messages import RefusedError, refusal, too_slow
 
 IDLE, RECEIVING, WORKING, SENDING = range(4)
 
@@ -108,7 +108,7 @@ class Connection(web.RequestHandler):
         late = now - self.since > allowed + self._bytes * limits.SECONDS_PER_BYTE
         if late and self.phase != WORKING and self.transport is not None:
             if self.phase == RECEIVING:
-                self._dismiss(RefusedError(408, "the request came too slowly. Send it at once."))
+                self._dismiss(too_slow())
             else:
                 self.transport.abort()
 

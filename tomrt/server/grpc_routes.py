@@ -29,6 +29,7 @@ from tomrt.server.protocols.messages import (
     TooLargeForNowError,
     failure,
     too_long,
+    too_slow,
     unknown,
 )
 from tomrt.server.served import Served
@@ -123,8 +124,7 @@ class _Calls:
                     else:
                         reply = Reply(200, await self._description(method, body), {})
             except asyncio.CancelledError:  # Its deadline has passed, or its client has left.
-                left = context.time_remaining()
-                status = 408 if left is not None and left < _CLOCK_SKEW_SECONDS else 499
+                status = 408 if _is_past_deadline(context) else 499
                 service.counts.count(label, Reply(status, b"", {}), perf_counter() - started)
                 raise
             except Exception as error:
@@ -152,10 +152,10 @@ class _Calls:
                 finally:
                     self._arriving.pop(patience, None)
         except TimeoutError:
-            raise RefusedError(408, "the request came too slowly. Send it at once.") from None
+            raise too_slow() from None
         if body is grpc.aio.EOF:
-            if (left := context.time_remaining()) is not None and left < _CLOCK_SKEW_SECONDS:
-                raise RefusedError(408, "the request came too slowly. Send it at once.")
+            if _is_past_deadline(context):
+                raise too_slow()
             raise too_long()  # gRPC has dropped the message.
         return bytes(body)
 
@@ -203,6 +203,11 @@ class _Calls:
                     tensor["data_type"] = DATA_TYPES[tensor["data_type"]]
                 return encoded("ConfigResponse", config=config)
         return encoded(method, **descriptions.model_metadata(self._task(body)))
+
+
+def _is_past_deadline(context: Any) -> bool:
+    left = context.time_remaining()
+    return left is not None and left < _CLOCK_SKEW_SECONDS
 
 
 def _seconds_for(size: int) -> float:

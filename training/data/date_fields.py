@@ -35,8 +35,9 @@ def zone_of(column: Column) -> str:
     """Its type's, or one that fits the offsets in its text. It is "" for none and for UTC."""
     if zone := getattr(column.array.type, "tz", None):
         return "" if zone in ("UTC", "+00:00") else str(zone)
-    each = ((to_day(text, "dmy"), offset_of(text)) for text in _texts(column.array))
-    return zone_with([(day, own) for day, own in each if day is not None and own is not None])
+    offsets = ((text, offset_of(text)) for text in _texts(column.array))
+    each = ((to_day(text, "dmy"), own) for text, own in offsets if own is not None)
+    return zone_with([(day, own) for day, own in each if day is not None])
 
 
 def _holds_times_of_day(array: pa.Array) -> bool:

@@ -71,6 +71,10 @@ def too_long() -> RefusedError:
     return RefusedError(413, f"the body is over {limits.BODY_BYTES >> 20} MiB. Send fewer rows.")
 
 
+def too_slow() -> RefusedError:
+    return RefusedError(408, "the request came too slowly. Send it at once.")
+
+
 def unknown() -> RefusedError:
     """It names no task, since tasks' names may be customers'."""
     return RefusedError(404, "no such route or task. Check its spelling.")
