@@ -2,6 +2,7 @@ import gzip
 import json
 import os
 import re
+import select
 import signal
 import socket
 import zlib
@@ -283,16 +284,18 @@ def test_any_change_to_a_request_gets_an_answer_or_a_refusal(birds, data, value)
 def test_slow_and_surplus_clients_are_turned_away_and_hold_up_nobody(model_path, tmp_path):
     tight = {"TRANSFER_SECONDS": 3, "HELD_BYTES": 150_000, "CONNECTIONS": 5}
     with serving(model_path, tmp_path / "log", "--backend", "onnxruntime", limits=tight) as server:
-        assert server.ask("/v2/health/ready") == (200, {"ready": True})
+        # Clients that have left take no place.
+        assert {server.ask("/v2/health/ready")[0] for _ in range(50)} == {200}
         large = [server.begin("/predict/birds", 100_000) for _ in range(2)]
         for connection in large:
             connection.sendall(b" " * 60_000)
         assert server.ask("/predict/birds", ONE)[0] == 200
         assert server.ask("/predict/birds", {"rows": [BIRD] * 1_000})[0] == 503
         heads = [socket.create_connection(("127.0.0.1", server.port)) for _ in range(4)]
-        assert heads[3].recv(99).startswith(b"HTTP/1.1 503")
+        surplus, _, _ = select.select(heads[2:], [], [], 30)
+        assert surplus[0].recv(12) == b"HTTP/1.1 503"
         heads[0].sendall(b"POST /pre")
-        assert all(slow.recv(99).startswith(b"HTTP/1.1 408") for slow in (*large, heads[0]))
+        assert [slow.recv(12) for slow in (*large, heads[0])] == [b"HTTP/1.1 408"] * 3
         assert server.ask("/predict/birds", {"rows": [BIRD] * 1_000})[0] == 200
         for connection in large + heads:
             connection.close()

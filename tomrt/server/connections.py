@@ -28,6 +28,12 @@ class Clients:
     # Those with a request that has begun to arrive, and that no handler has taken up yet.
     arriving: set["Connection"] = field(default_factory=set)
 
+    def are_too_many(self) -> bool:
+        """One that has left and is owed nothing stays open a moment longer, and does not count."""
+        return len(self.open) > limits.CONNECTIONS and (
+            sum(each.is_busy or not each.has_ended for each in self.open) > limits.CONNECTIONS
+        )
+
 
 class Connection(web.RequestHandler):
     """One timestamp and a sweep each second cost a request far less than a timer would."""
@@ -42,13 +48,17 @@ class Connection(web.RequestHandler):
         self.is_handled = False
         self.enter(IDLE)
 
+    @property
+    def is_busy(self) -> bool:
+        return self.is_handled or bool(self.transport and self.transport.get_write_buffer_size())
+
     def enter(self, phase: int, size: int = 0) -> None:
         self.phase, self.since, self._bytes = phase, monotonic(), size
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._clients.open.add(self)
-        if len(self._clients.open) > limits.CONNECTIONS:
+        if self._clients.are_too_many():
             self._dismiss(RefusedError(503, "too many connections are open. Try again shortly."))
 
     def connection_lost(self, exc: BaseException | None) -> None:
@@ -75,14 +85,11 @@ class Connection(web.RequestHandler):
         """aiohttp does not tell whether requests are queued, but starts one within a few turns."""
         if self.transport is None:
             return
-        is_busy = self.is_handled or self.transport.get_write_buffer_size()
-        if idle_looks >= _IDLE_LOOKS and not is_busy:
+        if idle_looks >= _IDLE_LOOKS and not self.is_busy:
             self.transport.close()
             return
-        looks = 0 if is_busy else idle_looks + 1
-        asyncio.get_running_loop().call_later(
-            0.05 if is_busy else 0.002, self._close_once_answered, looks
-        )
+        seconds, looks = (0.05, 0) if self.is_busy else (0.002, idle_looks + 1)
+        asyncio.get_running_loop().call_later(seconds, self._close_once_answered, looks)
 
     def finish_request(self) -> None:
         self.is_handled = False
