@@ -6,6 +6,8 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 # .venv's packages, without the hook by which an editable install finds tomrt.
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
 export ORT_DISABLE_TELEMETRY := 1
+# The tests import a small part of what is installed, so only that is compiled, and once.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: typed docs messages demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
 
@@ -43,7 +45,7 @@ $(VENV)/.train: $(SOURCES) | $(VENV)
 	touch $@
 
 $(VENV)/.dev: $(SOURCES) | $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e '.[train,serve,dask,bench,dev]'
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[train,serve,dask,bench,dev]'
 	touch $@ $(VENV)/.train
 
 $(VENV):
