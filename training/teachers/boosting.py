@@ -86,6 +86,7 @@ class Boosting:
             power = min(likelihood.power, 1.9)
             objective = {"objective": "tweedie", "tweedie_variance_power": power}
             objective["max_delta_step"] = 1  # A leaf of small means and one large count overshoots.
+            objective["metric"] = "poisson" if power == 1 else "tweedie"  # Which is NaN at 1.
         if self._rising is not None:
             places = range(len(self._problem.columns))
             objective["monotone_constraints"] = [int(place == self._rising) for place in places]

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -6,6 +8,7 @@ from tests.samples import dataset
 from tomrt.editing.rows import Rows
 from tomrt.training.budget import Budget
 from tomrt.training.teachers import kernel_ridge
+from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.estimator import Teaching
 from tomrt.training.teachers.soft_labels import Teachers
 from tomrt.training.teachers.teacher import Problem
@@ -42,3 +45,12 @@ def test_a_teacher_labels_made_up_rows_by_the_true_rule():
     np.testing.assert_allclose(soft_labels.targets[:, :2].sum(axis=1), 1, atol=0.01)
     rule = 3 * soft_labels.cells[:, 1] - soft_labels.cells[:, 2]
     assert np.corrcoef(rule, soft_labels.targets[:, 2])[0, 1] > 0.99
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
+def test_trees_boost_for_as_long_as_they_gain_under_each_log_link(loss):
+    x, schema = RNG(0).normal(size=(1_000, 2)).astype("f4"), samples.schema_of([0] * 2, [0])
+    mean = np.exp(2 + x[:, :1].clip(-2, 2))
+    rows = Rows(x, RNG(1).poisson(mean).clip(min=0.5).astype("f4"))
+    trees = Boosting(Problem(schema.columns, replace(schema.targets[0], loss=loss)))
+    assert np.abs(np.log(trees.fit(rows, RNG(0), Budget()) / mean)).mean() < 0.15
