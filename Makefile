@@ -5,6 +5,9 @@ SOURCES := pyproject.toml constraints.txt CMakeLists.txt \
 	$(shell find tomrt kernels training export -type f -not -name '*.pyc')
 # .venv's packages, without the hook by which an editable install finds tomrt.
 SITE = $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')
+REQUIREMENTS := import sys, tomllib; project = tomllib.load(sys.stdin.buffer)["project"]; \
+	extras = map(project["optional-dependencies"].get, sys.argv[1:]); \
+	print(*sum(extras, project["dependencies"]), sep="\n")
 export ORT_DISABLE_TELEMETRY := 1
 # The tests import a small part of what is installed, so only that is compiled, and once.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,10 +17,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
 
-test: lint
+test:
+	$(MAKE) -j 2 lint $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
 
-test-all: lint
+test-all: lint $(VENV)/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # import-linter, mypy and MkDocs cannot follow an editable install, so they read a copy laid out as a
@@ -27,7 +31,7 @@ typed:
 	cp -r kernels training export build/typed/tomrt/
 	touch build/typed/tomrt/_readers.py build/typed/tomrt/kernels/_native.py
 
-lint: $(VENV)/.dev typed
+lint: $(VENV)/.dependencies typed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/typed && PYTHONPATH="$(SITE)" $(BIN)/python -S $(BIN)/lint-imports --no-cache
@@ -44,9 +48,18 @@ $(VENV)/.train: $(SOURCES) | $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e '.[train]'
 	touch $@
 
-$(VENV)/.dev: $(SOURCES) | $(VENV)
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e '.[train,serve,dask,bench,dev]'
+# In two halves, so that the C++ compiles while the dependencies install and the linters run.
+$(VENV)/.dev: $(VENV)/.dependencies $(VENV)/.compiled
 	touch $@ $(VENV)/.train
+
+$(VENV)/.dependencies: pyproject.toml constraints.txt | $(VENV)
+	$(BIN)/python -c '$(REQUIREMENTS)' train serve dask bench dev < pyproject.toml > $@.txt
+	$(BIN)/pip install -q --no-compile -c constraints.txt -r $@.txt
+	touch $@
+
+$(VENV)/.compiled: $(SOURCES) | $(VENV)
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@
 
 $(VENV):
 	$(PYTHON) -m venv $@

@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -26,7 +27,8 @@ RANDOM = {
     [TOMClassifier(**QUICK), TOMRegressor(**QUICK)], expected_failed_checks=lambda _: RANDOM
 )
 def test_scikit_learns_own_checks(estimator, check):
-    check(estimator)
+    judges_answers = check.func.__name__.endswith(("_train", "_classes"))
+    check(estimator if judges_answers else clone(estimator).set_params(steps=4))
 
 
 def test_in_a_pipeline_under_cross_validation(teachers):
