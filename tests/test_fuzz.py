@@ -58,7 +58,7 @@ def is_refused_or_answers(data):
             folded = fold(contents.network_of(schema := predictor.schema), schema)
             with np.errstate(all="ignore"):
                 cells = np.nan_to_num(probe_cells(folded, 9), nan=np.nan)
-                assert not np.isnan(predictor.answers(cells, 0)).any()
+                assert np.isfinite(predictor.answers(cells, 0)).all()
                 if schema.memory:
                     learns(task, schema)
     except TomrtError as error:
@@ -108,7 +108,7 @@ def test_the_fuzzer_gets_past_the_checksum(file):
 
 
 @each_format
-@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 200)))
+@settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", 300)))
 @given(st.lists(st.tuples(st.integers(0, 10_000), VALUES), min_size=1, max_size=2))
 def test_edited_metadata(file, edits):
     proto, schema = opened(file)
