@@ -373,6 +373,7 @@ def _memory(entry: object, task: Schema) -> Memory:
         _check(isinstance(target, Category) == (each.kind == "share"), "series")
         _check(-1 <= each.label < target.size, "series")
         _check(min(each.floor, each.deviation, each.outlying) >= 1e-30, "series")
+        _check(each.outlying_factor >= 0, "series")
     numbers = [place for place, target in enumerate(task.targets) if isinstance(target, Number)]
     _check([each.target for each in series if each.kind != "share"] == numbers, "series")
     _check(len(memory.features) <= len(task.columns), "feature")

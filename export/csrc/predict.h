@@ -9,8 +9,8 @@ namespace {
 
 // These go on from Fault's.
 constexpr int kWrongCode = 3, kNullPointer = 4;
-// What a cell holds, unless it is one of so many labels.
-constexpr int kNumber = 0, kDate = -1;
+// A cell's kind is this, or -1 for a date, or else the number of its labels.
+constexpr int kNumber = 0;
 
 struct Answer {
   enum Link { kClasses, kIdentity, kLog, kSigmoid } link;

@@ -126,7 +126,7 @@ def _holds(field: Field, noun: str, is_relative: bool) -> str:
     if field.feature:
         return "the periods since a task's last, with its memory"
     if field.source:
-        return f"a cycle of the date {field.source!r}" if field.period else "dates"
+        return f"a cycle of {field.source!r}" if field.period else "dates"
     kind = f"numbers, by the {field.loss} loss" if field.loss else "numbers"
     mean = f"mean {field.scale if field.loss else field.centre:.6g}"
     usual = "relative to each task's level" if is_relative else mean
