@@ -42,8 +42,10 @@ class Slot(IntEnum):
     ERROR = COUNT + 3
     # The value before the last.
     PREVIOUS = COUNT + 4
+    # The level, but in the first periods after a change, the one before that.
+    OLD_LEVEL = COUNT + 5
     # Averages of the error as a share of what was expected, without any outlier.
-    SURPRISES = COUNT + 5
+    SURPRISES = COUNT + 6
     # A value is CENTRE + SCALE * z, and z is INVERSE * value + SHIFT.
     CENTRE = SURPRISES + SURPRISE_AVERAGES
     SCALE = CENTRE + 1
@@ -189,6 +191,7 @@ class Memory:
                     steps[f"surprise, {name}"] = Step(NONE, slot=first + Slot.SURPRISES + place)
             steps |= {
                 "previous": relative._replace(slot=first + Slot.PREVIOUS),
+                "old level": relative._replace(slot=first + Slot.OLD_LEVEL),
                 "periods seen": Step(NONE, slot=first + Slot.COUNT),
                 "deviation": relative._replace(slot=first + Slot.DEVIATION, shift=NONE),
                 "everyone's surprise": Step(IS_LATER, weight=everyone),

@@ -11,6 +11,7 @@ import tomrt
 from tests import samples
 from tests.forecasting.panel import LATER, PAST
 from tomrt import modelfile
+from tomrt.memory import LEVEL, Slot
 from tomrt.training import Table, add
 
 FIRST, SECOND, THIRD = LATER[:3]
@@ -76,6 +77,24 @@ def test_a_lasting_change_of_level_is_followed(sales_path, factor):
     changed = [w.assign(sold=(w.sold * np.where(w.index == 3, factor, 1)).round()) for w in LATER]
     found, usual = (after(sales_path, *weeks[:4]).predict(LATER[4]) for weeks in (changed, LATER))
     assert found[3] / usual[3] == pytest.approx(factor, rel=0.35)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from")
+def test_the_level_before_a_change_is_kept_for_some_periods(model, tmp_path):
+    def levels(weeks):
+        for week in weeks:
+            model["sales"].learn(week.assign(sold=week.sold * np.where(week.index == 3, 50, 1)))
+        model.save(tmp_path / "learned.onnx")
+        memory = modelfile.read(tmp_path / "learned.onnx").families[0].shared.memory
+        own = memory.table[model["sales"].members.index("store1/item4"), memory.first_slot(0) :]
+        return own[LEVEL], own[Slot.OLD_LEVEL]
+
+    before, old = levels([])
+    assert old == before
+    level, old = levels(LATER[:4])
+    assert level > 20 * before and old == pytest.approx(before, rel=0.2)
+    level, old = levels(LATER[4:12])
+    assert old == level > 20 * before
 
 
 def test_an_unknown_member_gets_a_wide_interval_and_joins(model):

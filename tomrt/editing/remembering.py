@@ -1,7 +1,8 @@
 """Walk a memory forward through new periods. Training, learning and evaluating share this walk.
 
 An outlier is replaced by about what was expected. A CUSUM of the errors tells a lasting change of
-level, at which the averages start again.
+level, at which the averages start again. A holiday looks like one too, so the old level is kept
+for a few periods, and the network learns from its own table how often that comes back.
 """
 
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ Places = NDArray[np.intp]
 
 _RATES = np.array([1 - 0.5 ** (1 / periods) if periods else 1 for periods in HALF_LIVES])[:, None]
 _SEASONAL_RATE = 0.16
-_MOST_COUNTED = 60
+_MOST_COUNTED, _OLD_LEVEL_PERIODS = 60, 7
 # In deviations: the most that one error counts, what is forgiven in each period, and the alarm.
 _MOST_ERROR, _DRIFT, _ALARM = 4.25, 1.25, 5.0
 _MOST_SURPRISE, _MOST_VALUE, _STEEP_FALL = 2.0, 1e30, -1.4
@@ -154,6 +155,8 @@ class Walk:
             count > 0, deviation + rate * (abs(surprise) - deviation), usual
         )
         new[Slot.COUNT] = np.minimum(count + 1, _MOST_COUNTED)
+        is_recent = (count < _OLD_LEVEL_PERIODS) & (changed | (old[Slot.OLD_LEVEL] != level))
+        new[Slot.OLD_LEVEL] = np.where(is_recent & (count > 0), old[Slot.OLD_LEVEL], new[LEVEL])
         _set_scaling(new, series)
         scale = old[Slot.SCALE]
         if series.kind == "ratio":

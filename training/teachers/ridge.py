@@ -44,4 +44,5 @@ class Ridge:
         return self._finished(self._design(cells) @ self._weights)
 
     def _design(self, cells: Float32s) -> Float32s:
-        return np.pad(self._features(cells), [(0, 0), (0, 1)], constant_values=10)
+        # Ratios to a level have long tails, along which a line under a log link would explode.
+        return np.pad(np.arcsinh(self._features(cells)), [(0, 0), (0, 1)], constant_values=10)
