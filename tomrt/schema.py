@@ -40,7 +40,7 @@ class Number:
     conformal_factors: tuple[float, ...] = ()
     # A target with a log link: "poisson", "tweedie" or "gamma". Its centre is 0.
     loss: str = ""
-    # Such a target that had only whole numbers, and so has whole quantiles.
+    # A target whose quantiles are rounded: whole numbers, under a log link or with many zeros.
     counts: bool = False
     # How training's text wrote it: its decimal mark, and % or a currency's sign.
     decimal: str = ""

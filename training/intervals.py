@@ -18,6 +18,7 @@ FORECAST_LEVELS = (0.05, 0.5, 0.95)
 # A few validation rows tell the errors' size, but not their shape. For that, a teacher's errors on
 # all the rows count as this many of the network's own.
 _SHAPE_ROWS = 150
+_INTERMITTENT_ZEROS = 0.1
 
 
 def checked_levels(given: Iterable[float] | None) -> tuple[float, ...]:
@@ -40,8 +41,21 @@ def with_quantiles(dataset: Dataset, levels: tuple[float, ...]) -> Dataset:
     if not any(isinstance(target, Number) for target in targets):
         return dataset
     zeros = (0.0,) * len(levels)
-    marked = (replace(t, conformal_factors=zeros) if isinstance(t, Number) else t for t in targets)
+    marked = (
+        replace(t, conformal_factors=zeros, counts=t.counts or _is_intermittent(dataset, place))
+        if isinstance(t, Number)
+        else t
+        for place, t in enumerate(targets)
+    )
     return dataset.with_schema(targets=tuple(marked), quantiles=levels)
+
+
+def _is_intermittent(dataset: Dataset, place: int) -> bool:
+    """Counts over time with many zeros, all of which a lower bound of 0.01 would miss."""
+    if not dataset.times:
+        return False
+    values = dataset.truth[~np.isnan(dataset.truth[:, place]), place]
+    return bool(not (values % 1).any() and np.mean(values == 0) >= _INTERMITTENT_ZEROS)
 
 
 def calibrated(

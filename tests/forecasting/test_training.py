@@ -90,3 +90,12 @@ def test_errors_in_streaks_suggest_a_time_column():
     noise = rng.normal(size=1_000)
     assert "--time-column day" in notes(np.convolve(noise, np.ones(6), "same"))
     assert "--time-column" not in notes(noise)
+
+
+@pytest.mark.parametrize(("unit", "is_rounded"), [(1, True), (0.3, False)])
+def test_the_intervals_of_intermittent_counts_are_whole(unit, is_rounded, tmp_path):
+    rows = PAST.assign(sold=unit * np.random.default_rng(0).poisson(PAST.sold / 200))
+    path = trained(rows, tmp_path / "m.onnx", regression=True, task_column=["store", "item"])
+    found = tomrt.load(path)["sales"].predict_quantiles(LATER[0])
+    assert (found == found.round()).all() == is_rounded
+    assert (found[:, 0] == 0).mean() > 0.8 and found.max() > 0

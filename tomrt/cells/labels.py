@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from tomrt.cells.notation import Notation, unit_in
-from tomrt.cells.values import MISSING_WORDS, NUMBER_PATTERN, is_missing, loose_label, text_of
+from tomrt.cells.values import MISSING_WORDS, NUMBER, is_missing, loose_label, text_of
 from tomrt.schema import Label
 
 UNSEEN = -1.0
-_NUMBER = re.compile(NUMBER_PATTERN)
 # As a program prints a number. Only such a label can have lost its zeros on the way.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?")
 _PADDED_FRACTION = re.compile(r"[-+]?[0-9]*\.[0-9]+0")
@@ -51,7 +50,7 @@ class LabelCodes:
         if text in self.as_written:
             return self.as_written[text]
         is_text = isinstance(cell, str | bytes)
-        if self.are_identifiers and _NUMBER.fullmatch(bare := text.lower().removeprefix("'")):
+        if self.are_identifiers and NUMBER.fullmatch(bare := text.lower().removeprefix("'")):
             if is_text and not _PLAIN_NUMBER.fullmatch(bare):
                 return self.as_written.get(bare, UNSEEN)
             if (code := self.as_written.get(bare.removesuffix(".0"))) is not None:

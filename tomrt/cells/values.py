@@ -16,7 +16,7 @@ MISSING_NUMBER_WORDS = MISSING_WORDS | {"none", "-", "--", "\u2013", "\u2014", "
 NUMBER_PATTERN = r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
 SHORT_DECIMAL_COMMA = r",([0-9]{1,2})$"
 
-_NUMBER = re.compile(NUMBER_PATTERN)
+NUMBER = re.compile(NUMBER_PATTERN)
 # The usual 28 digits would round two long IDs to one.
 _EXACT = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX)
 _TRUTH = {"true": "1", "false": "0"}
@@ -42,7 +42,7 @@ def to_number(cell: object) -> float | None:
         text = cell.strip().lower().replace("\u2212", "-")
         if text in MISSING_NUMBER_WORDS:
             return math.nan
-        if not _NUMBER.fullmatch(text):
+        if not NUMBER.fullmatch(text):
             return None
         cell = text
     elif isinstance(cell, np.timedelta64):
@@ -66,7 +66,7 @@ def loose_name(name: object) -> str:
 def loose_label(label: object) -> str:
     """The same for a label, where 1, 1.0, "01" and True are also alike."""
     text = loose_name(label).removeprefix("'")
-    if _NUMBER.fullmatch(text):
+    if NUMBER.fullmatch(text):
         return format(_EXACT.plus(_EXACT.normalize(Decimal(text))), "f")
     return _TRUTH.get(text, text)
 
