@@ -36,7 +36,9 @@ def test_compiles_within_the_chips_means(kernels, capability, width, precision):
         wide_tile = capability == 90 and usage["rows"] >= 64
         assert usage["tensor_cores"] == ("wgmma" if wide_tile else "mma.sync"), usage
         may_spill = width == 256 or usage["kernel"] == "ramp_sums_kernel"
-        assert usage["spilled_bytes"] <= (128 if may_spill else 16), usage
+        # Before Hopper, ptxas spills up to four words of some narrow tiles.
+        few_words = 16 if capability < 90 and width <= 64 else 0
+        assert usage["spilled_bytes"] <= (128 if may_spill else few_words), usage
         if kernels == "ramps" and wide_tile:
             assert usage["knot_loop_stores"] == [], "the ramps must stay in registers"
 
