@@ -66,6 +66,8 @@ _RAMP_TILES = {
     256: (32, 8, 64, 16, 3, 1),
 }
 _HOPPER_RAMP_TILE_128 = (128, 8, 128, 32, 3, 2)
+# With 64 rows, Triton 3.6 would ask Blackwell for more tensor memory than it has.
+_BLACKWELL_RAMP_TILE_128 = (32, 8, 64, 32, 3, 1)
 
 
 def config_for(width: int, precision: str, capability: int, decoder_blocks: int = 0) -> Config:
@@ -80,7 +82,10 @@ def config_for(width: int, precision: str, capability: int, decoder_blocks: int 
 def ramp_config_for(width: int, precision: str, capability: int) -> Config:
     padded = _padded(width, precision)
     tile = _HOPPER_RAMP_TILE_128 if (padded, capability) == (128, 90) else _RAMP_TILES[padded]
-    default = replace(Config(padded, precision, *tile), relayout=capability // 10 not in (10, 11))
+    has_tensor_memory = capability // 10 in (10, 11)
+    if has_tensor_memory and (padded, precision) == (128, "float32"):
+        tile = _BLACKWELL_RAMP_TILE_128
+    default = replace(Config(padded, precision, *tile), relayout=not has_tensor_memory)
     return _tuned("ramps", default, capability)
 
 

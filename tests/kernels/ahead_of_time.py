@@ -67,9 +67,11 @@ def usage_of(compiled):
         "kernel": compiled.name,
         "carried_integers": carried_integers(compiled.asm["ttir"]),
         "shared_bytes": compiled.metadata.shared,
+        "tensor_memory_columns": compiled.metadata.tmem_size or 0,
+        "triton": triton.__version__,
         "registers": used["REG"],
         "spilled_bytes": used["STACK"] + used["LOCAL"],
-        "tensor_cores": next(name for name in TENSOR_CORES if name in compiled.asm["ptx"]),
+        "tensor_cores": next((name for name in TENSOR_CORES if name in compiled.asm["ptx"]), None),
         # What it puts in shared memory. The loads that run ahead have a third dimension.
         "knot_loop_stores": knot_loop
         and re.findall(r"local_alloc.*memdesc<(\d+x\d+)xf", knot_loop),

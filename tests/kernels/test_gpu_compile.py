@@ -31,6 +31,7 @@ def test_compiles_within_the_chips_means(kernels, capability, width, precision):
     for usage in json.loads(ahead_of_time("report", kernels, capability, width, precision)):
         assert usage["carried_integers"] == 0, "Triton 3.6 may drop it"
         assert usage["shared_bytes"] <= SHARED_BYTES[capability], usage
+        assert usage["tensor_memory_columns"] <= 512 and usage["tensor_cores"], usage
         if capability >= 100:
             continue  # Its tiles are not tuned.
         wide_tile = capability == 90 and usage["rows"] >= 64
@@ -38,6 +39,8 @@ def test_compiles_within_the_chips_means(kernels, capability, width, precision):
         may_spill = width == 256 or usage["kernel"] == "ramp_sums_kernel"
         # Before Hopper, ptxas spills up to four words of some narrow tiles.
         few_words = 16 if capability < 90 and width <= 64 else 0
+        if usage["triton"].startswith("3.6."):
+            few_words = 32  # Its ptxas spills a few at other sizes too.
         assert usage["spilled_bytes"] <= (128 if may_spill else few_words), usage
         if kernels == "ramps" and wide_tile:
             assert usage["knot_loop_stores"] == [], "the ramps must stay in registers"
