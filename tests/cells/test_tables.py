@@ -45,7 +45,7 @@ def test_numbers_of_every_type(cells, kind, data):
 )
 def test_labels_are_found_as_they_are_written(labels, kind, encoded):
     array = pa.array([*labels[::-1], None, labels[0]], kind)
-    array = array.cast(pa.string()).dictionary_encode() if encoded else array
+    array = pa.array(array.to_pylist(), pa.string()).dictionary_encode() if encoded else array
     expected = [*reversed(range(len(labels))), np.nan, 0]
     np.testing.assert_array_equal(read(labels, array), expected)
     assert read(labels, pa.array([max(labels, key=len) + "x"], kind)) is None
