@@ -52,10 +52,9 @@ def with_quantiles(dataset: Dataset, levels: tuple[float, ...]) -> Dataset:
 
 def _is_intermittent(dataset: Dataset, place: int) -> bool:
     """Counts over time with many zeros, all of which a lower bound of 0.01 would miss."""
-    if not dataset.times:
+    if not (dataset.times and dataset.has_whole_numbers(place)):
         return False
-    values = dataset.truth[~np.isnan(dataset.truth[:, place]), place]
-    return bool(not (values % 1).any() and np.mean(values == 0) >= _INTERMITTENT_ZEROS)
+    return bool(np.mean(dataset.known_truth(place) == 0) >= _INTERMITTENT_ZEROS)
 
 
 def calibrated(

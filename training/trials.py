@@ -67,8 +67,8 @@ def with_links(dataset: Dataset, loss: str | None, seed: int, budget: Budget) ->
             and _may_gain(dataset, place)
             and not budget.is_spent()
         ):
-            is_whole = not np.nansum(dataset.truth[:, place] % 1)
-            other = with_log_link(dataset, place, chosen := "poisson" if is_whole else "tweedie")
+            chosen = "poisson" if dataset.has_whole_numbers(place) else "tweedie"
+            other = with_log_link(dataset, place, chosen)
             linked, plain = (_link_errors(each, place, seed, budget) for each in (other, dataset))
             if np.log(np.divide(linked, plain)).mean() < -_LINK_GAIN:
                 note = f"{target.name!r} has a log link and the {chosen} loss, which validated "
@@ -78,7 +78,7 @@ def with_links(dataset: Dataset, loss: str | None, seed: int, budget: Budget) ->
 
 
 def _may_gain(dataset: Dataset, place: int) -> bool:
-    y, memory = dataset.truth[~np.isnan(dataset.truth[:, place]), place], dataset.schema.memory
+    y, memory = dataset.known_truth(place), dataset.schema.memory
     if memory and not any((each.target, each.kind) == (place, "ratio") for each in memory.series):
         return False
     if len(y) < _LEAST_LINK_ROWS or y.min() < 0 or inputs_of(dataset.schema) > MOST_INPUTS:

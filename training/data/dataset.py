@@ -65,6 +65,12 @@ class Dataset:
     def member_count(self) -> int:
         return self.task_column.size if self.task_column else 1
 
+    def known_truth(self, place: int) -> NDArray[np.float64]:
+        return np.asarray(self.truth[~np.isnan(self.truth[:, place]), place])
+
+    def has_whole_numbers(self, place: int) -> bool:
+        return not (self.known_truth(place) % 1).any()
+
     def with_schema(self, **changes: Any) -> "Dataset":
         return replace(self, schema=replace(self.schema, **changes))
 

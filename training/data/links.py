@@ -60,7 +60,7 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
         low=float(np.nanmin(scaled[:, place])),
         high=float(np.nanmax(scaled[:, place])),
         loss=loss,
-        counts=not np.nansum(dataset.truth[:, place] % 1),
+        counts=dataset.has_whole_numbers(place),
     )
     whole = replace(dataset.whole, targets=scaled)
     linked = replace(dataset, whole=whole, units=units, clipping=clipping)
