@@ -39,7 +39,7 @@ lint: $(VENV)/.dependencies typed
 
 docs: $(VENV)/.train typed
 	$(BIN)/pip install -q 'mkdocs<2' mkdocs-material mkdocstrings-python
-	rm -rf build/manual && mkdir -p build/manual/benchmarks/results && cp -r README.md docs build/manual/
+	rm -rf build/manual && mkdir -p build/manual/benchmarks/results && cp -r README.md CHANGELOG.md docs build/manual/
 	cp benchmarks/results/*.png build/manual/benchmarks/results/
 	$(BIN)/typer tomrt.cli utils docs --name tomrt --title Commands --output build/manual/docs/commands.md
 	$(BIN)/mkdocs build
@@ -99,7 +99,7 @@ sanitize: $(VENV)/.dev
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
 		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
-		tests/kernels/test_sparse_sums.py tests/forecasting/test_learning.py \
+		tests/kernels/test_history.py tests/kernels/test_sparse_sums.py tests/forecasting/test_learning.py \
 		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.

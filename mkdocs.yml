@@ -48,4 +48,5 @@ nav:
       - docs/accuracy.md
       - docs/benchmarks.md
       - docs/papers.md
+  - CHANGELOG.md
   - docs/architecture.md

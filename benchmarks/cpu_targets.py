@@ -14,7 +14,7 @@ import pyarrow as pa
 
 import tomrt
 from benchmarks.common import medians, parser, save
-from tomrt.backends import native, sessions
+from tomrt.backends import sessions
 from tomrt.backends.interface import Options
 from tomrt.bench import timing
 from tomrt.bench.modules import PublishedTask, RampTask
@@ -26,6 +26,7 @@ from tomrt.export.task_graph import task_graph
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels import _native
+from tomrt.kernels.instruction_sets import instruction_set
 from tomrt.kernels.reference import answers
 from tomrt.modelfile import Contents
 from tomrt.schema import Category
@@ -52,7 +53,7 @@ def by_width(measure) -> dict[str, float]:
 
 def matmul_share_of_peak() -> dict[str, float]:
     """ReLU included. A skipped zero counts as done, so sparse rows can pass 1."""
-    isa, repeats = native.instruction_set(), 300
+    isa, repeats = instruction_set(), 300
     weight = RNG.standard_normal((128, 128), "f4")
     peaks = []
     calls = {"peak": (lambda _: peaks.append(_native.fma_peak(isa)), [None])}

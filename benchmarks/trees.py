@@ -111,7 +111,7 @@ def main() -> None:
                 table = read_table(name, args.data, args.raw)
                 tables[name] = compare(table, kind != "regression", args.widths, folder)
             show(kind, tables)
-    isa = tomrt.backends.native.instruction_set()
+    isa = tomrt.backends.instruction_set()
     save(args.results / f"trees_{isa}.json", results)
 
 

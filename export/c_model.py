@@ -10,12 +10,12 @@ from tomrt.kernels import _native
 from tomrt.kernels.folded import Folded
 from tomrt.kernels.transform import LAST, Transform
 from tomrt.schema import MOST_LOG_SCALE, MOST_LOGARITHM, Category, Field, Schema
-from tomrt.transforms import around_network, at_level, deriving, is_derived
+from tomrt.transforms import around_network, deriving, is_derived
 
 # Rows in one pass: the most whose buffers fit the stack's budget, or else the last.
 _BLOCK_ROWS, _STACK_BYTES = (96, 48, 16, 1), 96 << 10
 # What the kernel's own frames take beside those, when a compiler inlines them all.
-_FRAME_BYTES = 32 << 10
+_FRAME_BYTES, _REGISTER_BYTES = 32 << 10, 16 << 10
 
 
 def answer_names(schema: Schema) -> list[str]:
@@ -38,31 +38,43 @@ def model_fields(
     constants: Constants, schema: Schema, task: Folded, plan: dict[str, Any]
 ) -> tuple[object, ...]:
     kinds = [c.size if isinstance(c, Category) else -bool(c.source) for c in schema.given]
-    missing, (to_shared, to_own) = MissingWords(schema.na).numbers, around_network(schema, False)
-    columns = len(schema.columns)
+    missing, around = MissingWords(schema.na).numbers, around_network(schema)
+    before, tables = _before(schema), dict[int, str]()
+    cells = [len(kinds), *(len(transform.program.columns) for transform in before)]
+    first = [_transform(constants, *pair, tables) for pair in zip(before, cells, strict=False)]
+    last = [_transform(constants, around.after, cells[-1], tables)] if around.after else []
+    answers = [] if schema.forecaster else [_answer(constants, t) for t in schema.targets]
     return (
         _plan(constants, task, plan),
-        *(len(kinds), len(answer_names(schema)), len(schema.targets)),
+        *(len(kinds), len(answer_names(schema)), len(answers)),
         constants.array("int", kinds),
         *(len(missing), constants.array("double", missing)),
-        _transform(constants, deriving(schema), len(kinds)) if is_derived(schema) else None,
-        _transform(constants, to_shared, columns) if to_shared else None,
-        _transform(constants, to_own[0], columns) if to_own else None,
-        _transform(constants, at_level(schema), columns) if schema.memory else None,
-        constants.structs("Answer", [_answer(constants, target) for target in schema.targets]),
+        *(len(first), constants.structs("Transform", first), constants.structs("Transform", last)),
+        *(_widest(schema), around.passes),
+        constants.structs("Answer", answers),
         *(MOST_LOGARITHM, MOST_LOG_SCALE),
     )
 
 
+def _before(schema: Schema) -> list[Transform]:
+    return [*[deriving(schema)] * is_derived(schema), *around_network(schema).before]
+
+
+def _widest(schema: Schema) -> int:
+    """The most columns that a transform before the network makes."""
+    return max((len(transform.program.columns) for transform in _before(schema)), default=0)
+
+
 def block_of(schema: Schema, task: Folded, width: int) -> tuple[int, int]:
     """The rows in one pass, and the bytes of stack that it then needs."""
-    doubles = task.outputs + len(schema.given) * bool(schema.na)
-    doubles += len(schema.columns) * bool(is_derived(schema) or around_network(schema)[0])
+    around = around_network(schema)
+    doubles = task.outputs * (around.passes + (around.passes > 1) + bool(around.after))
+    doubles += len(schema.given) * bool(schema.na) + _widest(schema) * min(len(_before(schema)), 2)
     for rows in _BLOCK_ROWS:
         size = 4 * _native.scratch_floats(width, task.outputs, rows) + 8 * rows * doubles
         if size <= _STACK_BYTES or (rows <= 16 and 8 * rows * doubles <= _STACK_BYTES // 2):
             break
-    return rows, size + _FRAME_BYTES
+    return rows, size + _FRAME_BYTES + _REGISTER_BYTES * bool(_before(schema) or around.after)
 
 
 def _plan(constants: Constants, task: Folded, plan: dict[str, Any]) -> str:
@@ -91,13 +103,19 @@ def _blocks(constants: Constants, blocks: dict[str, Any]) -> tuple[object, ...]:
     return len(matrices), blocks["variables"], constants.structs("Matrix", matrices), *terms
 
 
-def _transform(constants: Constants, transform: Transform, cells: int) -> str:
-    table, keys = transform.table, transform.keys
+def _transform(
+    constants: Constants, transform: Transform, cells: int, tables: dict[int, str]
+) -> tuple[object, ...]:
+    """`tables` has the names of those that are written already, by their arrays' ids."""
+    table, keys, code = transform.table, transform.keys, transform.program.code
     kind = "float" if table.dtype == np.float32 else "double"
-    values = constants.array(kind, table if table.size else [0])
-    fields = (
-        *(len(transform.steps), len(table) - 1, table.shape[1]),
-        constants.structs("Step", transform.steps),
+    if id(table) not in tables:
+        tables[id(table)] = constants.array(kind, table if table.size else [0])
+    values = tables[id(table)]
+    return (
+        *(len(code.instructions), code.registers, len(table) - 1, table.shape[1]),
+        constants.structs("Instruction", code.instructions),
+        constants.array("double", code.entries),
         *((None, values) if kind == "float" else (values, None)),
         cells - 1 if transform.member == LAST else transform.member,
         (
@@ -105,9 +123,7 @@ def _transform(constants: Constants, transform: Transform, cells: int) -> str:
             *(constants.array("std::int64_t", each) for each in (keys.strides, keys.keys)),
             constants.array("std::int32_t", keys.members),
         ),
-        transform.timing,
     )
-    return constants.structs("Transform", [fields])
 
 
 def _answer(constants: Constants, target: Field) -> tuple[object, ...]:

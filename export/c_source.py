@@ -109,8 +109,8 @@ def _described(column: Field, schema: Schema) -> str:
     else:
         some = ", ".join(quoted(label) for label in column.labels[:3])
         holds = f"one of {column.size} labels: {some}{', ...' * (column.size > 3)}"
-    if schema.memory and column.name == schema.time_column:
-        holds += f", which is learned up to {schema.memory.clock.shown(schema.memory.latest)}"
+    if schema.forecaster and column.name in schema.time_columns:
+        holds += f", which is learned up to {schema.forecaster.learned_up_to}"
     return f"{quoted(column.name)} is {holds}"
 
 

@@ -43,7 +43,8 @@ def write_model(contents: modelfile.Contents, path: PathLike) -> None:
     compiler_of = lru_cache(1)(lambda index: Compiler(stored.networks[index]))
     # Members differ only in their rows of one weight, so the first few stand for all.
     samples = [f.only(range(min(len(f.members), _PROBE_ROWS))).mixed() for f in stored.families]
-    for schema in sorted((*stored.tasks, *samples), key=lambda task: task.network):
+    tasks = (task.for_network for task in (*stored.tasks, *samples))
+    for schema in sorted(tasks, key=lambda task: task.network):
         task = compiler_of(schema.network).fold(schema)
         cells = probe_cells(task, _PROBE_ROWS)
         values = variable_values(schema.columns, scale_cells(schema.columns, cells))

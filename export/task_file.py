@@ -9,7 +9,7 @@ from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.base.paths import PathLike, atomic_write, check_output
 from tomrt.compiler.fold import fold
-from tomrt.compiler.probes import probe_cells
+from tomrt.compiler.probes import random_cells
 from tomrt.export.checks import check_gap
 from tomrt.export.task_graph import task_graph
 from tomrt.family import Mixed
@@ -20,8 +20,8 @@ from tomrt.schema import (
     Category,
     Field,
     Schema,
+    scaling,
     source_of,
-    starts,
 )
 from tomrt.transforms import around_network, deriving
 
@@ -36,23 +36,20 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     network = contents.network_of(schema)
     data = task_graph(network, schema)
     folded = fold(network, schema)
-    given = probe_rows(schema, folded, _PROBE_ROWS)
+    given = probe_rows(schema, _PROBE_ROWS)
     feed = {c.name: _as_input(c, own) for c, own in zip(schema.given, given.T, strict=True)}
     outputs = iter(sessions.start(data, threads=1).run(None, feed))
-    cells, (before, after) = deriving(schema).reference(given, given), around_network(schema)
-    answers = reference.answers(folded, before.reference(cells, cells) if before else cells)
-    units = np.ones_like(answers)
-    for to_own in (transform.reference for transform in after):
-        answers, units = to_own(answers, cells), to_own(units, cells) - to_own(0 * units, cells)
+    answers, moved = _reference_answers(schema, folded, given)
     gaps = []
-    for decoder, output in zip(decoders_of(schema.targets), starts(schema.targets), strict=False):
+    for decoder in decoders_of(schema):
         predicted = next(outputs)
         if isinstance(decoder, ClassDecoder):
             gaps.append(next(outputs) - decoder.probabilities(answers))
             continue
-        unit = decoder.target.scale * units[:, [output]]
-        unit = unit + decoder.predictions(answers)[:, None] * bool(decoder.target.loss)
-        gaps.append((predicted - decoder.predictions(answers))[:, None] / unit)
+        expected = decoder.predictions(answers)
+        unit = abs(decoder.predictions(moved) - expected) + 1e-9 * decoder.target.scale
+        unit = (unit + (not schema.forecaster) * (expected == 0) * decoder.target.scale)[:, None]
+        gaps.append((predicted - expected)[:, None] / unit)
         if schema.quantiles:
             expected = decoder.quantiles(answers)
             # Two quantiles that agree may still round to neighbouring counts.
@@ -65,20 +62,32 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
         file.write(data)
 
 
-def probe_rows(schema: Schema, folded: Folded, rows: int) -> NDArray[np.float64]:
+def _reference_answers(schema: Schema, folded: Folded, given: NDArray[np.float64]) -> list[Any]:
+    """In NumPy alone. In the second each output is larger by its scale, to show their units."""
+    cells, around = deriving(schema).reference(given, given), around_network(schema)
+    for transform in around.before:
+        cells = transform.reference(cells, cells)
+    outputs = reference.answers(folded, cells.reshape(len(cells) * around.passes, -1))
+    scales = folded.target_scaling[1].repeat(np.maximum(folded.target_sizes, 1))
+    both = [each.reshape(len(cells), -1) for each in (outputs, outputs + scales)]
+    return [around.after.reference(each, cells) for each in both] if around.after else both
+
+
+def probe_rows(schema: Schema, rows: int) -> NDArray[np.float64]:
     """Made-up cells for the user's columns."""
-    cells, rng = probe_cells(folded, rows), np.random.default_rng(0)
+    sizes = np.array([c.size * isinstance(c, Category) for c in schema.columns])
+    cells, rng = random_cells(scaling(schema.columns), sizes, rows), np.random.default_rng(0)
     given: dict[str, NDArray[Any]] = {}
     for column, own in zip(schema.columns, cells.T, strict=True):
         given.setdefault(source_of(column), own)
     if isinstance(schema, Mixed) and (keys := schema.family.keys):
         codes = rng.choice(schema.family.key_codes, rows) + 0 * cells[:, -1:]
         given |= {key.name: own for key, own in zip(keys, codes.T, strict=True)}
-    if memory := schema.memory:
-        times = memory.clock.starts(rng.integers(1, 9, rows).astype(np.float64) + memory.latest)
-        if memory.clock.dates:
-            times = times.astype("M8[s]").astype(np.float64) / 86_400
-        given[schema.time_column] = times
+    if forecaster := schema.forecaster:
+        # Times in several columns keep the cells that they have.
+        periods = rng.integers(1, 9, rows) + forecaster.latest
+        for name in schema.time_columns[: len(schema.time_columns) == 1]:
+            given[name] = forecaster.design.frequency.times(periods)
     return np.column_stack([given[column.name] for column in schema.given]).astype(np.float64)
 
 

@@ -1,6 +1,7 @@
 """One task as a folded graph, with its preprocessing and labels inside."""
 
 import json
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from tomrt.compiler import folded_graph
 from tomrt.compiler.fold import fold
 from tomrt.compiler.graph_builder import Graph, ints
 from tomrt.export.transform_graph import TransformGraph
-from tomrt.kernels.transform import Step
+from tomrt.kernels.folded import Folded
 from tomrt.metadata import task_entry
 from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
 from tomrt.network import Network
@@ -32,35 +33,54 @@ def task_graph(network: Network, schema: Schema) -> bytes:
     g = Graph(reserved={*names, *extras.values()})
     na, task = MissingWords(schema.na).numbers, fold(network, schema)
     given = [_input(g, column.name, column, na) for column in schema.given]
-    columns = TransformGraph(g, deriving(schema), given).columns(given)
-    before, after = around_network(schema)
-    shared = TransformGraph(g, before, columns).columns(columns) if before else columns
-    cells = g("Concat", *(g("Unsqueeze", column, ints(0)) for column in shared), axis=0)
-    answers = folded_graph.target_answers(g, task, *folded_graph.film_sum(g, task, cells))
-    for transform in after:
-        graph = TransformGraph(g, transform, columns)
-        for place, output in enumerate(starts(schema.output_fields)[:-1]):
-            if (step := transform.steps[output]) != Step(output):
-                own = graph.column(step._replace(source=0), [g("Squeeze", answers[place], ints(1))])
-                answers[place] = g("Unsqueeze", own, ints(1))
-    error_scales = iter(answers[len(schema.targets) :])
-    for target, answer in zip(schema.targets, answers, strict=False):
-        if not isinstance(target, Category):
-            predicted = _number(g, target, answer)
-            g.output(target.name, g("Squeeze", predicted, ints(1)), np.float64, ["rows"])
-            if count := len(target.conformal_factors):
-                middle = predicted if target.loss or target.squashed else answer
-                found = _quantiles(g, target, middle, next(error_scales))
-                g.output(extras[target.name], found, np.float64, ["rows", count])
+    transforms, around = TransformGraph(g), around_network(schema)
+    columns = transforms.columns(deriving(schema), given, given)
+    for transform in around.before:
+        columns = transforms.columns(transform, columns, columns)
+    outputs = _network_outputs(g, task, columns, around.passes)
+    answers = transforms.columns(around.after, outputs, columns) if around.after else outputs
+    error_scales, own = iter(answers[starts(schema.targets)[-1] :]), iter(answers)
+    for target in schema.targets:
+        if isinstance(target, Category):
+            probabilities = _stacked(g, [next(own) for _ in target.labels], axis=1)
+            is_text = isinstance(target.labels[0], str)
+            labels = np.array(target.labels, dtype=object if is_text else None)
+            best = g("Gather", labels, g("ArgMax", probabilities, axis=1, keepdims=0))
+            g.output(target.name, best, labels.dtype, ["rows"])
+            g.output(extras[target.name], probabilities, np.float64, ["rows", target.size])
             continue
-        labels = np.array(
-            target.labels, dtype=object if isinstance(target.labels[0], str) else None
-        )
-        best = g("Gather", labels, g("ArgMax", answer, axis=1, keepdims=0))
-        g.output(target.name, best, labels.dtype, ["rows"])
-        g.output(extras[target.name], answer, np.float64, ["rows", target.size])
+        answer, count = next(own), len(target.conformal_factors)
+        predicted = answer if schema.forecaster else _number(g, target, answer)
+        g.output(target.name, predicted, np.float64, ["rows"])
+        if not count:
+            continue
+        if schema.forecaster:
+            found = _stacked(g, [next(own) for _ in range(count)], axis=1)
+        else:
+            middle = predicted if target.loss or target.squashed else answer
+            both = (g("Unsqueeze", each, ints(1)) for each in (middle, next(error_scales)))
+            found = _quantiles(g, target, *both)
+        g.output(extras[target.name], found, np.float64, ["rows", count])
     properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(task_entry(schema))}
     return g.model("task", properties)
+
+
+def _stacked(g: Graph, columns: Sequence[str], axis: int) -> str:
+    return g("Concat", *(g("Unsqueeze", column, ints(axis)) for column in columns), axis=axis)
+
+
+def _network_outputs(g: Graph, task: Folded, columns: Sequence[str], passes: int) -> list[str]:
+    """A column for each output of each pass. The passes run together, as more rows."""
+    size = len(columns) // passes
+    if passes > 1:
+        columns = [g("Concat", *columns[place::size], axis=0) for place in range(size)]
+    sums = folded_graph.film_sum(g, task, _stacked(g, columns, axis=0))
+    answers = g("Concat", *folded_graph.target_answers(g, task, *sums), axis=1)
+    outputs = [g("Gather", answers, np.int64(output), axis=1) for output in range(task.outputs)]
+    if passes == 1:
+        return outputs
+    each = [g.several("Split", passes, output, num_outputs=passes) for output in outputs]
+    return [output for own in zip(*each, strict=True) for output in own]
 
 
 def _number(g: Graph, target: Number, answer: str) -> str:

@@ -29,18 +29,25 @@ class Engine:
 class Transform:
     def __init__(
         self,
-        steps: Sequence[tuple[Any, ...]],
+        code: Sequence[tuple[Any, ...]],
+        registers: int,
+        entries: NDArray[np.float64],
         table: NDArray[Any],
         member: int,
         keys: tuple[Any, ...],
-        timing: tuple[Any, ...],
         threads: int,
     ) -> None: ...
     def apply(self, values: NDArray[Any], cells: NDArray[Any], /) -> NDArray[np.float64]: ...
     def counted(
         self, values: NDArray[Any], cells: NDArray[Any], /
-    ) -> tuple[NDArray[np.float64], int, int]:
-        """And how many rows are of a period that is learned, and how many have unknown keys."""
+    ) -> tuple[NDArray[np.float64], int, int, int]:
+        """And how many rows have unknown keys, and how many meet each counted condition."""
+
+class History:
+    def __init__(self, shape: object, weights: object, instruction_set: str) -> None: ...
+    def states(
+        self, windows: object, threads: int
+    ) -> tuple[NDArray[np.float32], NDArray[np.float32]]: ...
 
 class Interpolation:
     def __init__(
@@ -58,6 +65,9 @@ class Interpolation:
     def sums(self, values: NDArray[np.float32], /) -> NDArray[np.float32]: ...
     def transposed(self, values: NDArray[np.float32], /) -> NDArray[np.float32]: ...
 
+def window_features(
+    settings: object, windows: object, steps: NDArray[Any], threads: int, instruction_set: str
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.float32]]: ...
 def copy_checked(
     source: NDArray[Any], destination: NDArray[Any], threads: int
 ) -> tuple[bool, bool]: ...

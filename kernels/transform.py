@@ -1,69 +1,42 @@
-"""What happens to a column between the caller and the network.
+"""Run formulas on rows: the work on columns that comes before and after the network.
 
 A date goes into its cycles, a number into the family's units, and several keys into one member. A
-member's memory is read from a table.
+forecaster's features are read from its series' row of a table.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
 from .folded import Floats
+from .formulas import NONE, Formula, Op, Program
 
-NONE = -1
-# Sources that are no column: the row's member, the logarithm of the periods since the member's
-# last one, and 1 if the row is later than the clock's latest period or else 0.
-MEMBER, LOG_GAP, IS_LATER = -2, -3, -4
 # In place of a column of members: the last of the cells.
 LAST = -2
 # float32 holds every whole number up to here.
-MOST_PERIODS = 2.0**24
-ROUNDING = 1e-6
+MOST_WHOLE = 2.0**24
 
-# From values, and the cells that have their members and times, to new values.
+# From values, and the cells that name their members, to new values.
 Compiled = Callable[[Floats, Floats], NDArray[np.float64]]
 
-
-class Step(NamedTuple):
-    """One new column. It is NaN if it would be `limit` or more, and else
-
-        weight * x * factor + shift + offset + extra_weight * extra
-
-    x is the `source`, in its cycle if it has a `period`. With no source it is the `slot`, plus the
-    period's place among any `seasons`, or else 0. Slots, like `factor` and `shift`, are in the
-    member's row of the table. `extra` is a column of the cells, and counts as 0 if it is NaN.
-    """
-
-    source: int
-    period: float = 0.0
-    factor: int = NONE
-    shift: int = NONE
-    slot: int = NONE
-    seasons: int = 0
-    weight: float = 1.0
-    offset: float = 0.0
-    extra: int = NONE
-    extra_weight: float = 0.0
-    limit: float = math.inf
-
-
-class Timing(NamedTuple):
-    """A row's period is the whole steps from `origin` to its time, which is in a `column`.
-
-    If it is `monthly`, a time in days is first taken as months. Slot 0 has a member's last period.
-    """
-
-    column: int = NONE
-    origin: float = 0.0
-    step: float = 1.0
-    monthly: bool = False
-    latest: float = 0.0
+_UNARY = {Op.FLOOR: np.floor, Op.ROUND: np.rint, Op.SQRT: np.sqrt, Op.LOG: np.log, Op.EXP: np.exp}
+_BINARY: dict[Op, Callable[[Any, Any], Any]] = {
+    Op.ADD: np.add,
+    Op.SUBTRACT: np.subtract,
+    Op.MULTIPLY: np.multiply,
+    Op.DIVIDE: np.divide,
+    Op.MINIMUM: lambda a, b: np.where(b < a, b, a),
+    Op.MAXIMUM: lambda a, b: np.where(b > a, b, a),
+    Op.LESS: lambda a, b: 1.0 * (a < b),
+    Op.EQUAL: lambda a, b: 1.0 * (a == b),
+    Op.OTHERWISE: lambda a, b: np.where(np.isnan(a), b, a),
+    Op.ONLY_IF: lambda a, b: np.where(b > 0, a, np.nan),
+}
 
 
 class Keys(NamedTuple):
@@ -78,18 +51,17 @@ class Keys(NamedTuple):
 
 @dataclass(frozen=True)
 class Transform:
-    steps: Sequence[Step]
+    """A program, with the table of its slots and the way to each row's member."""
+
+    program: Program
     # [members + 1, slots], of either float. The last row is for an unknown member.
     table: Floats = field(default_factory=lambda: np.empty((1, 0)))
     # Without `keys`, the cells' column of members. With NONE, every row is the first member's.
     member: int = LAST
     keys: Keys = Keys()  # noqa: RUF009
-    timing: Timing = Timing()  # noqa: RUF009
 
     def compiled(self, threads: int = 1) -> "_native.Transform":
-        return _native.Transform(
-            self.steps, self.table, self.member, self.keys, self.timing, threads
-        )
+        return _native.Transform(*self.program.code, self.table, self.member, self.keys, threads)
 
     @cached_property
     def apply(self) -> Compiled:
@@ -105,51 +77,39 @@ class Transform:
             codes = np.nan_to_num(codes) if self.member == NONE else codes
             return np.where((codes >= 0) & (codes < len(self.table) - 1), codes, -1).astype(np.intp)
         codes = cells[:, list(self.keys.columns)]
-        is_whole = np.asarray(((codes >= 0) & (codes < MOST_PERIODS)).all(axis=1))
+        is_whole = np.asarray(((codes >= 0) & (codes < MOST_WHOLE)).all(axis=1))
         keys = np.where(is_whole[:, None], codes, 0).astype(np.int64) @ np.array(self.keys.strides)
         places = np.minimum(np.searchsorted(self.keys.keys, keys), len(self.keys.keys) - 1)
         is_known = is_whole & (self.keys.keys[places] == keys)
         return np.where(is_known, self.keys.members[places], -1).astype(np.intp)
 
     def reference(self, values: Floats, cells: Floats) -> NDArray[np.float64]:
-        members = self.members_of(cells)
-        terms, periods = self.table[members].astype(np.float64), np.full(len(cells), np.nan)
-        sources = {NONE: np.zeros(len(cells)), MEMBER: np.where(members < 0, np.nan, members)}
-        if self.timing.column != NONE:
-            periods = periods_of(cells[:, self.timing.column].astype(np.float64), self.timing)
-            gaps = np.fmax(periods - terms[:, 0], 1) + 0 * terms[:, 0]
-            sources |= {LOG_GAP: np.log(gaps), IS_LATER: 1.0 * ~(periods <= self.timing.latest)}
-        made = np.empty((len(values), len(self.steps)))
-        for x, step in zip(made.T, self.steps, strict=True):
-            x[:] = values[:, step.source] if step.source >= 0 else sources[step.source]
-            if step.slot != NONE:
-                places = np.nan_to_num(periods % step.seasons) if step.seasons else 0
-                x[:] = terms[np.arange(len(x)), step.slot + np.intp(places)]
-                x += 0 * periods if step.seasons else 0
-            x[:] = step.weight * in_cycle(x, step.period)
-            x *= 1 if step.factor == NONE else terms[:, step.factor]
-            x += step.offset + (0 if step.shift == NONE else terms[:, step.shift])
-            if step.extra != NONE:
-                x += step.extra_weight * np.nan_to_num(cells[:, step.extra].astype(np.float64))
-            x[x >= step.limit] = np.nan if step.limit < math.inf else np.inf
-        return made
+        """What `apply` computes, in NumPy."""
+        members, found = self.members_of(cells), dict[Formula, Any]()
+        for step in self.program.steps:
+            first, second, *_ = *(found[each] for each in step.operands), step.number, step.number
+            if step.op in (Op.VALUE, Op.CELL):
+                x = (values if step.op == Op.VALUE else cells)[:, step.index]
+            elif step.op == Op.MEMBER:
+                x = np.where(members < 0, np.nan, members)
+            elif step.op == Op.SLOT:
+                further = _position(first, self.table.shape[1] - step.index)
+                x = self.table[members, step.index + further]
+            elif step.entries is not None:
+                x = step.entries[_position(first, len(step.entries))]
+            else:
+                with np.errstate(all="ignore"):
+                    x = _BINARY[step.op](first, second) if step.op in _BINARY else first
+                    x = _UNARY[step.op](x) if step.op in _UNARY else x
+            found[step] = np.broadcast_to(x, len(values)).astype(np.float64)
+        made = [found[column] for column in self.program.columns]
+        return np.array(made).reshape(len(made), len(values)).T
 
 
-def in_cycle(days: NDArray[np.float64], period: float) -> NDArray[np.float64]:
-    """With no period, the days themselves. A cycle of several days moves a whole day at a time."""
-    if not period:
-        return days
-    time = np.floor(days) if period > 1 else days
-    return np.asarray(time - period * np.floor(time / period))
+def _position(x: Any, count: int) -> Any:
+    return np.nan_to_num(x).clip(0, count - 1).astype(np.intp)
 
 
-def periods_of(times: NDArray[np.float64], timing: Timing) -> NDArray[np.float64]:
-    times = months_of(times) if timing.monthly else times
-    periods = np.floor((times - timing.origin) / timing.step + ROUNDING)
-    return np.asarray(periods.clip(-MOST_PERIODS, MOST_PERIODS))
-
-
-def months_of(days: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Both since 1970."""
-    whole = np.floor(np.nan_to_num(days).clip(-MOST_PERIODS, MOST_PERIODS)).astype("M8[D]")
-    return np.where(np.isnan(days), np.nan, whole.astype("M8[M]").astype(np.float64))
+def computed(formulas: Sequence[Formula], values: Floats) -> NDArray[np.float64]:
+    """[rows, formulas], for formulas that read nothing but `values`."""
+    return Transform(Program(formulas), member=NONE).apply(values, values)

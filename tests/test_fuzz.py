@@ -17,11 +17,12 @@ from tests import samples
 from tomrt import TomrtError, backends, modelfile
 from tomrt.cells.rows import RowCounts
 from tomrt.compiler.fold import fold
-from tomrt.compiler.probes import probe_cells
+from tomrt.compiler.probes import random_cells
 from tomrt.inference.frames import predicted_table
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Blocks
 from tomrt.network import PER_VARIABLE
+from tomrt.schema import scaling
 from tomrt.task import predictor_of
 
 NAMES = ["format1/model", "format2/model", "format2/family/model", "format3/model"]
@@ -55,11 +56,12 @@ def is_refused_or_answers(data):
         for task in (model[name] for name in (*model.families, *list(model)[:3])):
             predictor, empty = predictor_of(task), [dict.fromkeys(task.columns)]
             assert len(predicted_table(predictor, empty, True, RowCounts())) == 1
-            folded = fold(contents.network_of(schema := predictor.schema), schema)
+            schema = predictor.schema
+            sizes = np.array([len(getattr(c, "labels", ())) for c in schema.columns])
             with np.errstate(all="ignore"):
-                cells = np.nan_to_num(probe_cells(folded, 9), nan=np.nan)
+                cells = np.nan_to_num(random_cells(scaling(schema.columns), sizes, 9), nan=np.nan)
                 assert np.isfinite(predictor.answers(cells, 0)).all()
-                if schema.memory:
+                if schema.forecaster:
                     learns(task, schema)
     except TomrtError as error:
         assert "\n" not in str(error)
@@ -68,7 +70,7 @@ def is_refused_or_answers(data):
 def learns(task, schema):
     row = {f.name: getattr(f, "labels", [1.5])[0] for f in schema.given + schema.targets}
     with warnings.catch_warnings(action="ignore"):
-        task.learn([row | {schema.time_column: day} for day in ("2025-06-02", "2025-06-09")])
+        task.learn([row | {schema.time_columns[0]: day} for day in ("2025-06-02", "2025-06-09")])
 
 
 def weights_of(proto):

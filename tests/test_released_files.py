@@ -11,11 +11,13 @@ import pytest
 
 import tomrt
 from tomrt import backends, modelfile
-from tomrt.export import to_onnx
+from tomrt.backends import sessions
+from tomrt.export import task_to_onnx, to_onnx
 from tomrt.training import Table, add, fit
 
 FOLDERS = [Path(__file__).parent / f"format{version}" for version in (1, 2)]
 FAMILY, THIRD = FOLDERS[1] / "family", Path(__file__).parent / "format3"
+FORECASTERS = [Path(__file__).parent / f"format{version}" / "forecasters" for version in (3, 4)]
 each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
 
@@ -103,6 +105,51 @@ def test_a_memory_keys_a_log_link_and_a_zone_give_the_answers_that_they_gave(bac
     for week, answers in zip(expected["weeks"], expected["sales"], strict=True):
         np.testing.assert_allclose(model["sales"].predict(week), answers, rtol=1e-3)
         model["sales"].learn(week)
+
+
+def check_forecasts(task, expected):
+    """It is asked about all the rows before each part of them is learned."""
+    rows, size = pd.DataFrame(expected["rows"]), expected["learned_at_once"]
+    for start, answers in zip(range(0, len(rows), size), expected["answers"], strict=True):
+        asked = {"predictions": task.predict, "quantiles": task.predict_quantiles}
+        for kind, ask in (asked | {"probabilities": task.predict_proba}).items():
+            if kind in answers:
+                found = ask(rows)
+                if isinstance(found, dict):
+                    found = found["mood" if kind == "probabilities" else "change"]
+                np.testing.assert_allclose(found, answers[kind], atol=2e-4)
+        task.learn(rows[start : start + size])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["rooms", "calls"])
+@pytest.mark.parametrize("folder", FORECASTERS, ids=lambda folder: folder.parent.name)
+def test_a_forecaster_predicts_and_learns_as_it_did_and_is_saved_whole(folder, name, tmp_path):
+    tomrt.load(folder / f"{name}.onnx").save(tmp_path / "saved.onnx")
+    for path in (folder / f"{name}.onnx", tmp_path / "saved.onnx"):
+        check_forecasts(tomrt.load(path)[name], expected_in(folder)[name])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("folder", FORECASTERS, ids=lambda folder: folder.parent.name)
+def test_a_pickled_forecaster_does_too_and_its_graph_agrees(folder, tmp_path):
+    expected = expected_in(folder)["calls"]
+    check_forecasts(pickle.loads((folder / "calls.pickle").read_bytes()), expected)
+    task_to_onnx(folder / "calls.onnx", "calls", tmp_path / "task.onnx")
+    days = pd.to_datetime([row["day"] for row in expected["rows"]]).to_numpy("M8[D]").astype(float)
+    found = sessions.start((tmp_path / "task.onnx").read_bytes(), 1).run(None, {"day": days})
+    np.testing.assert_allclose(found[0], expected["answers"][0]["predictions"], atol=2e-4)
+    np.testing.assert_array_equal(found[1], expected["answers"][0]["quantiles"])
+
+
+def test_a_forecaster_starts_afresh_from_a_checkpoint_of_format_3(tmp_path):
+    shutil.copytree(THIRD / "checkpoint", saved := tmp_path / "saved")
+    stages = {path.name: path.read_bytes() for path in saved.iterdir()}
+    table = Table("t", {"at": np.arange(30), "y": np.arange(30) % 7}, "y", time_column="at")
+    for note in ("started afresh", "resumed from the checkpoint"):
+        model = fit([table], checkpoint=saved, steps=4, progress=False)
+        assert note in " ".join(model.summary.notes)
+    assert {path.name: path.read_bytes() for path in (saved / "format3").iterdir()} == stages
 
 
 def test_a_checkpoint_of_format_3_resumes(tmp_path):

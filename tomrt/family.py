@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.forecast.interface import Forecaster
 from tomrt.kernels.folded import Float32s
-from tomrt.kernels.transform import NONE, Step, Transform
-from tomrt.memory import Memory
+from tomrt.kernels.formulas import Program, slot, value
+from tomrt.kernels.transform import Transform
 from tomrt.schema import Category, Field, Number, Schema, source_of, starts
 
 # A factor and a shift that change nothing.
@@ -74,8 +75,8 @@ class Family:
         """Whether it compiles as the other does on the same network, wherever that lies."""
         arrays = [(f.layout_of, f.contexts, f.key_codes, *f.units.values()) for f in (self, other)]
         return (
-            replace(self.shared, network=other.shared.network, memory=other.shared.memory)
-            == other.shared
+            replace(self.shared.for_network, network=other.shared.network)
+            == other.shared.for_network
             and (self.members, self.layouts, list(self.units), self.unknown_units)
             == (other.members, other.layouts, list(other.units), other.unknown_units)
             and self.keys == other.keys
@@ -95,12 +96,12 @@ class Family:
             contexts=self.contexts[kept],
             key_codes=self.key_codes[kept] if self.keys else self.key_codes,
             shared=replace(
-                self.shared, memory=self.shared.memory and self.shared.memory.only(kept)
+                self.shared, forecaster=self.shared.forecaster and self.shared.forecaster.only(kept)
             ),
         )
 
-    def remembering(self, memory: Memory) -> "Family":
-        changed = replace(self, shared=replace(self.shared, memory=memory))
+    def with_forecaster(self, forecaster: Forecaster) -> "Family":
+        changed = replace(self, shared=replace(self.shared, forecaster=forecaster))
         # What follows from its members alone takes long to make again.
         kept = ("rows", "labels", "column_conversion", "answer_conversion")
         vars(changed).update({name: vars(self)[name] for name in kept if name in vars(self)})
@@ -126,7 +127,7 @@ class Family:
             na=shared.na,
             quantiles=shared.quantiles,
             background=shared.background and tuple(shared.background[place] for place in names),
-            memory=shared.memory and shared.memory.only([row]),
+            forecaster=shared.forecaster and shared.forecaster.only([row]),
             family=self,
             row=row,
             places=tuple(names),
@@ -152,7 +153,7 @@ class Family:
             na=shared.na,
             quantiles=shared.quantiles,
             background=shared.background,
-            memory=shared.memory,
+            forecaster=shared.forecaster,
             family=self,
         )
 
@@ -217,10 +218,10 @@ class Conversion:
         return self._affine(1 / self.factors, -self.shifts / self.factors)
 
     def _affine(self, factors: NDArray[np.float64], shifts: NDArray[np.float64]) -> Transform:
-        count = len(self.places)
-        slots = {place: (slot, count + slot) for slot, place in enumerate(self.places)}
-        steps = [Step(i, 0.0, *slots.get(i, (NONE, NONE))) for i in range(self.columns)]
-        return Transform(steps, np.hstack([factors, shifts]))
+        columns = list(map(value, range(self.columns)))
+        for index, place in enumerate(self.places):
+            columns[place] = columns[place] * slot(index) + slot(len(self.places) + index)
+        return Transform(Program(columns), np.hstack([factors, shifts]))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -231,6 +232,18 @@ class Member(Schema):
     row: int
     # Each of its columns among the family's.
     places: tuple[int, ...]
+
+    @property
+    def time_columns(self) -> list[str]:
+        shared = self.family.shared
+        own = {
+            shared.columns[at].name: c.name for at, c in zip(self.places, self.columns, strict=True)
+        }
+        return [own[name] for name in shared.time_columns]
+
+    @property
+    def for_network(self) -> Schema:
+        return self.family.only([self.row]).mixed().for_network if self.forecaster else self
 
     @property
     def key_places(self) -> dict[int, int]:
@@ -255,6 +268,12 @@ class Mixed(Schema):
     @property
     def task_columns(self) -> list[str]:
         return self.family.task_columns
+
+    @property
+    def for_network(self) -> Schema:
+        if not self.forecaster:
+            return self
+        return replace(self.family, shared=self.family.shared.for_network).mixed()
 
     @property
     def given(self) -> tuple[Field, ...]:

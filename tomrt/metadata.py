@@ -3,33 +3,39 @@
 import json
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple, cast
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.base.entries import UnknownFeatureError, parsed
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import (
     MAX_CATEGORIES,
     MAX_CLASSES,
     MAX_COLUMNS,
-    MAX_HORIZON,
     MAX_KEYS,
     MAX_MEMBERS,
     MAX_METADATA_BYTES,
     MAX_QUANTILES,
     MAX_TASKS,
 )
-from tomrt.cells.dates import CLOCK, ORDERS
+from tomrt.base.zones import ALTERNATIVE
+from tomrt.cells.dates import CLOCK, ORDERS, WEEKS
 from tomrt.cells.notation import MARKS
 from tomrt.family import Family, Layout
-from tomrt.kernels.transform import MOST_PERIODS
+from tomrt.forecast.forecaster import WindowForecaster
+from tomrt.forecast.moving_averages import AveragesDesign, AveragesForecaster, migrated
+from tomrt.forecast.window_design import WindowDesign
+from tomrt.kernels.folded import Float32s
 from tomrt.likelihoods import POWERS
-from tomrt.memory import MOST_SLOTS, SERIES_KINDS, Clock, Covariate, Memory, Series
 from tomrt.network import KINDS, Architecture
 from tomrt.schema import Category, Field, Number, Schema, source_of
+from tomrt.transforms import fits
 
 MAX_SCALED = 1e6
 _MOST_BACKGROUND_ROWS = 64
@@ -61,16 +67,7 @@ _TASK = {
     "na": list,
     "quantiles": list,
     "background": list,
-    "memory": dict,
-}
-_MEMORY = {
-    "clock": dict,
-    "series": list,
-    "covariates": list,
-    "seasons": int,
-    "horizon": int,
-    "latest": float,
-    "everyone": list,
+    "forecaster": dict,
 }
 _FAMILY = {
     "shared": dict,
@@ -102,7 +99,6 @@ _NUMBER = {
     "unit": str,
     "loss": str,
     "counts": bool,
-    "feature": int,
     "zone": str,
 }
 # Keys that are left out where they have these values.
@@ -117,8 +113,7 @@ _USUAL = {
     "loss": "",
     "counts": False,
     "unknown_units": {},
-    "memory": {},
-    "feature": 0,
+    "forecaster": {},
     "zone": "",
     "start": 0,
     "first_member": 0,
@@ -129,8 +124,8 @@ _USUAL = {
 _ATTRIBUTES = {"multiples": "conformal_factors"}
 
 
-class UnknownFeatureError(TomrtError):
-    """The file is for a later release."""
+# From a task, and the name and shape of one of its forecaster's weights, to that weight.
+TaskWeights = Callable[[Schema, str, tuple[int | None, ...]], Float32s]
 
 
 class Numbering(NamedTuple):
@@ -173,9 +168,8 @@ def task_entry(task: Schema, start: int = 0) -> dict[str, Any]:
         return [_entry(f, _NUMBER if isinstance(f, Number) else _CATEGORY) for f in fields]
 
     entry = _entry(task, _TASK)
-    if task.memory:
-        described = _entry(task.memory, _MEMORY)
-        entry["memory"] = json.loads(json.dumps(described, default=vars))
+    if task.forecaster:
+        entry["forecaster"] = msgspec.to_builtins(task.forecaster.design)
     return entry | {
         "columns": entries(task.columns),
         "targets": entries(task.targets),
@@ -195,10 +189,14 @@ def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
     is_new = any(t.loss or (t.squashed and t.conformal_factors) for t in numbers)
     columns = [c for task in schemas for c in task.columns if isinstance(c, Number)]
     is_new |= any(column.zone or column.order == CLOCK for column in columns)
-    return 3 if is_new or families or any(task.memory or task.network for task in schemas) else 2
+    if any(task.forecaster for task in schemas) or any(ALTERNATIVE in c.zone for c in columns):
+        return 4
+    return 3 if is_new or families or any(task.network for task in schemas) else 2
 
 
-def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], list[Family]]:
+def parse(
+    text: str, version: int, weights: TaskWeights
+) -> tuple[list[Architecture], list[Schema], list[Family]]:
     """Trusts nothing. Raises TomrtError with the first thing that is wrong.
 
     The families lack their vectors, which are among the weights.
@@ -216,9 +214,9 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
         for index, entry in enumerate(document["networks"])
     ]
     entries = _entries(document, "families", MAX_TASKS, least=0)
-    families = [_family(entry, networks, starts) for entry in entries]
+    families = [_family(entry, networks, starts, weights) for entry in entries]
     entries = _entries(document, "tasks", MAX_TASKS, least=0 if families else 1)
-    tasks = [_task(entry, starts) for entry in entries]
+    tasks = [_task(entry, starts, weights) for entry in entries]
     members = [name for family in families for name in family.members]
     _check(len(members) <= MAX_MEMBERS, "members")
     _check(
@@ -229,12 +227,12 @@ def parse(text: str, version: int) -> tuple[list[Architecture], list[Schema], li
     return networks, tasks, families
 
 
-def _family(entry: object, networks: Sequence[Architecture], starts: Sequence[int]) -> Family:
+def _family(
+    entry: object, networks: Sequence[Architecture], starts: Sequence[int], weights: TaskWeights
+) -> Family:
     given = _checked(entry, _FAMILY)
-    shared, members = (
-        _task(given["shared"], starts),
-        _entries(given, "members", MAX_MEMBERS),
-    )
+    members = _entries(given, "members", MAX_MEMBERS)
+    shared = _task(given["shared"], starts, weights, len(members))
     _check(not (shared.context or shared.fills or networks[shared.network].scaled_sum), "shared")
     _check(_are_names(members), "members")
     fields = shared.columns + shared.targets
@@ -262,7 +260,7 @@ def _family(entry: object, networks: Sequence[Architecture], starts: Sequence[in
     family = Family(shared, *described, nothing, nothing, tuple(noise.tolist()))
     family = replace(family, unknown_units={k: tuple(v.tolist()) for k, v in unknown.items()})
     _check(_distinct(family.labels), "members")
-    _check(not (shared.memory and units), "units")
+    _check(not (shared.forecaster and units), "units")
     return _with_keys(family, given) if given["keys"] else family
 
 
@@ -289,7 +287,7 @@ def _layout(entry: object, shared: Schema) -> Layout:
     _check(_are_names(own) and _distinct(own) and _are_names(sources), "layouts")
     _check(_distinct(sources) and set(sources) <= set(map(source_of, shared.columns)), "layouts")
     _check(len(given["targets"]) == len(shared.targets), "layouts")
-    _check(not shared.memory or shared.time_column in sources, "layouts")
+    _check(set(shared.time_columns) <= set(sources), "layouts")
     return Layout(tuple(given["columns"].items()), tuple(given["targets"]))
 
 
@@ -312,7 +310,12 @@ def _architecture(entry: object, version: int) -> Architecture:
     return Architecture(**{key: value for key, value in given.items() if key in _NETWORK})
 
 
-def _task(entry: object, starts: Sequence[int]) -> Schema:
+def _task(entry: object, starts: Sequence[int], weights: TaskWeights, members: int = 1) -> Schema:
+    if isinstance(entry, dict) and "memory" in entry:
+        try:
+            entry = migrated(entry)
+        except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError):
+            raise TomrtError("its metadata has no proper 'memory'") from None
     given = _checked(entry, _TASK)
     _check(0 <= given["network"] < len(starts), "network")
     task = Schema(
@@ -336,62 +339,21 @@ def _task(entry: object, starts: Sequence[int]) -> Schema:
     _check(0 <= task.context < len(task.columns), "context")
     _check(0 <= task.first_variable < NETWORK_STRIDE, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
-    dates = {f.source for f in task.columns if isinstance(f, Number) and not f.feature} - {""}
+    dates = {f.source for f in task.columns if isinstance(f, Number)} - {""}
     others = [field for field in task.columns if not (isinstance(field, Number) and field.source)]
     _check(not dates & {field.name for field in (*others, *task.targets)}, "source")
     _check(
         not (dates and task.fills) and all(source_of(t) == t.name for t in task.targets), "source"
     )
-    memory = _memory(given["memory"], task) if given["memory"] else None
-    features = [
-        f.feature for f in task.columns + task.targets if isinstance(f, Number) and f.feature
-    ]
-    _check(features == list(range(1, 1 + len(memory.features) if memory else 1)), "feature")
-    return replace(task, background=_background(given["background"], task.columns), memory=memory)
-
-
-def _memory(entry: object, task: Schema) -> Memory:
-    """It lacks its table, which is among the weights."""
-    given = _checked(entry, _MEMORY)
-    clock = Clock(**_checked(given["clock"], Clock.__annotations__))
-
-    def parsed(kind: Any, key: str) -> tuple[Any, ...]:
-        entries = _entries(given, key, MOST_SLOTS, 0)
-        return tuple(kind(**_checked(each, kind.__annotations__)) for each in entries)
-
-    series, covariates = parsed(Series, "series"), parsed(Covariate, "covariates")
-    everyone = tuple(_array(given["everyone"], float, len(series), "everyone").tolist())
-    given |= {"clock": clock, "series": series, "covariates": covariates, "everyone": everyone}
-    memory = Memory(**given, table=np.empty((0, 0), np.float32))
-    _check(clock.order in ("", *ORDERS) and 1e-12 < clock.step < 1e18 > abs(clock.origin), "clock")
-    _check(clock.season >= 0 and memory.seasons in (0, clock.season), "seasons")
-    _check(memory.slots <= MOST_SLOTS and 1 <= memory.horizon <= MAX_HORIZON, "memory")
-    _check(abs(memory.latest) <= MOST_PERIODS and not (task.fills or task.context), "memory")
-    for each in series:
-        _check(0 <= each.target < len(task.targets) and each.kind in SERIES_KINDS, "series")
-        target = task.targets[each.target]
-        _check(isinstance(target, Category) == (each.kind == "share"), "series")
-        _check(-1 <= each.label < target.size, "series")
-        _check(min(each.floor, each.deviation, each.outlying) >= 1e-30, "series")
-        _check(each.outlying_factor >= 0, "series")
-    numbers = [place for place, target in enumerate(task.targets) if isinstance(target, Number)]
-    _check([each.target for each in series if each.kind != "share"] == numbers, "series")
-    _check(len(memory.features) <= len(task.columns), "feature")
-    plain = task.columns[: -len(memory.features)]
-    for feature, column in zip(memory.features, task.columns[len(plain) :], strict=True):
-        source = task.columns[len(plain)]
-        if (place := feature.covariate) is not None:
-            _check(
-                0 <= place < len(plain) and isinstance(source := plain[place], Number), "covariates"
-            )
-        _check(
-            getattr(column, "source", "") == source_of(source)
-            and bool(getattr(column, "feature", 0)),
-            "feature",
-        )
-    taken = {field.name for field in task.columns + task.targets}
-    _check(source_of(task.columns[len(plain)]) not in taken, "source")
-    return memory
+    task = replace(task, background=_background(given["background"], task.columns))
+    if not given["forecaster"]:
+        return task
+    design = parsed(given["forecaster"], WindowDesign | AveragesDesign)  # type: ignore[arg-type]
+    _check(fits(design, task) and not (task.fills or task.context), "forecaster")
+    times = task.columns[design.known_columns :]
+    _check(all(source_of(column) == column.name for column in times), "forecaster")
+    kind = WindowForecaster if isinstance(design, WindowDesign) else AveragesForecaster
+    return replace(task, forecaster=kind.restored(design, partial(weights, task), members))
 
 
 def _background(given: list[Any], columns: Sequence[Field]) -> tuple[tuple[float | None, ...], ...]:
@@ -432,7 +394,7 @@ def _field(entry: object, most_labels: int) -> Field:
     _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
     _check(found.decimal in ("", *MARKS), "decimal")
     _check(len(found.unit) <= 8, "unit")
-    _check(found.order in ("", CLOCK, *ORDERS) and len(found.zone) < 64, "order")
+    _check(found.order in ("", CLOCK, WEEKS, *ORDERS) and len(found.zone) <= 4_096, "order")
     _check(found.period == 0 or (bool(found.source) and 1 <= found.period < 1e6), "period")
     return found
 

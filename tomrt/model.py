@@ -42,7 +42,7 @@ class Model(Mapping[str, Task]):
     def __getitem__(self, name: str) -> Task:
         if task := self._tasks.get(name):
             return task
-        kind = _LearningTask if self._predictors[name].schema.memory else _LoadedTask
+        kind = _LearningTask if self._predictors[name].schema.forecaster else _LoadedTask
         return self._tasks.setdefault(name, kind(self, name))
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -62,7 +62,7 @@ class Model(Mapping[str, Task]):
             # First, since a caller may have made warnings errors.
             for text in learned.warnings:
                 warnings.warn(text, stacklevel=3)
-            self._predictors.remember(learned.contents, learned.name)
+            self._predictors.update(learned.contents, learned.name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._predictors)

@@ -14,17 +14,17 @@ from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto
 
 from tomrt import metadata, record
+from tomrt.base.entries import UnknownFeatureError
 from tomrt.base.errors import TomrtError, unknown_task
 from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.base.locks import Origin
 from tomrt.base.paths import os_errors
 from tomrt.family import Family
-from tomrt.memory import Slot
 from tomrt.network import Network
 from tomrt.record import Record
 from tomrt.schema import Schema
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 VERSION_KEY = "tomrt.format_version"
 SCHEMA_KEY = "tomrt.schema"
 CHECKSUM_KEY = "tomrt.sha256"
@@ -94,7 +94,10 @@ class Contents:
         for family in self.families:
             scope = prefix(family.shared.network)
             found |= {f"{scope}contexts": family.contexts, f"{scope}prior": family.prior}
-        return found | {_memory_name(s): s.memory.table for s in self.schemas if s.memory}
+        for task in self.schemas:
+            own = task.forecaster.arrays() if task.forecaster else {}
+            found |= {_forecaster_name(task, name): array for name, array in own.items()}
+        return found
 
     @cached_property
     def numbering(self) -> list[metadata.Numbering]:
@@ -127,8 +130,8 @@ def prefix(network: int) -> str:
     return f"network{network}." if network else ""
 
 
-def _memory_name(task: Schema) -> str:
-    return f"{prefix(task.network)}memory{task.first_variable or ''}"
+def _forecaster_name(task: Schema, name: str) -> str:
+    return f"{prefix(task.network)}{name}{task.first_variable or ''}"
 
 
 def without_graph(contents: Contents) -> bytes:
@@ -192,7 +195,7 @@ def parse(data: bytes, source: str) -> Contents:
         )
     try:
         return _contents(proto, properties, int(version))
-    except metadata.UnknownFeatureError as error:
+    except UnknownFeatureError as error:
         raise TomrtError(
             f"{source} needs {error}, which this tomrt does not know. Upgrade tomrt. If it is the "
             "latest, the file is damaged: copy it again."
@@ -203,12 +206,19 @@ def parse(data: bytes, source: str) -> Contents:
 
 def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) -> Contents:
     schema = properties.get(SCHEMA_KEY, "")
-    architectures, tasks, families = metadata.parse(schema, version)
     tensors = {tensor.name: tensor for tensor in proto.graph.initializer}
+
+    def of_forecaster(
+        task: Schema, name: str, shape: tuple[int | None, ...]
+    ) -> NDArray[np.float32]:
+        rows = max([0, *tensors.get(name := _forecaster_name(task, name), TensorProto()).dims[:1]])
+        return _weight(tensors, name, tuple(rows if n is None else n for n in shape), has_gaps=True)
+
+    architectures, tasks, families = metadata.parse(schema, version, of_forecaster)
     members: list[list[Schema]] = [[] for _ in architectures]
     for task in (*tasks, *(family.shared for family in families)):
-        architectures[task.network].check_room(task)
-        members[task.network].append(task)
+        architectures[task.network].check_room(task.for_network)
+        members[task.network].append(task.for_network)
     networks = []
     for index, architecture in enumerate(architectures):
         dims = tensors.get(f"{prefix(index)}embeddings", TensorProto()).dims
@@ -219,7 +229,6 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
             _check_knots(weights["knots"])
         networks.append(Network(architecture, weights))
     families = [_with_vectors(f, tensors, architectures[f.shared.network].width) for f in families]
-    tasks = [_with_memory(task, tensors, 1) for task in tasks]
     origin = record.parse(properties[RECORD_KEY]) if RECORD_KEY in properties else None
     if foreign := {k: v for k, v in properties.items() if k not in _OUR_KEYS}:
         origin = replace(origin or Record(), foreign=foreign)
@@ -235,20 +244,9 @@ def _with_vectors(family: Family, tensors: Mapping[str, TensorProto], width: int
     directions = max([1, *tensors.get(f"{scope}prior", TensorProto()).dims[:1]])
     return replace(
         family,
-        shared=_with_memory(family.shared, tensors, len(family.members)),
         contexts=_weight(tensors, f"{scope}contexts", (len(family.members), width)),
         prior=_weight(tensors, f"{scope}prior", (min(directions, 1 + width), width)),
     )
-
-
-def _with_memory(task: Schema, tensors: Mapping[str, TensorProto], members: int) -> Schema:
-    if not (memory := task.memory):
-        return task
-    table = _weight(tensors, _memory_name(task), (members + 1, memory.slots), has_gaps=True)
-    firsts = np.array([memory.first_slot(index) for index in range(len(memory.series))])
-    if np.isnan(table[:, firsts[:, None] + [Slot.CENTRE, Slot.SCALE, Slot.LOG_SCALE]]).any():
-        raise TomrtError("a member's memory has no level")
-    return replace(task, memory=replace(memory, table=table))
 
 
 def _check_knots(knots: NDArray[np.float32]) -> None:

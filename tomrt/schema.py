@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.forecast.interface import COLUMN, Design, Feature, Forecaster
 from tomrt.kernels.folded import Floats
-from tomrt.memory import Memory
 
 # An error scale holds its member's units too, which may be of any size that float32 has.
 MOST_LOG_SCALE = 80
@@ -30,7 +30,7 @@ class Number:
     # Learned with binary cross-entropy: the output's sigmoid places it between low and high.
     squashed: bool = False
     # For a part of a date: its column, "dmy" or "mdy" if that is known, and its cycle in days.
-    # The order of a time of day is "clock".
+    # The order of a time of day is "clock", and that of numbered weeks is "weeks".
     source: str = ""
     order: str = ""
     period: float = 0.0
@@ -45,8 +45,6 @@ class Number:
     # How training's text wrote it: its decimal mark, and % or a currency's sign.
     decimal: str = ""
     unit: str = ""
-    # From 1: which of its task's memory's features it is. Its `source` is what it is read with.
-    feature: int = 0
     # Of a date that had one in training. Other zones' times are taken to it.
     zone: str = ""
 
@@ -93,8 +91,8 @@ class Schema:
     quantiles: tuple[float, ...] = ()
     # What explanations start from: for each column, as many scaled cells. None is a missing one.
     background: tuple[tuple[float | None, ...], ...] = ()
-    # Only for a task over time.
-    memory: Memory | None = None
+    # Only for a task over time. The network then reads its features, in place of the columns.
+    forecaster: Forecaster | None = None
 
     @property
     def given(self) -> tuple[Field, ...]:
@@ -102,22 +100,7 @@ class Schema:
         found: dict[str, Field] = {}
         for column in self.columns:
             name = source_of(column)
-            if not (isinstance(column, Number) and column.feature):
-                found.setdefault(
-                    name, column if name == column.name else replace(column, name=name)
-                )
-            elif column.feature == 1 and self.memory:
-                clock = self.memory.clock
-                found[name] = Number(
-                    name,
-                    0.0,
-                    1.0,
-                    -1e6,
-                    1e6,
-                    source=name * clock.dates,
-                    order=clock.order,
-                    zone=clock.zone,
-                )
+            found.setdefault(name, column if name == column.name else replace(column, name=name))
         return tuple(found.values())
 
     @property
@@ -126,13 +109,24 @@ class Schema:
         return []
 
     @property
-    def gap_column(self) -> int:
-        """Of a task over time: the logarithm of the periods ahead."""
-        return next(i for i, c in enumerate(self.columns) if getattr(c, "feature", 0) == 1)
+    def time_columns(self) -> list[str]:
+        """The one that holds a task's times, or those that hold their parts."""
+        if not self.forecaster:
+            return []
+        design = self.forecaster.design
+        return [c.name for c in self.columns[design.known_columns :][: len(design.time_parts)]]
 
     @property
-    def time_column(self) -> str:
-        return source_of(self.columns[self.gap_column])
+    def for_network(self) -> "Schema":
+        """The task as its network sees it. Only a forecaster's differs from the task itself."""
+        return network_schema(self, self.forecaster.design) if self.forecaster else self
+
+    @property
+    def answer_count(self) -> int:
+        """A forecaster's quantiles are among its answers. Other tasks give an error scale."""
+        if not self.forecaster:
+            return len(self.outputs)
+        return sum(t.size + len(getattr(t, "conformal_factors", ())) for t in self.targets)
 
     @property
     def output_fields(self) -> tuple[Field, ...]:
@@ -163,6 +157,21 @@ class Autoencoding(Schema):
     @property
     def outputs(self) -> range:
         return range(self.first_variable, self.first_variable + starts(self.targets)[-1])
+
+
+def network_schema(task: Schema, design: Design) -> Schema:
+    """With the design's features as its columns, and the network's outputs as its targets."""
+
+    def column(feature: Feature) -> Field:
+        if feature.kind == COLUMN:
+            return task.columns[feature.index]
+        if feature.labels:
+            return Category(feature.name, tuple(range(feature.labels)))
+        return Number(feature.name, feature.centre, feature.scale, feature.low, feature.high)
+
+    outputs = tuple(Number(name, 0.0, 1.0, -1.0, 1.0) for name in design.output_names)
+    columns, targets = tuple(map(column, design.features)), outputs or task.targets
+    return Schema(task.name, columns, targets, task.network, task.first_variable)
 
 
 def autoencoding(task: Schema) -> Autoencoding:

@@ -91,10 +91,10 @@ class Task:
         return fill(self._predictor, rows)[0]
 
     def learn(self, rows: Any) -> None:
-        """Take in later periods' rows with their targets, in place. It needs a time column.
+        """Take in rows with their targets, in place and in any order. It needs a time column.
 
-        An unknown member joins. A row with no target is skipped, and so with a warning is one that
-        is no later than its member's last period. If it raises, nothing has changed.
+        An unknown member joins, and a row with no target is skipped. A warning names the rows that
+        corrected a period, were too old, or look mistyped. If it raises, nothing has changed.
         """
         raise TomrtError("only a loaded model learns. Write it with to_onnx, and use tomrt.load.")
 

@@ -1,49 +1,59 @@
-"""A task's transforms: from the user's cells to the network's, and from its answers back."""
+"""A task's transforms: from the user's cells to the network's, and from its outputs back."""
 
-import itertools
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from tomrt.family import Member, Mixed
-from tomrt.kernels.transform import LAST, MEMBER, NONE, Keys, Step, Transform
-from tomrt.memory import GROWTH, Slot
-from tomrt.schema import Number, Schema, has_dates, source_of, starts
+from tomrt.forecast.interface import Design, Target
+from tomrt.kernels import formulas
+from tomrt.kernels.formulas import NONE, Formula, Program, cell, constant, slot, value
+from tomrt.kernels.transform import LAST, Keys, Transform
+from tomrt.schema import Category, Field, Number, Schema, has_dates, source_of
 
 
 def is_derived(schema: Schema) -> bool:
-    """Whether its columns are more than the user's."""
+    """Whether reading its rows takes more than a cell for each of the user's columns."""
     has_keys = isinstance(schema, Member | Mixed) and schema.family.keys
-    return bool(schema.memory or has_keys or has_dates(schema))
+    return bool(schema.forecaster or has_keys or has_dates(schema))
 
 
 def deriving(schema: Schema) -> Transform:
-    """From a cell for each `given` column, with dates as days, to one for each of the network's."""
-    places, memory = {column.name: i for i, column in enumerate(schema.given)}, schema.memory
+    """From a cell for each `given` column, with dates as days, to one for each of the task's.
+
+    Over time it counts the rows whose periods are learned already, and those that have no time.
+    """
+    places = {column.name: i for i, column in enumerate(schema.given)}
     constants = schema.key_places if isinstance(schema, Member) else {}
-    steps, keyed = [], schema.task_columns if len(schema.task_columns) > 1 else []
+    columns, keyed = [], schema.task_columns if len(schema.task_columns) > 1 else []
     for place, column in enumerate(schema.columns):
-        source = places.get(source_of(column), MEMBER)
         if place in constants:
-            steps.append(Step(NONE, offset=constants[place], limit=column.size))
-        elif not isinstance(column, Number):
-            # A key may have labels that the network does not.
-            steps.append(Step(source, limit=column.size if column.name in keyed else math.inf))
-        elif column.feature and memory:
-            feature = memory.features[column.feature - 1]
-            steps.append(
-                feature.step if feature.covariate is None else feature.step._replace(source=source)
-            )
+            made = constant(constants[place])
         else:
-            steps.append(Step(source, column.period))
+            made = (
+                value(places[name]) if (name := source_of(column)) in places else formulas.member()
+            )
+        if isinstance(column, Number):
+            made = made.in_cycle(column.period)
+        elif place in constants or column.name in keyed:
+            made = made.only_if(made.less(column.size))  # A key may have labels that it does not.
+        columns.append(made)
     members, keys = 1, Keys()
     if isinstance(schema, Mixed):
         members, keys = len(schema.family.members), _keys(schema, places)
-    member = LAST if isinstance(schema, Mixed) else NONE
-    if not memory:
-        return Transform(steps, np.empty((members + 1, 0)), member, keys)
-    timing = memory.clock.timing(places[schema.time_column], memory.latest)
-    return Transform(steps, memory.table, member, keys, timing)
+    if not (forecaster := schema.forecaster):
+        return Transform(Program(columns), np.empty((members + 1, 0)), _member_column(schema), keys)
+    design, times = forecaster.design, [value(places[name]) for name in schema.time_columns]
+    period = design.frequency.period_of(design.time(lambda at: times[at - design.known_columns]))
+    counted = period.less(slot(0) + 1), period.is_missing()
+    table = np.append(forecaster.last_periods, np.float32("nan"))[:, None]
+    return Transform(Program(columns, counted), table, _member_column(schema), keys)
+
+
+def _member_column(schema: Schema) -> int:
+    return LAST if isinstance(schema, Mixed) else NONE
 
 
 def _keys(schema: Mixed, places: dict[str, int]) -> Keys:
@@ -54,33 +64,65 @@ def _keys(schema: Mixed, places: dict[str, int]) -> Keys:
     return Keys([places[key.name] for key in keys], strides, sums[order], order.astype(np.int32))
 
 
-def at_level(schema: Schema) -> Transform:
-    """For a task over time: from answers relative to each member's level to its own units."""
-    memory = schema.memory
-    assert memory
-    steps, outputs = [Step(i) for i in range(len(schema.outputs))], starts(schema.targets)
-    error_scales = itertools.count(outputs[-1])
-    for index, series in enumerate(memory.series):
-        if not isinstance(target := schema.targets[series.target], Number):
-            continue
-        first, output = memory.first_slot(index), outputs[series.target]
-        # An answer that is a logarithm takes its factor as a shift.
-        linear = Step(output, 0, first + Slot.SCALE, first + Slot.CENTRE, offset=series.origin)
-        logarithmic = Step(output, shift=first + Slot.LOG_SCALE)
-        steps[output] = logarithmic if target.loss else linear
-        if target.conformal_factors:
-            output = next(error_scales)
-            steps[output] = logarithmic._replace(
-                source=output, extra=schema.gap_column, extra_weight=GROWTH
-            )
-    return Transform(steps, memory.table, LAST if isinstance(schema, Mixed) else NONE)
+class AroundNetwork(NamedTuple):
+    """What stands between a task's cells and its answers, beside the network."""
+
+    # Into the family's units, and then to a forecaster's features.
+    before: list[Transform]
+    # The last of those gives the network's columns so many times over, and it runs on each.
+    passes: int
+    # It reads all the passes' outputs as its values, and what the network read as its cells.
+    after: Transform | None
 
 
-def around_network(schema: Schema, levels: bool = True) -> tuple[Transform | None, list[Transform]]:
-    """What takes its cells into the family's units, and what takes the answers back, in order."""
-    before, after = None, []
+def around_network(schema: Schema, threads: int = 1) -> AroundNetwork:
+    """`threads` are for a forecaster whose history network has yet to run."""
+    before, after = [], None
     if isinstance(schema, Mixed):
         columns, outputs = schema.family.column_conversion, schema.family.answer_conversion
-        before = columns.to_shared if columns.places else None
-        after = [outputs.to_own] if outputs.places else []
-    return before, [*after, at_level(schema)] if schema.memory and levels else after
+        before = [columns.to_shared] if columns.places else []
+        after = outputs.to_own if outputs.places else None
+    if not (forecaster := schema.forecaster):
+        return AroundNetwork(before, 1, after)
+    places = schema.places if isinstance(schema, Member) else None
+    targets, in_family = tuple(map(_as_target, schema.targets)), isinstance(schema, Member | Mixed)
+    inputs, answers = (
+        Transform(program, forecaster.table(threads), _member_column(schema))
+        for program in _forecast_programs(forecaster.design, targets, places, in_family)
+    )
+    return AroundNetwork([*before, inputs], forecaster.design.passes, answers)
+
+
+@lru_cache(maxsize=256)
+def _forecast_programs(
+    design: Design, targets: tuple[Target, ...], places: tuple[int, ...] | None, in_family: bool
+) -> tuple[Program, Program]:
+    """`places` are a member's columns among its family's. Learning changes neither program."""
+    own = {place: index for index, place in enumerate(places or ())}
+
+    def cell_at(place: int) -> Formula:
+        if places is None:
+            return value(place)
+        return value(own[place]) if place in own else formulas.missing()
+
+    passes = [[*each, *[formulas.member()] * in_family] for each in design.inputs(cell_at)]
+    firsts = range(0, len(passes) * len(passes[0]), len(passes[0]))
+    read = [[cell(first + i) for i in range(len(design.features))] for first in firsts]
+    inputs = [feature for each in passes for feature in each]
+    return Program(inputs), Program(design.answers(targets, read, value))
+
+
+def _as_target(field: Field) -> Target:
+    if isinstance(field, Category):
+        return Target(field.size)
+    ends = field.centre + field.scale * field.low, field.scale * (field.high - field.low)
+    described = field.non_negative, field.counts, field.conformal_factors, bool(field.loss)
+    return Target(0, *described, field.scale, ends if field.squashed else None)
+
+
+def fits(design: Design, task: Schema) -> bool:
+    """Whether a design that a file holds can serve its task."""
+    sizes = [column.size * isinstance(column, Category) for column in task.columns]
+    return len(sizes) == design.known_columns + len(design.time_parts) and design.fits(
+        tuple(map(_as_target, task.targets)), sizes[: design.known_columns]
+    )

@@ -57,14 +57,16 @@ def add(
     with start(seed, steps, time_limit, device, progress) as run:
         schemas = contents.schemas
         run.record = record or Record()
-        run.horizon = max((task.memory.horizon for task in schemas if task.memory), default=1)
-        run.quantiles = next((t.quantiles for t in schemas if t.quantiles and not t.memory), ())
+        run.horizon = max(
+            (t.forecaster.design.horizon for t in schemas if t.forecaster), default=None
+        )
+        run.quantiles = next((t.quantiles for t in schemas if t.quantiles and not t.forecaster), ())
         if any(table.time_column for table in tables):
             run.quantiles = next((t.quantiles for t in schemas if t.quantiles), ())
         joining, others = recognised(tables, contents.families, {t.name for t in contents.tasks})
         for family in (family for family in contents.families if family.name in joining):
             own, network = joining[family.name], contents.network_of(family.shared)
-            if family.shared.memory:
+            if family.shared.forecaster:
                 contents = with_histories(contents, family.name, own, run)
                 continue
             apart = (
@@ -77,10 +79,10 @@ def add(
                 contents = add_members(
                     contents, family, own, min_skill, for_families.loss, run, report
                 )
-        remembering = {task.name for task in contents.tasks if task.memory and not replace}
-        for table in (table for table in others if table.name in remembering):
+        over_time = {task.name for task in contents.tasks if task.forecaster and not replace}
+        for table in (table for table in others if table.name in over_time):
             contents = with_histories(contents, table.name, [table], run)
-        others = [table for table in others if table.name not in remembering]
+        others = [table for table in others if table.name not in over_time]
         refitted = [t for t in others if t.name in contents.names and t.task_column is None]
         others = [replaced(t, family=False) if t in refitted else t for t in others]
         taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in refitted}

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from tomrt.base.errors import TomrtError, about
 from tomrt.base.paths import PathLike
 from tomrt.editing import assembly
+from tomrt.forecast.interface import checked_horizon
 from tomrt.likelihoods import POWERS
-from tomrt.memory import checked_horizon
 from tomrt.modelfile import Contents
 from tomrt.record import checked_tags
 from tomrt.schema import Number
@@ -20,7 +20,7 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
 from tomrt.training.intervals import FORECAST_LEVELS, checked_levels, with_quantiles
 from tomrt.training.loop import known_embeddings
-from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
+from tomrt.training.loop.checkpoint import FIRST_OF_THIS_RECIPE, FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.fingerprint import identify, membership
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run, start
@@ -75,7 +75,9 @@ def fit(
     network learns its answers, of which it gives at most `teacher_rows` for a table.
     `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95]. A table with a
     `time_column` has those three by default, and is trained for answers up to `horizon` periods
-    ahead. `tags` are your own notes for the model's file.
+    ahead, or else for a horizon that suits its period.
+
+    `tags` are your own notes for the model's file.
     """
     own_tags = checked_tags(tags)
     tables = with_long_tables_split(
@@ -99,6 +101,8 @@ def fit(
         )
         run.known, run.keeps_known = known, not learn_embeddings
         run.checkpoint = None if checkpoint is None else Checkpoint(checkpoint)
+        if any(table.time_column is not None for table in tables):
+            _leave_old_checkpoint(run)
         version = run.checkpoint.version if run.checkpoint else FORMAT_VERSION
         # Before format 3, these settings kept matching tables apart.
         was_apart = version == 1 or (
@@ -134,9 +138,21 @@ def fit(
     return as_trained(trained, used, own_tags, run.member_rows)
 
 
-def _checked_horizon(horizon: int | None, tables: Sequence[Table]) -> int:
+def _leave_old_checkpoint(run: Run) -> None:
+    """The forecaster that an older checkpoint was training is of a kind that nothing trains now."""
+    if run.checkpoint and run.checkpoint.version < FORMAT_VERSION:
+        if not run.processes.all_max(0) and not run.processes.rank:
+            aside = run.checkpoint.start_afresh()
+            run.notes.append(
+                f"started afresh, as an older tomrt wrote the checkpoint. That is now in {aside}"
+            )
+        run.processes.all_max(0)  # The other processes wait for the first.
+        run.checkpoint.version = FORMAT_VERSION
+
+
+def _checked_horizon(horizon: int | None, tables: Sequence[Table]) -> int | None:
     if horizon is None:
-        return 1
+        return None
     if all(table.time_column is None for table in tables):
         raise TomrtError("a horizon is for tables over time. Pass --time-column, or leave it out.")
     return checked_horizon(horizon)
@@ -144,9 +160,9 @@ def _checked_horizon(horizon: int | None, tables: Sequence[Table]) -> int:
 
 def recipes(settings: Settings, version: int = FORMAT_VERSION) -> tuple[Recipe, Recipe]:
     """Of lone tables, and of families, under this version of a checkpoint's format."""
-    default = DEFAULT if version == FORMAT_VERSION else old_checkpoints.recipe_of(version)
+    default = DEFAULT if version >= FIRST_OF_THIS_RECIPE else old_checkpoints.recipe_of(version)
     lone = {"default": default, "shared": tiny_tables.SHARED, "paper": tom.PAPER}[settings.preset]
-    family = replace(default, effort=FAMILY_EFFORT if version == FORMAT_VERSION else 1)
+    family = replace(default, effort=FAMILY_EFFORT if version >= FIRST_OF_THIS_RECIPE else 1)
     lone, family = (csmtl.CSMTL, csmtl.FAMILY) if settings.model == "csmtl" else (lone, family)
     return settings.applied(lone), settings.applied(family, is_family=True)
 
@@ -181,7 +197,7 @@ def train(
     contents = train_groups(contents, groups, run, report, run.budget.take(share))
     if published and not (contents.names and run.interrupted()):
         contents = published(contents, lone, for_lone, run, report)
-    elif version < FORMAT_VERSION and settings.preset == "default":
+    elif version < FIRST_OF_THIS_RECIPE and settings.preset == "default":
         contents = old_checkpoints.with_copies(contents, lone, for_lone, run, report)
     contents = assembly.in_order(contents, [dataset.schema.name for dataset in lone])
     return settings, report.finished(contents, run)
@@ -205,7 +221,10 @@ def linked(
 ) -> list[Dataset]:
     """With the log link where it is asked for, or where the default finds it better."""
     # csMTL's lone tasks share one scale, and so would have to share a link.
-    is_open = (version, settings.model, settings.preset) == (FORMAT_VERSION, "tom", "default")
+    is_open = version >= FIRST_OF_THIS_RECIPE and (settings.model, settings.preset) == (
+        "tom",
+        "default",
+    )
     is_open &= not settings.autoencode and settings.loss in (None, "cross-entropy")
     is_open &= (run.steps or LEAST_TAUGHT_STEPS) >= LEAST_TAUGHT_STEPS
     loss = None if is_open else settings.loss or "squared-error"

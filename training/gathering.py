@@ -4,12 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tomrt.base.errors import TomrtError, about, listed
-from tomrt.likelihoods import POWERS
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset, prepare
 from tomrt.training.data.family import moments_of, prepare_family, without_slips
 from tomrt.training.data.grouping import Group, groups_of, split_apart
-from tomrt.training.data.over_time import with_memory
 from tomrt.training.data.pooling import prepare_together
 from tomrt.training.data.stacking import stacked
 from tomrt.training.loop.run import Run
@@ -52,14 +50,8 @@ def lone_datasets(tables: Sequence[Table], settings: Settings, run: Run) -> list
     datasets = []
     for table in tables:
         with about(table.name):
-            datasets.append(_timed(prepare(table, run.rng), settings, run))
+            datasets.append(prepare(table, run.rng))
     return datasets
-
-
-def _timed(dataset: Dataset, settings: Settings, run: Run) -> Dataset:
-    if not dataset.times:
-        return dataset
-    return with_memory(dataset, run.horizon, settings.loss in POWERS, run.seed)
 
 
 def _family(group: Group, settings: Settings, run: Run, budget: Budget) -> Dataset:
@@ -68,9 +60,7 @@ def _family(group: Group, settings: Settings, run: Run, budget: Budget) -> Datas
     if not dataset.times and _has_scales(dataset):
         clean = without_slips(long, dataset.schema, are_all_new=True)
         dataset = dataset if clean is long else prepare_family(clean, {}, run.seed)
-    with long.locating_errors():
-        dataset = _timed(dataset, settings, run)
-    # A memory has each member's level already.
+    # A forecaster finds each member's level in its window.
     dataset = dataset if dataset.times else in_best_units(dataset, run.seed, budget)
     count = len(long.labels)
     reason = "" if group.is_stated else ", as their columns match (--no-family keeps them apart)"

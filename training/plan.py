@@ -6,23 +6,24 @@ from itertools import pairwise
 
 import numpy as np
 
-from tomrt.base.errors import listed
+from tomrt.base.errors import about, listed
 from tomrt.editing import assembly
 from tomrt.editing.frozen import Frozen
 from tomrt.editing.joining import Joiner, prior_of
 from tomrt.editing.members import task_names, with_keys
+from tomrt.editing.rows import by_member
 from tomrt.family import Family
 from tomrt.kernels.folded import Float32s
-from tomrt.memory import GROWTH
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture
-from tomrt.schema import Category, Schema, scaling, spans, starts
+from tomrt.schema import Category, Schema, spans
 from tomrt.training import scoring
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import unknown_units
 from tomrt.training.data.holdout import trained_members
 from tomrt.training.data.links import with_totals
+from tomrt.training.forecast.fitting import train_forecaster
 from tomrt.training.intervals import calibrated
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
@@ -58,10 +59,13 @@ _MOST_NETWORKS = 256
 
 def groups_of(lone: Sequence[Dataset], recipe: Recipe) -> list[Sequence[Dataset]]:
     """The lone tables that will share each network."""
-    if recipe.shares_network and lone:
+    if recipe.shares_network and lone and not any(dataset.times for dataset in lone):
         return [lone]
     if len(lone) <= _MOST_NETWORKS:
         return [[dataset] for dataset in lone]
+    timed, lone = ([d for d in lone if bool(d.times) is own] for own in (True, False))
+    if timed:
+        return [*groups_of(lone, recipe), *([dataset] for dataset in timed)]
     lone = sorted(lone, key=lambda dataset: -len(dataset.train))
     alone, size = _MOST_NETWORKS // 2, -(-2 * len(lone) // _MOST_NETWORKS)
     edges = [*range(alone), *range(alone, len(lone), size), len(lone)]
@@ -84,6 +88,10 @@ def train_groups(
         names = [dataset.schema.name for dataset in datasets]
         if run.interrupted():
             run.notes.append(f"{listed(names, 3)} was not trained, and is not in the model")
+        elif datasets[0].times:
+            own.title = names[0]
+            contents = _with_forecaster(contents, datasets[0], recipe, run, report, own, taken)
+            taken |= contents.names.keys()
         elif datasets[0].task_column:
             own.title = names[0]
             contents = _with_family(contents, datasets[0], recipe, run, report, own, taken)
@@ -99,9 +107,6 @@ def train_groups(
 def add_lone_scores(trained: Trained, report: Report) -> list[Schema]:
     """It gives their calibrated schemas."""
     found = scored(trained, report)
-    for task in trained.tasks:
-        if times := task.dataset.times:
-            task.run.member_rows[task.dataset.schema.name] = len(times.cells)
     report.scores |= {dataset.schema.name: scores for dataset, _, scores in found}
     return [dataset.schema for dataset, _, _ in found]
 
@@ -113,17 +118,13 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
     for task, schema in zip(trained.tasks, trained.schemas, strict=True):
         rows = task.dataset.validation
         answers = trained.validated.answers(schema, rows.cells, rows.members)
-        if schema.memory:
-            answers[:, starts(schema.targets)[-1] :] += GROWTH * _log_gaps(schema, rows.cells)
         if schema.quantiles or task.run.teaching.names:
             task.examples_for(FIRST, Budget())  # A resumed run may not have needed its teachers.
         schema = calibrated(schema, rows, answers, task.teachers.error_ratios())
         scores = scoring.validation_scores(dataset := replace(task.dataset, schema=schema), answers)
         if (theirs := task.teachers_answers) is not None:
             answered = ~np.isnan(theirs[:, 0])
-            held = dataset.only(
-                np.pad(answered, (dataset.training_rows, dataset.later_rows), constant_values=True)
-            )
+            held = dataset.only(np.pad(answered, (dataset.training_rows, 0), constant_values=True))
             for place, other in enumerate(scoring.validation_scores(held, theirs[answered])):
                 if task.run.teaching.estimator_for(schema.targets[place]) is not None:
                     metrics = (other.metric, other.score), *other.others
@@ -133,9 +134,60 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
     return found
 
 
-def _log_gaps(schema: Schema, cells: Float32s) -> Float32s:
-    centre, scale, _, _ = scaling(schema.columns)[:, schema.gap_column]
-    return np.asarray(cells[:, [schema.gap_column]] * scale + centre, np.float32)
+def _with_forecaster(
+    contents: Contents,
+    dataset: Dataset,
+    recipe: Recipe,
+    run: Run,
+    report: Report,
+    budget: Budget,
+    taken: Collection[str],
+) -> Contents:
+    """A lone task or a family over time."""
+    name = dataset.schema.name
+    with about(name):
+        trained = train_forecaster(dataset, recipe, run, budget)
+    schema, network, validation = trained.schema, trained.network, trained.validation
+    report.steps += trained.steps
+    report.notes += [f"{name}: {note}" for note in trained.notes]
+    if not dataset.task_column:
+        report.scores[name], run.member_rows[name] = validation.scores(name), len(dataset.whole)
+        return assembly.with_network(contents, network, [schema])
+    # Members differ by their windows, from which the history network makes their contexts.
+    zeros = np.zeros((dataset.member_count, network.architecture.width), np.float32)
+    family = _family_of(dataset, schema, zeros, zeros[:1], (1.0,) * len(schema.targets), run, taken)
+    report.families += [FamilyScore(score, family.members) for score in validation.scores(name)]
+    rows_of = dict(by_member(validation.members))
+    for member in trained_members(dataset.member_count, run.seed).tolist():
+        own = validation.scores(family.members[member], rows_of.get(member, np.empty(0, np.intp)))
+        spellings = zip(own, family.layouts[family.layout_of[member]].targets, strict=True)
+        report.scores[family.members[member]] = [replace(s, target=t) for s, t in spellings]
+    return assembly.with_family(contents, network, family)
+
+
+def _family_of(
+    dataset: Dataset,
+    schema: Schema,
+    contexts: Float32s,
+    prior: Float32s,
+    noise: tuple[float, ...],
+    run: Run,
+    taken: Collection[str],
+) -> Family:
+    """With the dataset's members, under names that are not `taken`. The run notes their rows."""
+    long = dataset.long
+    assert dataset.task_column and long
+    layouts, members = long.layouts(schema), tuple(task_names(schema.name, long.labels, taken))
+    places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
+    layout_of = np.array([places[layout] for layout in layouts])
+    described = dataset.task_column.name, members, tuple(places), layout_of, dataset.units
+    family = Family(schema, *described, contexts, prior, noise)
+    run.member_rows |= dict(zip(members, np.bincount(long.members).tolist(), strict=True))
+    if not long.keys:
+        return family
+    known = {column.name: column for column in schema.columns if isinstance(column, Category)}
+    parts = [long.parts[label] for label in long.labels]
+    return with_keys(family, [known.get(key, Category(key, ())) for key in long.keys], parts)
 
 
 def _with_family(
@@ -158,31 +210,18 @@ def _with_family(
     assert contexts is not None
     noise = scoring.noise(schema, dataset.validation, answers)
     prior = prior_of(contexts, Frozen(network, schema), dataset.train.cells, contexts.mean(axis=0))
-    if count > len(fitted) and schema.memory:  # Their memories tell the others apart.
-        everyone = np.tile(prior[0], (count, 1))
-        everyone[fitted], contexts = contexts, everyone
-    elif count > len(fitted):
+    if count > len(fitted):
         rows, joiner = whole.whole, Joiner(network, schema, prior, noise, recipe.loss)
         others = rows.part(~np.isin(rows.members, fitted))
         everyone = joiner.contexts(others, count, budget.take(0.97, "joining").is_spent)
         everyone[fitted], contexts = contexts, everyone
-    layouts, members = whole.long.layouts(schema), tuple(task_names(name, whole.long.labels, taken))
-    places = {layout: place for place, layout in enumerate(dict.fromkeys(layouts))}
-    layout_of = np.array([places[layout] for layout in layouts])
-    described = whole.task_column.name, members, tuple(places), layout_of, whole.units
-    family = Family(schema, *described, contexts, prior, noise, unknown_units(dataset))
-    if keys := whole.long.keys:
-        known = {column.name: column for column in schema.columns if isinstance(column, Category)}
-        parts = [whole.long.parts[label] for label in whole.long.labels]
-        family = with_keys(family, [known.get(key, Category(key, ())) for key in keys], parts)
+    family = _family_of(whole, schema, contexts, prior, noise, run, taken)
+    family, members = replace(family, unknown_units=unknown_units(dataset)), family.members
     together = []
     for place, (score, span) in enumerate(zip(scores, spans(schema.targets), strict=True)):
-        gain = None
-        if not schema.memory:
-            truth, alone = answers_alone(dataset, place, run.generator(name, "alone"), budget)
-            gain = scoring.sharing(dataset.validation.members, truth, answers[:, span], alone)
+        truth, alone = answers_alone(dataset, place, run.generator(name, "alone"), budget)
+        gain = scoring.sharing(dataset.validation.members, truth, answers[:, span], alone)
         together.append(FamilyScore(score, members, gain))
-    run.member_rows |= dict(zip(members, np.bincount(whole.long.members).tolist(), strict=True))
     report.add_family(family, [members[member] for member in fitted], dataset, answers, together)
     return assembly.with_family(contents, network, family)
 

@@ -36,9 +36,9 @@ def _with(model: TrainedModel, record: Record, rows: dict[str, int]) -> TrainedM
     """The record says nothing of a task that is gone."""
     contents = contents_of(model)
     learned = {
-        s.name: learned_entry(s.memory, record.learned.get(s.name))
+        s.name: learned_entry(s.forecaster, record.learned.get(s.name))
         for s in contents.schemas
-        if s.memory
+        if s.forecaster
     }
     kept = {
         name: count for name, count in (record.member_rows | rows).items() if name in contents.names

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from tomrt.editing.rows import Members, Rows, by_member
-from tomrt.editing.weights import of_rows, or_ones
+from tomrt.editing.weights import Weights, of_rows, or_ones
 from tomrt.family import Family
 from tomrt.inference.decoding import quantiles_around
 from tomrt.inference.scores import interval_scores
@@ -109,7 +109,9 @@ def validation_scores(dataset: Dataset, found: Float32s) -> list[TargetScore]:
         ours, constant, truth = _as_scored(dataset, place, found)
         scores.append(own := target_score(schema.name, target, ours, constant, truth, rows.weights))
         if isinstance(target, Number) and (logarithms := next(error_scales, None)) is not None:
-            ends = (dataset.own_targets(place, np.full(len(rows), y), rows) for y in (0, 1))
+            ends = (
+                dataset.in_own_units(target, np.full(len(rows), y), rows.members) for y in (0, 1)
+            )
             units = abs(np.subtract(*ends)) / target.scale
             quantiles = quantiles_around(target, ours, logarithms + np.log(units))
             more = interval_scores(schema.quantiles, quantiles, truth, rows.weights)
@@ -121,30 +123,29 @@ def _as_scored(dataset: Dataset, place: int, found: Float32s) -> tuple[np.ndarra
     """The answers, each member's constant guess and the truth, in the members' own units."""
     rows, train, target = dataset.validation, dataset.train, dataset.schema.targets[place]
     found = found[:, spans(dataset.schema.targets)[place]]
-    if isinstance(target, Category):
-        guessed = _means(target, train, train.targets[:, place], dataset.member_count)
-        return found, guessed[rows.members], rows.targets[:, place].astype(np.float64)
-    ours, truth = (
-        dataset.own_targets(place, y, rows) for y in (found[:, 0], rows.targets[:, place])
+    means = member_means(
+        target, train.members, train.targets[:, place], train.weights, dataset.member_count
     )
-    if rows.levels is None:
-        means = _means(target, train, train.targets[:, place], dataset.member_count)
-        guessed = dataset.own_targets(place, means[rows.members, 0], rows)
-    else:
-        own = dataset.own_targets(place, train.targets[:, place], train)
-        guessed = _means(target, train, own, dataset.member_count)[rows.members, 0]
+    if isinstance(target, Category):
+        return found, means[rows.members], rows.targets[:, place].astype(np.float64)
+    ours, guessed, truth = (
+        dataset.in_own_units(target, y, rows.members)
+        for y in (found[:, 0], means[rows.members, 0], rows.targets[:, place])
+    )
     return tuple(y.clip(min=0 if target.non_negative else -np.inf) for y in (ours, guessed, truth))
 
 
-def _means(target: Field, rows: Rows, y: np.ndarray, count: int) -> np.ndarray:
+def member_means(
+    target: Field, members: Members, y: np.ndarray, weights: Weights, count: int
+) -> np.ndarray:
     """Each member's mean answer, or the family's for one with no rows."""
-    rows, sums = rows.part(~np.isnan(y)), np.zeros((count, target.size))
-    y, weights = y[~np.isnan(y)], or_ones(rows.weights, len(rows))
+    known, sums = ~np.isnan(y), np.zeros((count, target.size))
+    members, y, weights = members[known], y[known], or_ones(weights, len(y))[known]
     if isinstance(target, Category):
-        np.add.at(sums, (rows.members, y.astype(np.intp)), weights)
+        np.add.at(sums, (members, y.astype(np.intp)), weights)
     else:
-        sums[:, 0] = np.bincount(rows.members, weights * y, count)
-    sizes = np.bincount(rows.members, weights, count)[:, None]
+        sums[:, 0] = np.bincount(members, weights * y, count)
+    sizes = np.bincount(members, weights, count)[:, None]
     overall = sums.sum(axis=0) / (sizes.sum() or 1)
     return np.asarray(np.where(sizes > 0, sums / np.maximum(sizes, 1e-30), overall))
 

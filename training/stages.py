@@ -32,7 +32,7 @@ class Stage:
 
 FIRST = Stage("training", Constant, 0.35, 0.25)
 LAST = Stage("training on all rows", LinearDecay, 0.65, 0.6)
-_VALIDATING_SHARE = 1 - FIRST.teacher_rows - LAST.teacher_rows
+VALIDATING_SHARE = 1 - FIRST.teacher_rows - LAST.teacher_rows
 
 
 @dataclass(eq=False)
@@ -66,7 +66,7 @@ class Task:
             rows, held = teachers.real_rows(real), teachers.real_rows(held)
             return Examples(dataset.schema, rows, held, len(real))
         if teaching.names and len(held):
-            stride = -(-len(held) // max(1, teaching.bounded(len(held), _VALIDATING_SHARE)))
+            stride = -(-len(held) // max(1, teaching.bounded(len(held), VALIDATING_SHARE)))
             answers = teachers.answers(held.part(slice(None, None, stride)))
             self.teachers_answers = np.full((len(held), answers.shape[1]), np.nan, np.float32)
             self.teachers_answers[::stride] = answers

@@ -15,7 +15,7 @@ _LEAST_CORRELATION, _MOST_ROWS = 0.2, 100_000
 def streaks(dataset: Dataset, network: Snapshot) -> list[str]:
     schema = dataset.schema
     dates = [(i, c) for i, c in enumerate(schema.columns) if isinstance(c, Number) and c.source]
-    if schema.memory or not dates:
+    if not dates:
         return []
     place, date = dates[0]
     rows = dataset.whole.part(

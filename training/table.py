@@ -36,8 +36,8 @@ class Table:
     Tables whose targets and most of whose columns match by name are a family, and learn from each
     other. `family` settles it: a family's name, or False for none. With a `task_column`, each of
     its labels is a task, in a family that is by default named after the table. Several columns may
-    name a task together. With a `time_column`, each task remembers its recent targets, and goes on
-    learning through `Task.learn`.
+    name a task together. With a `time_column`, each task keeps its recent periods, and goes on
+    learning through `Task.learn`. Several columns may hold a time, such as a year and a month.
 
     Validation holds out random rows, or the latest by the column `validate_after`, or whole groups
     of the column `validate_by`. `weight_column` says how much each row counts, and is no input.
@@ -63,7 +63,7 @@ class Table:
     validate_by: str | None = None
     weight_column: str | None = None
     decimal: str | None = None
-    time_column: str | None = None
+    time_column: Names | None = None
 
     @classmethod
     def from_file(
@@ -102,6 +102,12 @@ def task_columns_of(table: Table) -> list[str]:
     return found
 
 
+def time_columns_of(table: Table) -> list[str]:
+    return task_columns_in(
+        table.time_column, named_columns(table.frame)[0] if table.time_column else []
+    )
+
+
 def as_names(names: Names | bool) -> list[str]:
     if isinstance(names, bool):
         return []
@@ -135,7 +141,7 @@ def _with_index(table: Table, columns: Sequence[str], dates: Sequence[str]) -> T
     if not index_names(table.frame):
         return table
     options = (table.split_column, table.weight_column, table.validate_after, table.validate_by)
-    times = as_names(table.time_column or ())
+    times = task_columns_in(table.time_column, [])
     wanted = [*columns, *times, *filter(None, options), *task_columns_in(table.task_column, [])]
     for names in (table.target, table.categorical, table.numeric, table.context, table.drop):
         wanted += as_names(names)

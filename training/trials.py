@@ -12,7 +12,6 @@ from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import moments_of, prepare_family
 from tomrt.training.data.links import with_log_link
-from tomrt.training.teachers.boosting import Boosting, period_folds
 from tomrt.training.teachers.process import GaussianProcess
 from tomrt.training.teachers.recipes import MOST_INPUTS, inputs_of
 from tomrt.training.teachers.teacher import Problem
@@ -78,9 +77,9 @@ def with_links(dataset: Dataset, loss: str | None, seed: int, budget: Budget) ->
 
 
 def _may_gain(dataset: Dataset, place: int) -> bool:
-    y, memory = dataset.known_truth(place), dataset.schema.memory
-    if memory and not any((each.target, each.kind) == (place, "ratio") for each in memory.series):
+    if dataset.times:  # A forecaster's scale suits counts as it is.
         return False
+    y = dataset.known_truth(place)
     if len(y) < _LEAST_LINK_ROWS or y.min() < 0 or inputs_of(dataset.schema) > MOST_INPUTS:
         return False
     return bool(
@@ -92,7 +91,7 @@ def _may_gain(dataset: Dataset, place: int) -> bool:
 
 def _link_errors(dataset: Dataset, place: int, seed: int, budget: Budget) -> list[float]:
     """The squared error and the Poisson deviance, in the members' own units."""
-    rows, found = (_later if dataset.times else _left_out)(dataset, place, seed, budget)
+    rows, found = _left_out(dataset, place, seed, budget)
     truth, weights = dataset.truth[rows, place], dataset.whole.part(rows).weights
     found = found.clip(min=truth.mean() / 100)
     errors = np.square(found[:, 0] - truth), Tweedie(1).error(found, truth[:, None])
@@ -140,19 +139,6 @@ def _left_out(
     if isinstance(target, Number):
         found = dataset.in_own_units(target, found[:, 0], rows.members)[:, None]
     return chosen, found
-
-
-def _later(
-    dataset: Dataset, place: int, seed: int, budget: Budget
-) -> tuple[np.ndarray, np.ndarray]:
-    """The same over time, from trees that had not seen the last quarter of the periods."""
-    problem = Problem(dataset.schema.columns, dataset.schema.targets[place])
-    known = np.flatnonzero(~np.isnan(dataset.whole.targets[:, place]))
-    rows = problem.labelled(dataset.whole.part(chosen := known[:: 1 + len(known) // 20_000]), place)
-    trees = Boosting(problem, lambda rows, rng: -np.sign(period_folds(rows, rng)), refits=False)
-    found = trees.fit(rows, np.random.default_rng(seed), budget.take(0.5))[:, 0]
-    held = ~np.isnan(found)
-    return chosen[held], dataset.own_targets(place, found, rows)[held, None]
 
 
 def _are_lower(errors: np.ndarray, others: np.ndarray) -> bool:

@@ -6,11 +6,14 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import tomrt
 from benchmarks import common
 from benchmarks.forecasting import peers
+from benchmarks.forecasting.contest_peers import chronos_pipeline
+from benchmarks.forecasting.data import DECILES
 from tomrt import modelfile
 from tomrt.base.display import number, text_table
 from tomrt.export import to_onnx
@@ -44,7 +47,6 @@ def of_a_small_panel(folder: Path) -> dict[str, float]:
     found = {"train on 10,000 rows, s": seconds(lambda: train(rows, path))}
     contents = modelfile.read(path)
     shape, schema = contents.networks[0].architecture, contents.families[0].shared
-    found["a member's state, bytes"] = 4 * schema.memory.slots
     same = {"width": shape.width, "depth": shape.depth, "quantiles": schema.quantiles}
     train(rows, folder / "plain.onnx", None, steps=100, **same)
     tasks = {
@@ -106,11 +108,66 @@ def of_many_members(folder: Path) -> dict[str, float]:
     return found
 
 
+def of_a_weekly_series(folder: Path) -> dict[str, float]:
+    """The growth of the file for each series that has five known columns, and then each year."""
+    rows, path = pd.concat(weeks_of(2, 5, 260)), folder / "five.onnx"
+    rows = rows.assign(
+        **{
+            name: np.random.default_rng(0).normal(size=len(rows)) + i
+            for i, name in enumerate("abc")
+        }
+    )
+    past, later = (rows[(rows.date < "2028") == is_past] for is_past in (True, False))
+    train(past, path, steps=10)
+    model, sizes = tomrt.load(path), [path.stat().st_size]
+    for new in (pd.concat([past.assign(store=past.store + f"-{n}") for n in range(10)]), later):
+        model["sales"].learn(new)
+        model.save(path)
+        sizes.append(path.stat().st_size)
+    return {
+        "a weekly series with five known columns, bytes": (sizes[1] - sizes[0]) / 100,
+        "the file's growth in a year, bytes": sizes[2] - sizes[1],
+    }
+
+
+def beside_a_foundation_model(folder: Path) -> dict[str, float]:
+    """Each takes in a week of 10,000 series and gives quantiles for 13 more, on one thread."""
+    import torch
+
+    weeks, path = (
+        [week.drop(columns=["price", "promotion"]) for week in weeks_of(100, 100, 120)],
+        folder / "many.onnx",
+    )
+    train(pd.concat([week[:200] for week in weeks[:104]]), path, horizon=13, quantiles=DECILES)
+    task, times = tomrt.load(path, "native", 1)["sales"], []
+    task.learn(pd.concat(weeks[:104]))
+    for at in range(104, 107):
+        asked = pd.concat(weeks[at + 1 : at + 14]).drop(columns="sold")
+        times.append(
+            seconds(
+                lambda at=at, asked=asked: (task.learn(weeks[at]), task.predict_quantiles(asked))
+            )
+        )
+    torch.set_num_threads(1)
+    bolt = chronos_pipeline("chronos-bolt-tiny")
+    histories = torch.tensor(
+        np.column_stack([week.sold for week in weeks[:105]]), dtype=torch.float32
+    )
+    theirs = seconds(
+        lambda: [bolt.predict_quantiles(own, 13, list(DECILES)) for own in histories.split(256)]
+    )
+    return {
+        "10,000 series, a week and 13 ahead: tomrt, s": sorted(times)[1],
+        "the same: Chronos-Bolt-tiny, s": theirs,
+    }
+
+
 def main() -> None:
     args = common.parser(__doc__).parse_args()
     warnings.simplefilter("ignore")
     with tempfile.TemporaryDirectory() as folder:
-        found = of_a_small_panel(Path(folder)) | of_many_members(Path(folder))
+        parts = of_a_small_panel, of_many_members, of_a_weekly_series, beside_a_foundation_model
+        found = {name: x for part in parts for name, x in part(Path(folder)).items()}
     print(text_table(["what", "measured"], [[name, number(x)] for name, x in found.items()]))
     common.save(args.results / "forecasting_cost.json", found)
 

@@ -30,8 +30,11 @@ struct Model {
   // Numbers that mean a missing cell.
   int missing_codes;
   const double* missing;
-  // To the network's columns, to its family's units, back to the member's, and to its level.
-  const Transform *deriving, *to_shared, *to_own, *at_level;
+  // The transforms before the network, and any after it. transforms.py describes them.
+  int transforms;
+  const Transform *before, *after;
+  int most_columns, passes;
+  // One for each of `targets`, which is 0 if `after` gives the answers itself.
   const Answer* answer;
   double most_logarithm, most_log_scale;
 };
@@ -61,7 +64,7 @@ inline void write_answers(const Model& model, const double* outputs, double* to)
 
 // The kernel finds an infinite number itself, unless a transform comes first.
 inline int check_cells(const Model& model, const double* cells, int rows) {
-  const bool is_transformed = model.deriving || model.to_shared;
+  const bool is_transformed = model.transforms;
   for (int column = 0; column < model.cells; ++column) {
     const int kind = model.kinds[column];
     for (int row = 0; (kind > 0 || is_transformed) && row < rows; ++row) {
@@ -92,14 +95,18 @@ inline Cells view_of(const double* data, std::ptrdiff_t row_stride, std::ptrdiff
   return {reinterpret_cast<const char*>(data), kSize * row_stride, kSize * column_stride, true};
 }
 
-// At most kRows rows. Each step of a conversion reads only its own column, and so works in place.
+// At most kRows rows.
 template <const Model& kModel, int kRows>
 int predict_block(const double* given, int rows, double* answers) {
   constexpr const Plan& plan = *kModel.plan;
-  constexpr bool kTransforms = kModel.deriving || kModel.to_shared, kDirect = outputs_are_answers(kModel);
+  constexpr bool kTransforms = kModel.transforms > 0, kDirect = outputs_are_answers(kModel);
+  constexpr int kOutputs = kModel.passes * plan.outputs;
   alignas(64) float scratch[scratch_floats(plan.width, plan.outputs, kRows)];
-  double cleaned[kModel.missing_codes ? kRows * kModel.cells : 1], made[kTransforms ? kRows * plan.columns : 1];
+  double cleaned[kModel.missing_codes ? kRows * kModel.cells : 1];
+  // Each transform reads what the one before it made.
+  double made[kModel.transforms > 1 ? 2 : 1][kTransforms ? kRows * kModel.most_columns : 1];
   double undecoded[kDirect ? 1 : kRows * plan.outputs];
+  double raw[kModel.after ? kRows * kOutputs : 1], of_pass[kModel.passes > 1 ? kRows * plan.outputs : 1];
   double* const outputs = kDirect ? answers : undecoded;
 
   if (kTransforms || has_labels(kModel))
@@ -110,17 +117,20 @@ int predict_block(const double* given, int rows, double* answers) {
       if (given[i] == kModel.missing[code]) cleaned[i] = static_cast<double>(NAN);
   }
   Cells cells = view_of(kModel.missing_codes ? cleaned : given, kModel.cells, 1);
-  const Transform *const before[] = {kModel.deriving, kModel.to_shared}, *const after[] = {kModel.to_own, kModel.at_level};
-  for (const Transform* transform : before) {
-    if (!transform) continue;
-    transform_rows(*transform, cells, cells, rows, {made, 1, rows});
-    cells = view_of(made, 1, rows);
+  for (int i = 0; i < kModel.transforms; ++i) {
+    transform_rows(kModel.before[i], cells, cells, rows, {made[i % 2], 1, rows});
+    cells = view_of(made[i % 2], 1, rows);
   }
   constexpr int kWidth = kernel_width(plan.width, true, plan.decoder.count);
-  if (const int faults = forward<kWidth>(plan, cells, rows, outputs, scratch))
-    return faults & kInfiniteCell ? kInfiniteCell : kOverflow;
-  for (const Transform* transform : after)
-    if (transform) transform_rows(*transform, view_of(outputs, plan.outputs, 1), cells, rows, {outputs, plan.outputs, 1});
+  for (int pass = 0; pass < kModel.passes; ++pass) {
+    double* const to = kModel.passes > 1 ? of_pass : kModel.after ? raw : outputs;
+    if (const int faults = forward<kWidth>(plan, cells.from(0, pass * plan.columns), rows, to, scratch))
+      return faults & kInfiniteCell ? kInfiniteCell : kOverflow;
+    for (int i = 0; kModel.passes > 1 && i < rows * plan.outputs; ++i)
+      raw[i / plan.outputs * kOutputs + pass * plan.outputs + i % plan.outputs] = of_pass[i];
+  }
+  if (const Transform* after = kModel.after)
+    transform_rows(*after, view_of(raw, kOutputs, 1), cells, rows, {outputs, kDirect ? kModel.answers : plan.outputs, 1});
   for (int row = 0; !kDirect && row < rows; ++row)
     write_answers(kModel, outputs + row * plan.outputs, answers + row * kModel.answers);
   return kNoFault;

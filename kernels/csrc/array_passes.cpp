@@ -19,29 +19,31 @@ int share_rows(std::ptrdiff_t rows, std::ptrdiff_t columns, int threads, const W
   return without_gil(rows, [&] { return share_out(rows, turn, std::clamp<std::ptrdiff_t>(rows / turn, 1, threads), work); });
 }
 
-using StepTuple = std::tuple<int, double, int, int, int, int, double, double, int, double, double>;
+using InstructionTuple = std::tuple<int, int, int, int, int, double>;
 using KeysTuple = std::tuple<std::vector<int>, std::vector<std::int64_t>, Array<std::int64_t>, Array<std::int32_t>>;
-using TimingTuple = std::tuple<int, double, double, bool, double>;
 constexpr int kLastColumn = -2;
 
 class CheckedTransform {
  public:
-  CheckedTransform(const std::vector<StepTuple>& steps, const py::array& table, int member, KeysTuple keys,
-                   const TimingTuple& timing, int threads)
-      : keys_(std::move(keys)), threads_(threads) {
+  CheckedTransform(const std::vector<InstructionTuple>& code, int registers, const Array<double>& entries, const py::array& table,
+                   int member, KeysTuple keys, int threads)
+      : entries_(entries), keys_(std::move(keys)), threads_(threads) {
     const bool is_float = table.dtype().is(py::dtype::of<float>());
     table_ = is_float ? py::array(Array<float>(table)) : py::array(Array<double>(table));
     require(table_.ndim() == 2 && table_.shape(0) >= 1 && table_.size() < INT32_MAX, "the shape of this table");
     const int slots = table_.shape(1), members = table_.shape(0) - 1;
-    const Timing clock = std::apply([](auto... parts) { return Timing{parts...}; }, timing);
-    const bool is_timed = clock.column >= 0;
-    require(!is_timed || (slots && clock.step > 0 && std::isfinite(clock.origin + clock.step)), "this timing");
-    for (const StepTuple& given : steps) {
-      const Step step = steps_.emplace_back(std::apply([](auto... parts) { return Step{parts...}; }, given));
-      require(step.source >= (is_timed ? kIsLater : kMember) && std::max({step.factor, step.shift, step.slot}) < slots &&
-                  (!step.seasons || (is_timed && step.slot >= 0 && step.seasons > 0 && step.seasons <= slots - step.slot)),
-              "these steps");
-      last_source_ = std::max(last_source_, step.source), last_cell_ = std::max(last_cell_, step.extra);
+    require(registers >= 1 && registers <= kRegisterDoubles, "so many registers");
+    for (const InstructionTuple& given : code) {
+      using I = Instruction;
+      const I step = code_.emplace_back(std::apply([](auto... parts) { return I{parts...}; }, given));
+      require(step.op >= 0 && step.op <= I::kCount && std::min(step.result, step.index) >= 0 &&
+                  std::max({step.result, step.first, step.second}) < registers && (step.first >= 0 || step.op < I::kLookup) &&
+                  step.result != step.first && step.result != step.second && (step.op != I::kSlot || step.index < slots) &&
+                  (step.op != I::kLookup || (step.number >= 1 && step.index + step.number <= entries_.size())) &&
+                  (step.op != I::kCount || step.index < kMostCounted) && (step.op != I::kStore || step.index == columns_++),
+              "these formulas");
+      if (step.op == I::kValue) last_source_ = std::max(last_source_, step.index);
+      if (step.op == I::kCell) last_cell_ = std::max(last_cell_, step.index);
     }
     const auto& [columns, strides, sorted, owners] = keys_;
     require(columns.size() == strides.size() && sorted.size() == owners.size() && (columns.empty() || sorted.size()) &&
@@ -49,12 +51,11 @@ class CheckedTransform {
                 std::all_of(owners.data(), owners.data() + owners.size(), [&](int m) { return m >= 0 && m < members; }),
             "these keys");
     for (const int column : columns) last_cell_ = std::max(last_cell_, column);
-    last_cell_ = std::max({last_cell_, member, clock.column});
-    transform_ = {static_cast<int>(steps_.size()), members, slots, steps_.data(),
+    last_cell_ = std::max(last_cell_, member);
+    transform_ = {static_cast<int>(code_.size()), registers, members, slots, code_.data(), entries_.data(),
                   is_float ? nullptr : static_cast<const double*>(table_.data()),
                   is_float ? static_cast<const float*>(table_.data()) : nullptr, member,
-                  {static_cast<int>(columns.size()), static_cast<int>(sorted.size()), columns.data(), strides.data(), sorted.data(), owners.data()},
-                  clock};
+                  {static_cast<int>(columns.size()), static_cast<int>(sorted.size()), columns.data(), strides.data(), sorted.data(), owners.data()}};
   }
 
   // The result lies as the values do, by row or by column.
@@ -65,29 +66,31 @@ class CheckedTransform {
             "the shape of the cells");
     Transform transform = self.transform_;
     if (transform.member == kLastColumn) transform.member = cells.columns - 1;
-    const std::ptrdiff_t rows = values.rows, columns = transform.columns;
+    const std::ptrdiff_t rows = values.rows, columns = self.columns_;
     const bool by_column = values.is_by_column();
     const NewMatrix made(rows, columns, by_column);
     const std::ptrdiff_t row_stride = by_column ? 1 : columns, column_stride = by_column ? rows : 1;
-    std::atomic<std::ptrdiff_t> stale{0}, unknown{0};
+    std::atomic<std::ptrdiff_t> unknown{0}, first{0}, second{0};
     share_rows(rows, columns, self.threads_, [&](std::ptrdiff_t row, std::ptrdiff_t end) {
       for (; row < end; row += kTransformRows) {
         const Tally tally = transform_rows(transform, values.from(row), cells.from(row), std::min<std::ptrdiff_t>(kTransformRows, end - row),
                                            {made.data + row * row_stride, row_stride, column_stride});
-        if (tally.stale || tally.unknown) stale += tally.stale, unknown += tally.unknown;
+        if (tally.unknown || tally.counted[0] || tally.counted[1])
+          unknown += tally.unknown, first += tally.counted[0], second += tally.counted[1];
       }
       return 0;
     });
-    if constexpr (kCounts) return py::make_tuple(made.array, stale.load(), unknown.load());
+    if constexpr (kCounts) return py::make_tuple(made.array, unknown.load(), first.load(), second.load());
     return made.array;
   }
 
  private:
-  std::vector<Step> steps_;
+  std::vector<Instruction> code_;
+  Array<double> entries_;
   py::array table_;
   KeysTuple keys_;
   Transform transform_;
-  int threads_, last_source_ = -1, last_cell_ = 0;
+  int threads_, columns_ = 0, last_source_ = -1, last_cell_ = 0;
 };
 
 constexpr int kHasInfinity = 1, kHasNaN = 2;
@@ -159,8 +162,8 @@ py::array_t<py::ssize_t> most_likely(const py::array_t<double>& probabilities) {
 
 void define_array_passes(py::module_& module) {
   py::class_<CheckedTransform>(module, "Transform")
-      .def(py::init<const std::vector<StepTuple>&, const py::array&, int, KeysTuple, const TimingTuple&, int>(), "steps"_a,
-           "table"_a, "member"_a, "keys"_a, "timing"_a, "threads"_a)
+      .def(py::init<const std::vector<InstructionTuple>&, int, const Array<double>&, const py::array&, int, KeysTuple, int>(),
+           "code"_a, "registers"_a, "entries"_a, "table"_a, "member"_a, "keys"_a, "threads"_a)
       .def_property_readonly("apply", &direct_method<CheckedTransform, 2, &CheckedTransform::apply<false>>)
       .def_property_readonly("counted", &direct_method<CheckedTransform, 2, &CheckedTransform::apply<true>>);
   module.def("copy_checked", &copy_checked, "source"_a, "destination"_a, "threads"_a,

@@ -38,9 +38,6 @@ struct CellArray : Cells {
   }
 
   bool is_by_column() const { return rows > 1 && std::abs(row_stride) < std::abs(column_stride); }
-  Cells from(std::ptrdiff_t row, std::ptrdiff_t column = 0) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride, is_double};
-  }
 };
 
 struct NewMatrix {
@@ -101,6 +98,7 @@ py::object direct_method(const py::object& self) {
 }
 
 void define_array_passes(py::module_& module);
+void define_history(py::module_& module);
 void define_sparse_sums(py::module_& module);
 py::dict plan_arrays(const Plan& plan);
 

@@ -1,6 +1,7 @@
 // Compiled once per instruction set. It must use no template or inline function of the standard
 // library: the linker could keep this file's copy and run it on a CPU that lacks the instructions.
 #include "forward.h"
+#include "history.h"
 
 namespace tomrt {
 namespace {
@@ -46,6 +47,7 @@ constexpr Kernel kKernel = {forward<kWidth>, encode_pair<kWidth>, move, finish<k
 }  // namespace
 
 extern const Kernels TOMRT_KERNELS;
-const Kernels TOMRT_KERNELS = {kKernel<16>, kKernel<32>, kKernel<kAnyWidth>, true_encoding, relu_matmul, burn};
+const Kernels TOMRT_KERNELS = {kKernel<16>, kKernel<32>, kKernel<kAnyWidth>, true_encoding, relu_matmul, burn,
+                               window_features, history_states};
 
 }  // namespace tomrt

@@ -188,6 +188,7 @@ PYBIND11_MODULE(_native, module) {
       .def("plan_arrays", [](const Engine& engine) { return plan_arrays(engine.plan()); })
       .def("walk", &walk);
   define_array_passes(module);
+  define_history(module);
   define_sparse_sums(module);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,

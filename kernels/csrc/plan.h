@@ -81,6 +81,10 @@ struct Cells {
   const char* data;
   std::ptrdiff_t row_stride, column_stride;
   bool is_double;
+
+  constexpr Cells from(std::ptrdiff_t row, std::ptrdiff_t column = 0) const {
+    return {data + row * row_stride + column * column_stride, row_stride, column_stride, is_double};
+  }
 };
 
 // A call's faults are the bitwise or of these.
@@ -106,6 +110,11 @@ struct Kernel {
   int (*finish)(const Plan&, float* h, int rows, double* answers, float* scratch);
 };
 
+struct WindowSettings;
+struct Windows;
+struct WindowFeatures;
+struct HistoryNetwork;
+
 // All that is compiled for one instruction set.
 struct Kernels {
   Kernel width16, width32, any_width;
@@ -114,6 +123,9 @@ struct Kernels {
   void (*relu_matmul)(const float* in, int rows, const Matrix&, float* out, float* scratch);
   // Does independent multiply-adds in registers, and returns how many.
   double (*burn)(long rounds);
+  void (*window_features)(const WindowSettings&, const Windows&, std::ptrdiff_t series, const WindowFeatures&, float* scratch);
+  void (*history_states)(const WindowSettings&, const HistoryNetwork&, const Windows&, std::ptrdiff_t first, int count,
+                         float* states, float* summaries, float* scratch);
 };
 
 }  // namespace tomrt

@@ -1,4 +1,4 @@
-// Makes each column of the network from one of the caller's. transform.py defines it.
+// Runs a program of formulas on a block of rows. formulas.py and transform.py define it.
 #pragma once
 
 #include <math.h>
@@ -9,24 +9,18 @@
 
 namespace tomrt {
 
-enum Source { kNone = -1, kMember = -2, kLogGap = -3, kIsLater = -4 };
-constexpr double kMostPeriods = 16777216;
-
-struct Step {
-  int source;
-  double period;
-  int factor, shift, slot, seasons;
-  double weight, offset;
-  int extra;
-  double extra_weight, limit;
+struct Instruction {
+  enum Op {
+    kConstant, kValue, kCell, kMember, kSlot, kLookup,
+    kAdd, kSubtract, kMultiply, kDivide, kMinimum, kMaximum, kLess, kEqual, kOtherwise, kOnlyIf,
+    kFloor, kRound, kSqrt, kLog, kExp, kStore, kCount
+  };
+  // `result`, `first` and `second` are registers. With no `second`, `number` stands for it.
+  int op, result, first, second, index;
+  double number;
 };
 
-struct Timing {
-  int column;
-  double origin, step;
-  bool monthly;
-  double latest;
-};
+constexpr double kMostWhole = 16777216;
 
 struct Keys {
   int parts, count;
@@ -36,19 +30,21 @@ struct Keys {
 };
 
 struct Transform {
-  int columns, members, slots;
-  const Step* steps;
+  int steps, registers, members, slots;
+  const Instruction* code;
+  const double* entries;
   // [members + 1][slots]. One of them is null.
   const double* doubles;
   const float* floats;
-  int member;  // A column of the cells, or kNone.
+  int member;  // A column of the cells, or -1.
   Keys keys;
-  Timing timing;
 };
 
-// Rows from a period that their member has learned, and rows whose keys name no member.
+constexpr int kMostCounted = 2;
+
+// Rows whose keys name no member, and rows that meet each of the program's conditions.
 struct Tally {
-  int stale, unknown;
+  int unknown, counted[kMostCounted];
 };
 
 // Strides are in doubles.
@@ -57,7 +53,8 @@ struct Destination {
   std::ptrdiff_t row_stride, column_stride;
 };
 
-constexpr int kTransformRows = 128;
+// All the registers share one buffer, so a program that needs many runs on fewer rows at a time.
+constexpr int kTransformRows = 128, kRegisterDoubles = 2048;
 
 namespace {
 
@@ -81,26 +78,7 @@ inline double whole_below(double x) {
   return towards_zero - (towards_zero > x ? 1 : 0);
 }
 
-inline double in_cycle(double days, double period) {
-  const double time = period > 1 ? whole_below(days) : days;
-  return time - period * whole_below(time / period);
-}
-
-// Both since 1970. Years are counted from March, so that a leap day is the last of its year.
-inline double months_of(double days) {
-  const double day = whole_below(fmin(fmax(days, -kMostPeriods), kMostPeriods)) + 719468;
-  const double era = whole_below(day / 146097);
-  const int in_era = static_cast<int>(day - 146097 * era);
-  const int year = (in_era - in_era / 1460 + in_era / 36524 - in_era / 146096) / 365;
-  const int month = (5 * (in_era - 365 * year - year / 4 + year / 100) + 2) / 153;
-  return 12 * (400 * era + year - 1970) + month + 2;
-}
-
-inline double period_of(double time, const Timing& timing) {
-  if (time != time) return time;
-  const double steps = ((timing.monthly ? months_of(time) : time) - timing.origin) / timing.step + 1e-6;
-  return whole_below(steps < -kMostPeriods ? -kMostPeriods : steps > kMostPeriods ? kMostPeriods : steps);
-}
+inline int position_in(double x, int count) { return x > 0 ? x < count ? static_cast<int>(x) : count - 1 : 0; }
 
 // An unknown member is `transform.members`. It gives how many have keys that name none.
 inline int find_members(const Transform& transform, const Cells& cells, int rows, int* members) {
@@ -119,7 +97,7 @@ inline int find_members(const Transform& transform, const Cells& cells, int rows
     read_column(cells, keys.columns[part], rows, x);
     for (int row = 0; row < rows; ++row) {
       const std::int64_t before = part ? key[row] : 0;
-      const bool is_whole = before >= 0 && x[row] >= 0 && x[row] < kMostPeriods;
+      const bool is_whole = before >= 0 && x[row] >= 0 && x[row] < kMostWhole;
       // Unsigned, so that a code beyond its column's wraps round harmlessly.
       key[row] = !is_whole ? -1
                            : static_cast<std::int64_t>(static_cast<std::uint64_t>(before) +
@@ -139,73 +117,88 @@ inline int find_members(const Transform& transform, const Cells& cells, int rows
   return unknown;
 }
 
-template <class T>
-Tally transform_with(const T* table, const Transform& transform, const Cells& values, const Cells& cells, int rows,
-                     const Destination& out) {
-  int members[kTransformRows], places[kTransformRows], seasons = 0;
-  double x[kTransformRows], extra[kTransformRows], periods[kTransformRows];
-  const T* terms[kTransformRows];
-  Tally tally = {0, find_members(transform, cells, rows, members)};
-  for (int row = 0; row < rows; ++row) terms[row] = table + static_cast<std::ptrdiff_t>(members[row]) * transform.slots;
-  if (transform.timing.column >= 0) {
-    read_column(cells, transform.timing.column, rows, x);
-    for (int row = 0; row < rows; ++row) {
-      periods[row] = row && x[row] == x[row - 1] ? periods[row - 1] : period_of(x[row], transform.timing);
-      tally.stale += periods[row] <= static_cast<double>(terms[row][0]);
-    }
-  }
-  for (int column = 0; column < transform.columns; ++column) {
-    const Step step = transform.steps[column];
-    double* to = out.data + column * out.column_stride;
-    double* made = out.row_stride == 1 ? to : x;
-    if (step.seasons) {
-      for (int row = 0; seasons != step.seasons && row < rows; ++row) {
-        const int place = periods[row] == periods[row] ? static_cast<int>(periods[row]) % step.seasons : 0;
-        places[row] = place < 0 ? place + step.seasons : place;
-      }
-      seasons = step.seasons;
-      for (int row = 0; row < rows; ++row) made[row] = terms[row][step.slot + places[row]] + 0 * periods[row];
-    } else if (step.slot >= 0) {
-      for (int row = 0; row < rows; ++row) made[row] = terms[row][step.slot];
-    } else if (step.source >= 0) {
-      read_column(values, step.source, rows, made);
-    } else if (step.source == kLogGap) {
-      for (int row = 0; row < rows; ++row) {
-        const double last = terms[row][0];
-        made[row] = periods[row] - last > 1 ? log(periods[row] - last) : 0 * last;
-      }
-    } else if (step.source == kIsLater) {
-      for (int row = 0; row < rows; ++row) made[row] = periods[row] <= transform.timing.latest ? 0 : 1;
-    } else {
-      for (int row = 0; row < rows; ++row)
-        made[row] = step.source == kNone ? 0 : members[row] < transform.members ? members[row] : static_cast<double>(NAN);
-    }
-    if (step.period > 0)
-      for (int row = 0; row < rows; ++row) made[row] = in_cycle(made[row], step.period);
-    if (step.weight != 1)
-      for (int row = 0; row < rows; ++row) made[row] *= step.weight;
-    if (step.factor >= 0)
-      for (int row = 0; row < rows; ++row) made[row] *= terms[row][step.factor];
-    if (step.shift >= 0)
-      for (int row = 0; row < rows; ++row) made[row] += step.offset + terms[row][step.shift];
-    else if (step.offset != 0)
-      for (int row = 0; row < rows; ++row) made[row] += step.offset;
-    if (step.extra >= 0) {
-      read_column(cells, step.extra, rows, extra);
-      for (int row = 0; row < rows; ++row) made[row] += extra[row] == extra[row] ? step.extra_weight * extra[row] : 0;
-    }
-    if (step.limit < kMostPeriods)
-      for (int row = 0; row < rows; ++row) made[row] = made[row] < step.limit ? made[row] : static_cast<double>(NAN);
-    for (int row = 0; made != to && row < rows; ++row) to[row * out.row_stride] = made[row];
-  }
-  return tally;
+template <class Function>
+TOMRT_INLINE void combine(double* TOMRT_RESTRICT to, const double* a, const double* b, double number, int rows, const Function& function) {
+  if (b)
+    for (int row = 0; row < rows; ++row) to[row] = function(a[row], b[row]);
+  else
+    for (int row = 0; row < rows; ++row) to[row] = function(a[row], number);
 }
 
-// At most kTransformRows rows.
-inline Tally transform_rows(const Transform& transform, const Cells& values, const Cells& cells, int rows,
-                            const Destination& out) {
-  return transform.floats ? transform_with(transform.floats, transform, values, cells, rows, out)
-                          : transform_with(transform.doubles, transform, values, cells, rows, out);
+// Neighbouring rows are often of one period or one series, which spares them a slow function.
+template <class Function>
+TOMRT_INLINE void map_runs(double* TOMRT_RESTRICT to, const double* a, int rows, const Function& function) {
+  for (int row = 0; row < rows; ++row) to[row] = row && a[row] == a[row - 1] ? to[row - 1] : function(a[row]);
+}
+
+template <class T>
+void run_block(const T* table, const Transform& transform, const Cells& values, const Cells& cells, int rows, const Destination& out,
+               Tally& tally) {
+  int members[kTransformRows];
+  const T* terms[kTransformRows];
+  double registers[kRegisterDoubles];
+  tally.unknown += find_members(transform, cells, rows, members);
+  for (int row = 0; row < rows; ++row) terms[row] = table + static_cast<std::ptrdiff_t>(members[row]) * transform.slots;
+
+  using I = Instruction;
+  constexpr double kMissing = static_cast<double>(NAN);
+  for (const I* step = transform.code; step < transform.code + transform.steps; ++step) {
+    double* const to = registers + step->result * rows;
+    const double* const a = step->first < 0 ? nullptr : registers + step->first * rows;
+    const double* const b = step->second < 0 ? nullptr : registers + step->second * rows;
+    const double number = step->number;
+    const int index = step->index;
+    switch (step->op) {
+      case I::kConstant:
+        for (int row = 0; row < rows; ++row) to[row] = number;
+        break;
+      case I::kValue: read_column(values, index, rows, to); break;
+      case I::kCell: read_column(cells, index, rows, to); break;
+      case I::kMember:
+        for (int row = 0; row < rows; ++row) to[row] = members[row] < transform.members ? members[row] : kMissing;
+        break;
+      case I::kSlot:
+        for (int row = 0; !a && row < rows; ++row) to[row] = static_cast<double>(terms[row][index]);
+        for (int row = 0; a && row < rows; ++row) to[row] = static_cast<double>(terms[row][index + position_in(a[row], transform.slots - index)]);
+        break;
+      case I::kLookup:
+        for (int row = 0; row < rows; ++row) to[row] = transform.entries[index + position_in(a[row], static_cast<int>(number))];
+        break;
+      case I::kAdd: combine(to, a, b, number, rows, [](double x, double y) { return x + y; }); break;
+      case I::kSubtract: combine(to, a, b, number, rows, [](double x, double y) { return x - y; }); break;
+      case I::kMultiply: combine(to, a, b, number, rows, [](double x, double y) { return x * y; }); break;
+      case I::kDivide: combine(to, a, b, number, rows, [](double x, double y) { return x / y; }); break;
+      case I::kMinimum: combine(to, a, b, number, rows, [](double x, double y) { return y < x ? y : x; }); break;
+      case I::kMaximum: combine(to, a, b, number, rows, [](double x, double y) { return y > x ? y : x; }); break;
+      case I::kLess: combine(to, a, b, number, rows, [](double x, double y) { return x < y ? 1. : 0.; }); break;
+      case I::kEqual: combine(to, a, b, number, rows, [](double x, double y) { return x == y ? 1. : 0.; }); break;
+      case I::kOtherwise: combine(to, a, b, number, rows, [](double x, double y) { return x == x ? x : y; }); break;
+      case I::kOnlyIf: combine(to, a, b, number, rows, [=](double x, double y) { return y > 0 ? x : kMissing; }); break;
+      case I::kFloor: map_runs(to, a, rows, [](double x) { return whole_below(x); }); break;
+      case I::kRound: map_runs(to, a, rows, [](double x) { return rint(x); }); break;
+      case I::kSqrt: map_runs(to, a, rows, [](double x) { return sqrt(x); }); break;
+      case I::kLog: map_runs(to, a, rows, [](double x) { return log(x); }); break;
+      case I::kExp: map_runs(to, a, rows, [](double x) { return exp(x); }); break;
+      case I::kStore:
+        for (int row = 0; row < rows; ++row) out.data[index * out.column_stride + row * out.row_stride] = a[row];
+        break;
+      default:
+        for (int row = 0; row < rows; ++row) tally.counted[index] += a[row] > 0;
+    }
+  }
+}
+
+inline Tally transform_rows(const Transform& transform, const Cells& values, const Cells& cells, int rows, const Destination& out) {
+  Tally tally{};
+  const int most = lesser(kTransformRows, kRegisterDoubles / transform.registers);
+  for (int row = 0; row < rows; row += most) {
+    const Destination own = {out.data + row * out.row_stride, out.row_stride, out.column_stride};
+    if (transform.floats)
+      run_block(transform.floats, transform, values.from(row), cells.from(row), lesser(most, rows - row), own, tally);
+    else
+      run_block(transform.doubles, transform, values.from(row), cells.from(row), lesser(most, rows - row), own, tally);
+  }
+  return tally;
 }
 
 }  // namespace

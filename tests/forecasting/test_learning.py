@@ -1,4 +1,5 @@
 import pickle
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,6 @@ import tomrt
 from tests import samples
 from tests.forecasting.panel import LATER, PAST
 from tomrt import modelfile
-from tomrt.memory import LEVEL, Slot
 from tomrt.training import Table, add
 
 FIRST, SECOND, THIRD = LATER[:3]
@@ -39,20 +39,81 @@ def test_learning_beats_a_snapshot_and_the_last_value_and_covers(sales_path):
     assert 0.84 < np.mean(covered) < 0.96
 
 
-@given(st.integers(0, 99), st.integers(1, 34))
-def test_rows_come_in_any_order_and_a_period_in_several_files(sales_path, seed, cut):
-    whole = pd.concat([FIRST, SECOND]).sample(frac=1, random_state=seed)
-    parts = after(sales_path, FIRST[cut:], FIRST[:cut], SECOND)
-    np.testing.assert_array_equal(after(sales_path, whole).predict(THIRD), parts.predict(THIRD))
+@pytest.mark.filterwarnings("ignore:.*far from")
+@given(st.integers(0, 99), st.integers(1, 9))
+def test_rows_come_in_any_order_and_in_any_files(sales_path, seed, files):
+    rows = pd.concat(LATER[:5]).sample(frac=1, random_state=seed)
+    shuffled = after(sales_path, *(rows[start::files] for start in range(files)))
+    np.testing.assert_array_equal(
+        shuffled.predict_quantiles(LATER[6]),
+        after(sales_path, *LATER[:5]).predict_quantiles(LATER[6]),
+    )
 
 
-def test_the_same_file_twice_is_the_same_as_once(model):
-    model["sales"].learn(FIRST)
-    once = model["sales"].predict_quantiles(SECOND)
-    with pytest.warns(UserWarning, match="skipped 35 rows.*tomrt add") as caught:
-        model["sales"].learn(FIRST.assign(sold=1))
+def test_the_same_file_twice_is_the_same_as_once_and_says_nothing(sales_path):
+    task = after(sales_path, FIRST)
+    once = task.predict_quantiles(SECOND)
+    with warnings.catch_warnings(action="error"):
+        task.learn(FIRST)
+    np.testing.assert_array_equal(task.predict_quantiles(SECOND), once)
+
+
+def test_a_new_value_corrects_the_old_one_with_one_note(sales_path):
+    task = after(sales_path, FIRST.assign(sold=FIRST.sold + 5 * (FIRST.index < 4)), SECOND)
+    with pytest.warns(
+        UserWarning, match="corrected .* by 4 rows: rows 1, 2, 3 and 1 more"
+    ) as caught:
+        task.learn(FIRST)
     assert len(caught) == 1
-    np.testing.assert_array_equal(model["sales"].predict_quantiles(SECOND), once)
+    np.testing.assert_array_equal(
+        task.predict(THIRD), after(sales_path, FIRST, SECOND).predict(THIRD)
+    )
+
+
+def test_rows_from_before_the_window_are_skipped_and_counted(sales_path):
+    task = after(sales_path)
+    with pytest.warns(UserWarning, match="skipped 35 rows from before the last 112 periods"):
+        task.learn(pd.concat([FIRST, FIRST.assign(date="2019-01-07")]))
+    np.testing.assert_array_equal(task.predict(SECOND), after(sales_path, FIRST).predict(SECOND))
+
+
+@pytest.mark.parametrize("year", ["2026", "2034", "2205"])
+@pytest.mark.parametrize("rows", [[2], slice(None)], ids=["one row", "a whole week"])
+def test_a_mistyped_year_is_named_and_the_real_weeks_are_learned(
+    model, sales_path, year, rows, tmp_path
+):
+    slipped = FIRST.copy()
+    slipped.loc[rows, "date"] = FIRST.date[0].replace("2025", year)
+    with pytest.warns(UserWarning, match=r"set aside .* rows? [13]\b.*Check the year"):
+        model["sales"].learn(slipped)
+    model.save(tmp_path / "m.onnx")
+    expected = after(sales_path, slipped[slipped.date == FIRST.date[0]], *LATER[1:-1])
+    with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*far from")
+        found = after(tmp_path / "m.onnx", *LATER[1:-1]).predict(LATER[-1])
+    np.testing.assert_array_equal(found, expected.predict(LATER[-1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*(set aside|far from)")
+def test_after_a_long_break_the_third_week_brings_in_the_first_two(sales_path):
+    weeks = [w.assign(date=pd.to_datetime(w.date) + pd.Timedelta(weeks=52)) for w in LATER[:4]]
+    np.testing.assert_array_equal(
+        after(sales_path, *weeks[:3]).predict(weeks[3]),
+        after(sales_path, pd.concat(weeks[:3])).predict(weeks[3]),
+    )
+    assert (
+        after(sales_path, *weeks[:3]).predict(weeks[3]) != after(sales_path).predict(weeks[3])
+    ).all()
+
+
+def test_a_week_of_returns_is_taken(sales_path):
+    with warnings.catch_warnings(action="ignore"):
+        found = after(
+            sales_path, FIRST.assign(sold=np.where(FIRST.index == 3, -3, FIRST.sold)), SECOND
+        )
+    np.testing.assert_allclose(
+        found.predict(THIRD), after(sales_path, FIRST, SECOND).predict(THIRD), rtol=0.25
+    )
 
 
 @pytest.mark.filterwarnings("error")
@@ -79,24 +140,6 @@ def test_a_lasting_change_of_level_is_followed(sales_path, factor):
     assert found[3] / usual[3] == pytest.approx(factor, rel=0.35)
 
 
-@pytest.mark.filterwarnings("ignore:.*far from")
-def test_the_level_before_a_change_is_kept_for_some_periods(model, tmp_path):
-    def levels(weeks):
-        for week in weeks:
-            model["sales"].learn(week.assign(sold=week.sold * np.where(week.index == 3, 50, 1)))
-        model.save(tmp_path / "learned.onnx")
-        memory = modelfile.read(tmp_path / "learned.onnx").families[0].shared.memory
-        own = memory.table[model["sales"].members.index("store1/item4"), memory.first_slot(0) :]
-        return own[LEVEL], own[Slot.OLD_LEVEL]
-
-    before, old = levels([])
-    assert old == before
-    level, old = levels(LATER[:4])
-    assert level > 20 * before and old == pytest.approx(before, rel=0.2)
-    level, old = levels(LATER[4:12])
-    assert old == level > 20 * before
-
-
 def test_an_unknown_member_gets_a_wide_interval_and_joins(model):
     task, new = model["sales"], [w[w.store == "store1"].assign(store="new") for w in LATER]
     with pytest.warns(tomrt.UnseenCategoryWarning):
@@ -116,7 +159,6 @@ def test_an_unknown_member_gets_a_wide_interval_and_joins(model):
     [
         ("sold", "many", "'sold', row 35"),
         ("date", None, "'date', row 35: it has no time"),
-        ("date", "2205-05-05", "'date', row 35: it is .* periods after"),
         ("price", "inf", "'price', row 35"),
         ("store", None, "'store', row 35"),
     ],
@@ -150,7 +192,10 @@ def test_saving_keeps_the_weights_the_size_and_the_record(model, own_path):
     assert saved.networks[0].equals(before.networks[0]) and saved.checksum != before.checksum
     assert saved.record.settings == before.record.settings
     assert saved.record.learned == {"sales": {"up_to": LATER[-2].date[0], "rows": 19 * 35}}
-    assert own_path.stat().st_size < size + 200 and saved.families[0].shared.memory.slots < 256
+    assert (
+        own_path.stat().st_size < size + 200
+        and saved.families[0].shared.forecaster.member_bytes < 2_000
+    )
     for copy in (tomrt.load(own_path, "native"), pickle.loads(pickle.dumps(model))):
         np.testing.assert_array_equal(copy["sales"].predict(LATER[-1]), expected)
 

@@ -6,17 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tomrt.kernels import _native
-from tomrt.kernels.transform import (
-    IS_LATER,
-    LAST,
-    LOG_GAP,
-    MEMBER,
-    NONE,
-    Keys,
-    Step,
-    Timing,
-    Transform,
-)
+from tomrt.kernels.formulas import Program, cell, constant, lookup, member, slot, total, value
+from tomrt.kernels.transform import LAST, Keys, Transform
 
 LAYOUTS = {
     "by row": lambda x: x,
@@ -29,62 +20,69 @@ arrays = {
     "layout": st.sampled_from(list(LAYOUTS.values())),
     "dtype": st.sampled_from(["f4", "f8"]),
 }
-slots = st.integers(NONE, 2)
+_LEAVES = st.sampled_from([value(0), value(2), cell(1), member(), slot(0), slot(7), constant(2)])
+_BINARY = "__add__ __sub__ __mul__ __truediv__ minimum maximum less equals otherwise"
 
 
-def some_steps(source, **fields):
-    return st.builds(lambda **chosen: Step(**chosen), source=source, **fields)
+def _grown(formulas):
+    numbers = st.sampled_from([0.0, 1.0, -2.5, 7.0])
+    return st.one_of(
+        st.builds(
+            lambda a, op, b: getattr(a, op)(b), formulas, _names(_BINARY), formulas | numbers
+        ),
+        st.builds(lambda a, op: getattr(a, op)(), formulas, _names("floor round sqrt is_missing")),
+        st.builds(lambda a, b: a.only_if(b), formulas, formulas),
+        st.builds(lambda a: slot(2, a) + lookup(np.arange(5) ** 2, a).in_cycle(7), formulas),
+    )
 
 
-periods = st.sampled_from([0.0, 1.0, 7.0, 365.2425])
-steps = some_steps(st.integers(0, 3), period=periods, factor=slots, shift=slots)
+def _names(text):
+    return st.sampled_from(text.split())
 
 
-@given(steps=st.lists(steps, min_size=1, max_size=5), **arrays)
-def test_a_transform_matches_its_twin(steps, rows, layout, dtype):
+formulas = st.lists(st.recursive(_LEAVES, _grown, max_leaves=8), min_size=1, max_size=5)
+
+
+def random_transform(columns, has_keys, rows):
     rng = np.random.default_rng(rows)
-    cells = rng.normal(0, 20_000, (rows, 4))
-    cells[:, -1] = rng.integers(-2, 8, rows)
+    cells = np.hstack([rng.integers(-1, 10, (rows, 2)), rng.normal(0, 40, (rows, 1)).round(1)])
     cells[rng.random(cells.shape) < 0.1] = np.nan
-    cells, transform = layout(cells.astype(dtype)), Transform(steps, rng.normal(size=(6, 3)))
+    keys = Keys(
+        [0, 1], [1, 10], np.sort(rng.choice(99, 40, False)), rng.permutation(40).astype("i4")
+    )
+    table = rng.normal(size=(41, 8)).astype("f4" if has_keys else "f8")
+    return Transform(Program(columns), table, LAST, keys if has_keys else Keys()), cells
+
+
+@given(columns=formulas, has_keys=st.booleans(), **arrays)
+def test_a_transform_matches_its_twin(columns, has_keys, rows, layout, dtype):
+    transform, cells = random_transform(columns, has_keys, rows)
+    cells = layout(cells.astype(dtype))
     np.testing.assert_array_equal(
         transform.compiled(2).apply(cells, cells), transform.reference(cells, cells)
     )
 
 
-remembering_steps = some_steps(
-    st.sampled_from([NONE, MEMBER, LOG_GAP, IS_LATER, 2]),
-    factor=slots,
-    shift=slots,
-    weight=st.sampled_from([1.0, -0.5]),
-    offset=st.sampled_from([0.0, 3.0]),
-    extra=st.sampled_from([NONE, 0]),
-    extra_weight=st.just(0.25),
-    limit=st.sampled_from([np.inf, 2.0]),
-) | some_steps(st.just(NONE), slot=st.integers(0, 1), seasons=st.sampled_from([0, 7]))
-
-
-@given(steps=st.lists(remembering_steps, min_size=1, max_size=6), monthly=st.booleans(), **arrays)
-def test_so_does_one_with_keys_and_a_clock(steps, monthly, rows, layout, dtype):
-    rng = np.random.default_rng(rows)
-    cells = np.hstack([rng.integers(-1, 10, (rows, 2)), rng.normal(0, 40_000, (rows, 1))])
-    cells[rng.random(cells.shape) < 0.1] = np.nan
-    keys = Keys(
-        [0, 1], [1, 10], np.sort(rng.choice(99, 40, False)), rng.permutation(40).astype("i4")
-    )
-    table, timing = rng.normal(size=(41, 8)).astype("f4"), Timing(2, 4.0, 3.0, monthly, 10.0)
-    cells, transform = layout(cells.astype(dtype)), Transform(steps, table, LAST, keys, timing)
+def test_so_does_one_that_needs_more_registers_than_a_whole_block_has():
+    terms = [(value(2) / count).exp().log() for count in range(1, 900)]
+    whole = total(terms)
+    transform, cells = random_transform([term / whole for term in terms], False, 129)
+    assert transform.program.code.registers > 899
     np.testing.assert_allclose(
-        transform.compiled(2).apply(cells, cells), transform.reference(cells, cells), 1e-12, 1e-12
+        transform.apply(cells, cells), transform.reference(cells, cells), 1e-9
     )
 
 
-@pytest.mark.parametrize(
-    "step", [Step(-5), Step(0, factor=0), Step(2), Step(0, slot=0), Step(0, extra=2)]
-)
-def test_a_step_out_of_range_is_refused(step):
+def test_rows_that_meet_a_condition_are_counted():
+    program = Program([value(0)], [value(0).less(2), value(0).is_missing()])
+    cells = np.resize([0, 1, 2, 3, np.nan], (1_000, 1))
+    assert Transform(program).compiled().counted(cells, cells)[1:] == (0, 400, 200)
+
+
+@pytest.mark.parametrize("formula", [value(-5), value(2), cell(2), slot(0), lookup([], value(0))])
+def test_a_formula_out_of_range_is_refused(formula):
     with pytest.raises(ValueError, match="the kernel refuses"):
-        Transform([step]).apply(np.zeros((1, 2)), np.zeros((1, 2)))
+        Transform(Program([formula])).apply(np.zeros((1, 2)), np.zeros((1, 2)))
 
 
 @given(order=st.sampled_from("CF"), odd=st.sampled_from([0, np.nan, -np.inf]), **arrays)

@@ -1,24 +1,13 @@
 """The C++ kernel."""
 
-import os
-
 from tomrt.backends.interface import Backend, Options, Runner
-from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import TASK_TABLE_BYTES
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Folded
+from tomrt.kernels.instruction_sets import instruction_set
 from tomrt.kernels.sharing import once_per_array
 
 _pack = once_per_array(_native.PackedMatrices)
-
-
-def instruction_set() -> str:
-    """The fastest that this CPU has, unless TOMRT_ISA names another."""
-    offered = _native.instruction_sets()
-    chosen = os.environ.get("TOMRT_ISA") or offered[0]
-    if chosen not in offered:
-        raise TomrtError(f"TOMRT_ISA is {chosen!r}. Unset it, or choose from {listed(offered)}.")
-    return chosen
 
 
 def open_backend(options: Options) -> Backend:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tomrt.backends.interface import Options
-from tomrt.backends.native import instruction_set
+from tomrt.kernels.instruction_sets import instruction_set
 
 _PACKAGES = (
     *("tomrt", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "torch", "triton"),

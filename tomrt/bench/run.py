@@ -21,6 +21,7 @@ from tomrt.bench.contest import Arena, Contender, run_case
 from tomrt.bench.machine import describe
 from tomrt.bench.workloads import DEFAULT_ROWS, FULL_ROWS, Workload, of_grid, of_model
 from tomrt.kernels import _native
+from tomrt.kernels.instruction_sets import instruction_set
 
 # Compilations start within this share of the budget, spread over the tasks. No case starts after
 # that one.
@@ -58,7 +59,7 @@ def run(
         notes[f"{what} not timed: {error}"] = None
 
     machine = describe()
-    peak = threads * max(_native.fma_peak(native.instruction_set()) for _ in range(9))
+    peak = threads * max(_native.fma_peak(instruction_set()) for _ in range(9))
     machine |= {"threads": threads, "peak_gflops": round(peak / 1e9, 1)}
     context: AbstractContextManager[Any] = nullcontext()
     try:

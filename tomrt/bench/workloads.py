@@ -90,16 +90,13 @@ class Workload:
 
 def of_model(contents: Contents) -> Iterator[Workload]:
     """The parts of a date are timed as the numbers that they become, and a family as one task."""
-    for schema in (*contents.tasks, *(family.shared for family in contents.families)):
-        undated = [
-            c if isinstance(c, Category) else replace(c, source="", feature=0)
-            for c in schema.columns
-        ]
+    for schema in (task.for_network for task in contents.schemas):
+        undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
         plain = tuple(
             t if isinstance(t, Category) else replace(t, conformal_factors=())
             for t in schema.targets
         )
-        timed = replace(schema, columns=tuple(undated), targets=plain, quantiles=(), memory=None)
+        timed = replace(schema, columns=tuple(undated), targets=plain, quantiles=())
         yield Workload(contents.network_of(schema), timed)
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
+from tomrt.base.zones import on_clock
 from tomrt.cells.arrays import FEW_CELLS, distinct, is_date, is_numeric, is_text, matching
 from tomrt.cells.dates import not_a_date, to_day
 from tomrt.cells.labels import LabelCodes
@@ -29,7 +30,6 @@ from tomrt.cells.values import (
     MissingWords,
     to_number,
 )
-from tomrt.cells.zones import on_clock
 
 _MISSING = pa.array(sorted(MISSING_NUMBER_WORDS))
 _SECONDS = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -174,13 +174,13 @@ def to_days(
             array = array.cast(pa.timestamp("us"))
     if is_date(array):
         microseconds = array.cast(pa.timestamp("us"), safe=False).cast(pa.int64())
-        instants = try_numbers(microseconds) / 86_400e6
-        return on_clock(zone, instants) if zone and getattr(array.type, "tz", None) else instants
-    cells, index = distinct(array)
-    days: NDArray[np.float64]
-    days = np.array([np.inf if (day := to_day(c, order, zone)) is None else day for c in cells])[
-        index
-    ]
+        days = try_numbers(microseconds) / 86_400e6
+        if zone and (own := getattr(array.type, "tz", None)):
+            days = on_clock(zone, days, own)
+    else:
+        cells, index = distinct(array)
+        days = np.array([np.inf if (x := to_day(c, order, zone)) is None else x for c in cells])
+        days = days[index]
     if (bad := np.isinf(days)).any():
         first = int(bad.argmax())
         raise not_a_date(array[first].as_py(), name, int(rows[first]), order)

@@ -10,12 +10,14 @@ from functools import lru_cache
 import numpy as np
 
 from tomrt.base.errors import TomrtError
+from tomrt.base.zones import fixed_zone, on_clock
 from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing, text_of
-from tomrt.cells.zones import on_clock
 
 ORDERS = ("dmy", "mdy")
 # In place of an order: the column has times of day, which are shares of a day.
 CLOCK = "clock"
+# In place of an order: the column numbers its weeks, so that 202412 is no month.
+WEEKS = "weeks"
 # Each cycle's length in days.
 CYCLES = {"time of year": 365.2425, "weekday": 7.0, "time of day": 1.0}
 
@@ -50,6 +52,9 @@ _STRETCHES = [
     )
 ]
 _COMPACT = re.compile(r"((?:1[89]|2[01])[0-9]{2})([0-9]{2})([0-9]{2})?(?:\.0)?")
+_NUMBERED_WEEK = re.compile(
+    r"^((?:1[89]|2[01])[0-9]{2})(?:[-/ ]?w|[-/]|(?=..(?:\.0)?$))([0-9]{1,2})(?:\.0)?$"
+)
 _MILLISECONDS = re.compile(r"-?(?:[1-9][0-9]{11}|[1-6][0-9]{12})(?:\.0)?")
 # With dots the day comes first, unless something says otherwise.
 _DOTTED = re.compile(r"[0-9]\.[0-9]{1,2}\.[0-9]")
@@ -65,10 +70,11 @@ def to_day(cell: object, order: str, zone: str = "") -> float | None:
     day = _as_written(cell, order)
     if day is None or not zone or math.isnan(day):
         return day
-    if offset_of(cell) is None:
+    if (offset := offset_of(cell)) is None:
         # Nothing says whether such milliseconds are of an instant or of a local time.
         return None if _from_milliseconds(text_of(cell)) is not None else day
-    return float(on_clock(zone, np.array([day]))[0])
+    local = float(on_clock(zone, np.array([day]), fixed_zone(offset))[0])
+    return None if math.isinf(local) else local
 
 
 def offset_of(cell: object) -> datetime.timedelta | None:
@@ -108,8 +114,11 @@ def _as_written(cell: object, order: str) -> float | None:
         return math.nan
     if order == CLOCK:
         return time_of_day(text)
-    if (day := compact_day(text) or _from_milliseconds(text)) is not None:
-        return day
+    if order == WEEKS:
+        text, order = _NUMBERED_WEEK.sub(r"\1-w\2", text), ""
+    for read in (compact_day, _from_milliseconds):
+        if (day := read(text)) is not None:
+            return day
     days = readings(text)
     if order or ("dmy" in days and _DOTTED.search(text)):
         return days.get(order or "dmy")
@@ -174,6 +183,12 @@ def compact_day(text: str) -> float | None:
     return readings(f"{match[1]}-{match[2]}-{match[3] or 1}").get("dmy")
 
 
+def week_number(text: str) -> int | None:
+    """Of 2024-W52, or of 202452 or 2024-52 if that is a week."""
+    match = _NUMBERED_WEEK.match(text.strip().lower())
+    return int(match[2]) if match and 1 <= int(match[2]) <= 53 else None
+
+
 def _time_of(match: re.Match[str]) -> datetime.timedelta:
     hour, minute, second = (float(match[part] or 0) for part in ("hour", "minute", "second"))
     if hour > (12 if match["half"] else 24) or minute > 59 or second >= 61:
@@ -213,6 +228,12 @@ def not_a_date(cell: object, column: str, row: int, order: str = "") -> TomrtErr
     problem = "is not a date. Write it like 2024-12-31, or leave it empty"
     if order == CLOCK:
         problem = "is not a time of day. Write it like 13:08, or leave it empty"
+    elif order == WEEKS:
+        problem = "is not an ISO week. Write it like 2024-W52, or give a date in that week"
+    elif offset_of(cell) is not None and _as_written(cell, order) is not None:
+        problem = (
+            "is not on training's clock, whose zone its offsets left open. Give the local time"
+        )
     elif len(days := readings(str(cell))) == 2:
         problem = "may have the day or the month first. Pass --dates dmy or --dates mdy"
     elif days:
@@ -222,5 +243,5 @@ def not_a_date(cell: object, column: str, row: int, order: str = "") -> TomrtErr
 
 
 def stated_order(trained: str, stated: str | None) -> str:
-    """The user's for this file, or else training's. A time of day has none to state."""
-    return trained if trained == CLOCK else stated or trained
+    """The user's for this file, or else training's. A time of day or a week has none to state."""
+    return trained if trained in (CLOCK, WEEKS) else stated or trained

@@ -1,4 +1,4 @@
-"""Rows for a task whose columns are made from the user's: from dates, keys or its memory."""
+"""Rows for a task whose columns are made from the user's: from dates or keys."""
 
 import copy
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.cells.dates import not_a_date, to_day
-from tomrt.cells.rows import STALE, STRANGERS, RowCounts, RowReader, Slicer
+from tomrt.cells.rows import STALE, STRANGERS, UNTIMED, RowCounts, RowReader, Slicer
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Schema
 from tomrt.transforms import deriving
@@ -22,8 +22,8 @@ class DerivedRowReader(RowReader):
         super().__init__(schema, threads)
         self.all_numbers, self._derive = False, deriving(schema).compiled(threads).counted
 
-    def remembering(self, schema: Schema) -> "DerivedRowReader":
-        """For the same task with another memory. It spares hashing the labels again."""
+    def with_state_of(self, schema: Schema) -> "DerivedRowReader":
+        """For the same task once it has learned. It spares hashing the labels again."""
         reader = copy.copy(self)
         reader._schema, reader._derive = schema, deriving(schema).compiled(self.threads).counted  # noqa: SLF001
         return reader
@@ -31,21 +31,26 @@ class DerivedRowReader(RowReader):
     def at_once(self, rows: Any) -> Floats | None:
         if (given := super().at_once(rows)) is None:
             return None
-        cells, stale, unknown = self._derive(given, given)
-        return None if stale or unknown else cells
+        cells, unknown, stale, untimed = self._derive(given, given)
+        return None if unknown or stale or untimed else cells
 
     def as_given(self, rows: Any) -> Floats:
         """A cell for each of the user's columns, with no warning."""
         count, read = super()._slicer(rows, RowCounts())
         return read(0, count).reshape(-1, len(self.names))
 
+    def as_cells(self, given: Floats) -> NDArray[np.float64]:
+        """The task's own cells, from those of `as_given`."""
+        return self._derive(given, given)[0]
+
     def _slicer(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
         count, read = super()._slicer(rows, counts)
 
         def slicer(start: int, stop: int) -> Floats:
             given = read(start, stop).reshape(-1, len(self.names))
-            cells, stale, unknown = self._derive(given, given)
+            cells, unknown, stale, untimed = self._derive(given, given)
             counts.unseen[STALE] += stale
+            counts.unseen[UNTIMED] += untimed
             counts.unseen[STRANGERS] += unknown
             return cells
 

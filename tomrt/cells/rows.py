@@ -27,9 +27,9 @@ from tomrt.schema import Category, Number, Schema
 _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
 _ARRAY = np.ndarray
-# No column has these names. They count unknown members, rows from a period that is learned, and
-# the unseen labels of keys, whose rows are among the first.
-STRANGERS, STALE, KEYS = "", " ", "  "
+# No column has these names. They count unknown members, rows from a period that is learned, rows
+# with no time, and the unseen labels of keys, whose rows are among the first.
+STRANGERS, STALE, UNTIMED, KEYS = "", " ", "   ", "  "
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -50,6 +50,8 @@ class RowCounts:
             parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
         if stale := unseen.pop(STALE, 0):
             parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
+        if untimed := unseen.pop(UNTIMED, 0):
+            parts.append(f"rows with no proper time were answered for the next period: {untimed:,}")
         unseen.pop(KEYS, None)
         if where := ", ".join(f"{cells:,} in {name!r}" for name, cells in unseen.items()):
             parts.append(f"categories not seen in training were taken as missing: {where}")
@@ -57,14 +59,16 @@ class RowCounts:
 
     def warn(self) -> None:
         if message := self.warning():
-            is_unseen = any(cells for name, cells in self.unseen.items() if name != STALE)
+            is_unseen = any(
+                cells for name, cells in self.unseen.items() if name not in (STALE, UNTIMED)
+            )
             kind = UnseenCategoryWarning if is_unseen else UserWarning
             warnings.warn(message, kind, stacklevel=6)
 
 
 def notations_of(schema: Schema) -> dict[str, Notation]:
     """Of its columns and targets that are numbers. A member in other units has no range here."""
-    sized = not (schema.memory or (isinstance(schema, Member | Mixed) and schema.family.units))
+    sized = not (schema.forecaster or (isinstance(schema, Member | Mixed) and schema.family.units))
     fields = schema.given + schema.targets
     return {f.name: Notation.of(f, sized) for f in fields if isinstance(f, Number) and not f.source}
 
@@ -79,6 +83,7 @@ class RowReader:
         ]
         self.date_orders = {c.name: c.order for c in given if isinstance(c, Number) and c.source}
         self.zones = {c.name: c.zone for c in given if isinstance(c, Number) and c.zone}
+        self.time_columns = schema.time_columns
         self._tallies = dict(zip(self.names, self.names, strict=True))
         keys = schema.task_columns
         self._tallies |= dict.fromkeys(keys, KEYS)
@@ -102,7 +107,10 @@ class RowReader:
             self._read_records = partial(self._if_ordinary, self._read_records)
         if self._ends_in_member:
             self._read_records = partial(self._if_named, self._read_records)
-        self._row_cells = len(schema.columns) + len(schema.outputs)
+        self._row_cells = len(schema.columns) + schema.answer_count
+        if schema.forecaster:
+            design = schema.forecaster.design
+            self._row_cells += design.passes * len(design.features)
         self._chunk_rows = self._rows_in(_CELLS_PER_CHUNK)
         self._known_header: tuple[list[Any], list[int] | None] = (list(self.names), None)
 

@@ -13,7 +13,7 @@ from tomrt.jobs.arguments import parse_file_argument
 def learn(
     model: flags.ModelPath,
     files: Annotated[
-        list[str], typer.Argument(metavar="[TASK=]FILE...", help="With targets, oldest first.")
+        list[str], typer.Argument(metavar="[TASK=]FILE...", help="With targets, in any order.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="It may be MODEL itself.")],
     task: flags.TaskName = None,

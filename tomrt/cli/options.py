@@ -65,7 +65,7 @@ TaskColumn = Annotated[
 ]
 TimeColumn = Annotated[
     str | None,
-    typer.Option(metavar="COLUMN", help="Dates or periods. Each task remembers its recent past."),
+    typer.Option(metavar="COLUMNS", help="Dates or periods, or their parts, as in year,month."),
 ]
 FamilyName = Annotated[
     str | None, typer.Option("--family", metavar="NAME", help="All the tables are this family.")

@@ -74,7 +74,10 @@ def train(
         str | None, typer.Option(metavar="LEVELS", help="Also predict these, as in 0.05,0.5,0.95.")
     ] = None,
     horizon: Annotated[
-        int | None, typer.Option(help="How many periods ahead answers are wanted. [default: 1]")
+        int | None,
+        typer.Option(
+            help="How many periods ahead answers are wanted. By default it suits the period."
+        ),
     ] = None,
     checkpoint: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Save here. The same command then resumes.")

@@ -45,6 +45,7 @@ class Compiler:
         self._family: Folded | None = None  # A network has at most one.
 
     def fold(self, schema: Schema) -> Folded:
+        schema = schema.for_network
         if isinstance(schema, Member | Mixed):
             shared = self._family = self._family or self.fold(schema.family.shared)
             if isinstance(schema, Member):

@@ -13,13 +13,24 @@ def probe_cells(
     task: Folded, rows: int, missing: float = 0.15, seed: int = 0
 ) -> NDArray[np.float64]:
     """Cells spread like standardised columns, some beyond the training range and some missing."""
+    return random_cells(task.column_scaling, task.column_sizes, rows, missing, seed)
+
+
+def random_cells(
+    scaling: NDArray[np.float64],
+    sizes: NDArray[np.integer],
+    rows: int,
+    missing: float = 0.15,
+    seed: int = 0,
+) -> NDArray[np.float64]:
+    """The same for columns with this scaling and so many labels. A number has none."""
     rng = np.random.default_rng(seed)
-    centre, scale, _, _ = task.column_scaling
+    centre, scale, _, _ = scaling
     shape = (rows, len(centre))
     cells: NDArray[np.float64] = centre + scale * rng.standard_normal(shape)
-    if task.column_sizes.any():
-        codes = rng.integers(np.maximum(task.column_sizes, 1), size=shape)
-        cells = np.where(task.column_sizes > 0, codes, cells)
+    if sizes.any():
+        codes = rng.integers(np.maximum(sizes, 1), size=shape)
+        cells = np.where(sizes > 0, codes, cells)
     if missing:
         cells[rng.random(shape) < missing] = np.nan
     return cells

@@ -102,7 +102,10 @@ def without(contents: Contents, names: Collection[str]) -> Contents:
 def with_only(network: Network, tasks: Sequence[Schema]) -> tuple[Network, list[Schema]]:
     """The network with these tasks' variables alone, and the tasks as they then lie."""
     if network.architecture.kind == "tom":
-        shared, own = range(0), [range(task.first_variable, task.outputs.stop) for task in tasks]
+        shared, own = (
+            range(0),
+            [range(task.first_variable, task.for_network.outputs.stop) for task in tasks],
+        )
     else:
         shared = range(starts(tasks[0].context_columns)[-1])
         own = [range(task.first_variable, task.first_variable + 1) for task in tasks]

@@ -6,23 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tomrt.editing.learning import are_new, with_members_of
+from tomrt.editing.learning import forecaster_of, with_members_of
 from tomrt.editing.observing import observe
-from tomrt.editing.remembering import (
-    Float64s,
-    Observed,
-    Places,
-    Walk,
-    cells_as_of,
-    in_own_units,
-    visit_keys,
-)
 from tomrt.family import Family, Mixed
+from tomrt.forecast.frequency import Float64s
+from tomrt.forecast.interface import Forecaster, Observed
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
-from tomrt.kernels.folded import Float32s
-from tomrt.memory import LAST_PERIOD, Slot
-from tomrt.schema import Category
 
 
 @dataclass(frozen=True)
@@ -30,8 +20,6 @@ class Forecasts:
     """Of the rows that could be predicted from so many periods before."""
 
     horizon: int
-    # Where the table has them.
-    places: Places
     observed: Observed
     answers: Float64s
     # By name, [rows, targets] of numbers or label codes. NaN is no answer.
@@ -39,79 +27,74 @@ class Forecasts:
 
 
 class Backtest:
+    """It learns and predicts just as a user would, on a copy of the task's forecaster."""
+
     def __init__(self, predictors: Predictors, predictor: Predictor, rows: Any) -> None:
-        seen, schema = observe(predictor, rows), predictor.schema
+        record, schema = predictors.contents.record, predictor.schema
+        seen = observe(predictor, rows, record and record.settings.get("loss"))
         grown, members = with_members_of(predictors.contents, schema, seen)
-        memory = (grown.shared if isinstance(grown, Family) else grown).memory
-        assert memory
-        if isinstance(grown, Family) and isinstance(schema, Mixed):
-            grown = replace(grown, task_column=schema.family.task_column)
-            predictor = Predictor(grown.mixed(), predictors.compile, predictors.threads)
         self.names = grown.members if isinstance(grown, Family) else (grown.name,)
-        self.memory, self.warnings, self._predictor = memory, seen.warnings, predictor
-        is_new = are_new(memory, observed := replace(seen.observed, members=members))
+        self.forecaster, self.warnings = forecaster_of(grown), seen.warnings
+        is_new = ~(seen.observed.periods <= self.forecaster.last_periods[members])
         # Those of the table's rows whose periods the model has learned already.
-        self.learned = seen.places[~is_new]
-        self._observed, self._places = observed.part(is_new), seen.places[is_new]
-        self._given = seen.given[is_new].astype(np.float64)
-        self._is_newcomer = seen.observed.members[is_new] < 0
+        self.learned = seen.observed.rows[~is_new]
+        order = np.flatnonzero(is_new)[np.argsort(seen.observed.periods[is_new], kind="stable")]
+        self._observed = replace(seen.observed, members=members).part(order)
+        self._cells, self._schema = seen.cells[order], schema
+        if isinstance(grown, Family) and isinstance(schema, Mixed):
+            self._schema = replace(grown, task_column=schema.family.task_column).mixed()
+        self._predictor = Predictor(self._schema, predictors.compile, predictors.threads)
 
-    def forecasts(self, horizons: Sequence[int]) -> Iterator[Forecasts]:
-        memory, schema, rows = self.memory, self._predictor.schema, self._observed
-        for horizon in horizons:
+    def forecasts(self, horizons: Sequence[int]) -> list[Forecasts]:
+        """For each of the horizons that some row can be predicted at."""
+        rows, parts = self._observed, []
+        for forecaster, start, stop in self._states():
+            firsts, ends = (rows.periods.searchsorted(np.add(horizons, x)) for x in (start, stop))
+            asked = np.concatenate(list(map(np.arange, firsts, ends)))
+            ahead = np.repeat(horizons, ends - firsts)
             # The model cannot go back to before what it has learned.
-            asked = ~(memory.table[rows.members, LAST_PERIOD] > rows.periods - horizon)
-            if not asked.any():
-                return
-            own, ends = rows.part(asked), rows.periods[asked] - horizon
-            walk = Walk(memory, rows, own.members, ends)
-            everyone = walk.everyone(ends, len(self.names))
-            cells = cells_as_of(schema, self._given[asked], walk.kept, everyone)
-            if isinstance(schema, Mixed):
-                is_unknown = self._is_newcomer[asked] & np.isnan(walk.kept[:, LAST_PERIOD])
-                cells[:, -1] = np.where(is_unknown, np.nan, own.members)
-            relative = self._predictor.relative_runner().answers(cells)
-            answers = in_own_units(schema, relative, cells, walk.kept)
-            baselines = self._baselines(own, horizon, walk.kept)
-            yield Forecasts(horizon, self._places[asked], own, answers, baselines)
-
-    def _baselines(self, rows: Observed, horizon: int, kept: Float32s) -> dict[str, Float64s]:
-        """From the table as it is written, outliers and all, and before it from the memory."""
-        memory, seasons = self.memory, self.memory.seasons
-        lags = {"last value": horizon}
-        lags |= {"last season": seasons * -(-horizon // seasons)} if seasons else {}
-        found = {name: np.full(rows.targets.shape, np.nan) for name in lags}
-        for place, target in enumerate(self._predictor.schema.targets):
-            indices = [i for i, series in enumerate(memory.series) if series.target == place]
-            firsts = np.array([memory.first_slot(index) for index in indices])
-            for name, lag in lags.items():
-                slots = np.zeros((len(kept), 1), np.intp)
-                if name == "last season":
-                    slots[:, 0] = Slot.SEASONS + seasons + rows.periods % seasons
-                values = np.take_along_axis(kept, firsts + slots, axis=1).astype(np.float64)
-                if isinstance(target, Category):
-                    labels = [memory.series[index].label for index in indices]
-                    other = 1 - labels[0] if target.size == 2 else np.nan
-                    shares = np.column_stack([values, 1 - values.sum(axis=1)])
-                    stored = np.array([*labels, other])[shares.argmax(axis=1)] + 0 * values[:, 0]
-                else:
-                    stored = values[:, 0] + memory.series[indices[0]].origin
-                written = self._written(place, rows, lag, name == "last season")
-                found[name][:, place] = np.where(np.isnan(written), stored, written)
+            origins = rows.periods[asked] - ahead
+            is_fair = ~(forecaster.last_periods[rows.members[asked]] > origins)
+            if is_fair.any():
+                asked, ahead = asked[is_fair], ahead[is_fair]
+                answers = self._answers(forecaster, asked)
+                parts.append((asked, ahead, answers, self._baselines(forecaster, asked, ahead)))
+        if not parts:
+            return []
+        asked, ahead, answers, baselines = map(np.concatenate, zip(*parts, strict=True))
+        found = []
+        for horizon in np.unique(ahead).tolist():
+            own = ahead == horizon
+            naive = zip(("last value", "last season"), baselines[own].swapaxes(0, 1), strict=False)
+            found.append(Forecasts(horizon, rows.part(asked[own]), answers[own], dict(naive)))
         return found
 
-    def _written(self, target: int, rows: Observed, lag: int, exactly: bool) -> Float64s:
-        """Each row's member's target so many periods before, or else at its last period by then."""
-        known = self._observed.part(~np.isnan(self._observed.targets[:, target]))
-        keys, first, visits = np.unique(
-            visit_keys(known.members, known.periods), return_index=True, return_inverse=True
-        )
-        if not len(keys):
-            return np.full(len(rows.members), np.nan)
-        values = known.targets[first, target]
-        if not isinstance(self._predictor.schema.targets[target], Category):
-            values = np.bincount(visits, known.targets[:, target]) / np.bincount(visits)
-        wanted = visit_keys(rows.members, rows.periods - lag)
-        at = keys.searchsorted(wanted, "right") - 1
-        fits = keys[at] == wanted if exactly else known.members[first][at] == rows.members
-        return np.where(fits & (at >= 0), values[at], np.nan)
+    def _states(self) -> Iterator[tuple[Forecaster, float, float]]:
+        """The forecaster after each period, with the stretch of origins in which it stands so."""
+        rows, forecaster, start = self._observed, self.forecaster, -np.inf
+        periods, firsts = np.unique(rows.periods, return_index=True)
+        for period, first, end in zip(periods, firsts, [*firsts[1:], len(rows)], strict=False):
+            yield forecaster, start, period
+            own, threads = rows.part(slice(first, end)), self._predictor.reader.threads
+            forecaster = forecaster.updated(own, self._predictor.targets, threads).forecaster
+            start = period
+
+    def _answers(self, forecaster: Forecaster, asked: np.ndarray) -> Float64s:
+        cells, members = self._cells[asked], self._observed.members[asked]
+        if isinstance(self._schema, Mixed):
+            is_unknown = np.isnan(cells[:, -1]) & np.isnan(forecaster.last_periods[members])
+            cells[:, -1] = np.where(is_unknown, np.nan, members)
+        else:
+            forecaster = forecaster.only(members[:1])
+        schema = replace(self._schema, forecaster=forecaster)
+        return self._predictor.with_state_of(schema).answers(cells)
+
+    def _baselines(self, forecaster: Forecaster, asked: np.ndarray, ahead: np.ndarray) -> Float64s:
+        """[rows, baselines, targets]: the last value, and that of the shortest season before."""
+        rows = self._observed.part(asked)
+        found = [forecaster.recalled(rows.members)]
+        for season in forecaster.design.season_lengths[:1]:
+            found.append(
+                forecaster.recalled(rows.members, rows.periods + -ahead // season * season)
+            )
+        return np.stack(found, axis=1)

@@ -14,6 +14,7 @@ from tomrt.cells.label_counts import Column, count_labels, merged_spellings, typ
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.values import loose_label
 from tomrt.family import Family, Layout
+from tomrt.forecast.interface import NEWCOMER
 from tomrt.schema import Category, source_of
 
 # Between the parts of a member's label.
@@ -127,7 +128,7 @@ def with_keys(family: Family, keys: Sequence[Category], parts: Sequence[Sequence
 def with_newcomers(
     family: Family, columns: Sequence[Column], taken: Collection[str], notes: list[str]
 ) -> tuple[Family, NDArray[np.intp]]:
-    """For a family over time. They have all its columns, the usual context and an empty memory."""
+    """For a family over time. They have all its columns, the usual context and no past."""
     parts, members = members_of(columns, notes)
     known_among(family.labels, list(parts), notes)
     names, old, shared = (
@@ -135,7 +136,7 @@ def with_newcomers(
         len(family.members),
         family.shared,
     )
-    assert shared.memory
+    assert shared.forecaster
     sources = dict.fromkeys(map(source_of, shared.columns))
     layout = Layout(
         tuple(zip(sources, sources, strict=True)), tuple(t.name for t in shared.targets)
@@ -143,7 +144,9 @@ def with_newcomers(
     layouts = tuple(dict.fromkeys((*family.layouts, layout)))
     grown = replace(
         family,
-        shared=replace(shared, memory=shared.memory.only([*range(old), *[-1] * len(names)])),
+        shared=replace(
+            shared, forecaster=shared.forecaster.only([*range(old), *[NEWCOMER] * len(names)])
+        ),
         members=(*family.members, *names),
         layouts=layouts,
         layout_of=np.append(family.layout_of, [layouts.index(layout)] * len(names)),

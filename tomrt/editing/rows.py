@@ -24,8 +24,6 @@ class Rows:
     weights: Weights = None
     # A lone table is a family of one.
     members: Members = None  # type: ignore[assignment]
-    # Over time, [rows, targets, 2]: the centre and the scale that each target is relative to.
-    levels: NDArray[np.float64] | None = None
 
     def __post_init__(self) -> None:
         if self.members is None:
@@ -36,8 +34,7 @@ class Rows:
 
     def part(self, rows: slice | np.ndarray) -> "Rows":
         weights = of_rows(self.weights, rows)
-        levels = None if self.levels is None else self.levels[rows]
-        return Rows(self.cells[rows], self.targets[rows], weights, self.members[rows], levels)
+        return Rows(self.cells[rows], self.targets[rows], weights, self.members[rows])
 
     def joined(self, other: "Rows") -> "Rows":
         """Neither has weights."""

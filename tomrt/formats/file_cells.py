@@ -4,7 +4,7 @@ A file's other rows never change what a cell means. They can show that it would 
 then it is refused. Only where training saw no order of dates do they settle one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from tomrt.cells.notation import MARKS, TWO_READINGS, Notation, not_a_number
 from tomrt.cells.rows import RowReader
 from tomrt.cells.values import MissingWords
 from tomrt.formats.dialect import Dialect
+from tomrt.formats.margins import without_total_labels
 
 _JUDGED_DATES = 20_000
 
@@ -35,8 +36,9 @@ class FileCells:
         dialect: Dialect,
         delimiter: str = "",
         zones: Mapping[int, str] | None = None,
+        times: Collection[int] = (),
     ) -> None:
-        self._zones = zones or {}
+        self._zones, self._times = zones or {}, {*times, *orders}
         self._notations, self._orders, self._dialect = notations, dict(orders), dialect
         self._delimiter, self._na, self._rows = delimiter, MissingWords(dialect.na), 0
         self._shown: dict[int, set[str]] = {place: set() for place in notations}
@@ -55,7 +57,7 @@ class FileCells:
         for place in (*self._notations, *self._orders):
             array = to_array(columns[place])
             if is_text(array := array.dictionary_decode() if hasattr(array, "indices") else array):
-                texts[place] = array
+                texts[place] = without_total_labels(array) if place in self._times else array
         plain = {place: plain_numbers(texts[place]) for place in self._notations if place in texts}
         for place, numbers in plain.items():
             if numbers is None or "." not in self._shown[place]:
@@ -132,4 +134,5 @@ def cells_reader(
         dialect,
         delimiter,
         by_place(reader.zones),
+        by_place(dict.fromkeys(reader.time_columns)),
     )

@@ -23,7 +23,8 @@ T = TypeVar("T")
 _Terms = tuple[NDArray[np.float64], NDArray[np.intp], NDArray[np.float64]]
 
 _NOTE = re.compile(r"(?i)^([*#©†\[]|[-=_]{3}|(sources?|notes?)\b|\(\w\) )|[^\W\d]: |\S (\S+ ){3}")
-_SUMMARY = re.compile(r"(?i)((grand |sub[- ]?)?totals?|sum|average|mean|summe|gesamt):?")
+_SUMMARY_WORD = "((grand |sub[- ]?)?totals?|sum|average|mean|summe|gesamt):?"
+_SUMMARY = re.compile(_SUMMARY_WORD, re.IGNORECASE)
 _TOTAL_WORD = r"(?i)\b((sub)?totals?|sum|summe|gesamt)\b"
 _LABEL_COLUMNS, _JUDGED_COLUMNS, _LAST_ROWS = 3, 40, 3
 # A total with no label must add up this many numbers, or it may be chance.
@@ -78,6 +79,14 @@ class Margins:
                 every = np.arange(part.num_rows)
                 part = part.take(pa.array(every, mask=np.isin(every, rows)))
             yield part
+
+
+def without_total_labels(times: pa.Array) -> pa.Array:
+    """A column of times as text, with a missing cell where a row of totals has its name."""
+    cells, last = text_bytes(times), times[-_LAST_ROWS:].to_pylist()
+    if b"otal" in cells or b"OTAL" in cells or any(_SUMMARY.search(text or "") for text in last):
+        return pc.if_else(matching(times, rf"(?i)^\s*{_SUMMARY_WORD}\s*$"), None, times)
+    return times
 
 
 def with_last(parts: Iterator[T]) -> Iterator[tuple[T, bool]]:

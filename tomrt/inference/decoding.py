@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tomrt.kernels._native import most_likely
-from tomrt.schema import MOST_LOG_SCALE, Category, Field, Label, Number, number_from, spans, starts
+from tomrt.schema import MOST_LOG_SCALE, Category, Label, Number, Schema, number_from, starts
 
 
 def quantiles_around(target: Number, middle: Any, log_scales: Any) -> Any:
@@ -39,6 +39,22 @@ class NumberDecoder:
         return number_from(self.target, answers[:, self._output])
 
     # As the target's own cells would be read, and what it is scored on.
+    cells = scored = predictions
+
+
+class ForecastDecoder(NumberDecoder):
+    """A forecaster's answers are in the user's units already: the mean, and then its quantiles."""
+
+    def __init__(self, target: Number, span: slice) -> None:
+        self.target, self.name = target, target.name
+        self._output, self._quantiles = span.start, slice(span.start + 1, span.stop)
+
+    def quantiles(self, answers: Any) -> Any:
+        return answers[:, self._quantiles]
+
+    def predictions(self, answers: Any) -> Any:
+        return answers[:, self._output]
+
     cells = scored = predictions
 
 
@@ -74,11 +90,17 @@ class ClassDecoder:
 Decoder = NumberDecoder | ClassDecoder
 
 
-def decoders_of(targets: tuple[Field, ...]) -> list[Decoder]:
+def decoders_of(schema: Schema) -> list[Decoder]:
+    targets, found, start = schema.targets, list[Decoder](), 0
     error_scales = itertools.count(starts(targets)[-1])
-    return [
-        ClassDecoder(target, span if len(targets) > 1 else None)
-        if isinstance(target, Category)
-        else NumberDecoder(target, span, next(error_scales))
-        for target, span in zip(targets, spans(targets), strict=True)
-    ]
+    for target in targets:
+        span = slice(start, start + target.size)
+        if isinstance(target, Category):
+            found.append(ClassDecoder(target, span if len(targets) > 1 else None))
+        elif schema.forecaster:
+            span = slice(start, span.stop + len(target.conformal_factors))
+            found.append(ForecastDecoder(target, span))
+        else:
+            found.append(NumberDecoder(target, span, next(error_scales)))
+        start = span.stop
+    return found

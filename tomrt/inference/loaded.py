@@ -48,7 +48,7 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         self._chance = random.Random(0)
 
     def __getitem__(self, name: str) -> "LoadedPredictor":
-        # Read before the contents, which `remember` sets first: no old task enters a new dict.
+        # Read before the contents, which `update` sets first: no old task enters a new dict.
         made = self._made
         if found := made.get(name):
             return found
@@ -85,12 +85,12 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
             )
         return LoadedPredictor(self, replace(family, task_column=names[0]).mixed())
 
-    def remember(self, contents: Contents, name: str) -> None:
+    def update(self, contents: Contents, name: str) -> None:
         """Go on with these contents, in which the lone task or family of this name has learned."""
         old, self.contents = self._made.get(name), contents
         made = {n: p for n, p in self._made.copy().items() if owner_of(p.schema) != name}
         if old and old.schema.columns == (schema := contents.schema(name)).columns:
-            made[name] = old.remembering(schema)
+            made[name] = old.with_state_of(schema)
         self._made = made
 
     def shipment(self, contents: Contents) -> Shipment:
@@ -155,8 +155,8 @@ def owner_of(schema: Schema) -> str:
 def _same_task(ours: Schema, theirs: Schema) -> bool:
     if isinstance(ours, Mixed) and isinstance(theirs, Mixed):
         return ours.family.equals(theirs.family)
-    alike = replace(ours, network=theirs.network, memory=theirs.memory)
-    return type(ours) is type(theirs) is Schema and alike == theirs
+    alike = replace(ours.for_network, network=theirs.network) == theirs.for_network
+    return type(ours) is type(theirs) is Schema and alike
 
 
 class LoadedPredictor(Predictor):

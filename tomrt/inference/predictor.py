@@ -23,9 +23,8 @@ from tomrt.cells.notation import not_a_number
 from tomrt.cells.rows import RowCounts, RowReader
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of
 from tomrt.kernels.folded import Floats
-from tomrt.kernels.transform import Transform
 from tomrt.schema import Label, Schema, autoencoding, source_of
-from tomrt.transforms import around_network, at_level, is_derived
+from tomrt.transforms import AroundNetwork, around_network, is_derived
 
 Decode = Callable[[Any], Any]
 
@@ -34,19 +33,25 @@ def undecoded(answers: Any) -> Any:
     return answers
 
 
-def _between(
-    first: Transform | None, runner: Runner, last: Transform | None, threads: int
-) -> Runner:
-    before, after = (each.compiled(threads).apply if each else None for each in (first, last))
+def _between(runner: Runner, around: AroundNetwork, threads: int) -> Runner:
+    """The runner with its transforms, from a task's cells to its answers."""
+    before, passes = [each.compiled(threads).apply for each in around.before], around.passes
+    after = around.after.compiled(threads).apply if around.after else None
 
     def answers(cells: Floats) -> NDArray[np.float64]:
-        found = runner.answers(before(cells, cells) if before else cells)
+        for transform in before:
+            cells = transform(cells, cells)
+        if passes == 1:
+            found = runner.answers(cells)
+        else:
+            found = runner.answers(cells.reshape(-1, cells.shape[1] // passes))
+            found = found.reshape(len(cells), passes * found.shape[1])
         return after(found, cells) if after else found
 
     def walk(ends: Floats, turns: NDArray[np.int32]) -> NDArray[np.float64]:
         assert runner.walk
         cells = ends.reshape(-1, ends.shape[2])
-        found = runner.walk(before(cells, cells).reshape(ends.shape) if before else ends, turns)
+        found = runner.walk(before[0](cells, cells).reshape(ends.shape) if before else ends, turns)
         members = ends[:, 0].repeat(2 * found.shape[1], axis=0)
         flat = found.reshape(-1, found.shape[3])
         return after(flat, members).reshape(found.shape) if after else found
@@ -64,8 +69,8 @@ class Predictor:
         self.runner: Runner | None = None
         self.reader = (DerivedRowReader if is_derived(schema) else RowReader)(schema, threads)
         self.columns, self.targets = self.reader.names, [target.name for target in schema.targets]
-        self.outputs = len(schema.outputs)
-        self.decoders = decoders_of(schema.targets)
+        self.outputs = schema.answer_count
+        self.decoders = decoders_of(schema)
         self.classifiers = [each for each in self.decoders if isinstance(each, ClassDecoder)]
         self.with_quantiles = [
             d for d in self.decoders if isinstance(d, NumberDecoder) and schema.quantiles
@@ -98,23 +103,18 @@ class Predictor:
 
     def compiled(self) -> Runner:
         if (runner := self.runner) is None:
-            runner = self.relative_runner()
-            if self.schema.memory:
-                runner = _between(None, runner, at_level(self.schema), self.reader.threads)
-            self.runner = runner
+            runner, threads = self._compile(self), self.reader.threads
+            # A backend's own walk takes each column for one of the network's.
+            runner = replace(runner, walk=None) if self.schema.forecaster else runner
+            runner = self.runner = _between(runner, around_network(self.schema, threads), threads)
         return runner
 
-    def relative_runner(self) -> Runner:
-        """Over time, its answers are still relative to each member's level."""
-        before, after = around_network(self.schema, levels=False)
-        return _between(before, self._compile(self), next(iter(after), None), self.reader.threads)
-
-    def remembering(self, schema: Schema) -> Self:
-        """The same task with the same members, and another memory."""
+    def with_state_of(self, schema: Schema) -> Self:
+        """The same task with the same members, once its forecaster has learned."""
         assert isinstance(self.reader, DerivedRowReader)
         other = object.__new__(type(self))  # `copy` would pickle its whole network.
         vars(other).update(vars(self))
-        other.schema, other.runner, other.reader = schema, None, self.reader.remembering(schema)
+        other.schema, other.runner, other.reader = schema, None, self.reader.with_state_of(schema)
         return other
 
     def with_every_column(self, rows: Any) -> Any:
@@ -184,7 +184,7 @@ class Predictor:
             )
         if not self.reader.all_numbers:
             raise TomrtError(
-                f"task {self.name!r} has labels, dates or a memory, which no tensor holds. "
+                f"task {self.name!r} has labels, dates or times, which no tensor holds. "
                 "Pass a table."
             )
         if codes := self.reader.na.numbers:

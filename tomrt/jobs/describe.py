@@ -47,7 +47,7 @@ def describe_as_json(model: Path) -> str:
             "quantiles": task.quantiles,
             "width": contents.network_of(task).architecture.width,
             "depth": contents.network_of(task).architecture.depth,
-        } | (_time_entry(task) if task.memory else {})
+        } | (_time_entry(task) if task.forecaster else {})
 
     families = {
         f.name: entry(f.shared) | {"task_column": f.task_column, "members": f.members}
@@ -59,12 +59,14 @@ def describe_as_json(model: Path) -> str:
 
 
 def _time_entry(task: Schema) -> dict[str, Any]:
-    assert task.memory
+    assert task.forecaster
+    design = task.forecaster.design
     return {
-        "time_column": task.time_column,
-        "period": task.memory.clock.period_name,
-        "season": task.memory.seasons,
-        "horizon": task.memory.horizon,
+        "time_column": ",".join(task.time_columns),
+        "period": design.frequency.name,
+        "season": next(iter(design.season_lengths), 0),
+        "seasons": design.season_lengths,
+        "horizon": design.horizon,
     }
 
 
@@ -90,10 +92,10 @@ def _networks(contents: modelfile.Contents) -> str:
         if family.units:
             lines.append(f"  with their own scales for: {listed(family.units)}")
     for task in contents.schemas:
-        if memory := task.memory:
+        if forecaster := task.forecaster:
             lines.append(
-                f"{task.name!r} has learned {task.time_column!r} up to "
-                f"{memory.clock.shown(memory.latest)}, in {4 * memory.slots} bytes a task"
+                f"{task.name!r} has learned {listed(task.time_columns)} up to "
+                f"{forecaster.learned_up_to}, in {forecaster.member_bytes:,} bytes a task"
             )
     size = sum(weight.size for weight in contents.initializers().values())
     return "\n".join([*lines, f"Networks: {len(contents.networks):,}, with {size:,} parameters"])
@@ -105,7 +107,7 @@ def _columns(contents: modelfile.Contents) -> str:
             schema.name,
             role,
             field.name,
-            _holds(field, noun, role == "target" and bool(schema.memory)),
+            _holds(field, noun, schema),
         ]
         for schema in (*contents.tasks, *(family.mixed() for family in contents.families))
         for role, noun, fields in [
@@ -115,21 +117,20 @@ def _columns(contents: modelfile.Contents) -> str:
             ("task column", "tasks", schema.columns[-1:] if isinstance(schema, Mixed) else ()),
         ]
         for field in fields
-        if getattr(field, "feature", 0) <= 1
     ]
     return text_table(["task", "role", "column", "holds"], rows)
 
 
-def _holds(field: Field, noun: str, is_relative: bool) -> str:
+def _holds(field: Field, noun: str, task: Schema) -> str:
     if isinstance(field, Category):
         return f"{field.size} {noun}: {listed(field.labels, 6)}"
-    if field.feature:
-        return "the periods since a task's last, with its memory"
+    if task.forecaster and field.name in task.time_columns:
+        return f"times, in periods of {task.forecaster.design.frequency.name}"
     if field.source:
         return f"a cycle of {field.source!r}" if field.period else "dates"
     kind = f"numbers, by the {field.loss} loss" if field.loss else "numbers"
     mean = f"mean {field.scale if field.loss else field.centre:.6g}"
-    usual = "relative to each task's level" if is_relative else mean
+    usual = "relative to each task's level" if task.forecaster and field in task.targets else mean
     return f"{kind}{', with quantiles' * bool(field.conformal_factors)}, {usual}"
 
 

@@ -16,7 +16,7 @@ _MOST_LABELS = 60
 def draw_embeddings(contents: Contents, path: Path) -> None:
     """As they are if they have one or two dimensions, and else along their first two components."""
     groups: list[tuple[str, str, list[str], NDArray[np.float32]]] = []
-    for task in (*contents.tasks, *(family.shared for family in contents.families)):
+    for task in (own.for_network for own in contents.schemas):
         z = contents.network_of(task).weights["embeddings"]
         if contents.network_of(task).architecture.kind == "tom":
             groups.append((task.name, "o", variable_names(task.columns), z[list(task.inputs)]))
@@ -24,11 +24,11 @@ def draw_embeddings(contents: Contents, path: Path) -> None:
                 (task.name, "*", variable_names(task.output_fields), z[list(task.outputs)])
             )
             continue
-        if family := next((f for f in contents.families if f.shared is task), None):
+        if family := next((f for f in contents.families if f.name == task.name), None):
             groups.append((task.name, "*", list(family.members), family.contexts))
             continue
         groups.append((task.name, "*", [task.name], z[[task.first_variable]]))
-        if task is contents.tasks[0] and (names := variable_names(task.context_columns)):
+        if task.name == contents.tasks[0].name and (names := variable_names(task.context_columns)):
             groups.append((task.name, "o", names, z[: len(names)]))
     size = max(vectors.shape[1] for *_, vectors in groups)
     points = np.vstack([np.pad(v, [(0, 0), (0, max(2, size) - v.shape[1])]) for *_, v in groups])

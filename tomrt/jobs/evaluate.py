@@ -44,13 +44,13 @@ def evaluate_files(
         name, rows = predictor.name, (split_column, weight_column)
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
-        if not predictor.schema.memory and (plot or horizon is not None):
+        if not predictor.schema.forecaster and (plot or horizon is not None):
             raise TomrtError(
                 f"--plot and --horizon are for a task over time. Train {name!r} with --time-column."
             )
         table = read_for(predictor, file.path, dialect, allow_missing, weight_column)
         with about(file.path):
-            if predictor.schema.memory:
+            if predictor.schema.forecaster:
                 scores[name] = evaluate_over_time(
                     predictors, predictor, table, *rows, horizon, plot
                 )

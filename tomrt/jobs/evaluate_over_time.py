@@ -12,11 +12,11 @@ from tomrt.base.charts import chart
 from tomrt.base.display import number, printable, text_table
 from tomrt.base.errors import TomrtError
 from tomrt.editing.backtest import Backtest, Forecasts
+from tomrt.forecast.interface import checked_horizon
 from tomrt.inference.decoding import Decoder, NumberDecoder
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.scores import Score, score, score_answers, scored_rows
-from tomrt.memory import checked_horizon
 from tomrt.schema import Category
 
 _WORST, _PLOTTED, _MOST_HORIZONS = 5, 6, 12
@@ -83,10 +83,10 @@ def evaluate_over_time(
     rows, given = scored_rows(predictor, table, split_column, weight_column)
     weights = np.zeros(table.num_rows)
     weights[rows] = 1 if given is None else given
-    furthest = backtest.memory.horizon if horizon is None else checked_horizon(horizon)
+    furthest = backtest.forecaster.design.horizon if horizon is None else checked_horizon(horizon)
     horizons = np.unique(np.linspace(1, furthest, _MOST_HORIZONS).round()).astype(int).tolist()
     for found in backtest.forecasts(horizons):
-        own = weights[found.places]
+        own = weights[found.observed.rows]
         each = {d.name: _methods(predictor, d, found, own) for d in predictor.decoders}
         if not all(methods["tomrt"].rows for methods in each.values()):
             break
@@ -98,10 +98,9 @@ def evaluate_over_time(
                 }
             if plot:
                 _draw(plot, predictor, found, backtest)
-    if not scores.horizons:
-        clock = backtest.memory.clock
+    if 1 not in scores.horizons:
         raise TomrtError(
-            f"the model has learned up to {clock.shown(backtest.memory.latest)}, and no later "
+            f"the model has learned up to {backtest.forecaster.learned_up_to}, and no later "
             f"{'test ' * bool(split_column)}row has its targets. Evaluate on later periods."
         )
     if stale := np.count_nonzero(weights[backtest.learned]):
@@ -158,7 +157,10 @@ def _draw(path: Path, predictor: Predictor, found: Forecasts, backtest: Backtest
         for axes, member in zip(panels, members, strict=True):
             own = np.flatnonzero(observed.members == member)
             own = own[np.argsort(observed.periods[own], kind="stable")]
-            times, answers = backtest.memory.clock.starts(observed.periods[own]), found.answers[own]
+            times, answers = (
+                backtest.forecaster.design.frequency.labels(observed.periods[own]),
+                found.answers[own],
+            )
             axes.plot(times, observed.targets[own, 0], "o", ms=3, color="black", label="actual")
             axes.plot(times, decoder.cells(answers), label="predicted one period ahead")
             if not isinstance(decoder, NumberDecoder):

@@ -38,7 +38,7 @@ def learn_files(
                 learned = learn(predictors.contents, predictor, table)
             for text in learned.warnings:
                 warnings.warn(f"{file.path}: {text}", stacklevel=2)
-            predictors.remember(learned.contents, learned.name)
+            predictors.update(learned.contents, learned.name)
             lines.append(str(learned))
         model_graph.write(predictors.contents, output)
     return lines

@@ -74,7 +74,7 @@ def _where_present(
     """The column for each file that has it. One must."""
 
     def names(header: list[str]) -> list[str]:
-        return task_columns_in(column, header) if flag == "--task-column" else [column or ""]
+        return [column or ""] if flag == "--weight-column" else task_columns_in(column, header)
 
     found = [column if column and columns_in(names(own), own) else None for own in headers]
     for file, header, own in zip(files, headers, found, strict=True):

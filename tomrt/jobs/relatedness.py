@@ -12,6 +12,7 @@ from tomrt.base.display import printable, text_table
 from tomrt.base.errors import TomrtError, listed
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
+from tomrt.forecast.forecaster import WindowForecaster
 from tomrt.modelfile import Contents
 from tomrt.schema import Category, Schema, spans, starts, variable_names
 
@@ -26,8 +27,10 @@ def contexts(
     own = [
         f for f in contents.families if primary is None or primary == f.name or primary in f.rows
     ]
-    if own:
-        names, vectors = list(own[0].members), _departures(contents, own[0].mixed())
+    if own and isinstance(forecaster := own[0].shared.forecaster, WindowForecaster):
+        names, vectors = list(own[0].members), _recent_courses(forecaster)
+    elif own:
+        names, vectors = list(own[0].members), _departures(contents, own[0].mixed().for_network)
     elif contents.tasks and contents.networks[0].architecture.kind == "csmtl":
         first, tasks = contents.tasks[0], contents.tasks if len(contents.tasks) > 1 else ()
         rows = {task.name: task.first_variable for task in tasks}
@@ -54,6 +57,15 @@ def contexts(
             f"relatedness compares 2 or more tasks or context labels, not {len(names)}."
         )
     return names, vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+
+
+def _recent_courses(forecaster: WindowForecaster) -> NDArray[np.float64]:
+    """Each member's standardised targets in the latest periods. Such members have no vectors."""
+    members, length = np.arange(len(forecaster.last_periods)), min(forecaster.design.length, 128)
+    periods = (np.full(len(members), forecaster.latest - back) for back in range(length))
+    values = np.ma.masked_invalid([forecaster.recalled(members, own) for own in periods])
+    standardised = ((values - values.mean(axis=0)) / values.std(axis=0)).filled(0)
+    return np.asarray(standardised.transpose(1, 0, 2).reshape(len(members), -1))
 
 
 def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:

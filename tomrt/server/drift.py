@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tomrt.cells.rows import KEYS, STALE, STRANGERS, RowCounts
+from tomrt.cells.rows import KEYS, STALE, STRANGERS, UNTIMED, RowCounts
 from tomrt.family import Mixed
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
@@ -33,6 +33,7 @@ def unseen_cells(task: Served, counts: RowCounts) -> Tally:
     for name, cells in counts.unseen.items():
         if cells and name not in (
             STALE,
+            UNTIMED,
             KEYS,
         ):  # A zero would use up one of the metrics' few labelled columns.
             column = (
@@ -57,8 +58,9 @@ def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
     for kind, counts in (("missing", missing.sum(axis=0)), ("out_of_range", beyond.sum(axis=0))):
         for place in np.flatnonzero(counts):
             column = schema.columns[place]
-            # A date counts once, and a memory is no cell of the caller's.
-            if not (isinstance(column, Number) and (column.period or column.feature)):
+            # A date counts once, and a forecaster's times are meant to move on.
+            is_ahead = kind == "out_of_range" and column.name in schema.time_columns
+            if not (is_ahead or (isinstance(column, Number) and column.period)):
                 found[source_of(column), kind] = int(counts[place])
     return found
 

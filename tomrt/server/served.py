@@ -97,8 +97,8 @@ class ServedModel:
             label = name if name in self._labelled or self.labels_members else OTHERS
             return self._whole.setdefault(name, Served(self, name, label, predictor, predictor))
         member = self._rows[family][name]
-        # A reader that holds a member's own keys or memory cannot be shared.
-        is_own = family.keys or family.shared.memory
+        # A reader that holds a member's own keys or periods cannot be shared.
+        is_own = family.keys or family.shared.forecaster
         key = family, ~member if is_own else family.layout_of.item(member)
         layout, engine = self._layouts.get(key) or self._add_layout(key, member)
         label = name if self.labels_members else self._whole[family.name].label

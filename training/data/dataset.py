@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,10 @@ from tomrt.cells.splits import TRAIN, VAL
 from tomrt.editing.rows import Members, Rows
 from tomrt.editing.weights import relative
 from tomrt.family import SAME_UNITS
-from tomrt.schema import Category, Number, Schema, scaling
+from tomrt.forecast.interface import no_time
+from tomrt.schema import Category, Number, Schema, scaling, source_of
 from tomrt.training.data import holdout, leakage
 from tomrt.training.data.background import background
-from tomrt.training.data.clocks import Times, read_times
 from tomrt.training.data.fields import CLIP, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
 from tomrt.training.data.notations import with_notations
@@ -29,7 +29,8 @@ from tomrt.training.data.targets import (
     with_outliers_settled,
     with_signs,
 )
-from tomrt.training.table import Table, as_names
+from tomrt.training.data.times import Times, read_times
+from tomrt.training.table import Table, as_names, time_columns_of
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,9 @@ class Dataset:
     task_column: Category | None = None
     units: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     long: LongTable | None = None
+    # Only over time: the rows' times, and their inputs as the table has them.
     times: Times | None = None
-    # Rows at the end of `whole` that are of the validation's periods, and are not scored.
-    later_rows: int = 0
+    given: NDArray[np.float64] | None = None
 
     @property
     def train(self) -> Rows:
@@ -59,7 +60,7 @@ class Dataset:
 
     @property
     def validation(self) -> Rows:
-        return self.whole.part(slice(self.training_rows, len(self.whole) - self.later_rows))
+        return self.whole.part(slice(self.training_rows, None))
 
     @property
     def member_count(self) -> int:
@@ -79,7 +80,8 @@ class Dataset:
             self,
             whole=self.whole.part(rows),
             training_rows=int(rows[: self.training_rows].sum()),
-            later_rows=int(rows[len(rows) - self.later_rows :].sum()),
+            times=self.times and self.times._replace(values=self.times.values[rows]),
+            given=None if self.given is None else self.given[rows],
             origins=self.origins[rows],
             truth=self.truth[rows],
         )
@@ -92,25 +94,19 @@ class Dataset:
         factors, shifts = self.units_of(number.name, members)
         return np.asarray((scaled * np.float64(number.scale) + number.centre - shifts) / factors)
 
-    def own_targets(self, place: int, scaled: NDArray[Any], rows: Rows) -> NDArray[Any]:
-        """The same for these rows' target, which over time is relative to their levels."""
-        found = self.in_own_units(cast(Number, self.schema.targets[place]), scaled, rows.members)
-        return (
-            found
-            if rows.levels is None
-            else rows.levels[:, place, 0] + rows.levels[:, place, 1] * found
-        )
 
-
-def _times(table: Table, inputs: Inputs, rows: NDArray[np.intp]) -> Times:
-    column = inputs.read(positions([str(table.time_column)], inputs.names)[0])
-    times = read_times(column, table.dates)
-    if len(gaps := rows[np.isnan(times.cells[rows])]):
-        raise TomrtError(
-            f"column {column.name!r}, row {column.rows[gaps.min()] + 1}: it has no time. "
-            "Fill the cell, or remove the row."
-        )
-    return times._replace(cells=times.cells[rows])
+def _with_times(dataset: Dataset, table: Table, inputs: Inputs, rows: NDArray[np.intp]) -> Dataset:
+    columns = list(map(inputs.read, positions(time_columns_of(table), inputs.names)))
+    times = read_times(columns, table.dates)
+    if len(gaps := rows[np.isnan(times.values[rows])]):
+        raise no_time([column.name for column in columns], columns[0].rows[gaps.min()])
+    given = np.empty((len(rows), len(dataset.schema.columns)))
+    for cells, column in zip(given.T, dataset.schema.columns, strict=True):
+        cells[:] = encode(inputs.read(inputs.names.index(source_of(column))), column)[rows]
+    # A forecaster clips no target: its windows tell the outliers.
+    return replace(
+        dataset, times=times._replace(values=times.values[rows]), given=given, clipping={}
+    )
 
 
 def prepare(
@@ -163,9 +159,11 @@ def prepare(
     origins = targets[0].rows[rows]
     dataset = Dataset(schema, whole, len(train), tuple(notes), origins, unclipped, clipping)
     if table.time_column is not None:
-        return replace(dataset, times=_times(table, inputs, rows))
+        dataset = _with_times(dataset, table, inputs, rows)
     owners = None if members is None else whole.members
-    return dataset.with_schema(background=background(columns, cells, truth[:, 0], owners))
+    return dataset.with_schema(
+        background=columns and background(columns, cells, truth[:, 0], owners)
+    )
 
 
 def narrowed(dataset: Dataset) -> Dataset:

@@ -8,13 +8,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
+from tomrt.base.zones import zone_with
 from tomrt.cells.arrays import distinct, is_date, is_text
 from tomrt.cells.columns import plain_numbers, to_days
 from tomrt.cells.dates import CLOCK, CYCLES, offset_of, order_of, readings, time_of_day, to_day
 from tomrt.cells.label_counts import Column
 from tomrt.cells.values import to_number
-from tomrt.cells.zones import zone_with
-from tomrt.kernels.transform import in_cycle
+from tomrt.kernels.formulas import in_cycle
 from tomrt.schema import Number
 from tomrt.training.data.fields import number_field
 
@@ -40,7 +40,7 @@ def zone_of(column: Column) -> str:
     return zone_with([(day, own) for day, own in each if day is not None])
 
 
-def _holds_times_of_day(array: pa.Array) -> bool:
+def holds_times_of_day(array: pa.Array) -> bool:
     """All of them must be, since 13:08 among values such as 47:10 is a duration."""
     texts = _texts(array)
     return pa.types.is_time(array.type) or (bool(texts) and None not in map(time_of_day, texts))
@@ -48,7 +48,7 @@ def _holds_times_of_day(array: pa.Array) -> bool:
 
 def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None) -> list[Number]:
     """None of them if the column does not hold dates. Dates with a stray word are an error."""
-    order = CLOCK if _holds_times_of_day(column.array) else date_order(column, stated_order)
+    order = CLOCK if holds_times_of_day(column.array) else date_order(column, stated_order)
     if order is None:
         return []
     zone = zone_of(column)

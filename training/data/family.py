@@ -9,8 +9,6 @@ from tomrt.cells.arrays import to_array
 from tomrt.cells.columns import to_numbers, try_numbers
 from tomrt.editing.rows import Rows
 from tomrt.family import SAME_UNITS
-from tomrt.kernels.transform import IS_LATER
-from tomrt.memory import Slot
 from tomrt.schema import Category, Number, Schema
 from tomrt.training.data.dataset import Dataset, narrowed, prepare
 from tomrt.training.data.notations import with_notations
@@ -131,18 +129,6 @@ def for_strangers(dataset: Dataset, rng: np.random.Generator) -> Rows:
     for place, column in enumerate(dataset.schema.columns):
         if dataset.long and column.name in dataset.long.keys:  # Any of its keys may be new too.
             cells[rng.random(len(cells)) < _NEW_KEYS, place] = np.nan
-    if memory := dataset.schema.memory:
-        steps = [feature.step for feature in memory.features]
-        cells[:, -len(steps) :][:, [step.source != IS_LATER for step in steps]] = np.nan
-        for index, series in enumerate(memory.series):
-            if isinstance(target := dataset.schema.targets[series.target], Number):
-                centre, scale = memory.table[-1, memory.first_slot(index) :][
-                    [Slot.CENTRE, Slot.SCALE]
-                ]
-                own = dataset.own_targets(series.target, rows.targets[:, series.target], rows)
-                targets[:, series.target] = (
-                    (own - series.origin - centre) / scale - target.centre
-                ) / target.scale
     return replace(rows, cells=cells, targets=targets)
 
 

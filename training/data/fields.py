@@ -18,7 +18,7 @@ from tomrt.cells.label_counts import Column, count_labels, merged_spellings, typ
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.notation import not_a_number
 from tomrt.cells.values import loose_label
-from tomrt.kernels.transform import in_cycle
+from tomrt.kernels.formulas import in_cycle
 from tomrt.schema import Category, Field, Label, Number
 from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.outliers import inlier_range

@@ -18,7 +18,7 @@ from tomrt.training.data.date_fields import date_fields, serial_date_notes
 from tomrt.training.data.fields import encode
 from tomrt.training.data.notations import Notations
 from tomrt.training.data.outliers import MissingCodes
-from tomrt.training.table import Table, as_names
+from tomrt.training.table import Table, as_names, time_columns_of
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def described(
     """The inputs that are kept, with the context last; their cells; and how many are context."""
     categorical, numeric, context, timed = (
         set(positions(as_names(stated), inputs.names))
-        for stated in (table.categorical, table.numeric, table.context, table.time_column or ())
+        for stated in (table.categorical, table.numeric, table.context, time_columns_of(table))
     )
     own_notes: list[str] = []
     codes = MissingCodes()

@@ -13,7 +13,6 @@ from tomrt.likelihoods import likelihood_of
 from tomrt.schema import Number, starts
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.outliers import inlier_range
-from tomrt.training.data.over_time import with_unknown_level
 from tomrt.training.data.targets import clipping_note
 from tomrt.training.data.units import are_usual
 
@@ -37,8 +36,6 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
     check_valid(dataset, place, replace(old, loss=loss))
     if not (positive := values > 0).any():
         raise TomrtError(f"every {old.name!r} is 0. Give other rows, or leave out --loss.")
-    if (levels := dataset.whole.levels) is not None:
-        values = values / levels[:, place, 1] + 0 * dataset.whole.targets[:, place]
     units, clipping = dict(dataset.units), dict(dataset.clipping)
     if old.name in units:
         had = units[old.name]
@@ -48,7 +45,7 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
     # A long tail is what this link is for, so only a logarithm can be an outlier.
     most = max(np.exp(inlier_range(np.log(values[positive & (values > 0)]), is_target=True)[1]), 0)
     clipping.pop(old.name, None)
-    if far := int((values > 10 * most).sum()):
+    if not dataset.times and (far := int((values > 10 * most).sum())):
         clipping[old.name] = clipping_note(old.name, far, 0, 10 * most)
     values = np.minimum(values, 10 * most)
     scale, scaled = float(np.nanmean(values)), dataset.whole.targets.copy()
@@ -64,7 +61,7 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
     )
     whole = replace(dataset.whole, targets=scaled)
     linked = replace(dataset, whole=whole, units=units, clipping=clipping)
-    return with_unknown_level(linked.with_schema(targets=tuple(targets)))
+    return linked.with_schema(targets=tuple(targets))
 
 
 def units_by_mean(
@@ -93,7 +90,8 @@ def with_totals(dataset: Dataset, network: Snapshot) -> Dataset:
                 network.answers(dataset.schema, own.cells, own.members)[:, output],
             )
             real, found = (
-                np.average(dataset.own_targets(place, y, own), weights=own.weights) for y in both
+                np.average(dataset.in_own_units(target, y, own.members), weights=own.weights)
+                for y in both
             )
             targets[place] = replace(target, scale=target.scale * float(real / found or 1))
     return dataset.with_schema(targets=tuple(targets))

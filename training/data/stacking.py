@@ -28,7 +28,7 @@ from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.notations import agreed
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import stated_kinds
-from tomrt.training.table import Table, as_names, task_columns_of
+from tomrt.training.table import Table, as_names, task_columns_of, time_columns_of
 
 _JUDGED_TABLES = 5
 
@@ -118,7 +118,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         option: sorted({long for part in parts for long in _named(part, option)})
         for option in ("categorical", "numeric", "exact_labels")
     }
-    keys, times = parts[0].keys, {long for part in parts for long in _named(part, "time_column")}
+    keys, times = parts[0].keys, {own for part in parts if (own := _time_columns(part))}
     if any(part.keys != keys for part in parts) or len(times) > 1:
         raise TomrtError(
             f"{name}: its tables differ in their task or time columns. Name the same in all."
@@ -127,7 +127,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
     task_column = ",".join(keys) or next(
         (own[0] for own in map(task_columns_of, tables) if own), None
     )
-    kept, frame = {*stated["numeric"], *stated["categorical"], *targets, *times}, {}
+    kept, frame = {*stated["numeric"], *stated["categorical"], *targets, *next(iter(times), ())}, {}
     for column in (*names, *targets):
         is_open = like is None and column not in kept
         if (
@@ -219,7 +219,7 @@ def _part(
 ) -> _Part:
     """Its new columns are added to `names`, and the first table's `targets` are set."""
     naming = task_columns_of(table)
-    others = as_names(table.target) + as_names(table.drop) + as_names(table.time_column or ())
+    others = as_names(table.target) + as_names(table.drop) + time_columns_of(table)
     if clash := columns_in(naming, others):
         raise TomrtError(
             f"the task column {clash[0]!r} is a target or is dropped, or holds the times. "
@@ -299,6 +299,14 @@ def _named(part: _Part, option: str) -> list[str]:
         positions(given, named_columns(part.table.frame)[0])
     wanted = set(map(loose_name, given))
     return [long for long, column in part.columns.items() if loose_name(column.name) in wanted]
+
+
+def _time_columns(part: _Part) -> tuple[str, ...]:
+    """The long table's names of a table's time columns, in the order that they were named."""
+    if not (given := time_columns_of(part.table)):
+        return ()
+    own, names = zip(*part.layout.columns, strict=True)
+    return tuple(names[place] for place in positions(given, own))
 
 
 def _stated_kind(parts: Sequence[_Part], target: str) -> bool | None:

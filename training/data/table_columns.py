@@ -24,7 +24,7 @@ from tomrt.training.data.notations import Notations
 from tomrt.training.data.targets import (
     stated_kinds,
 )
-from tomrt.training.table import Table, as_names, task_columns_of
+from tomrt.training.table import Table, as_names, task_columns_of, time_columns_of
 
 UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 
@@ -80,7 +80,7 @@ def read_columns(
         if (plain := notations.plainly(column.name, column.array, rows)) is column.array:
             return column
         is_open = alone and kinds.get(position, False) is None and notations.unit_of(column.name)
-        if is_open and looks_like_classes(column, try_numbers(plain)):
+        if is_open and table.time_column is None and looks_like_classes(column, try_numbers(plain)):
             return column
         return replace(column, array=without(na, plain))
 
@@ -113,7 +113,7 @@ def read_columns(
     split = split[rows]
     if table.time_column is not None:
         cure = "It cannot be a target, the weights or dropped. Check --time-column"
-        positions([table.time_column], [names[position] for position in inputs], cure)
+        positions(time_columns_of(table), [names[position] for position in inputs], cure)
         if table.validate_by or table.validate_after not in (None, table.time_column):
             raise TomrtError(
                 "with --time-column the latest periods validate. Leave out --validate-*."

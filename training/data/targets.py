@@ -19,7 +19,10 @@ _LEAST_NAMES = 10
 
 def target_fields(table: Table, targets: list[Column], notes: list[str]) -> tuple[Field, ...]:
     kinds = stated_kinds(table, [target.name for target in targets])
-    return tuple(_target_field(*pair, notes) for pair in zip(targets, kinds, strict=True))
+    is_over_time = table.time_column is not None
+    return tuple(
+        _target_field(*pair, is_over_time, notes) for pair in zip(targets, kinds, strict=True)
+    )
 
 
 def stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
@@ -35,12 +38,16 @@ def stated_kinds(table: Table, targets: list[str]) -> list[bool | None]:
     return [True if i in classes else False if i in numbers else rest for i in range(len(targets))]
 
 
-def _target_field(column: Column, as_class: bool | None, notes: list[str]) -> Field:
+def _target_field(
+    column: Column, as_class: bool | None, is_over_time: bool, notes: list[str]
+) -> Field:
     if as_class is None:
         guess = fields.numbers_in(column, "--classification", notes)
         as_class = guess is None or fields.looks_like_classes(column, guess)
         if guess is None:
             _refuse_a_class_for_each_row(column)
+        elif is_over_time:  # Sales of 0 to 3 are a count.
+            as_class = len(np.unique(guess[~np.isnan(guess)])) <= 2
     if as_class:
         return fields.class_field(column, notes)
     numbers = to_numbers(column.array, column.name, column.rows)

@@ -16,7 +16,9 @@ from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.paths import PathLike, atomic_write, check_output, os_errors
 from tomrt.training.loop.schedule import Schedule
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
+# Format 4 changed only how forecasters are trained.
+FIRST_OF_THIS_RECIPE = 3
 _HEADER = "header.json"
 _DAMAGE = (
     zipfile.BadZipFile,
@@ -43,6 +45,17 @@ class Checkpoint:
         if self._path(0).exists():
             with self._opened(0) as (_, header):
                 self.version = header["format_version"]
+
+    def start_afresh(self) -> Path:
+        """Move an older format's stages into a folder of their own, and return that."""
+        aside = self._folder / f"format{self.version}"
+        with os_errors(aside, "make the folder"):
+            aside.mkdir(exist_ok=True)
+            # The first stage goes last, since it is what tells the format.
+            for path in sorted(self._folder.glob("stage*.npz"), reverse=True):
+                path.replace(aside / path.name)
+        self.version = FORMAT_VERSION
+        return aside
 
     def _path(self, stage: int) -> Path:
         return self._folder / f"stage{stage}.npz"

@@ -28,6 +28,8 @@ def identify(
         ):
             # Coarsely, since another machine may round the scaling another way.
             digest.update(np.nan_to_num(np.round(64 * column), nan=2**30).astype("<i4").tobytes())
+    for times in (d.times for d in datasets if d.times):
+        digest.update(times.values.round(5).astype("<f8").tobytes())
     own = float(int(digest.hexdigest()[:12], 16))
     if run.processes.all_max(own) != -run.processes.all_max(-own):
         raise TomrtError("the processes have different tables or settings. Give all the same.")

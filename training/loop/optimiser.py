@@ -13,8 +13,6 @@ from torch.optim.adam import adam
 
 from tomrt.training.loop.recipe import Recipe
 
-# The exponential moving average (EMA) of the weights covers about this share of the steps so far.
-_EMA_SHARE = 0.05
 _NEWTON_SCHULZ_STEPS = 4
 
 
@@ -106,7 +104,7 @@ class Optimiser:
         if self._embeddings is not None and self._known is not None:
             self._embeddings[self._frozen] = self._known
         if recipe.ema:
-            torch._foreach_lerp_(self._ema, self._current, 1 / (1 + _EMA_SHARE * step))
+            torch._foreach_lerp_(self._ema, self._current, 1 / (1 + recipe.ema_share * step))
 
     def _update_matrices(self, rate: float) -> None:
         """Muon (Jordan et al., 2024): momentum, with every direction brought to about one size."""

@@ -51,6 +51,8 @@ class Recipe:
 
     # Validate and keep an EMA of the weights, which is steady at a high learning rate.
     ema: bool = False
+    # That exponential moving average covers about this share of the steps so far.
+    ema_share: float = 0.05
     # The most rows that a teacher labels for a table, in each stage.
     teacher_rows: int = 0
     # Multiplies the planned steps.

@@ -63,7 +63,7 @@ def from_network(network: Network) -> Model:
 
 
 def answerer(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:
-    return partial(answers, from_network(network), schema)
+    return partial(answers, from_network(network), schema.for_network)
 
 
 def answers(model: Model, schema: Schema, cells: Floats) -> NDArray[np.float64]:

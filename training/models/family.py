@@ -37,19 +37,21 @@ class FamilyModel(nn.Module):
         return np.asarray(self.directions(self.member_embeddings).cpu().numpy())
 
     def network(self) -> Network:
-        """With TOM's `sum_factor` inside the weights. A ReLU passes a positive factor through."""
-        network = eager.to_network(self.shared)
-        weights, shape = network.weights, network.architecture
-        if isinstance(self.shared, TOM):
-            scaled = [weights["encoder.film.weight"], weights["encoder.film.bias"]]
-            for block in shape.blocks("encoder"):
-                shifts = (
-                    weights[f"{block}.film.{part}"][shape.width :] for part in ("weight", "bias")
-                )
-                scaled += [weights[f"{block}.linear.bias"], *shifts]
-            for weight in scaled:
-                weight *= self.shared.sum_factor
-        return network
+        return network_of(self.shared)
+
+
+def network_of(shared: eager.Model) -> Network:
+    """With TOM's `sum_factor` inside the weights. A ReLU passes a positive factor through."""
+    network = eager.to_network(shared)
+    weights, shape = network.weights, network.architecture
+    if isinstance(shared, TOM):
+        scaled = [weights["encoder.film.weight"], weights["encoder.film.bias"]]
+        for block in shape.blocks("encoder"):
+            shifts = (weights[f"{block}.film.{part}"][shape.width :] for part in ("weight", "bias"))
+            scaled += [weights[f"{block}.linear.bias"], *shifts]
+        for weight in scaled:
+            weight *= shared.sum_factor
+    return network
 
 
 Student = eager.Model | FamilyModel

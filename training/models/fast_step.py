@@ -29,8 +29,14 @@ def forward(
 
     `active` is the ReLU after the sum, with any dropout. It sees [tables * rows, width].
     """
-    h = _encode(model, batches)
-    h = h if contexts is None else h + contexts
+    h = encoded(model, batches)
+    return decoded(model, outputs, h if contexts is None else h + contexts, active)
+
+
+def decoded(
+    model: TOM, outputs: Sequence[Sequence[int]], h: Tensor, active: Active = torch.relu
+) -> list[Tensor]:
+    """The rest of `forward`, from the sums over the rows' variables."""
     for core in cast(Sequence[CoreBlock], model.core.blocks):
         weight, bias = core.alpha * core.linear.weight, core.alpha * core.linear.bias
         h = (h + bias).addmm_(active(h), weight.T)
@@ -50,7 +56,7 @@ def forward(
 
     if len(blocks) <= 1:
         readouts = torch.split(torch.cat([linear, rectified], dim=1), counts)
-        states = torch.cat([h, active(h)], dim=1).chunk(len(batches))
+        states = torch.cat([h, active(h)], dim=1).chunk(len(outputs))
         return [
             torch.addmm(b.T, state, readout.T)
             for b, state, readout in zip(bias.split(counts), states, readouts, strict=True)
@@ -78,7 +84,7 @@ def _per_output(
     return h
 
 
-def _encode(model: TOM, batches: Sequence[Batch]) -> Tensor:
+def encoded(model: TOM, batches: Sequence[Batch]) -> Tensor:
     """The sum over each row's variables, as [tables * rows, width]."""
     variables = torch.from_numpy(np.concatenate([batch.variables for batch in batches]))
     x = torch.from_numpy(np.concatenate([batch.points for batch in batches]))

@@ -103,7 +103,7 @@ def hats(x: Tensor, knots: Tensor) -> Tensor:
 
 class TOM(nn.Module):
     knots: Tensor | None
-    # Only while a family trains: `FamilyModel.network` moves it into the weights.
+    # Only while a family or a forecaster trains: `network_of` moves it into the weights.
     sum_factor = 1.0
 
     def __init__(self, shape: Architecture, variables: int, deviation: float = 0.1) -> None:

@@ -31,11 +31,6 @@ def member_folds(rows: Rows, rng: Rng) -> np.ndarray:
     return folds if len(members) > 1 else random_folds(rows, rng)
 
 
-def period_folds(rows: Rows, rng: Rng) -> np.ndarray:
-    """For rows in order of time, the latest first. Rows near in time are alike."""
-    return _FOLDS - 1 - np.arange(len(rows)) * _FOLDS // len(rows)
-
-
 class Boosting:
     """The first fold finds the number of rounds."""
 
@@ -44,12 +39,11 @@ class Boosting:
         problem: Problem,
         folds: Folds = random_folds,
         sees_members: bool = False,
-        refits: bool = True,
         rising: int | None = None,
     ) -> None:
         """Its answers never fall with the column at the place `rising`."""
         self._problem, self._folds, self._sees_members = problem, folds, sees_members
-        self._rounds, self._refits, self._rising = 0, refits, rising
+        self._rounds, self._rising = 0, rising
         self._booster: Any = None
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
@@ -65,7 +59,7 @@ class Boosting:
                 kept, held = rows.part(is_used & (folds != fold)), rows.part(folds == fold)
                 self._booster = self._boosted(settings, kept, held, own)
                 left_out[folds == fold] = self.predict(held.cells, held.members)
-            if self._refits and not budget.is_spent():
+            if not budget.is_spent():
                 self._booster = self._boosted(settings, rows.part(is_used), held, budget)
         return left_out
 
@@ -92,9 +86,7 @@ class Boosting:
             objective["monotone_constraints"] = [int(place == self._rising) for place in places]
         return objective | {
             "learning_rate": 0.1,
-            "num_leaves": int(
-                np.clip(rows**0.5 / (2.5 if self._folds is period_folds else 4), 4, 63)
-            ),
+            "num_leaves": int(np.clip(rows**0.5 / 4, 4, 63)),
             "min_data_in_leaf": int(np.clip(rows // 100, 4, 20)),
             "feature_fraction_bynode": 0.4,
             "lambda_l2": 3,

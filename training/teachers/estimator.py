@@ -149,7 +149,19 @@ def _set_up(estimator: Any, frame: Any, seed: int) -> Callable[[Any], Any]:
     unseeded = [k for k, value in settings.items() if k.endswith("random_state") and value is None]
     if unseeded:
         estimator.set_params(**dict.fromkeys(unseeded, seed))
-    if type(estimator).__module__.partition(".")[0] != "catboost":
+    library = type(estimator).__module__.partition(".")[0]
+    if library in ("lightgbm", "xgboost") or settings.get("categorical_features") == "from_dtype":
+        # These take labels only as categories, which must be the same in every frame.
+        texts = frame.select_dtypes(exclude=["number", "datetime", "bool", "category"])
+        kinds = {name: texts[name].astype("category").dtype for name in texts}
+        dates = list(frame.select_dtypes("datetime"))
+        return lambda frame: _with_days(frame, dates).assign(
+            **{
+                c: frame[c].where(frame[c].isin(kind.categories)).astype(kind)
+                for c, kind in kinds.items()
+            }
+        )
+    if library != "catboost":
         return lambda frame: frame
     # CatBoost must be told which columns are categories, and takes no gaps there, nor dates.
     labels = list(frame.select_dtypes(exclude=["number", "datetime", "bool"]))
@@ -157,9 +169,14 @@ def _set_up(estimator: Any, frame: Any, seed: int) -> Callable[[Any], Any]:
     if not settings.get("cat_features"):
         estimator.set_params(cat_features=labels)
     estimator.set_params(allow_writing_files=settings.get("allow_writing_files", False))
-    return lambda frame: frame.assign(
-        **{c: frame[c].astype(object).fillna("").astype(str) for c in labels},
-        **{c: (frame[c] - np.datetime64(0, "s")) / np.timedelta64(1, "D") for c in dates},
+    return lambda frame: _with_days(frame, dates).assign(
+        **{c: frame[c].astype(object).fillna("").astype(str) for c in labels}
+    )
+
+
+def _with_days(frame: Any, dates: Sequence[str]) -> Any:
+    return frame.assign(
+        **{c: (frame[c] - np.datetime64(0, "s")) / np.timedelta64(1, "D") for c in dates}
     )
 
 

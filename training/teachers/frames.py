@@ -10,7 +10,7 @@ from tomrt.base.extras import require
 from tomrt.cells.dates import CLOCK
 from tomrt.editing.rows import Members
 from tomrt.kernels.folded import Float32s
-from tomrt.kernels.transform import in_cycle
+from tomrt.kernels.formulas import in_cycle
 from tomrt.schema import Category, Number, scale_cells, source_of
 from tomrt.training.data.dataset import Dataset
 
@@ -23,7 +23,6 @@ class Framer:
     def __init__(self, dataset: Dataset, plain_text: Collection[str]) -> None:
         """Labels are pandas categories, but in the columns that came as `plain_text`."""
         self._dataset, self._columns, self._plain_text = dataset, dataset.schema.columns, plain_text
-        self._time_column = dataset.times and dataset.times.name
         # The columns of whole numbers or whole days, which made-up rows keep whole.
         self._whole = []
         for place, (column, real) in enumerate(
@@ -49,7 +48,7 @@ class Framer:
             if isinstance(column, Number):
                 values = cells[:, place].astype(np.float64) * column.scale + column.centre
                 values = values.round() if place in self._whole else values
-                if column.source and not column.feature and column.source != self._time_column:
+                if column.source:
                     values = in_cycle(days.setdefault(column.source, values), column.period)
                 cells[:, place] = scale_cells((column,), values[:, None])[:, 0]
         return cells
@@ -59,8 +58,6 @@ class Framer:
         for place, column in enumerate(self._columns):
             if isinstance(column, Category):
                 found[column.name] = self._labels(column, np.nan_to_num(cells[:, place], nan=-1))
-            elif column.feature or source_of(column) == self._time_column:
-                found[column.name] = self.numbers(column, cells[:, place])
             elif column.order == CLOCK:  # In hours.
                 found[column.name] = 24 * self.numbers(column, cells[:, place])
             elif not column.period:

@@ -10,13 +10,12 @@ from tomrt.schema import Schema
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.teachers.blend import Blend
-from tomrt.training.teachers.boosting import Boosting, member_folds, period_folds
+from tomrt.training.teachers.boosting import Boosting, member_folds
 from tomrt.training.teachers.features import MOST_LABELS
 from tomrt.training.teachers.forest import Forest
 from tomrt.training.teachers.kernel_ridge import kernel_machines
 from tomrt.training.teachers.members import PerMember
 from tomrt.training.teachers.process import GaussianProcess
-from tomrt.training.teachers.ridge import Ridge
 from tomrt.training.teachers.teacher import Constant, Problem, Rng, Teacher
 
 # Past this, a lone table's rows teach a network about as well as a teacher would.
@@ -33,7 +32,7 @@ def inputs_of(schema: Schema) -> int:
 def can_teach(dataset: Dataset) -> bool:
     schema, train = dataset.schema, dataset.train
     return bool(
-        (dataset.task_column or schema.memory or len(train) <= MOST_LONE_ROWS)
+        (dataset.task_column or len(train) <= MOST_LONE_ROWS)
         and (~np.isnan(train.targets)).sum(axis=0).min() >= _LEAST_ROWS
         and inputs_of(schema) <= MOST_INPUTS
         and len(schema.outputs) <= _MOST_OUTPUTS
@@ -62,13 +61,6 @@ def family_teacher(problem: Problem) -> Teacher:
         return Blend(problem, [lone_teacher(problem, 0), GaussianProcess(problem, quick=True)])
 
     return PerMember(problem, together, alone)
-
-
-def teacher_over_time(problem: Problem) -> Teacher:
-    teachers: list[Teacher] = [Ridge(problem, period_folds)]
-    if problem.target.size <= MOST_BOOSTED_CLASSES:
-        teachers.append(Boosting(problem, period_folds))
-    return Blend(problem, teachers)
 
 
 def stranger_teacher(problem: Problem) -> Teacher:

@@ -19,7 +19,7 @@ from tomrt.training.data.family import for_strangers
 from tomrt.training.teachers import recipes
 from tomrt.training.teachers.augmentation import augmented, with_borrowed
 from tomrt.training.teachers.blend import Blend
-from tomrt.training.teachers.boosting import Boosting, member_folds, period_folds, random_folds
+from tomrt.training.teachers.boosting import Boosting, member_folds, random_folds
 from tomrt.training.teachers.error_scales import ErrorScales
 from tomrt.training.teachers.estimator import Estimator, Teaching
 from tomrt.training.teachers.teacher import Problem, Rng, Teacher
@@ -46,7 +46,6 @@ class Teachers:
     def __init__(self, dataset: Dataset, teaching: Teaching, by_default: bool) -> None:
         """Without `by_default`, only the user's estimator would teach."""
         self.dataset, schema = dataset, dataset.schema
-        self._folds = period_folds if schema.memory else random_folds
         users = [teaching.teacher_for(dataset, target) for target in schema.targets]
         # Whether the network learns their answers, or else the real rows.
         self.teach = all(users) or (recipes.can_teach(dataset) and (by_default or any(users)))
@@ -58,14 +57,12 @@ class Teachers:
         self._framer = next((user.framer for user in users if user and self.teach), None)
 
     def _default(self, problem: Problem) -> Teacher:
-        if self.dataset.schema.memory:
-            return recipes.teacher_over_time(problem)
         if self.dataset.task_column:
             return recipes.family_teacher(problem)
         return recipes.lone_teacher(problem, len(self.dataset.whole))
 
     def _trees(self, problem: Problem) -> Teacher:
-        return Boosting(problem, self._folds, sees_members=bool(self.dataset.task_column))
+        return Boosting(problem, random_folds, sees_members=bool(self.dataset.task_column))
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> None:
         """Error scales are fitted once, so that the validation rows stay new to them."""
@@ -82,7 +79,7 @@ class Teachers:
             if needs_scales:
                 if isinstance(each.teacher, Estimator):
                     left_out = self._trees(each.problem).fit(labelled, rng, own.take(0.5))
-                each.scales = ErrorScales(each.problem, labelled, left_out, self._folds, rng, own)
+                each.scales = ErrorScales(each.problem, labelled, left_out, random_folds, rng, own)
 
     def add_trees(
         self, network: Callable[[Float32s, Members], Float32s], rng: Rng, budget: Budget
@@ -90,12 +87,7 @@ class Teachers:
         """For a large table: whether trees mend its network's errors on the validation rows."""
         dataset = self.dataset
         known = (~np.isnan(dataset.validation.targets)).sum(axis=0).tolist()
-        if (
-            self.teach
-            or dataset.later_rows
-            or not self._may_boost
-            or min(known) < _LEAST_VALIDATION_ROWS
-        ):
+        if self.teach or not self._may_boost or min(known) < _LEAST_VALIDATION_ROWS:
             return False
         if len(dataset.schema.outputs) > recipes.MOST_BOOSTED_CLASSES or budget.is_spent():
             return False
@@ -130,15 +122,11 @@ class Teachers:
         chances = or_ones(_chances(rows), len(rows))[order]
         origins = rng.permutation(order[evenly_drawn(chances, count)])
         # Where the rows are many already, the made-up ones stay near them.
-        is_large = schema.memory or len(rows) > recipes.MOST_LONE_ROWS
+        is_large = len(rows) > recipes.MOST_LONE_ROWS
         distance = rng.random((count, 1), dtype=np.float32) ** (4 if is_large else 1)
         members = rows.members[origins]
         cells = augmented(schema.columns, rows, origins, distance, rng)
-        cells = (
-            with_borrowed(schema.columns, rows, cells, rng)
-            if is_family and not schema.memory
-            else cells
-        )
+        cells = with_borrowed(schema.columns, rows, cells, rng) if is_family else cells
         cells, parts = self._framer.plausible(cells) if self._framer else cells, list[Float32s]()
         for start in range(0, count, _ROWS_AT_ONCE):
             if not (parts and budget.is_spent(start / count)):

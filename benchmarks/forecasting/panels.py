@@ -29,8 +29,8 @@ PEERS = {
 }
 
 
-def trained(rows: pd.DataFrame, **options: int) -> tomrt.Task:
-    table = Table("t", rows, "target", regression=True, task_column="group", time_column="time")
+def trained(rows: pd.DataFrame, **options: object) -> tomrt.Task:
+    table = Table("t", rows, "target", task_column="group", time_column="time")
     with tempfile.TemporaryDirectory() as folder:
         to_onnx(fit([table], progress=False, **options), path := Path(folder, "model.onnx"))
         return tomrt.load(path, threads=1)["t"]
@@ -60,8 +60,8 @@ def compare(frame: pd.DataFrame, ahead: int, methods: list[str], seed: int) -> d
     scored = pd.factorize(frame.time[is_test])[0] >= ahead - 1
 
     def result(answers: np.ndarray, seconds: float) -> dict:
-        rmse = np.sqrt(np.mean(np.square((answers - y) / size)[scored]))
-        return {"rmse": float(rmse), "seconds": seconds}
+        rmse, raw = (np.sqrt(np.mean(np.square((answers - y) / by)[scored])) for by in (size, 1))
+        return {"rmse": float(rmse), "unscaled rmse": float(raw), "seconds": seconds}
 
     started = time.process_time()
     task = trained(rows[~is_test], horizon=ahead, seed=seed)

@@ -1,0 +1,246 @@
+"""What every kind of forecaster provides.
+
+A forecaster has a `Design`, which training fixes, and a state for each member, which learning
+changes. The state is laid out as a table with a row for each member. The design's formulas read a
+row of that table and the user's cells, and give the network's columns. More formulas turn the
+network's outputs into answers.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Self
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from tomrt.base.entries import Entry, UnknownFeatureError
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import MAX_COLUMNS, MAX_HORIZON
+from tomrt.forecast.frequency import Float64s, Frequency
+from tomrt.forecast.time_parts import PARTS, time_of
+from tomrt.kernels.folded import Float32s
+from tomrt.kernels.formulas import Formula
+
+Places = NDArray[np.intp]
+Index = Annotated[int, Meta(ge=0, lt=1 << 30)]
+Scaled = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Finite = Annotated[float, Meta(gt=-1e308, lt=1e308)]
+Positive = Annotated[float, Meta(gt=1e-300, lt=1e308)]
+# Gives a formula for one of the task's own columns, by its place.
+CellAt = Callable[[int], Formula]
+
+# A member that has no state yet.
+NEWCOMER = -1
+# The kind of a feature that is one of the task's own columns, as it is.
+COLUMN = "column"
+
+
+class Feature(Entry, frozen=True):
+    """One of the network's columns. Its design's formulas say what `kind` and `index` mean."""
+
+    kind: str
+    index: Index = 0
+    name: str = ""
+    # The length of a cycle.
+    period: Annotated[float, Meta(ge=0, lt=1e6)] = 0.0
+    # A number is scaled as a column is. A category has so many labels.
+    centre: Finite = 0.0
+    scale: Positive = 1.0
+    low: Scaled = 0.0
+    high: Scaled = 0.0
+    labels: Annotated[int, Meta(ge=0, le=MAX_COLUMNS)] = 0
+
+
+class Target(NamedTuple):
+    """What a design's formulas need to know of a target."""
+
+    # 0 for a number.
+    classes: int
+    non_negative: bool = False
+    whole_quantiles: bool = False
+    conformal_factors: tuple[float, ...] = ()
+    has_log_link: bool = False
+    scale: float = 1.0
+    # The least value and the span of a number that is a sigmoid's share of that span.
+    sigmoid_range: tuple[float, float] | None = None
+
+
+class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
+    """Its task's columns are `known_columns` ordinary ones, and then one for each time part."""
+
+    frequency: Frequency
+    time_parts: Annotated[tuple[str, ...], Meta(min_length=1, max_length=len(PARTS))]
+    known_columns: Index
+    horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
+    features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=2 * MAX_COLUMNS)]
+    periods_in_year: Index = 0
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.time_parts) - PARTS.keys():
+            raise UnknownFeatureError(f"the time part {min(unknown)[:40]!r}")
+        counts = self.feature_counts() | {COLUMN: self.known_columns}
+        for feature in self.features:
+            if feature.kind not in counts:
+                raise UnknownFeatureError(f"the feature {feature.kind[:40]!r}")
+            if feature.index >= counts[feature.kind] or feature.low > feature.high:
+                raise ValueError("no such feature")
+
+    def time(self, cell_at: CellAt) -> Formula:
+        cells = [cell_at(self.known_columns + i) for i in range(len(self.time_parts))]
+        return time_of(self.time_parts, cells, self.periods_in_year)
+
+    @property
+    def passes(self) -> int:
+        """How many times the network runs for a row."""
+        return 1
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The network's outputs. With none, they are the task's own targets."""
+        return ()
+
+    # msgspec's classes cannot be abstract.
+    def feature_counts(self) -> dict[str, int]:
+        """Each kind of feature that it knows, and how many indices that has."""
+        raise NotImplementedError
+
+    @property
+    def season_lengths(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def inputs(self, cell_at: CellAt) -> list[list[Formula]]:
+        """For each pass, a formula for each feature."""
+        raise NotImplementedError
+
+    def answers(
+        self, targets: Sequence[Target], inputs: Sequence[Sequence[Formula]], outputs: CellAt
+    ) -> list[Formula]:
+        """For each target in turn: its classes' probabilities, or its mean and its quantiles.
+
+        `outputs` counts through all the passes.
+        """
+        raise NotImplementedError
+
+    def fits(self, targets: Sequence[Target], sizes: Sequence[int]) -> bool:
+        """Whether it can serve a task with these targets. A number among `sizes` has 0 labels."""
+        raise NotImplementedError
+
+
+# From a weight's name and shape, where None is any size, to the weight. It may hold NaN.
+WeightReader = Callable[[str, tuple[int | None, ...]], Float32s]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Rows with known targets, in any order. A missing cell is NaN."""
+
+    members: Places
+    periods: Float64s
+    # Numbers and label codes.
+    targets: Float64s
+    # The design's known columns.
+    cells: Float64s
+    # Where the user's table has each row.
+    rows: Places
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def part(self, rows: np.ndarray | slice) -> "Observed":
+        return Observed(*(each[rows] for each in vars(self).values()))
+
+
+class Update(NamedTuple):
+    forecaster: "Forecaster"
+    # Of each row: whether it was taken in.
+    is_learned: NDArray[np.bool_]
+    warnings: list[str]
+
+
+class Forecaster(ABC):
+    """It never changes. Learning gives a new one."""
+
+    design: Design
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, design: Any, weight: WeightReader, members: int) -> Self:
+        """The forecaster whose `arrays` a file holds."""
+
+    @property
+    @abstractmethod
+    def last_periods(self) -> Float32s:
+        """Each member's latest period, or NaN if it has learned none."""
+
+    @property
+    @abstractmethod
+    def member_bytes(self) -> int:
+        """The size of one member's state in a model file."""
+
+    @abstractmethod
+    def table(self, threads: int = 1) -> Float32s:
+        """[members + 1, slots], for the design's formulas. The last row is an unknown member's."""
+
+    @abstractmethod
+    def arrays(self) -> Mapping[str, Float32s]:
+        """What a model file holds of it, beside its design."""
+
+    @abstractmethod
+    def only(self, members: Places | Sequence[int]) -> Self:
+        """With these members in this order. Any may be a NEWCOMER."""
+
+    @abstractmethod
+    def updated(self, observed: Observed, names: Sequence[str], threads: int = 1) -> Update:
+        """With these rows too. `names` are the targets', for warnings."""
+
+    @abstractmethod
+    def recalled(self, members: Places, periods: Float64s | None = None) -> Float64s:
+        """[rows, targets]: numbers and label codes at these periods, or else the latest ones."""
+
+    @property
+    def latest(self) -> float:
+        """The last period of any member."""
+        return float(np.fmax.reduce(self.last_periods, initial=-1))
+
+    @property
+    def learned_up_to(self) -> str:
+        return self.design.frequency.shown(self.latest)
+
+    def forgetting(self, members: Places) -> Self:
+        kept = np.arange(len(self.last_periods))
+        kept[members] = NEWCOMER
+        return self.only(kept)
+
+
+def checked_horizon(horizon: object) -> int:
+    if not (isinstance(horizon, int | np.integer) and 1 <= horizon <= MAX_HORIZON):
+        raise TomrtError(f"the horizon is from 1 to {MAX_HORIZON:,} periods, not {horizon!r}.")
+    return int(horizon)
+
+
+def outlier_warning(name: str, values: Float64s, rows: Places, distances: Float64s) -> list[str]:
+    """It names the furthest few, if there are any."""
+    if not (count := len(rows)):
+        return []
+    named = [f"{values[i]:.12g} in row {rows[i] + 1}" for i in np.argsort(-distances)[:3]]
+    return [
+        f"{name!r} is far from its task's recent values in {counted(count)}, and counts for little "
+        f"unless the next period agrees: {', '.join(named)}. Check that."
+    ]
+
+
+def no_time(columns: Sequence[str], row: int) -> TomrtError:
+    cure = "Correct the cell, or remove the row"
+    return TomrtError(f"column {listed(columns)}, row {row + 1}: it has no time. {cure}.")
+
+
+def counted(rows: int) -> str:
+    return f"{rows:,} row{'s' * (rows != 1)}"
+
+
+def named(rows: Places) -> str:
+    """Such as "rows 3, 8, 9 and 12 more"."""
+    first = ", ".join(str(row + 1) for row in np.sort(rows)[:3])
+    return f"row{'s' * (len(rows) > 1)} {first}{f' and {len(rows) - 3:,} more' * (len(rows) > 3)}"

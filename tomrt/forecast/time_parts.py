@@ -1,0 +1,50 @@
+"""A time that is spread over several columns, such as a year and a month."""
+
+from collections.abc import Sequence
+
+from tomrt.forecast.calendars import calendar
+from tomrt.kernels.formulas import Formula, constant
+
+# The part of a column that holds the whole time, or the date that an hour is added to.
+WHOLE = "time"
+# Each part's least and greatest cell. A name's cell is its label's code, which starts at 0.
+PARTS = {
+    WHOLE: (-float("inf"), float("inf")),
+    "year": (1, 9_999),
+    "quarter": (1, 4),
+    "quarter name": (0, 3),
+    "month": (1, 12),
+    "month name": (0, 11),
+    "week": (1, 53),
+    "day": (1, 31),
+    "day of the year": (1, 366),
+    "hour": (0, 24),
+    "minute": (0, 59),
+    "time of day": (0, 1),
+    # One of a year's `periods_in_year`, which follow no calendar.
+    "period": (1, 1_000),
+}
+_MONTHS_IN = {"quarter": 3, "quarter name": 3, "month": 1, "month name": 1}
+_DAYS_IN = {"week": 7, "day": 1, "day of the year": 1, "hour": 1 / 24, "minute": 1 / 1_440}
+_DAYS_IN["time of day"] = 1
+
+
+def time_of(parts: Sequence[str], cells: Sequence[Formula], periods_in_year: int = 0) -> Formula:
+    """In days since 1970, or as a number. It is missing if any part is, or is out of its range."""
+    passed = {}
+    for part, cell in zip(parts, cells, strict=True):
+        least, most = PARTS[part]
+        most = periods_in_year if part == "period" else most
+        is_inside = None if part == WHOLE else cell.clip(least, most).equals(cell)
+        passed[part] = cell if is_inside is None else (cell - least).only_if(is_inside)
+    time = passed.get(WHOLE, constant(0))
+    if "year" in passed:
+        if "period" in passed:
+            return passed["year"] * periods_in_year + passed["period"]
+        months = (passed["year"] - 1_969) * 12
+        for part in (part for part in parts if part in _MONTHS_IN):
+            months += passed[part] * _MONTHS_IN[part]
+        time = calendar("months").start_of(months)
+    if "week" in passed:  # The first ISO week is that of 4 January.
+        time = time + 3 - (time + 6).remainder(7)
+    return sum((passed[part] * _DAYS_IN[part] for part in parts if part in _DAYS_IN), time)

@@ -1,0 +1,1 @@
+"""Train a forecaster: windows as examples, and the history and row networks that learn them."""

@@ -1,0 +1,272 @@
+"""Train a forecaster on a table over time.
+
+The first stage leaves out each series' latest periods. They decide when it stops, how much the
+intervals are widened, and the summary's scores. The second stage goes on with every period.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar, cast
+
+import numpy as np
+import torch
+
+from tomrt.editing.rows import Rows
+from tomrt.editing.weights import or_ones
+from tomrt.forecast.forecaster import WindowForecaster
+from tomrt.forecast.interface import Observed, counted
+from tomrt.forecast.window_design import WindowDesign
+from tomrt.network import Network
+from tomrt.schema import Field, Number, Schema, network_schema
+from tomrt.training.budget import Budget
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.forecast import validation
+from tomrt.training.forecast.calibration import best_widening, optimism
+from tomrt.training.forecast.designing import are_doubled_by_mistake, designed, with_priors
+from tomrt.training.forecast.examples import (
+    ExampleMaker,
+    Examples,
+    asked_at_random,
+    asked_to_validate,
+)
+from tomrt.training.forecast.model import ForecastModel, HistoryModel
+from tomrt.training.forecast.objective import Objective, UntilNoGain, forecasts
+from tomrt.training.forecast.panel import Panel, on_periods, rows_named
+from tomrt.training.forecast.recipe import RECIPE
+from tomrt.training.forecast.teaching import ForecastTeacher
+from tomrt.training.forecast.validation import Validation
+from tomrt.training.loop import known_embeddings
+from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.run import Run
+from tomrt.training.loop.schedule import Cosine, LinearDecay
+from tomrt.training.models.family import FamilyModel, network_of
+from tomrt.training.models.tom import TOM
+from tomrt.training.stages import FIRST, LAST, VALIDATING_SHARE
+from tomrt.training.trainer import new_model
+
+Timed = TypeVar("Timed", bound=Cosine)
+
+_VALIDATION_WINDOWS, _SAMPLE_WINDOWS, _MOST_HELD_PERIODS = 4_096, 2_048, 3_000
+
+
+@dataclass(frozen=True)
+class TrainedForecaster:
+    # The task, with its time columns and its forecaster.
+    schema: Schema
+    network: Network
+    validation: Validation
+    steps: int
+    notes: list[str]
+
+
+def train_forecaster(
+    dataset: Dataset, recipe: Recipe, run: Run, budget: Budget
+) -> TrainedForecaster:
+    """`recipe` gives the row network's kind and size."""
+    name, known_notes = dataset.schema.name, len(dataset.notes)
+    dataset, frequency = on_periods(dataset)
+    assert dataset.times and dataset.given is not None
+    periods, places = frequency.periods(dataset.times.values), np.arange(len(dataset.whole))
+    rows = Observed(np.array(dataset.whole.members), periods, dataset.truth, dataset.given, places)
+    design = designed(dataset, frequency, rows, run.horizon)
+    rng = run.generator(name, "panel")
+    panel = Panel.of(design, rows, or_ones(dataset.whole.weights, len(rows)), rng)
+    held = _held_periods(panel)
+    panel = replace(panel, design=(design := with_priors(panel, _origins(panel, held), rng)))
+
+    trainer = _Trainer(dataset, panel, held, recipe, run)
+    scored, factors, steps = trainer.train(budget.take(0.97))
+    targets = tuple(_with_factors(target, factors) for target in dataset.schema.targets)
+    empty = WindowForecaster.empty(design, trainer.model.history.network(), dataset.member_count)
+    times = dataset.times.fields
+    schema = replace(
+        dataset.schema,
+        columns=dataset.schema.columns + times,
+        targets=targets,
+        # A row with no time is for the next period, so explanations start from that.
+        background=_with_no_times(dataset.schema.background, len(times)),
+        forecaster=(forecaster := empty.filled(rows)),
+    )
+    notes = [*dataset.notes[known_notes:], *_notes(dataset, design, rows, forecaster, held, run)]
+    return TrainedForecaster(schema, network_of(trainer.model.shared), scored, steps, notes)
+
+
+def _with_factors(target: Field, factors: tuple[float, ...]) -> Field:
+    return (
+        replace(target, conformal_factors=factors, squashed=False)
+        if isinstance(target, Number)
+        else target
+    )
+
+
+def _with_no_times(
+    background: tuple[tuple[float | None, ...], ...], count: int
+) -> tuple[tuple[float | None, ...], ...]:
+    return (*background, *[(None,) * (len(background[0]) if background else 1)] * count)
+
+
+def _held_periods(panel: Panel) -> int:
+    """How many of each series' last periods validate: a horizon's worth, if it can spare that."""
+    spans = np.zeros(panel.rows.members.max() + 1)
+    np.maximum.at(spans, panel.rows.members, panel.periods_left + 1)
+    usual = float(np.median(spans[panel.rows.members]))
+    wanted = max(min(RECIPE.held_share * usual, _MOST_HELD_PERIODS), panel.design.horizon)
+    return max(1, round(min(wanted, usual / 3)))
+
+
+def _origins(panel: Panel, held: int) -> np.ndarray:
+    """The rows that can end a window with a later row to learn from, which is not held out."""
+    found = np.flatnonzero(panel.periods_left > held)
+    return found if len(found) else np.arange(len(panel.rows))
+
+
+class _Trainer:
+    def __init__(self, dataset: Dataset, panel: Panel, held: int, recipe: Recipe, run: Run) -> None:
+        self._dataset, self._panel, self._held, self._run = dataset, panel, held, run
+        design, task = panel.design, dataset.schema
+        schema = network_schema(task, design)
+        floors = [
+            -own.origin / own.scale
+            if getattr(task.targets[own.target], "non_negative", True)
+            else -np.inf
+            for own in design.channels
+        ]
+        keys = [
+            i for i, c in enumerate(task.columns) if dataset.long and c.name in dataset.long.keys
+        ]
+        self._maker = ExampleMaker(panel, schema, np.array(floors), keys)
+        cells = len(panel.rows) * len(design.channels)
+        self._steps = run.steps or int(np.clip(40 * cells**0.42, 400, RECIPE.most_steps))
+        self._recipe = replace(
+            recipe,
+            learning_rate=RECIPE.learning_rate,
+            matrix_rate=0,
+            weight_decay=RECIPE.weight_decay,
+            embedding_boost=RECIPE.embedding_boost,
+            second_moment=0.98,
+            ema=True,
+            ema_share=RECIPE.ema_share,
+        )
+        has_weights = dataset.whole.weights is not None
+        self._teacher = ForecastTeacher(run.teaching, design, schema, has_weights)
+        sample = self._examples("sample", held, _SAMPLE_WINDOWS, Budget())
+        self.model, self._frozen = self._untrained(schema, sample, recipe)
+
+    def _untrained(
+        self, schema: Schema, sample: Examples, recipe: Recipe
+    ) -> tuple[ForecastModel, torch.Tensor | None]:
+        run, shape = self._run, replace(recipe.architecture, scaled_sum=False)
+        if recipe.sizes:
+            shape = replace(shape, depth=recipe.sizes[0][1])
+        run.device_for(0)  # Its steps are too small for a GPU.
+        torch.manual_seed(int(run.generator(schema.name, "weights").integers(2**62)))
+        cells = sample.cells.reshape(-1, len(schema.columns))
+        rows = Rows(cells, np.zeros((len(cells), len(schema.targets)), np.float32))
+        shared, _ = new_model([Dataset(schema, rows, 0)], shape, recipe)
+        assert not isinstance(shared, FamilyModel)
+        output = shared.decoder.output if isinstance(shared, TOM) else shared.output
+        for weight in output.parameters():  # It starts near the history network's forecast.
+            weight.detach().mul_(0.1)
+        if isinstance(shared, TOM):
+            shared.sum_factor = len(schema.columns) ** -0.5
+        given = (
+            known_embeddings.place(run.known, [schema], shared.embeddings) if run.known else None
+        )
+        design, periods = self._panel.design, len(np.unique(self._panel.rows.periods))
+        model = ForecastModel(
+            design, schema, shared, HistoryModel(design.shape, sample.inputs, periods)
+        )
+        return model, given if run.keeps_known else None
+
+    def _examples(self, purpose: str, held: int, count: int, budget: Budget) -> Examples:
+        rng = self._run.generator(self._dataset.schema.name, purpose)
+        origins = _origins(self._panel, held)
+        count = min(count, 8 * len(origins) * len(self._panel.design.channels) + 4_096)
+        return self._maker.made(
+            asked_at_random(self._panel, origins, count, held, rng), budget, rng
+        )
+
+    def _taught(self, examples: Examples, held: int) -> Examples:
+        rng = self._run.generator(self._dataset.schema.name, "teacher", str(held))
+        return self._teacher.taught(examples, (FIRST if held else LAST).teacher_rows, rng)
+
+    def train(self, budget: Budget) -> tuple[Validation, tuple[float, ...], int]:
+        """Its validation, its quantiles' factors, and the steps that it took."""
+        panel, run, left = self._panel, self._run, self._panel.periods_left
+        is_held = (left > 0) & (left <= self._held)
+        rng = run.generator(self._dataset.schema.name, "validation")
+        asked = asked_to_validate(
+            panel, np.flatnonzero(is_held | ~is_held.any()), _VALIDATION_WINDOWS, 0, rng
+        )
+        earlier = asked_to_validate(
+            panel, _origins(panel, self._held), _SAMPLE_WINDOWS, self._held, rng
+        )
+        held, trained = (self._maker.made(each, Budget()) for each in (asked, earlier))
+
+        planned = max(1, self._steps // 2)
+        first = self._stage(UntilNoGain, planned, self._held, held, budget.take(0.55, "training"))
+        widening, steps = optimism(self.model, trained, held), first.step
+
+        def factors() -> np.ndarray:
+            own = widening * best_widening(self.model, trained)
+            return np.asarray(own * self.model.factors_at(self._dataset.schema.quantiles))
+
+        scored = validation.validated(
+            self._dataset, panel, self._held, asked, held, forecasts(self.model, held), factors()
+        )
+        if run.teaching.names:
+            answers = self._teacher.answers(held, VALIDATING_SHARE)
+            scored = validation.with_teacher(scored, panel, asked, held, answers)
+        if self._steps > 1 and not run.interrupted():
+            # A table that is soon overfitted gets few more steps.
+            more = min(max(first.best_step, RECIPE.least_last_steps), self._steps - planned)
+            steps += self._stage(
+                LinearDecay, more, 0, held, budget.take(1, "training on all rows")
+            ).step
+        return scored, tuple(factors().tolist()), steps
+
+    def _stage(
+        self, kind: type[Timed], steps: int, held: int, judged: Examples, budget: Budget
+    ) -> Timed:
+        run = self._run
+
+        def objective() -> Objective:
+            count = min(RECIPE.most_windows, steps * RECIPE.windows_per_step // 2)
+            examples = self._examples(f"holding out {held}", held, count, budget.take(0.25))
+            return Objective(self.model, self._taught(examples, held), judged, run)
+
+        schedule = partial(kind, steps, budget.deadline, run.processes.clock)
+        return cast(
+            Timed, run.train(self.model, objective, self._recipe, schedule, budget, self._frozen)
+        )
+
+
+def _notes(
+    dataset: Dataset,
+    design: WindowDesign,
+    rows: Observed,
+    forecaster: WindowForecaster,
+    held: int,
+    run: Run,
+) -> list[str]:
+    assert dataset.times
+    lengths = [str(length) for length in design.season_lengths]
+    seasons = f"seasons of {', '.join(lengths[:-1])} and " if len(lengths) > 1 else "a season of "
+    seasons = f"{seasons}{lengths[-1]} periods" if lengths else "no season"
+    horizon = f"{design.horizon} period{'s' * (design.horizon > 1)} ahead"
+    found = [
+        f"{dataset.times.name!r} has a period of {design.frequency.name} and {seasons}. It is "
+        f"learned up to {forecaster.learned_up_to}, and validated on each task's last {held:,}",
+        f"it is trained for a horizon of {horizon}"
+        + " (--horizon changes that)" * (not run.horizon),
+    ]
+    if design.has_several_rows:
+        found.append(
+            "its periods have several rows each, so it forecasts one row, and not their sum"
+        )
+    if len(doubled := np.flatnonzero(are_doubled_by_mistake(design, rows))):
+        found.append(
+            f"averaged {counted(len(doubled))} that share their task and period with another: "
+            f"{rows_named(dataset, doubled)}. Check their times"
+        )
+    return found

@@ -1,0 +1,126 @@
+"""A forecaster's answers for the held-out periods: its scores."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tomrt.forecast.interface import Places
+from tomrt.forecast.window_design import CEILING, LEAST_SHARE, MOST_Z
+from tomrt.inference.scores import interval_scores
+from tomrt.inference.scores import score as scored
+from tomrt.kernels.window_features import Summary
+from tomrt.schema import Category, Field
+from tomrt.training.data.dataset import Dataset
+from tomrt.training.forecast.examples import Asked, Examples
+from tomrt.training.forecast.model import Forecast
+from tomrt.training.forecast.panel import Panel
+from tomrt.training.scoring import member_means
+from tomrt.training.summary import TargetScore, target_score
+
+
+@dataclass(frozen=True)
+class TargetAnswers:
+    """For each held-out row, in the user's units."""
+
+    target: Field
+    found: np.ndarray
+    # Each member's mean answer in the earlier periods.
+    guessed: np.ndarray
+    truth: np.ndarray
+    quantiles: np.ndarray | None
+    # The same as `found` from the user's teacher, with NaN where it gave none.
+    teachers: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Validation:
+    levels: tuple[float, ...]
+    members: Places
+    weights: np.ndarray
+    targets: list[TargetAnswers]
+
+    def scores(self, task: str, rows: np.ndarray | slice = slice(None)) -> list[TargetScore]:
+        """With the intervals' scores too, if it is of all the rows."""
+        found, weights = [], self.weights[rows]
+        for own in self.targets:
+            score = target_score(
+                task, own.target, own.found[rows], own.guessed[rows], own.truth[rows], weights
+            )
+            if own.quantiles is not None and isinstance(rows, slice):
+                more = interval_scores(self.levels, own.quantiles[rows], own.truth[rows], weights)
+                score = replace(score, others=score.others + more[:-1])
+            if own.teachers is not None and isinstance(rows, slice):
+                truth = own.truth + 0 * own.teachers.reshape(len(own.truth), -1).sum(axis=1)
+                theirs = scored(own.target, own.teachers, truth, weights)
+                score = replace(score, teacher=tuple(theirs.metrics.items()) if theirs.rows else ())
+            found.append(score)
+        return found
+
+
+def validated(
+    dataset: Dataset,
+    panel: Panel,
+    held: int,
+    asked: Asked,
+    examples: Examples,
+    forecast: Forecast,
+    factors: np.ndarray,
+) -> Validation:
+    """`asked` is as `asked_to_validate` gives it."""
+    levels = dataset.schema.quantiles
+    mean, median, lower, upper = (each.numpy()[..., None].astype(np.float64) for each in forecast)
+    z = np.concatenate([mean, median + factors * np.where(factors < 0, lower, upper)], axis=2)
+    offset, unit, level, miss = examples.summaries.T[
+        [Summary.OFFSET, Summary.UNIT, Summary.LEVEL, Summary.MISS], :, None, None
+    ]
+    room = (
+        miss * examples.summaries[:, Summary.HEADROOM, None, None]
+        + np.log1p(examples.steps[..., None]) / 2
+    )
+    values = offset + unit * np.sinh(
+        (level + np.minimum(miss * z, room + CEILING)).clip(-MOST_Z, MOST_Z)
+    )
+
+    rows, earlier = asked.rows[:: len(panel.design.channels)], panel.periods_left >= held
+    rows, found = rows[rows >= 0], []
+    members = panel.rows.members[rows]
+    for place, (target, y) in enumerate(
+        zip(dataset.schema.targets, panel.rows.targets.T, strict=True)
+    ):
+        past = panel.rows.members[earlier], y[earlier], panel.weights[earlier]
+        guessed = member_means(target, *past, dataset.member_count)[members]
+        ours, quantiles = _of_target(panel, asked, place, target, values)
+        guessed = guessed if quantiles is None else guessed[:, 0]
+        found.append(TargetAnswers(target, ours, guessed, y[rows], quantiles))
+    return Validation(levels, members, panel.weights[rows], found)
+
+
+def with_teacher(
+    validation: Validation, panel: Panel, asked: Asked, examples: Examples, answers: np.ndarray
+) -> Validation:
+    """`answers` are the teacher's, in the examples' units."""
+    values = (
+        examples.summaries[:, [Summary.OFFSET]] + examples.summaries[:, [Summary.UNIT]] * answers
+    )
+    targets = [
+        replace(own, teachers=_of_target(panel, asked, place, own.target, values[..., None])[0])
+        for place, own in enumerate(validation.targets)
+    ]
+    return replace(validation, targets=targets)
+
+
+def _of_target(
+    panel: Panel, asked: Asked, place: int, target: Field, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """From channels' means and quantiles by window and step, to a target's for each asked row."""
+    channels = panel.design.channels
+    indices = [index for index, channel in enumerate(channels) if channel.target == place]
+    is_asked = asked.rows[:: len(channels)] >= 0
+    own = np.stack([values[index :: len(channels)][is_asked] for index in indices], axis=1)
+    if isinstance(target, Category):
+        shares = own[..., 0] if len(indices) > 1 else np.hstack([1 - own[..., 0], own[..., 0]])
+        shares = shares.clip(LEAST_SHARE / target.size, 1)
+        return shares / shares.sum(axis=1, keepdims=True), None
+    own = own[:, 0] * channels[indices[0]].scale + channels[indices[0]].origin
+    own = own.clip(min=0) if target.non_negative else own
+    return own[:, 0], own[:, 1:].round() if target.counts else own[:, 1:]
