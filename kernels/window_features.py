@@ -11,7 +11,7 @@ from . import _native
 from .folded import Float32s
 from .instruction_sets import instruction_set
 
-AVERAGES, MOST_REGRESSORS, MOST_SEASONS = 8, 7, 3
+AVERAGES, MOST_REGRESSORS, MOST_SEASONS, MOST_DELAY = 8, 7, 3, 16
 TRENDS, RAW_LAGS, GAP_LAGS, PER_SEASON = 3, 8, 4, 7
 # In its own usual changes: the furthest that a regressor counts as being from its usual value.
 MOST_DEVIATION = 8.0
@@ -68,6 +68,8 @@ class Settings:
     half_lives: tuple[float, ...]
     # For each regressor, whether a trend in it is taken for its new usual value.
     may_drift: tuple[bool, ...]
+    # For each regressor, how many periods later it acts.
+    delays: tuple[int, ...]
     # How fast the level moves while the slopes are found, and how far they lean on their priors.
     regression_rate: float
     ridge: float

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .window_features import (
     GAP_LAGS,
+    MOST_DELAY,
     MOST_DEVIATION,
     RAW_LAGS,
     SUMMARIES,
@@ -89,8 +90,14 @@ class _Reader:
         """The inputs and the candidates. The first and the last of `y` are known."""
         self.y, self.is_ratio = y, self.prior[Prior.IS_RATIO] > 0
         self._standardise()
-        self.deviations, trends = self._deviations(x)
+        deviations, trends = self._deviations(x)
+        # A past-only column acts some periods later, so its latest values reach the first steps.
+        delayed = np.zeros((len(y) + MOST_DELAY + 1, x.shape[1]))
+        for k, delay in enumerate(self.settings.delays):
+            delayed[delay : delay + len(y), k] = deviations[:, k]
+        self.deviations = delayed[: len(y)]
         self.slopes = self._slopes()
+        self.delayed_effects = delayed[len(y) + self.steps.clip(max=MOST_DELAY)] @ self.slopes
         self.rest = self.adjusted = self.z - self.deviations @ self.slopes
         seasons = [
             self._special_days(i) if i and length >= _LONG_SEASON else self._without_season(i)
@@ -324,25 +331,25 @@ class _Reader:
         # The mean miss over a long, a middling and a short time, and then the mean error.
         levels, errors = np.zeros(len(decays)), np.zeros((4, len(decays)))
         for seen, value in enumerate(values):
-            miss, bound = (
-                value - levels,
-                _MOST_MISSES * errors[2] + 0.05 * self.spread + 10 * self.zero_share,
-            )
-            bound[(decays == 0) | (seen < 4)] = np.inf
+            miss, slack = value - levels, 0.05 * self.spread + 10 * self.zero_share
+            usual = _MOST_MISSES * errors[2] + (slack if seen >= 4 else np.inf)
+            bounded = miss.clip(-usual, usual)
             if seen:
-                errors += np.maximum(rates, 1 / seen)[:, None] * ([*[abs(miss)] * 3, miss] - errors)
-            levels += np.maximum(1 - decays, 1 / (seen + 1)) * miss.clip(-bound, bound)
+                latest = np.array([*[abs(miss)] * 3, bounded])
+                errors += np.maximum(rates, 1 / seen)[:, None] * (latest - errors)
+            levels += np.maximum(1 - decays, 1 / (seen + 1)) * np.where(decays > 0, bounded, miss)
         least = 0.01 * self.spread
         self.errors, self.levels = errors[:2].mean(axis=0) + least, self.middle + levels
         shares = (self.errors.min() / self.errors) ** 16
         self.level = self.levels @ shares / shares.sum()
         self.misses = errors @ shares / shares.sum() + [least, least, least, 0]
         of_zeros = 0.4 * self.zero_share**2 * max(self.spread, self.prior[Prior.USUAL_SPREAD])
-        self.miss = (
-            (self.misses[0] + 2 * self.misses[1]) / 3
-            + self.spread * (0.1 + 1 / len(values))
-            + of_zeros
-        )
+        long, lately, _, bias = self.misses
+        # Errors that keep one sign are how far the level lags behind steady growth.
+        self.lag = bias * np.clip(4 * (abs(bias) / lately - 0.25 - 2 / len(values)), 0, 1)
+        # A rise in the misses counts sooner than a fall.
+        lately = max((long + 2 * lately) / 3, lately) + 0.03 * self.spread
+        self.miss = max(lately, 0.15 * self.spread) + self.spread / len(values) + of_zeros
         self.summary[[Summary.LEVEL, Summary.MISS]] = self.level, self.miss
         room = (
             max(self.z[times].max() - self.level, 0)
@@ -353,7 +360,9 @@ class _Reader:
 
         w = decays[_TREND_AVERAGES, None] ** np.arange(len(values))[::-1]
         t = times - (w @ times / w.sum(axis=1))[:, None]
-        self.trends = (w * t) @ values / ((w * t * t).sum(axis=1) + 2)
+        # A slope that is much steeper than the usual step is one jump, which will not go on.
+        steepest = 1.5 * self.errors[0]
+        self.trends = ((w * t) @ values / ((w * t * t).sum(axis=1) + 2)).clip(-steepest, steepest)
 
     def _inputs(self, of_seasons: list[list[float]]) -> Array:
         settings, miss, spread, prior = self.settings, self.miss, self.spread, self.prior
@@ -396,7 +405,7 @@ class _Reader:
         ahead, seasonal = self.steps + 1.0, 0.0 * self.steps
         is_long = [i > 0 and n >= _LONG_SEASON for i, n in enumerate(self.settings.season_lengths)]
         seasonal += sum(own[0] / (1 + long) for own, long in zip(of_seasons, is_long, strict=True))
-        baseline = seasonal + drift * (ahead - 1)
+        baseline = seasonal + self.lag + drift * (ahead - 1) + self.delayed_effects
         for own, long in zip(of_seasons, is_long, strict=True):  # To the last value of the phase.
             own[-1] = own[-1] if long else np.nan_to_num(own[-1] - self.level - baseline)
         damping = 4 * np.array(self.settings.half_lives)[_TREND_AVERAGES, None]

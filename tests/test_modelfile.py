@@ -35,7 +35,7 @@ def fill_first_weight(proto, value):
     ("edit", "message"),
     [
         (lambda p: p.ClearField("metadata_props"), "not a tomrt model"),
-        (lambda p: set_property(p, "tomrt.format_version", "4"), "version '4'.*Upgrade tomrt"),
+        (lambda p: set_property(p, "tomrt.format_version", "5"), "version '5'.*Upgrade tomrt"),
         (lambda p: set_property(p, "tomrt.schema", "[" * 100_000), "not JSON"),
         (lambda p: fill_first_weight(p, np.nan), "NaN or infinity"),
         (lambda p: fill_first_weight(p, 1), "changed after it was written"),
@@ -96,7 +96,7 @@ def test_the_writer_leaves_out_no_field():
     entries = (network, task, *task["columns"])
     for entry, source in zip(entries, (NETWORK.architecture, schema, *schema.columns), strict=True):
         names = {field.name.replace("conformal_factors", "multiples") for field in fields(source)}
-        assert set(entry) == names - {"memory", "feature", "zone"}  # Those are for times.
+        assert set(entry) == names - {"forecaster", "feature", "zone"}  # Those are for times.
 
 
 @pytest.mark.parametrize("factor", [-1, 1e7])

@@ -63,11 +63,14 @@ def statsforecast(name: str, contest: Contest, training: pd.DataFrame) -> Foreca
 
 
 def mlforecast(contest: Contest, training: pd.DataFrame) -> Forecast:
-    """Recursive LightGBM on standardised series, trained once, with conformal intervals."""
+    """Recursive LightGBM on standardised series, trained once, with conformal intervals.
+
+    Trees cannot follow a trend, so the last horizon of training chooses what is differenced.
+    """
     import lightgbm
     from mlforecast import MLForecast
     from mlforecast.lag_transforms import RollingMean
-    from mlforecast.target_transforms import LocalStandardScaler
+    from mlforecast.target_transforms import Differences, LocalStandardScaler
     from mlforecast.utils import PredictionIntervals
 
     def phase(periods: pd.Series) -> pd.Series:
@@ -75,19 +78,31 @@ def mlforecast(contest: Contest, training: pd.DataFrame) -> Forecast:
 
     season = contest.season
     seasons = [season, 2 * season, *[7 * season] * (season == 24)]
-    trees = lightgbm.LGBMRegressor(
-        objective="l1", n_estimators=500, learning_rate=0.05, num_leaves=63, n_jobs=1, verbose=-1
-    )
-    model = MLForecast(
-        {"trees": trees},
-        freq=1,
-        lags=sorted({*range(1, 7), *seasons}),
-        lag_transforms={1: [RollingMean(n, min_samples=1) for n in sorted({4, 13, 2 * season})]},
-        date_features=[phase] * (season > 1),
-        target_transforms=[LocalStandardScaler()],
-    )
+
+    def untrained(lag: int, trees: int) -> MLForecast:
+        settings = {"learning_rate": 25 / trees, "num_leaves": 63, "n_jobs": 1, "verbose": -1}
+        means = [RollingMean(n, min_samples=1) for n in sorted({4, 13, 2 * season})]
+        return MLForecast(
+            {"trees": lightgbm.LGBMRegressor(objective="l1", n_estimators=trees, **settings)},
+            freq=1,
+            lags=sorted({*range(1, 7), *seasons}),
+            lag_transforms={1: means},
+            date_features=[phase] * (season > 1),
+            target_transforms=[*[Differences([lag])] * (lag > 0), LocalStandardScaler()],
+        )
+
+    def held_out_error(lag: int) -> float:
+        long = rows[sizes > contest.horizon + season + 2]
+        model = untrained(lag, 100)
+        found = model.cross_validation(long, 1, contest.horizon, static_features=[], dropna=False)
+        steps = long.groupby("unique_id").y.diff(season).abs().groupby(long.unique_id).mean()
+        return ((found.trees - found.y).abs() / found.unique_id.map(steps[steps > 0])).mean()
+
     rows = _for_nixtla(contest, training)
-    is_short = rows.groupby("unique_id").size().min() <= 2 * contest.horizon + 1
+    sizes = rows.groupby("unique_id").y.transform("size")
+    model = untrained(min({0, 1, season}, key=held_out_error), 500)
+    # It measures its errors only one step ahead if any series is too short for more.
+    is_short = sizes.min() <= 2 * contest.horizon + season + 1
     intervals = PredictionIntervals(n_windows=2, h=1 if is_short else contest.horizon)
     model.fit(rows, static_features=[], dropna=False, prediction_intervals=intervals)
 
@@ -99,7 +114,9 @@ def mlforecast(contest: Contest, training: pd.DataFrame) -> Forecast:
             model.update(rows.loc[seen])
         forecast.seen = past.index
         future = rows.loc[asked.index].drop(columns="y") if contest.known else None
-        return _deciles(model.predict(contest.horizon, X_df=future, level=_LEVELS), "trees")
+        found = _deciles(model.predict(contest.horizon, X_df=future, level=_LEVELS), "trees")
+        growth = np.sqrt(1 + is_short * np.arange(len(found))[:, None] % contest.horizon)
+        return found[:, [4]] + (found - found[:, [4]]) * growth
 
     return forecast
 

@@ -95,18 +95,23 @@ inline Cells view_of(const double* data, std::ptrdiff_t row_stride, std::ptrdiff
   return {reinterpret_cast<const char*>(data), kSize * row_stride, kSize * column_stride, true};
 }
 
+// Compilers warn if a constant address is tested directly.
+constexpr bool is_given(const void* address) { return address != nullptr; }
+
 // At most kRows rows.
 template <const Model& kModel, int kRows>
 int predict_block(const double* given, int rows, double* answers) {
   constexpr const Plan& plan = *kModel.plan;
   constexpr bool kTransforms = kModel.transforms > 0, kDirect = outputs_are_answers(kModel);
+  constexpr const Transform* kAfter = kModel.after;
+  constexpr bool kHasAfter = is_given(kAfter);
   constexpr int kOutputs = kModel.passes * plan.outputs;
   alignas(64) float scratch[scratch_floats(plan.width, plan.outputs, kRows)];
   double cleaned[kModel.missing_codes ? kRows * kModel.cells : 1];
   // Each transform reads what the one before it made.
   double made[kModel.transforms > 1 ? 2 : 1][kTransforms ? kRows * kModel.most_columns : 1];
   double undecoded[kDirect ? 1 : kRows * plan.outputs];
-  double raw[kModel.after ? kRows * kOutputs : 1], of_pass[kModel.passes > 1 ? kRows * plan.outputs : 1];
+  double raw[kHasAfter ? kRows * kOutputs : 1], of_pass[kModel.passes > 1 ? kRows * plan.outputs : 1];
   double* const outputs = kDirect ? answers : undecoded;
 
   if (kTransforms || has_labels(kModel))
@@ -123,14 +128,14 @@ int predict_block(const double* given, int rows, double* answers) {
   }
   constexpr int kWidth = kernel_width(plan.width, true, plan.decoder.count);
   for (int pass = 0; pass < kModel.passes; ++pass) {
-    double* const to = kModel.passes > 1 ? of_pass : kModel.after ? raw : outputs;
+    double* const to = kModel.passes > 1 ? of_pass : kHasAfter ? raw : outputs;
     if (const int faults = forward<kWidth>(plan, cells.from(0, pass * plan.columns), rows, to, scratch))
       return faults & kInfiniteCell ? kInfiniteCell : kOverflow;
     for (int i = 0; kModel.passes > 1 && i < rows * plan.outputs; ++i)
       raw[i / plan.outputs * kOutputs + pass * plan.outputs + i % plan.outputs] = of_pass[i];
   }
-  if (const Transform* after = kModel.after)
-    transform_rows(*after, view_of(raw, kOutputs, 1), cells, rows, {outputs, kDirect ? kModel.answers : plan.outputs, 1});
+  if constexpr (kHasAfter)
+    transform_rows(*kAfter, view_of(raw, kOutputs, 1), cells, rows, {outputs, kDirect ? kModel.answers : plan.outputs, 1});
   for (int row = 0; !kDirect && row < rows; ++row)
     write_answers(kModel, outputs + row * plan.outputs, answers + row * kModel.answers);
   return kNoFault;

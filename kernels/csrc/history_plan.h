@@ -10,7 +10,7 @@ namespace tomrt {
 
 // The moving averages of a series, and the target with its regressors, each fill one short vector.
 constexpr int kAverages = 8, kMostRegressors = kAverages - 1, kMostSeasons = 3;
-constexpr int kTrends = 3, kRawLags = 8, kGapLags = 4;
+constexpr int kTrends = 3, kRawLags = 8, kGapLags = 4, kMostDelay = 16;
 // A forecast path weighs each candidate by this many functions of the periods ahead.
 constexpr int kGapTerms = 3;
 
@@ -32,6 +32,7 @@ struct WindowSettings {
   int season_lengths[kMostSeasons], season_phases[kMostSeasons];
   float half_lives[kAverages];
   bool may_drift[kMostRegressors];
+  int delays[kMostRegressors];
   float regression_rate, ridge;
 };
 

@@ -87,6 +87,7 @@ class WindowReader {
     standardise();
     memcpy(rest_, values_, static_cast<std::size_t>(n_) * sizeof(float));
     drift_ = 0;
+    memset(delayed_effects_, 0, sizeof delayed_effects_);
     if (s_.regressors) regress(window + first * stride_ + windows.channels);
     memcpy(adjusted_, rest_, static_cast<std::size_t>(n_) * sizeof(float));
     for (int season = 0; season < s_.seasons; ++season) {
@@ -223,6 +224,12 @@ class WindowReader {
     const int count = s_.regressors;
     float trends[kAverages] = {}, gram[kAverages][kAverages] = {}, level[kAverages] = {}, seen = 0;
     find_deviations(x, trends);
+    float coming[kMostRegressors][kMostDelay] = {};
+    for (int k = 0; k < count; ++k) {
+      const int delay = s_.delays[k];
+      for (int t = n_ + delay - 1; delay && t >= 0; --t)
+        (t < n_ ? deviations_[t * kAverages + k + 1] : coming[k][t - n_]) = t < delay ? 0 : deviations_[(t - delay) * kAverages + k + 1];
+    }
     // What the level and a short season explain says nothing of the slopes.
     const bool has_season = s_.seasons && 4 * s_.season_lengths[0] <= s_.length;
     const int phases = has_season ? s_.season_phases[0] : 1;
@@ -264,6 +271,7 @@ class WindowReader {
       const float slope = out_.summary[kOwnSlopes + i - 1] = gram[i][0];
       for (int t = 0; t < n_; ++t) rest_[t] -= slope * deviations_[t * kAverages + i];
       drift_ -= slope * trends[i];
+      for (int step = 0; step < kMostDelay; ++step) delayed_effects_[step] += slope * coming[i - 1][step];
     }
   }
 
@@ -397,11 +405,11 @@ class WindowReader {
       before = t;
       TOMRT_EACH_LANE {
         const float miss = x - level[lane], size = fabsf(miss);
-        const float bound = decays[lane] > 0 ? kMostMisses * recent[lane] + slack : INFINITY;
+        const float usual = kMostMisses * recent[lane] + slack, bound = decays[lane] > 0 ? usual : INFINITY;
         error[lane] += rates[0] * (size - error[lane]);
         middling[lane] += rates[1] * (size - middling[lane]);
         recent[lane] += rates[2] * (size - recent[lane]);
-        bias[lane] += rates[1] * (miss - bias[lane]);
+        bias[lane] += rates[1] * (clipped(miss, -usual, usual) - bias[lane]);
         level[lane] += greater(1 - decays[lane], own_share) * clipped(miss, -bound, bound);
         // Time counts back from this period.
         wtt[lane] = decays[lane] * (wtt[lane] - 2 * gap * wt[lane] + gap * gap * w[lane]);
@@ -428,11 +436,14 @@ class WindowReader {
     }
     for (int k = 0; k < kTrends; ++k) {
       const int lane = 2 + 2 * k;
-      slopes_[k] = (wtx[lane] - wt[lane] * wx[lane] / w[lane]) / (wtt[lane] - wt[lane] * wt[lane] / w[lane] + 2);
+      const float slope = (wtx[lane] - wt[lane] * wx[lane] / w[lane]) / (wtt[lane] - wt[lane] * wt[lane] / w[lane] + 2);
+      slopes_[k] = clipped(slope, -1.5f * errors_[0], 1.5f * errors_[0]);
     }
+    lag_ = bias_ * clipped(4 * (fabsf(bias_) / middling_miss_ - 0.25f - 2 / seen), 0, 1);
     out_.summary[kLevel] = level_;
     const float of_zeros = 0.4f * zero_share_ * zero_share_ * greater(spread_, prior_[kUsualSpread]);
-    out_.summary[kMiss] = (long_miss_ + 2 * middling_miss_) / 3 + spread_ * (0.1f + 1 / seen) + of_zeros;
+    const float lately = greater((long_miss_ + 2 * middling_miss_) / 3, middling_miss_);
+    out_.summary[kMiss] = greater(lately + 0.03f * spread_, 0.15f * spread_) + spread_ / seen + of_zeros;
     out_.summary[kHeadroom] = (greater(highest_ - level_, 0) + prior_[kUsualSpread] / 2 + zero_share_ + 2 / seen) / out_.summary[kMiss];
   }
 
@@ -483,7 +494,8 @@ class WindowReader {
     write([&](int) { return kept_[n_ - 1] > 0 ? 0 : clipped(last_, low_fence_, high_fence_) - level_; });
     write([&](int i) { return prior_[kIsRatio] > 0 && zero_share_ > 0 ? clipped(-level_ - baseline[i], -3 * spread_, 3 * spread_) : 0; });
     write([&](int i) { return drift_ * (ahead(i) - 1); });
-    for (int i = 0; i < steps; ++i) baseline[i] += drift_ * (ahead(i) - 1);
+    for (int i = 0; i < steps; ++i)
+      baseline[i] += lag_ + drift_ * (ahead(i) - 1) + (out_.steps[i] < kMostDelay ? delayed_effects_[out_.steps[i]] : 0);
     for (int season = 0; season < s_.seasons; ++season) {
       if (season && s_.season_lengths[season] >= kLongSeason) continue;
       float* naive = to + (7 * season + 6) * steps;
@@ -519,7 +531,7 @@ class WindowReader {
   float *weights_, *other_weights_, *detrended_, *trend_, *sums_, *counts_, *seasonal_, *deviations_, *by_phase_;
   float decays_[kAverages], levels_[kAverages]{}, errors_[kAverages]{}, slopes_[kTrends]{}, cycles_[kMostSeasons]{};
   float seen_{}, zero_share_{}, low_fence_{}, high_fence_{}, last_{}, highest_{}, middle_{}, spread_{}, drift_{};
-  float level_{}, long_miss_{}, middling_miss_{}, recent_miss_{}, bias_{};
+  float level_{}, long_miss_{}, middling_miss_{}, recent_miss_{}, bias_{}, lag_{}, delayed_effects_[kMostDelay]{};
 };
 
 #undef TOMRT_EACH_LANE

@@ -99,7 +99,7 @@ SPELLINGS = {
     "date,hour": ({"date": HOURS.strftime("%d.%m.%Y"), "h": HOURS.hour}, HOURS.hour == 7),
     "twice a month": ({"at": CALENDARS["1 half month"]}, np.arange(160) % 24 == 15),
     "fiscal periods": ({"at": RETAIL[:96]}, np.arange(96) % 12 == 10),
-    "the day and the week": ({"at": HOURS}, (HOURS.hour == 7) & (HOURS.dayofweek < 5)),
+    "the day and the week": ({"at": HOURS}, (HOURS.hour == 7) & (HOURS.day_of_week < 5)),
     "month's end": ({"at": (DAYS := pd.date_range("2023-01-01", periods=300))}, DAYS.is_month_end),
 }
 

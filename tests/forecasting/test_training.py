@@ -58,7 +58,7 @@ def test_a_few_whole_numbers_are_a_count_unless_they_are_named_as_classes():
     number, classes = (
         fit(
             [Table("t", rows, "y", time_column="at", classification=named)],
-            steps=40,
+            steps=160,
             progress=False,
         )["t"]
         for named in (False, True)

@@ -24,6 +24,7 @@ from tomrt.kernels.formulas import Formula, constant, slot, total
 from tomrt.kernels.history import Shape, State
 from tomrt.kernels.window_features import (
     AVERAGES,
+    MOST_DELAY,
     MOST_DEVIATION,
     MOST_REGRESSORS,
     MOST_SEASONS,
@@ -67,6 +68,8 @@ class Regressor(Entry, frozen=True):
     label: Annotated[int, Meta(ge=-1)] = -1
     # Above 0, it is the logarithm of the column or of this, and its usual value may drift.
     log_floor: Annotated[float, Meta(ge=0, lt=1e308)] = 0.0
+    # Above 0, it is known only afterwards, and acts so many periods later.
+    delay: Annotated[int, Meta(ge=0, le=MOST_DELAY)] = 0
 
     def of(self, cell: Formula) -> Formula:
         if self.label >= 0:
@@ -133,7 +136,8 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             self.season_lengths,
             tuple(season.phase_count for season in self.seasons),
             self.half_lives,
-            tuple(regressor.log_floor > 0 for regressor in self.regressors),
+            tuple(each.log_floor > 0 and not each.delay for each in self.regressors),
+            tuple(each.delay for each in self.regressors),
             self.regression_rate,
             self.ridge,
         )
@@ -239,14 +243,16 @@ class _ChannelInputs:
         # A row with no time is for the next period.
         period = self.period.otherwise(last + 1)
         ahead = period - last
-        step = self._within_reach(ahead - 1)
+        step = self._within_reach(ahead - 1, first + shape.first_path)
 
-        deviations, effects, variances = [], [], [constant(1)]
+        deviations, effects, variances = [], [constant(0)], [constant(1)]
         for k, regressor in enumerate(self.regressors):
             change = regressor + slot(first + shape.first_usual + k)
             slope = slot(first + shape.first_slope + k)
             change = change.clip(-MOST_DEVIATION, MOST_DEVIATION)
             deviations.append(change / (change.maximum(0 - change) / 4 + 1).sqrt())
+            if design.regressors[k].delay:  # The path has its effect already.
+                continue
             effects.append((slope * deviations[-1]).otherwise(0))
             variances.append(slope * slope * change.is_missing())
         effect = total(effects)
@@ -269,7 +275,15 @@ class _ChannelInputs:
         }
         return [kinds[each.kind](each.index).in_cycle(each.period) for each in design.features]
 
-    def _within_reach(self, step: Formula) -> Formula:
+    def _within_reach(self, step: Formula, path: int) -> Formula:
         """A step before the path or beyond it takes the nearest one of the same phase."""
-        phase = step.remainder(self.design.cycle)
-        return step.maximum(phase).minimum(phase + (self.design.reach - self.design.cycle))
+        cycle, reach = self.design.cycle, self.design.reach
+        phase = step.remainder(cycle)
+        nearest = step.maximum(phase).minimum(phase + (reach - cycle))
+        if max(self.design.season_lengths, default=0) <= cycle or reach < 3 * cycle:
+            return nearest
+        # That one may be a special day of a longer season, so take the median of the last three.
+        a, b, c = (slot(path + reach - back * cycle, phase) for back in (1, 2, 3))
+        median = a.minimum(b).maximum(a.maximum(b).minimum(c))
+        turns_back = (1 - a.equals(median)) * (2 - b.equals(median))
+        return nearest - turns_back * (step - (reach - 1)).clip(0, 1) * cycle

@@ -32,6 +32,8 @@ _MOST_DOUBLED = 0.05
 # The windows' share of the largest file.
 _WINDOW_BYTES = MAX_MODEL_BYTES // 2
 _MOST_REGRESSED_LABELS, _JUDGED_ROWS = 12, 200_000
+# Where a long season cannot repeat beyond a path, the path covers at least two months of days.
+_LEAST_REACH_OF_DAYS = 63
 _PRIOR_WINDOWS, _PRIOR_ROUNDS = 1_500, 3
 # By the longest period that it suits, in days: the horizon that a planner is likely to want.
 _USUAL_HORIZONS = (1.5, 14), (7, 13), (16, 6), (35, 12), (100, 4), (np.inf, 3)
@@ -55,7 +57,8 @@ def designed(
     horizon = horizon or _usual_horizon(frequency, lengths, span)
     shortest, longest = min(lengths, default=1), max(lengths, default=1)
     cycle = shortest if longest % shortest else longest
-    reach = -(-max(horizon + min(horizon, 100), 12) // cycle) * cycle
+    least = 12 if cycle == longest else _LEAST_REACH_OF_DAYS
+    reach = -(-max(horizon + min(horizon, 100), least) // cycle) * cycle
     year = DAYS_IN_YEAR / frequency.mean_length if frequency.has_dates else np.inf
     return WindowDesign(
         frequency=frequency,

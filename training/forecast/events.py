@@ -95,9 +95,9 @@ _OF_NUMBERS: dict[Event, float] = {
     _typo: 0.025,
     _stock_out: 0.025,
     _stop: 0.015,
-    _new_level: 0.025,
-    _growth: 0.025,
-    _noise: 0.015,
+    _new_level: 0.05,
+    _growth: 0.06,
+    _noise: 0.04,
 }
 _OF_ANY: dict[Event, float] = {_late_start: 0.06, _gaps: 0.02, _no_past: 0.015}
 _INFLATED, _BLANK_ROWS = 0.05, 0.05

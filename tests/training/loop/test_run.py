@@ -81,7 +81,7 @@ def test_a_checkpoint_of_another_run_or_a_damaged_one_is_refused(tmp_path):
     path = tmp_path / "stage1.npz"
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
-    newer = json.dumps({**json.loads(members["header.json"]), "format_version": 4})
+    newer = json.dumps({**json.loads(members["header.json"]), "format_version": 5})
     np.save(tmp_path / "pickled.npy", np.array([print], dtype=object))
     for change, message in [
         ({"header.json": newer}, "newer tomrt"),

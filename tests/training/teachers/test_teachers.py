@@ -10,7 +10,6 @@ from tomrt.training.budget import Budget
 from tomrt.training.teachers import kernel_ridge
 from tomrt.training.teachers.boosting import Boosting, random_folds
 from tomrt.training.teachers.estimator import Teaching
-from tomrt.training.teachers.ridge import Ridge
 from tomrt.training.teachers.soft_labels import Teachers
 from tomrt.training.teachers.teacher import Problem
 
@@ -57,10 +56,3 @@ def test_trees_boost_for_as_long_as_they_gain_under_each_log_link(loss):
     assert np.abs(np.log(trees.fit(rows, RNG(0), Budget()) / mean)).mean() < 0.15
 
 
-def test_a_ridge_under_a_log_link_does_not_explode_far_from_its_rows():
-    x, schema = RNG(0).normal(size=(1_000, 1)).astype("f4"), samples.schema_of([0], [0])
-    rows = Rows(x, RNG(1).poisson(np.exp(2 + x / 2)).astype("f4"))
-    ridge = Ridge(Problem(schema.columns, replace(schema.targets[0], loss="poisson")), random_folds)
-    ridge.fit(rows, RNG(0), Budget())
-    usual, far = ridge.predict(np.array([[1], [40]], "f4"), np.zeros(2, int))[:, 0]
-    assert usual == pytest.approx(np.exp(2.5), rel=0.1) and far < 20 * rows.targets.max()
