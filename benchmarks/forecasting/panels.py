@@ -79,7 +79,8 @@ def compare(frame: pd.DataFrame, ahead: int, methods: list[str], seed: int) -> d
 
 def show(found: dict[str, dict]) -> None:
     methods = [name for name in next(iter(found.values())) if name != BASE]
-    ratios = np.array([[r[m]["rmse"] / r[BASE]["rmse"] for m in methods] for r in found.values()])
+    wanted = [("tomrt", "unscaled rmse"), *((method, "rmse") for method in methods)]
+    ratios = np.array([[r[m][key] / r[BASE][key] for m, key in wanted] for r in found.values()])
     others = np.array(
         [
             [*(r["tomrt"][key] for key in ("coverage", "unknown", "seconds")), r[BASE]["seconds"]]
@@ -88,7 +89,7 @@ def show(found: dict[str, dict]) -> None:
     )
     means = [*np.exp(np.log(ratios).mean(axis=0)), *others.mean(axis=0)]
     rows = zip([*found, "mean"], [*np.hstack([ratios, others]), means], strict=True)
-    header = ["panel", *methods, "coverage", "if unknown", "CPU seconds", "LightGBM's"]
+    header = ["panel", "tomrt, unscaled", *methods, "coverage", "if unknown", "CPU seconds", "LightGBM's"]
     print(text_table(header, [[name, *(f"{x:.3f}" for x in row)] for name, row in rows]))
 
 

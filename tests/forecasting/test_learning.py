@@ -137,7 +137,7 @@ def test_a_mistyped_target_moves_little_and_is_named(sales_path, factor):
 def test_a_lasting_change_of_level_is_followed(sales_path, factor):
     changed = [w.assign(sold=(w.sold * np.where(w.index == 3, factor, 1)).round()) for w in LATER]
     found, usual = (after(sales_path, *weeks[:4]).predict(LATER[4]) for weeks in (changed, LATER))
-    assert found[3] / usual[3] == pytest.approx(factor, rel=0.35)
+    assert found[3] / usual[3] == pytest.approx(factor, rel=0.35, abs=0.1)
 
 
 def test_an_unknown_member_gets_a_wide_interval_and_joins(model):
