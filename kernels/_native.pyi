@@ -40,7 +40,7 @@ class Transform:
     def apply(self, values: NDArray[Any], cells: NDArray[Any], /) -> NDArray[np.float64]: ...
     def counted(
         self, values: NDArray[Any], cells: NDArray[Any], /
-    ) -> tuple[NDArray[np.float64], int, int, int]:
+    ) -> tuple[NDArray[np.float64], int, int, int, int]:
         """And how many rows have unknown keys, and how many meet each counted condition."""
 
 class History:

@@ -96,7 +96,8 @@ class _Reader:
         for k, delay in enumerate(self.settings.delays):
             delayed[delay : delay + len(y), k] = deviations[:, k]
         self.deviations = delayed[: len(y)]
-        self.slopes = self._slopes()
+        peaks = (abs(deviations) > 1) & np.array(self.settings.explains_peaks, dtype=bool)
+        self.slopes = self._slopes(np.where(peaks.any(axis=1), self.z, self.bounded))
         self.delayed_effects = delayed[len(y) + self.steps.clip(max=MOST_DELAY)] @ self.slopes
         self.rest = self.adjusted = self.z - self.deviations @ self.slopes
         seasons = [
@@ -173,9 +174,9 @@ class _Reader:
             trends[k] = drift * (1 - decay) * twice
         return _squashed(deviations.clip(-MOST_DEVIATION, MOST_DEVIATION)), trends
 
-    def _slopes(self) -> Array:
+    def _slopes(self, z: Array) -> Array:
         """A ridge regression on what a moving level and a short season do not explain."""
-        settings, rows = self.settings, np.column_stack([self.bounded, self.deviations])
+        settings, rows = self.settings, np.column_stack([z, self.deviations])
         has_season = 4 * next(iter(settings.season_lengths), np.inf) <= settings.length
         count = settings.season_phases[0] if has_season else 1
         indices, visits, seen = np.zeros((count, rows.shape[1])), np.zeros(count), 0

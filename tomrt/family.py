@@ -245,6 +245,9 @@ class Member(Schema):
     def for_network(self) -> Schema:
         return self.family.only([self.row]).mixed().for_network if self.forecaster else self
 
+    def names_at(self, places: Sequence[int]) -> list[str]:
+        return super().names_at([own for own, place in enumerate(self.places) if place in places])
+
     @property
     def key_places(self) -> dict[int, int]:
         """Its columns that are its family's keys, each with its own code there."""

@@ -1,6 +1,7 @@
 """What a task's columns and targets are, and how they map to the network's variables."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -101,7 +102,23 @@ class Schema:
         for column in self.columns:
             name = source_of(column)
             found.setdefault(name, column if name == column.name else replace(column, name=name))
-        return tuple(found.values())
+        later = self.past_only_columns
+        return tuple(column for column in found.values() if column.name not in later)
+
+    def names_at(self, places: Sequence[int]) -> list[str]:
+        """The user's columns at these places of a forecaster's design."""
+        return [source_of(self.columns[place]) for place in places]
+
+    @property
+    def past_only_columns(self) -> list[str]:
+        """Those that are known only afterwards. Learning reads them, and predicting does not."""
+        return self.names_at(self.forecaster.design.past_only) if self.forecaster else []
+
+    @property
+    def optional_columns(self) -> list[str]:
+        """Rows may lack the column that says whether there is stock."""
+        place = self.forecaster.design.available if self.forecaster else -1
+        return self.names_at([place] * (place >= 0))
 
     @property
     def task_columns(self) -> list[str]:

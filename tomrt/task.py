@@ -1,5 +1,7 @@
 """One table's task, as users see it: their rows in, their labels and units out."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 from numpy.typing import NDArray
@@ -89,6 +91,28 @@ class Task:
         from tomrt.inference.filling import fill  # It imports pyarrow, which takes a while.
 
         return fill(self._predictor, rows)[0]
+
+    def forecast(
+        self,
+        periods: int | None = None,
+        *,
+        future: Any = None,
+        total_by: str | Sequence[str] | None = None,
+        total_over: str | None = None,
+        explain: bool = False,
+    ) -> dict[str, NDArray[Any]]:
+        """The next periods of every series, as columns by name. By default, the trained horizon.
+
+        `future` is a table of the columns that are known in advance. `total_by` keeps these task
+        columns and sums over the rest. `total_over` sums periods into a "week", "month", "quarter",
+        "year" or "all". `explain` adds the parts that each forecast is the sum of.
+        """
+        from tomrt.planning.forecasting import Request, forecast  # It imports pyarrow.
+
+        plan = forecast(self._predictor, Request(periods, future, total_by, total_over, explain))
+        for text in plan.warnings:
+            warnings.warn(text, stacklevel=2)
+        return plan.columns
 
     def learn(self, rows: Any) -> None:
         """Take in rows with their targets, in place and in any order. It needs a time column.

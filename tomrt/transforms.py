@@ -23,14 +23,18 @@ def is_derived(schema: Schema) -> bool:
 def deriving(schema: Schema) -> Transform:
     """From a cell for each `given` column, with dates as days, to one for each of the task's.
 
-    Over time it counts the rows whose periods are learned already, and those that have no time.
+    Over time it counts the rows whose periods are learned already, those that have no time, and
+    those that are past its holidays.
     """
     places = {column.name: i for i, column in enumerate(schema.given)}
     constants = schema.key_places if isinstance(schema, Member) else {}
     columns, keyed = [], schema.task_columns if len(schema.task_columns) > 1 else []
+    later = schema.past_only_columns
     for place, column in enumerate(schema.columns):
         if place in constants:
             made = constant(constants[place])
+        elif source_of(column) in later:
+            made = formulas.missing()
         else:
             made = (
                 value(places[name]) if (name := source_of(column)) in places else formulas.member()
@@ -46,8 +50,10 @@ def deriving(schema: Schema) -> Transform:
     if not (forecaster := schema.forecaster):
         return Transform(Program(columns), np.empty((members + 1, 0)), _member_column(schema), keys)
     design, times = forecaster.design, [value(places[name]) for name in schema.time_columns]
-    period = design.frequency.period_of(design.time(lambda at: times[at - design.known_columns]))
-    counted = period.less(slot(0) + 1), period.is_missing()
+    period = design.frequency.period_of(
+        time := design.time(lambda at: times[at - design.known_columns])
+    )
+    counted = period.less(slot(0) + 1), period.is_missing(), design.is_past_holidays(time)
     table = np.append(forecaster.last_periods, np.float32("nan"))[:, None]
     return Transform(Program(columns, counted), table, _member_column(schema), keys)
 

@@ -119,6 +119,7 @@ def fit(
         asked += [autoencode, subsets, learn_embeddings, *map(membership, families)]
         asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
         asked += [run.horizon] * any(table.time_column is not None for table in tables)
+        asked += [list(each.meaning) for each in datasets if each.times]
         identify(run, datasets, [*asked, *levels], known)
         with run.stopping_on_ctrl_c():
             settings, trained = train(assembly.NOTHING, datasets, settings, run, Report(), version)

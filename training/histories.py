@@ -18,6 +18,7 @@ from tomrt.cells.splits import TEST, read_split
 from tomrt.cells.values import MissingWords
 from tomrt.editing.learning import learn
 from tomrt.editing.members import SEPARATOR
+from tomrt.editing.observing import for_learning
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.file_cells import cells_reader
 from tomrt.inference.loaded import Predictors
@@ -61,11 +62,9 @@ def with_histories(contents: Contents, name: str, tables: Sequence[Table], run: 
                 is_test = pa.array(read_split(frame[split], split, frame[target]) == TEST)
                 for target in (str(header[p]) for p in positions(predictor.targets, header)):
                     frame[target] = pc.if_else(is_test, None, frame[target])
-            dialect = Dialect(table.decimal, dates=table.dates)
-            read = cells_reader(
-                predictor.reader, notations_of(predictor.schema), list(frame), dialect
-            )
-            learned = learn(contents, predictor, read(pa.table(frame)), afresh=True)
+            dialect, reading = Dialect(table.decimal, dates=table.dates), for_learning(predictor)
+            read = cells_reader(reading.reader, notations_of(reading.schema), list(frame), dialect)
+            learned = learn(contents, reading, read(pa.table(frame)), afresh=True)
         contents = _with_words(learned.contents, name, as_names(table.na), learned.warnings)
         run.notes += [str(learned), *(f"{name}: {text}" for text in learned.warnings)]
         names = contents.family(name).members if name not in contents.names else [name]

@@ -27,14 +27,17 @@ class TargetScore:
     others: tuple[tuple[str, float], ...] = ()
     # Every metric of the user's own teacher.
     teacher: tuple[tuple[str, float], ...] = ()
+    # Over time, a number's score if each period repeats the last one of its phase.
+    naive: float | None = None
 
-    def cells(self, with_teacher: bool = False) -> list[str]:
+    def cells(self, with_teacher: bool = False, with_naive: bool = False) -> list[str]:
         """Where a constant guess is mostly right, accuracy would hide the model's skill."""
         lead, others = (self.metric, self.score, self.constant_guess), dict(self.others)
         if "auc" in others and self.constant_guess >= _RARE_FROM:
             lead, others = ("auc", others.pop("auc"), 0.5), {self.metric: self.score, **others}
         kind = f"class (of {self.classes})" if self.classes else "number"
         theirs = [number(dict(self.teacher).get(lead[0], np.nan))] * with_teacher
+        theirs += ["" if self.naive is None else number(self.naive)] * with_naive
         shown = lead[0], number(lead[1]), *theirs, number(lead[2]), f"{self.rows:,}"
         return [self.task, self.target, kind, *shown, figures(list(others.items()))]
 
@@ -107,9 +110,10 @@ class Summary:
             *(each for each in self.scores if each.task not in hidden),
         ]
         taught = any(each.teacher for each in shown)
-        header[5:5] = ["teacher"] * taught
+        is_over_time = any(each.naive is not None for each in shown)
+        header[5:5] = ["teacher"] * taught + ["seasonal naive"] * is_over_time
         header += ["also"] * any(each.others for each in shown)
-        rows = [each.cells(taught)[: len(header)] for each in shown]
+        rows = [each.cells(taught, is_over_time)[: len(header)] for each in shown]
         ending = ", cut short by the time limit" if self.cut_short else ""
         ending = ", then interrupted: this is the best model so far" if self.interrupted else ending
         timing = (

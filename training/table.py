@@ -39,6 +39,11 @@ class Table:
     name a task together. With a `time_column`, each task keeps its recent periods, and goes on
     learning through `Task.learn`. Several columns may hold a time, such as a year and a month.
 
+    Over time, `holidays` is a country, a region such as "DE-BY", or a column that holds those.
+    `available` names a column that is false when nothing could be sold, and `past_only` names
+    those that are known only afterwards. `aggregate` joins the rows of each `period`. With
+    `missing_periods="zero"`, a period with no row sold nothing.
+
     Validation holds out random rows, or the latest by the column `validate_after`, or whole groups
     of the column `validate_by`. `weight_column` says how much each row counts, and is no input.
     """
@@ -64,6 +69,12 @@ class Table:
     weight_column: str | None = None
     decimal: str | None = None
     time_column: Names | None = None
+    holidays: str | None = None
+    available: str | None = None
+    past_only: Names = ()
+    aggregate: Literal["sum", "mean"] | None = None
+    period: Literal["hour", "day", "week", "month"] | None = None
+    missing_periods: Literal["zero"] | None = None
 
     @classmethod
     def from_file(

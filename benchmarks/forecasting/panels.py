@@ -89,7 +89,15 @@ def show(found: dict[str, dict]) -> None:
     )
     means = [*np.exp(np.log(ratios).mean(axis=0)), *others.mean(axis=0)]
     rows = zip([*found, "mean"], [*np.hstack([ratios, others]), means], strict=True)
-    header = ["panel", "tomrt, unscaled", *methods, "coverage", "if unknown", "CPU seconds", "LightGBM's"]
+    header = [
+        "panel",
+        "tomrt, unscaled",
+        *methods,
+        "coverage",
+        "if unknown",
+        "CPU seconds",
+        "LightGBM's",
+    ]
     print(text_table(header, [[name, *(f"{x:.3f}" for x in row)] for name, row in rows]))
 
 

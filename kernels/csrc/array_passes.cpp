@@ -70,17 +70,18 @@ class CheckedTransform {
     const bool by_column = values.is_by_column();
     const NewMatrix made(rows, columns, by_column);
     const std::ptrdiff_t row_stride = by_column ? 1 : columns, column_stride = by_column ? rows : 1;
-    std::atomic<std::ptrdiff_t> unknown{0}, first{0}, second{0};
+    std::atomic<std::ptrdiff_t> unknown{0}, counted[kMostCounted] = {};
     share_rows(rows, columns, self.threads_, [&](std::ptrdiff_t row, std::ptrdiff_t end) {
       for (; row < end; row += kTransformRows) {
         const Tally tally = transform_rows(transform, values.from(row), cells.from(row), std::min<std::ptrdiff_t>(kTransformRows, end - row),
                                            {made.data + row * row_stride, row_stride, column_stride});
-        if (tally.unknown || tally.counted[0] || tally.counted[1])
-          unknown += tally.unknown, first += tally.counted[0], second += tally.counted[1];
+        if (tally.unknown) unknown += tally.unknown;
+        for (int i = 0; i < kMostCounted; ++i)
+          if (tally.counted[i]) counted[i] += tally.counted[i];
       }
       return 0;
     });
-    if constexpr (kCounts) return py::make_tuple(made.array, unknown.load(), first.load(), second.load());
+    if constexpr (kCounts) return py::make_tuple(made.array, unknown.load(), counted[0].load(), counted[1].load(), counted[2].load());
     return made.array;
   }
 

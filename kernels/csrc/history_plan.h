@@ -31,7 +31,7 @@ struct WindowSettings {
   // Each season's usual length in periods, and its number of phases.
   int season_lengths[kMostSeasons], season_phases[kMostSeasons];
   float half_lives[kAverages];
-  bool may_drift[kMostRegressors];
+  bool may_drift[kMostRegressors], explains_peaks[kMostRegressors];
   int delays[kMostRegressors];
   float regression_rate, ridge;
 };

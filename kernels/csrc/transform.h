@@ -40,7 +40,7 @@ struct Transform {
   Keys keys;
 };
 
-constexpr int kMostCounted = 2;
+constexpr int kMostCounted = 3;
 
 // Rows whose keys name no member, and rows that meet each of the program's conditions.
 struct Tally {

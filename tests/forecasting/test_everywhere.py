@@ -62,16 +62,21 @@ def test_evaluate_is_the_walk_that_a_user_would_make(cli, model, own_path):
         found.append(model["sales"].predict(week))
         model["sales"].learn(week)
     arguments = ("evaluate", own_path, "later.csv", *KEYS, "--horizon", 2)
-    status, out, _ = cli(*arguments, "--plot", "walk.png")
+    status, out, _ = cli(*arguments, "--plot", "walk.png", "-o", "origins.csv")
     assert status == 0 and own_path.read_bytes() == before and Path("walk.png").stat().st_size
-    assert all(word in out for word in ("last season", "wape", "bias", "coverage", "worst"))
+    assert all(
+        word in out for word in ("last season", "wape", "mase", "pinball", "totals", "worst")
+    )
     scores = json.loads(cli(*arguments, "--json")[1])["tasks"]["sales"]
     first, second = (scores["horizons"][ahead]["sold"] for ahead in "12")
     last = np.concatenate([PAST.sold[-35:], rows.sold[:-35]])
     for method, answers in {"tomrt": np.concatenate(found), "last value": last}.items():
-        expected = np.sqrt(np.mean((answers - rows.sold) ** 2))
+        expected = np.sqrt(np.mean((answers - rows.sold.to_numpy())[35:] ** 2))
         assert first[method]["rmse"] == pytest.approx(expected, rel=1e-4)
-    assert (first["tomrt"]["rows"], second["tomrt"]["rows"]) == (210, 175)
+    assert (first["tomrt"]["rows"], second["tomrt"]["rows"]) == (175, 175)
+    written = pd.read_csv("origins.csv").query("horizon == 1")
+    np.testing.assert_allclose(written.sold, np.concatenate(found), rtol=1e-5)
+    assert list(written.sold_actual) == list(rows.sold) and written.origin.min() == PAST.date.max()
 
 
 @pytest.mark.parametrize("name", ["sales", "store2/item3"])
@@ -83,6 +88,20 @@ def test_an_exported_graph_holds_the_memory(cli, model, own_path, name):
     feed = {c: WEEK[c].to_numpy() for c in model[name].columns} | {"date": days}
     found = sessions.start(Path("task.onnx").read_bytes(), 1).run(["sold"], feed)[0]
     np.testing.assert_allclose(found, model[name].predict(WEEK), rtol=1e-4)
+
+
+def test_the_server_forecasts_as_python_does(model, own_path, tmp_path):
+    asked = {"periods": 1, "future": WEEK.to_dict("records"), "total_by": ["store"]}
+    with serving(own_path, tmp_path / "log", "--backend", "native") as server:
+        status, found = server.ask("/forecast/sales", asked)
+        assert status == 200
+        assert found["forecast"] == {
+            n: x.tolist() for n, x in model["sales"].forecast(**asked).items()
+        }
+        found = server.ask("/forecast/sales", {"series": ["store2/item3"]})[1]
+        assert found["forecast"]["item"] == ["item3"] * 13 and "'price'" in found["warnings"][0]
+        for wrong in ({"period": 1}, {"series": ["store9/item3"]}, {"periods": 10**6}):
+            assert server.ask("/forecast/sales", wrong)[0] == 400
 
 
 def test_the_server_swaps_in_what_was_learned(model, own_path, tmp_path):

@@ -29,7 +29,17 @@ def made_up(length, seasons, regressors, seed, members=5):
     may_drift = tuple(k % 2 == 0 for k in range(regressors))
     delays = tuple((0, 1, 0, 16, 0, 3, 0)[:regressors])
     settings = Settings(
-        length, min(length, 6), reach, seasons, seasons, half_lives, may_drift, delays, 0.15, 6
+        length,
+        min(length, 6),
+        reach,
+        seasons,
+        seasons,
+        half_lives,
+        may_drift,
+        delays,
+        may_drift[::-1],
+        0.15,
+        6,
     )
     values = rng.normal(size=(members, length, 2 + regressors)) + time[:, None] / 20
     values[..., 0] = rng.poisson(

@@ -66,6 +66,12 @@ def on_clock(zone: str, instants: NDArray[np.float64], written_in: str) -> NDArr
     return np.where((clocks == own).any(axis=0), own, agreed)
 
 
+def local_time(zone: str, day: float) -> datetime.datetime:
+    """A time on the zone's clock, from days since 1970. With no zone it has no offset."""
+    time = _EPOCH + datetime.timedelta(seconds=round(86_400 * min(max(day, _FIRST_DAY), _LAST_DAY)))
+    return time.replace(tzinfo=_rules(zone.split(ALTERNATIVE)[0]) if zone else None)
+
+
 def are_repeated(zone: str, local_times: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Whether each time comes twice, because the clocks go back."""
     days, places = np.unique(local_times.clip(_FIRST_DAY, _LAST_DAY), return_inverse=True)

@@ -10,12 +10,15 @@ from tomrt.cells.names import columns_in, positions
 from tomrt.cells.records import as_mapping, one_record
 
 
-def with_absent(names: Sequence[str], rows: Any) -> Any:
-    """The rows, with each of these columns that they lack added as missing cells."""
+def with_absent(names: Sequence[str], rows: Any, optional: Sequence[str] | None = None) -> Any:
+    """The rows, with each of these columns that they lack added as missing cells.
+
+    If only some are `optional`, rows that lack any other stay as they are.
+    """
     rows = one_record(rows, names)
     if isinstance(rows, list | tuple):
         named = ((row, as_mapping(row, names)) for row in rows)
-        return [row if own is None else with_absent(names, own) for row, own in named]
+        return [row if own is None else with_absent(names, own, optional) for row, own in named]
     if isinstance(rows, Mapping):
         header, values = list(rows), list(rows.values())
         column_at = values.__getitem__
@@ -26,6 +29,9 @@ def with_absent(names: Sequence[str], rows: Any) -> Any:
     else:
         return rows
     present = columns_in(names, header)
+    absent = set(names) - set(present)
+    if optional is not None and not (absent and absent <= set(optional)):
+        return rows
     if header and not present:
         positions(names, header)  # With none of our columns, it is surely the wrong table.
     given = dict(zip(present, map(column_at, positions(present, header)), strict=True))

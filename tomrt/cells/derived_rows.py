@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.cells.absent import with_absent
 from tomrt.cells.dates import not_a_date, to_day
-from tomrt.cells.rows import STALE, STRANGERS, UNTIMED, RowCounts, RowReader, Slicer
+from tomrt.cells.rows import LATE, STALE, STRANGERS, UNTIMED, RowCounts, RowReader, Slicer
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Schema
 from tomrt.transforms import deriving
@@ -21,6 +22,7 @@ class DerivedRowReader(RowReader):
     def __init__(self, schema: Schema, threads: int = 1) -> None:
         super().__init__(schema, threads)
         self.all_numbers, self._derive = False, deriving(schema).compiled(threads).counted
+        self._optional = schema.optional_columns
 
     def with_state_of(self, schema: Schema) -> "DerivedRowReader":
         """For the same task once it has learned. It spares hashing the labels again."""
@@ -29,14 +31,19 @@ class DerivedRowReader(RowReader):
         return reader
 
     def at_once(self, rows: Any) -> Floats | None:
-        if (given := super().at_once(rows)) is None:
+        if (given := super().at_once(self._completed(rows) if self._optional else rows)) is None:
             return None
-        cells, unknown, stale, untimed = self._derive(given, given)
-        return None if unknown or stale or untimed else cells
+        cells, unknown, stale, untimed, late = self._derive(given, given)
+        return None if unknown or stale or untimed or late else cells
 
-    def as_given(self, rows: Any) -> Floats:
-        """A cell for each of the user's columns, with no warning."""
-        count, read = super()._slicer(rows, RowCounts())
+    def _completed(self, rows: Any) -> Any:
+        if not self._optional:
+            return rows
+        return with_absent(self.names, self.with_index(rows), self._optional)
+
+    def as_given(self, rows: Any, counts: RowCounts | None = None) -> Floats:
+        """A cell for each of the user's columns. Only an owner of `counts` can warn of them."""
+        count, read = super()._slicer(self._completed(rows), counts or RowCounts())
         return read(0, count).reshape(-1, len(self.names))
 
     def as_cells(self, given: Floats) -> NDArray[np.float64]:
@@ -44,13 +51,14 @@ class DerivedRowReader(RowReader):
         return self._derive(given, given)[0]
 
     def _slicer(self, rows: Any, counts: RowCounts) -> tuple[int, Slicer]:
-        count, read = super()._slicer(rows, counts)
+        count, read = super()._slicer(self._completed(rows), counts)
 
         def slicer(start: int, stop: int) -> Floats:
             given = read(start, stop).reshape(-1, len(self.names))
-            cells, unknown, stale, untimed = self._derive(given, given)
+            cells, unknown, stale, untimed, late = self._derive(given, given)
             counts.unseen[STALE] += stale
             counts.unseen[UNTIMED] += untimed
+            counts.unseen[LATE] += late
             counts.unseen[STRANGERS] += unknown
             return cells
 

@@ -1,10 +1,30 @@
 """Find wanted columns among a table's own."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.values import loose_name
+
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_PERIOD = re.compile(
+    rf"(19|20)\d\d([-/. _]?[wqm]?\d.*)?|\d\d?[-/.]\d.*|(\d+[-/. ])?{_MONTH}([-/. _]*\d+)?"
+    r"|(d|day|w|wk|week|kw|m|month|q|p|period)[- _]?\d+([-/ _]\d+)?"
+)
+_LEAST_PERIOD_COLUMNS = 6
+
+
+def reshaping_hint(header: Sequence[object]) -> str:
+    """A sentence for a table that seems to have a column for each period, and else nothing."""
+    others = [str(name) for name in header if not _PERIOD.fullmatch(str(name).strip().lower())]
+    if len(header) - len(others) < max(_LEAST_PERIOD_COLUMNS, len(others)):
+        return ""
+    return (
+        " It seems to have a column for each period. To forecast, give it a row for each series "
+        f"and period, as pandas' melt({others!r}, var_name='date', value_name='sold') or Excel's "
+        "Unpivot Columns does."
+    )
 
 
 def positions(
@@ -23,6 +43,7 @@ def positions(
     if absent := [name for name, found in zip(wanted, matches, strict=True) if not found]:
         raise TomrtError(
             f"no column {listed(absent)}. The columns are {listed(present) or 'none'}. {cure}."
+            + reshaping_hint(present)
         )
     if doubled := [name for name, found in zip(wanted, matches, strict=True) if len(found) > 1]:
         raise TomrtError(f"more than one column is named {listed(doubled)}. Rename or remove one.")

@@ -20,6 +20,7 @@ from tomrt.cells.notation import PERCENT, Notation
 from tomrt.cells.records import as_mapping, one_record
 from tomrt.cells.values import MissingWords
 from tomrt.family import Member, Mixed
+from tomrt.forecast.interface import PAST_HOLIDAYS
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Category, Number, Schema
 
@@ -28,8 +29,9 @@ _FEW_ROWS = 32
 _CELLS_PER_CHUNK = 1 << 21
 _ARRAY = np.ndarray
 # No column has these names. They count unknown members, rows from a period that is learned, rows
-# with no time, and the unseen labels of keys, whose rows are among the first.
-STRANGERS, STALE, UNTIMED, KEYS = "", " ", "   ", "  "
+# with no time, rows past the stored holidays, and the unseen labels of keys, whose rows are among
+# the first.
+STRANGERS, STALE, UNTIMED, LATE, KEYS = "", " ", "   ", "    ", "  "
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -52,6 +54,8 @@ class RowCounts:
             parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
         if untimed := unseen.pop(UNTIMED, 0):
             parts.append(f"rows with no proper time were answered for the next period: {untimed:,}")
+        if late := unseen.pop(LATE, 0):
+            parts.append(f"{late:,} rows are {PAST_HOLIDAYS}")
         unseen.pop(KEYS, None)
         if where := ", ".join(f"{cells:,} in {name!r}" for name, cells in unseen.items()):
             parts.append(f"categories not seen in training were taken as missing: {where}")
@@ -60,7 +64,7 @@ class RowCounts:
     def warn(self) -> None:
         if message := self.warning():
             is_unseen = any(
-                cells for name, cells in self.unseen.items() if name not in (STALE, UNTIMED)
+                cells for name, cells in self.unseen.items() if name not in (STALE, UNTIMED, LATE)
             )
             kind = UnseenCategoryWarning if is_unseen else UserWarning
             warnings.warn(message, kind, stacklevel=6)

@@ -15,7 +15,7 @@ import typer
 from tomrt.base.display import silence
 from tomrt.base.errors import TomrtError
 from tomrt.base.paths import failed, remove_drafts
-from tomrt.cli import bench, demo, export, inspect, learn, predict, serve, train
+from tomrt.cli import bench, demo, export, forecast, inspect, learn, predict, serve, train
 from tomrt.cli.options import fill_bare_flags, note
 
 app = typer.Typer(
@@ -28,6 +28,7 @@ app = typer.Typer(
 )
 for command in (
     train.train,
+    forecast.forecast,
     learn.learn,
     train.add,
     train.remove,

@@ -107,6 +107,10 @@ def evaluate(
     plot: Annotated[
         Path | None, typer.Option(help="Over time, draw the answers: .png, .svg or .pdf.")
     ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Over time, write each origin's forecasts."),
+    ] = None,
     as_json: AsJson = False,
     decimal: Decimal = None,
     na: Na = None,
@@ -124,6 +128,7 @@ def evaluate(
     A task over time predicts each period and then learns it, on a copy.
     """
     from tomrt.jobs.evaluate import evaluate_files, scores_as_json, scores_as_text
+    from tomrt.jobs.evaluate_over_time import WalkOptions
 
     scores = evaluate_files(
         load_predictors(model, backend, threads, precision),
@@ -134,7 +139,6 @@ def evaluate(
         allow_missing,
         task_column,
         weight_column,
-        horizon,
-        plot,
+        WalkOptions(horizon, plot, output),
     )
     print(scores_as_json(scores) if as_json else scores_as_text(scores))

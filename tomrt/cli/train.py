@@ -38,6 +38,25 @@ def train(
     target: flags.Target = None,
     task_column: flags.TaskColumn = None,
     time_column: flags.TimeColumn = None,
+    holidays: Annotated[
+        str | None,
+        typer.Option(metavar="REGION", help="Such as US or DE-BY, or a column of those."),
+    ] = None,
+    available: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="It is false when nothing could be sold.")
+    ] = None,
+    past_only: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMNS", help="They are known only afterwards.")
+    ] = None,
+    aggregate: Annotated[
+        str | None, typer.Option(metavar="sum|mean", help="Join the rows of each period.")
+    ] = None,
+    period: Annotated[
+        str | None, typer.Option(metavar="hour|day|week|month", help="For --aggregate.")
+    ] = None,
+    missing_periods: Annotated[
+        str | None, typer.Option(metavar="zero", help="A period with no row sold nothing.")
+    ] = None,
     family: flags.FamilyName = None,
     no_family: flags.NoFamily = False,
     classification: flags.Classification = None,
@@ -125,7 +144,17 @@ def train(
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
     rows = validate_after, validate_by, weight_column, time_column
-    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family, *rows)
+    meaning = {
+        "holidays": holidays,
+        "available": available,
+        "past_only": ",".join(past_only) if past_only else (),
+        "aggregate": aggregate,
+        "period": period,
+        "missing_periods": missing_periods,
+    }
+    stated = ColumnFlags(
+        *kinds, split_column, target, task_column, family, no_family, *rows, meaning
+    )
     summary = train_files(
         [parse_file_argument(text) for text in tables],
         output,

@@ -1,9 +1,10 @@
 """Read a user's rows, with their targets, for a task over time."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,6 +19,7 @@ from tomrt.cells.names import positions
 from tomrt.cells.records import one_record
 from tomrt.cells.rows import notations_of
 from tomrt.family import Member, Mixed
+from tomrt.forecast.forecaster import WindowForecaster
 from tomrt.forecast.interface import Observed, counted, named, no_time
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.formulas import value
@@ -31,14 +33,12 @@ class Observation:
     """The rows that have a target. An unknown member is -1."""
 
     observed: Observed
-    # The predictor's cells for them.
-    cells: NDArray[np.float64]
     # The task columns of some of them.
     keys: Callable[[NDArray[np.intp]], list[Column]]
     warnings: list[str]
 
 
-def check_over_time(predictor: Predictor) -> None:
+def _check_over_time(predictor: Predictor) -> None:
     if not predictor.schema.forecaster:
         raise TomrtError(
             f"task {predictor.name!r} has no time column, so it has no periods to learn. Train it "
@@ -46,9 +46,21 @@ def check_over_time(predictor: Predictor) -> None:
         )
 
 
+def for_learning(predictor: Predictor) -> Predictor:
+    """One that also reads the columns that are known only afterwards."""
+    _check_over_time(predictor)
+    forecaster = predictor.schema.forecaster
+    if not (isinstance(forecaster, WindowForecaster) and forecaster.design.past_only):
+        return predictor
+    design = msgspec.structs.replace(forecaster.design, past_only=())
+    return predictor.with_schema(
+        replace(predictor.schema, forecaster=replace(forecaster, design=design))
+    )
+
+
 def observe(predictor: Predictor, rows: Any, stated_loss: object = None) -> Observation:
     """A target must suit its loss only if that is the one that the user stated."""
-    check_over_time(predictor)
+    predictor = for_learning(predictor)
     schema, reader, warnings = predictor.schema, predictor.reader, list[str]()
     assert schema.forecaster and isinstance(reader, DerivedRowReader)
     rows = one_record(reader.with_index(rows), [*predictor.columns, *predictor.targets])
@@ -83,15 +95,14 @@ def observe(predictor: Predictor, rows: Any, stated_loss: object = None) -> Obse
     if isinstance(schema, Mixed):
         members = np.nan_to_num(cells[:, -1], nan=-1).astype(np.intp)
     known = shared[:, : design.known_columns]
-    observed = Observed(members, periods, targets, known, np.arange(len(cells)))
-    if not is_kept.all():
-        observed, cells = observed.part(is_kept), cells[is_kept]
+    observed = Observed(members, periods, times, targets, known, np.arange(len(cells)))
+    observed = observed if is_kept.all() else observed.part(is_kept)
 
     def keys(some: NDArray[np.intp]) -> list[Column]:
         own = observed.rows[some]
         return [Column(name, column(name).take(own), own) for name in schema.task_columns]
 
-    return Observation(observed, cells, keys, warnings)
+    return Observation(observed, keys, warnings)
 
 
 def _truth(
@@ -126,3 +137,10 @@ def _as_shared(schema: Schema, cells: NDArray[np.float64]) -> NDArray[np.float64
     if isinstance(schema, Mixed) and schema.family.column_conversion.places:
         return schema.family.column_conversion.to_shared.apply(cells, cells)
     return cells
+
+
+def own_cells(schema: Schema, shared: NDArray[np.float64]) -> NDArray[np.float64]:
+    """A task's cells, from those of its design followed by each row's member."""
+    if isinstance(schema, Member):
+        return shared[:, schema.places]
+    return shared if isinstance(schema, Mixed) else shared[:, :-1]

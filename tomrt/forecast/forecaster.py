@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,13 +18,15 @@ from tomrt.forecast.interface import (
     Forecaster,
     Observed,
     Places,
+    SteadyCells,
     Update,
     WeightReader,
     counted,
     named,
     outlier_warning,
 )
-from tomrt.forecast.window import DIGEST_PARTS, Cells, Window, digest_of
+from tomrt.forecast.periods import aggregated, are_available, with_zeros
+from tomrt.forecast.window import DIGEST_PARTS, UNAVAILABLE, Cells, Window
 from tomrt.forecast.window_design import WindowDesign
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.formulas import value
@@ -35,17 +39,19 @@ _MOST_VALUE = 1e30
 _SINGLE_ROW_MARGIN = 2.0
 
 
-def window_values(design: WindowDesign, targets: Float64s, cells: Float64s) -> Float32s:
+def window_values(design: WindowDesign, rows: Observed) -> Float32s:
     """[rows, channels + regressors], as a window holds them."""
     channels = []
     for channel in design.channels:
-        y = targets[:, channel.target]
+        y = rows.targets[:, channel.target]
         y = y if channel.label < 0 else (y == channel.label) + 0 * y
         with np.errstate(over="ignore"):
             channels.append(((y - channel.origin) / channel.scale).clip(-_MOST_VALUE, _MOST_VALUE))
-    formulas = [each.of(value(each.column)) for each in design.regressors]
-    regressors = [computed(formulas, cells)] if formulas else []
-    return np.column_stack([*channels, *regressors]).astype(np.float32)
+    formulas = design.regressor_values(value, value(design.known_columns))
+    regressors = [computed(formulas, np.column_stack([rows.cells, rows.times]))] if formulas else []
+    found = np.column_stack([*channels, *regressors]).astype(np.float32)
+    found[~are_available(rows, design.available), : len(channels)] = UNAVAILABLE
+    return found
 
 
 def windows_of(
@@ -71,15 +77,20 @@ class WindowForecaster(Forecaster):
     window: Window
     # Rows that are far beyond all others. See far_periods.py.
     waiting: Float32s
+    # The last period that has a row, and how long before that period's end its last row is.
+    frontier: Float32s
     # The table, once it has been asked for. It follows from the rest, and so is not stored.
     _table: list[Float32s] = field(default_factory=list, repr=False)
+    keeps_periods = True
 
     @classmethod
     def empty(cls, design: WindowDesign, history: HistoryNetwork, members: int) -> Self:
         sizes = len(design.channels), len(design.regressors)
-        window = Window.empty(design.length, *sizes, _has_counts(design))
+        window = Window.empty(design.length, *sizes, design.known_columns, _has_counts(design))
         waiting = np.empty((0, 2 + sum(sizes)), np.float32)
-        return cls(design, history, window.only([NEWCOMER] * members), waiting)
+        return cls(
+            design, history, window.only([NEWCOMER] * members), waiting, np.array([-1, 0], "f4")
+        )
 
     @classmethod
     def restored(cls, design: WindowDesign, weight: WeightReader, members: int) -> Self:
@@ -90,6 +101,7 @@ class WindowForecaster(Forecaster):
             weight("window.ends", (members,)),
             weight("window.values", (members, length, columns)),
             weight("window.counts", (members, length * _has_counts(design), channels)),
+            weight("window.extents", (members, 2, design.known_columns)),
             weight("window.digests", (None, DIGEST_PARTS)),
         )
         waiting = weight("window.waiting", (None, 2 + columns))
@@ -98,30 +110,51 @@ class WindowForecaster(Forecaster):
             all(np.isfinite(each).all() for each in weights.values())
             and (abs(periods) <= MOST_WHOLE).all()
             and np.isin(waiting[:, 0], np.arange(members)).all()
-            and (window.counts >= 0).all()
+            and (window.counts >= -1).all()
         ):
             raise TomrtError("its forecaster's arrays are out of range")
-        return cls(design, HistoryNetwork(design.shape, weights), window, waiting)
+        return cls(
+            design,
+            HistoryNetwork(design.shape, weights),
+            window,
+            waiting,
+            weight("window.frontier", (2,)),
+        )
 
     def arrays(self) -> Mapping[str, Float32s]:
-        stored = vars(self.window) | {"waiting": self.waiting}
+        stored = vars(self.window) | {"waiting": self.waiting, "frontier": self.frontier}
         found = {f"history.{name}": weight for name, weight in self.history.weights.items()}
         return found | {f"window.{name}": array for name, array in stored.items()}
 
     @property
     def last_periods(self) -> Float32s:
-        return self.window.ends
+        return np.asarray(self.window.ends - (self.window.ends == self._open_period))
+
+    @cached_property
+    def _open_period(self) -> float:
+        """The last period if more of its rows are still to come, and else NaN. Nothing reads it."""
+        period, left = self.frontier.tolist()
+        return float(period) if 0 < self.design.closing < left else np.nan
 
     @property
     def member_bytes(self) -> int:
         window = self.window
-        return sum(each[:1].nbytes for each in (window.ends, window.values, window.counts))
+        return sum(
+            each[:1].nbytes for each in (window.ends, window.values, window.counts, window.extents)
+        )
 
     def table(self, threads: int = 1) -> Float32s:
         if not self._table:
             everyone = np.arange(len(self.window.ends))
-            self._table.append(self._with_unknown(self._read(self.window, everyone, threads)[0]))
+            self._table.append(self._with_unknown(self._read(self.ended, everyone, threads)[0]))
         return self._table[0]
+
+    @property
+    def ended(self) -> Window:
+        """The window's periods that have ended."""
+        return (
+            self.window if np.isnan(self._open_period) else self.window.without(self._open_period)
+        )
 
     def _with_unknown(self, states: Float32s) -> Float32s:
         unknown = self._read(self.window.only([NEWCOMER]), np.zeros(1, np.intp), 1)[0]
@@ -150,51 +183,61 @@ class WindowForecaster(Forecaster):
 
     def filled(self, observed: Observed) -> Self:
         """With training's rows, whose times are beyond doubt."""
-        values = window_values(self.design, observed.targets, observed.cells)
-        cells, joins = Cells(observed.members, observed.periods, values), np.ones(len(values), bool)
-        window = self.window.written(cells, joins).window
-        if self.design.has_several_rows:
-            window = window.with_digest(digest_of(cells))
-        return replace(self, window=window, _table=[])
+        cells = Cells(observed.members, observed.periods, window_values(self.design, observed))
+        window = self.window.with_digests(cells)[0] if self.design.has_several_rows else self.window
+        written = window.written(
+            cells, np.ones(len(observed), bool), self.design.aggregate == "sum"
+        )
+        return self._after(written.window, observed)
+
+    def _after(self, window: Window, rows: Observed) -> Self:
+        """With a window that these rows were just written into."""
+        design, frontier = self.design, self.frontier
+        window = window.with_extents(rows.members, rows.cells)
+        if len(rows) and (last := rows.periods.max()) >= frontier[0]:
+            left = design.frequency.starts(np.array([last + 1]))[0] - rows.times.max()
+            frontier = np.array(
+                [last, min(left, frontier[1]) if last == frontier[0] else left], "f4"
+            )
+        window = window.with_zeros() if design.fills_zeros else window
+        return replace(self, window=window, frontier=frontier, _table=[])
 
     def updated(self, observed: Observed, names: Sequence[str], threads: int = 1) -> Update:
         design, window = self.design, self.window
-        values = window_values(design, observed.targets, observed.cells)
+        values = window_values(design, observed)
         given = Cells(observed.members, observed.periods, values)
         cells = far_periods.as_cells(self.waiting).joined(given)
         is_given = np.arange(len(cells.members)) >= len(self.waiting)
         is_far = far_periods.are_far(cells, is_given, window.ends, design.leap)
 
-        joins = self._are_joining(cells.periods)
-        is_repeated = np.zeros_like(is_far)
-        if (joins & is_given & ~is_far).any():
-            digest = digest_of(cells.part(joins & is_given & ~is_far))
-            is_repeated = joins & is_given & ~is_far & window.has_joined(digest)
-            window = window if is_repeated.any() else window.with_digest(digest)
+        joins, is_repeated = self._are_joining(cells.periods), np.zeros_like(is_far)
+        if (joining := joins & is_given & ~is_far).any():
+            window, is_repeated[joining] = window.with_digests(cells.part(joining))
         is_taken = ~is_far & ~is_repeated & (is_given | self._are_gaps_in(cells, is_given))
         if not is_taken.any() and not (is_far & is_given).any():
             return Update(self, is_taken[is_given], _repeat_warning(is_repeated))
-        written = window.written(cells.part(is_taken), joins[is_taken])
+        written = window.written(cells.part(is_taken), joins[is_taken], design.aggregate == "sum")
 
         def of_given(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
             found = np.zeros_like(is_taken)
             found[is_taken] = flags
             return found[is_given]
 
+        is_learned, warnings = of_given(~written.is_too_old), _repeat_warning(is_repeated)
+        learned = observed if is_learned.all() else observed.part(is_learned)
         waiting = far_periods.as_array(cells.part(is_far), len(window.ends))
-        is_learned, warnings, table = (
-            of_given(~written.is_too_old),
-            _repeat_warning(is_repeated),
-            [],
-        )
-        if len(written.members):
-            states, summaries = self._read(written.window, written.members, threads)
-            table = self._table_with(written.members, states)
-            own = summaries[written.members.searchsorted(observed.members[is_learned])]
-            learned = observed.part(is_learned)
+        changed = replace(self._after(written.window, learned), waiting=waiting)
+        # One of a sum's terms cannot be judged by the sums.
+        if len(written.members) and design.aggregate != "sum":
+            states, summaries = self._read(changed.ended, written.members, threads)
+            if not (design.closing or design.fills_zeros):  # Those change other members too.
+                changed = replace(changed, _table=self._table_with(written.members, states))
+            own = summaries[written.members.searchsorted(learned.members)]
             warnings += self._outlier_warnings(learned, values[is_learned], own, names)
-        flags = is_far[is_given], of_given(written.is_too_old), of_given(written.is_correction)
-        changed = replace(self, window=written.window, waiting=waiting, _table=table)
+        has_changed, joins = of_given(written.has_changed), joins[is_given]
+        is_added = has_changed & (design.aggregate == "sum") & (observed.periods <= self.latest)
+        flags = is_far[is_given], of_given(written.is_too_old), has_changed & ~joins, is_added
+        warnings += design.cautions(changed.latest) if design.holidays else []
         return Update(changed, is_learned, _notes(changed, observed, *flags) + warnings)
 
     def _table_with(self, members: Places, states: Float32s) -> list[Float32s]:
@@ -230,7 +273,9 @@ class WindowForecaster(Forecaster):
             z = np.arcsinh((values[:, index] - own[Summary.OFFSET]) / own[Summary.UNIT])
             beyond = np.maximum(own[Summary.LOW_FENCE] - z, z - own[Summary.HIGH_FENCE])
             beyond -= _SINGLE_ROW_MARGIN * self.design.has_several_rows
-            far = np.flatnonzero((beyond > 0) & (channel.label < 0))
+            far = np.flatnonzero(
+                (beyond > 0) & (channel.label < 0) & (values[:, index] != UNAVAILABLE)
+            )
             known = self.window.values_at(rows.members[far], rows.periods[far], index + 1)
             far = far[known[:, index] != values[far, index]]
             targets = rows.targets[far, channel.target]
@@ -239,7 +284,7 @@ class WindowForecaster(Forecaster):
 
     def recalled(self, members: Places, periods: Float64s | None = None) -> Float64s:
         channels = self.design.channels
-        values = self.window.values_at(members, periods, len(channels)).astype(np.float64)
+        values = self.ended.values_at(members, periods, len(channels)).astype(np.float64)
         found = []
         for target in range(channels[-1].target + 1):
             own = [index for index, each in enumerate(channels) if each.target == target]
@@ -249,9 +294,51 @@ class WindowForecaster(Forecaster):
             found.append(y * first.scale + first.origin if first.label < 0 else y.round())
         return np.column_stack(found)
 
+    def steady_cells(self, members: Places) -> SteadyCells:
+        least, greatest = self.window.extents[members].transpose(1, 0, 2).astype(np.float64)
+        return SteadyCells(np.where(least == greatest, least, np.nan), ~np.isnan(least))
+
+    def naive_errors(self, target: int) -> Float64s:
+        index, lag = self.design.channel_of(target), next(iter(self.design.season_lengths), 1)
+        values = self.ended.values[:, :, index].astype(np.float64)
+        changes = abs(values[:, lag:] - values[:, :-lag]) * self.design.channels[index].scale
+        totals, counts = np.nansum(changes, axis=1), (~np.isnan(changes)).sum(axis=1)
+        return np.asarray(totals / np.where(totals > 0, counts, np.nan))
+
+    def by_period(
+        self, observed: Observed, are_labels: NDArray[np.bool_]
+    ) -> tuple[Observed, NDArray[np.bool_]]:
+        design, frequency, rows = self.design, self.design.frequency, observed
+        unended = [self._open_period]
+        if design.aggregate and len(rows):
+            left = frequency.starts(rows.periods + 1) - rows.times
+            if left[rows.periods == rows.periods.max()].min() > design.closing:
+                unended.append(rows.periods.max())
+            # It has the open period's earlier rows already.
+            rows = rows.part((rows.periods != unended[0]) | (left < self.frontier[1] * (1 - 1e-6)))
+            rows = aggregated(
+                rows, frequency, design.aggregate == "sum", are_labels, design.available
+            )
+        if design.fills_zeros and len(rows):
+            firsts = self.last_periods.astype(np.float64) + 1
+            np.fmin.at(firsts, rows.members, rows.periods)
+            rows = with_zeros(rows, frequency, firsts, design.available)
+        return rows, are_available(rows, design.available) & ~np.isin(rows.periods, unended)
+
+    def without_holidays(self) -> Self:
+        """It has the same past, and takes every day to come as an ordinary one."""
+        if not (holidays := self.design.holidays):
+            return self
+        none = msgspec.structs.replace(
+            holidays, patterns=tuple((0.0,) * len(p) for p in holidays.patterns)
+        )
+        return replace(
+            self, design=msgspec.structs.replace(self.design, holidays=none), _table=[self.table()]
+        )
+
 
 def _has_counts(design: WindowDesign) -> bool:
-    return design.has_several_rows or bool(design.zone)
+    return design.has_several_rows or design.fills_zeros or bool(design.zone)
 
 
 def _repeat_warning(is_repeated: NDArray[np.bool_]) -> list[str]:
@@ -262,8 +349,8 @@ def _repeat_warning(is_repeated: NDArray[np.bool_]) -> list[str]:
 def _notes(
     forecaster: WindowForecaster, observed: Observed, *flags: NDArray[np.bool_]
 ) -> list[str]:
-    """`flags` mark the rows that must wait, those that are too old, and the corrections."""
-    far, old, corrected = (observed.rows[each] for each in flags)
+    """`flags` mark the rows that wait, are too old, correct a period, and add to a past one."""
+    far, old, corrected, added = (observed.rows[each] for each in flags)
     found = []
     if len(far):
         dated = forecaster.design.frequency.shown(observed.periods[flags[0]].min())
@@ -274,12 +361,18 @@ def _notes(
         )
     if len(old):
         found.append(
-            f"skipped {counted(len(old))} from before the last {forecaster.design.length:,} periods "
-            f"of their task, which are all that it keeps: {named(old)}."
+            f"skipped {counted(len(old))} from before the last {forecaster.design.length:,} "
+            f"periods of their task, which are all that it keeps: {named(old)}."
         )
     if len(corrected):
         found.append(
             f"corrected periods that had other values, by {counted(len(corrected))}: "
             f"{named(corrected)}."
+        )
+    if len(added):
+        found.append(
+            f"added {counted(len(added))} to the sums of periods that had ended: {named(added)}. "
+            "If some were given before, they now count twice. Then give `tomrt add` the whole "
+            "history."
         )
     return found

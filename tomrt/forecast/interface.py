@@ -21,13 +21,15 @@ from tomrt.base.limits import MAX_COLUMNS, MAX_HORIZON
 from tomrt.forecast.frequency import Float64s, Frequency
 from tomrt.forecast.time_parts import PARTS, time_of
 from tomrt.kernels.folded import Float32s
-from tomrt.kernels.formulas import Formula
+from tomrt.kernels.formulas import Formula, constant, value
+from tomrt.kernels.transform import computed
 
 Places = NDArray[np.intp]
 Index = Annotated[int, Meta(ge=0, lt=1 << 30)]
 Scaled = Annotated[float, Meta(ge=-1e6, le=1e6)]
 Finite = Annotated[float, Meta(gt=-1e308, lt=1e308)]
 Positive = Annotated[float, Meta(gt=1e-300, lt=1e308)]
+Covariance = Annotated[float, Meta(ge=0, le=100)]
 # Gives a formula for one of the task's own columns, by its place.
 CellAt = Callable[[int], Formula]
 
@@ -35,6 +37,7 @@ CellAt = Callable[[int], Formula]
 NEWCOMER = -1
 # The kind of a feature that is one of the task's own columns, as it is.
 COLUMN = "column"
+PAST_HOLIDAYS = "past the last year whose holidays the model knows. Train it again"
 
 
 class Feature(Entry, frozen=True):
@@ -67,6 +70,24 @@ class Target(NamedTuple):
     sigmoid_range: tuple[float, float] | None = None
 
 
+class Dependence(Entry, frozen=True):
+    """Covariances of forecasts' errors, in those forecasts' own variances, at each of some `lags`.
+
+    The defaults are usual ones, for a forecaster that did not measure its own.
+    """
+
+    lags: Annotated[tuple[Index, ...], Meta(min_length=1)] = (0, 1)
+    # What one series' errors have beyond what all share, and what all share.
+    own: tuple[Covariance, ...] = (0.9, 0.3)
+    everyone: tuple[Covariance, ...] = (0.1, 0.05)
+    # For each of several task columns, what the series with one label share beyond that.
+    by_key: tuple[tuple[Covariance, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(len(each) != len(self.lags) for each in (self.own, self.everyone, *self.by_key)):
+            raise ValueError("its covariances do not agree")
+
+
 class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
     """Its task's columns are `known_columns` ordinary ones, and then one for each time part."""
 
@@ -76,10 +97,22 @@ class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
     horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
     features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=2 * MAX_COLUMNS)]
     periods_in_year: Index = 0
+    # How the user writes a date. See spelling.py.
+    spelling: Annotated[str, Meta(max_length=256)] = ""
+    dependence: Dependence = Dependence()
+    # Whether a period's rows are many, so that new ones join them and correct nothing.
+    has_several_rows: bool = False
+    # Among the known columns: the one that is 0 when nothing can be sold, or -1; those that are
+    # known only afterwards; and those that changed within no series in training.
+    available: Annotated[int, Meta(ge=-1)] = -1
+    past_only: tuple[Index, ...] = ()
+    steady: tuple[Index, ...] = ()
 
     def __post_init__(self) -> None:
         if unknown := set(self.time_parts) - PARTS.keys():
             raise UnknownFeatureError(f"the time part {min(unknown)[:40]!r}")
+        if max((self.available, *self.past_only, *self.steady)) >= self.known_columns:
+            raise ValueError("no such column")
         counts = self.feature_counts() | {COLUMN: self.known_columns}
         for feature in self.features:
             if feature.kind not in counts:
@@ -90,6 +123,21 @@ class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
     def time(self, cell_at: CellAt) -> Formula:
         cells = [cell_at(self.known_columns + i) for i in range(len(self.time_parts))]
         return time_of(self.time_parts, cells, self.periods_in_year)
+
+    @property
+    def stated(self) -> dict[str, object]:
+        """What else the user said that the data means, as `inspect` shows it."""
+        return {}
+
+    def is_past_holidays(self, time: Formula) -> Formula:
+        """Whether it has holidays, and stores none as late as this."""
+        return constant(0)
+
+    def cautions(self, period: float) -> list[str]:
+        """What a user should know who asks for this period, or learns it."""
+        time = self.frequency.starts(np.array([period]))[:, None]
+        is_past = computed([self.is_past_holidays(value(0))], time).item() > 0
+        return [f"{self.frequency.shown(period)} is {PAST_HOLIDAYS}."] * is_past
 
     @property
     def passes(self) -> int:
@@ -138,6 +186,7 @@ class Observed:
 
     members: Places
     periods: Float64s
+    times: Float64s
     # Numbers and label codes.
     targets: Float64s
     # The design's known columns.
@@ -151,6 +200,19 @@ class Observed:
     def part(self, rows: np.ndarray | slice) -> "Observed":
         return Observed(*(each[rows] for each in vars(self).values()))
 
+    def joined(self, other: "Observed") -> "Observed":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Observed(*map(np.concatenate, pairs))
+
+
+class SteadyCells(NamedTuple):
+    """Both are [members, known columns]."""
+
+    # The cell that a member has had in every row, or else NaN.
+    values: Float64s
+    # Whether it has had any.
+    is_used: NDArray[np.bool_]
+
 
 class Update(NamedTuple):
     forecaster: "Forecaster"
@@ -163,6 +225,8 @@ class Forecaster(ABC):
     """It never changes. Learning gives a new one."""
 
     design: Design
+    # Whether `recalled` gives each recent period's own value.
+    keeps_periods = False
 
     @classmethod
     @abstractmethod
@@ -198,6 +262,20 @@ class Forecaster(ABC):
     @abstractmethod
     def recalled(self, members: Places, periods: Float64s | None = None) -> Float64s:
         """[rows, targets]: numbers and label codes at these periods, or else the latest ones."""
+
+    def steady_cells(self, members: Places) -> SteadyCells:
+        shape = len(members), self.design.known_columns
+        return SteadyCells(np.full(shape, np.nan), np.ones(shape, dtype=bool))
+
+    def naive_errors(self, target: int) -> Float64s:
+        """For each member: a number's mean change from the season before, or NaN."""
+        return np.full(len(self.last_periods), np.nan)
+
+    def by_period(
+        self, observed: Observed, are_labels: NDArray[np.bool_]
+    ) -> tuple[Observed, NDArray[np.bool_]]:
+        """New rows as what it forecasts, and whether each is a whole period of real demand."""
+        return observed, np.ones(len(observed), dtype=bool)
 
     @property
     def latest(self) -> float:

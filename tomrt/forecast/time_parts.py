@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 
-from tomrt.forecast.calendars import calendar
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.forecast.calendars import calendar, weekday_of
 from tomrt.kernels.formulas import Formula, constant
 
 # The part of a column that holds the whole time, or the date that an hour is added to.
@@ -48,3 +51,29 @@ def time_of(parts: Sequence[str], cells: Sequence[Formula], periods_in_year: int
     if "week" in passed:  # The first ISO week is that of 4 January.
         time = time + 3 - (time + 6).remainder(7)
     return sum((passed[part] * _DAYS_IN[part] for part in parts if part in _DAYS_IN), time)
+
+
+def parts_of(
+    parts: Sequence[str], times: NDArray[np.float64], periods_in_year: int = 0
+) -> NDArray[np.float64]:
+    """[times, parts]: the cells from which `time_of` makes these times."""
+    if len(parts) == 1:
+        return times[:, None]
+    if "period" in parts:
+        years, periods = np.divmod(times, periods_in_year)
+        return np.column_stack([(years if part == "year" else periods) + 1 for part in parts])
+    days, seconds = np.divmod(np.round(times * 86_400), 86_400)
+    # An ISO week is of its Thursday's year.
+    dates = (days + (3 - weekday_of(days)) * ("week" in parts)).astype("M8[D]")
+    in_year, in_month = ((dates - dates.astype(f"M8[{unit}]")).astype(int) for unit in "YM")
+    year, month = np.divmod(dates.astype("M8[M]").astype(int), 12)
+    passed = {
+        "year": year + 1_969,
+        "week": in_year // 7,
+        "day": in_month,
+        "day of the year": in_year,
+        "hour": seconds // 3_600,
+        "minute": seconds // 60 % 60,
+        "time of day": seconds / 86_400,
+    } | {part: month // months for part, months in _MONTHS_IN.items()}
+    return np.column_stack([days if p == WHOLE else passed[p] + PARTS[p][0] for p in parts])

@@ -1,6 +1,5 @@
 """The window: each series' last periods, as they were given. Learning only writes cells into it."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -12,9 +11,12 @@ from tomrt.forecast.frequency import Float64s
 from tomrt.forecast.interface import NEWCOMER, Places
 from tomrt.kernels.folded import Float32s
 
-# A digest is this many numbers of 24 bits, which float32 holds exactly.
+# A digest is this many numbers of 22 bits, which float32 holds exactly.
 DIGEST_PARTS = 3
 _MOST_DIGESTS = 4_096
+# In each channel of a row, in place of a value: nothing could be sold, so its period is no demand.
+UNAVAILABLE = np.float32(2e30)
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Cells(NamedTuple):
@@ -28,16 +30,16 @@ class Cells(NamedTuple):
         return Cells(*(each[rows] for each in self))
 
     def joined(self, other: "Cells") -> "Cells":
-        return Cells(*(np.concatenate(pair) for pair in zip(self, other, strict=True)))
+        return Cells(*(np.concatenate([self[i], other[i]]) for i in range(len(self))))
 
 
 class Written(NamedTuple):
     window: "Window"
     # The members whose windows may have changed.
     members: Places
-    # Of each row: whether it is from before its window, and whether it replaced another value.
+    # Of each row: whether it is from before its window, and whether it changed a given value.
     is_too_old: NDArray[np.bool_]
-    is_correction: NDArray[np.bool_]
+    has_changed: NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +48,22 @@ class Window:
     ends: Float32s
     # [members, length, channels + regressors], with NaN where nothing is known.
     values: Float32s
-    # [members, length, channels]: the rows that each value is the mean of. Its length is 0 unless
-    # a period may have several rows.
+    # [members, length, channels]: the rows behind each value, or -1 in an unavailable period. Its
+    # length is 0 unless a period may have several rows, or a zero that no row gave.
     counts: Float32s
-    # [tables, DIGEST_PARTS], of the latest tables whose rows joined their periods.
+    # [members, 2, known columns]: the least and the greatest cell of all time.
+    extents: Float32s
+    # [digests, DIGEST_PARTS], of the latest sets of rows that joined a period.
     digests: Float32s
 
     @classmethod
-    def empty(cls, length: int, channels: int, regressors: int, has_counts: bool) -> "Window":
+    def empty(
+        cls, length: int, channels: int, regressors: int, known: int, has_counts: bool
+    ) -> "Window":
         """With no members."""
         values, counts = (0, length, channels + regressors), (0, length * has_counts, channels)
-        return cls(
-            *[np.empty(shape, np.float32) for shape in (0, values, counts, (0, DIGEST_PARTS))]
-        )
+        shapes = 0, values, counts, (0, 2, known), (0, DIGEST_PARTS)
+        return cls(*[np.empty(shape, np.float32) for shape in shapes])
 
     @property
     def length(self) -> int:
@@ -66,42 +71,83 @@ class Window:
 
     def only(self, members: Places | Sequence[int]) -> "Window":
         members = np.asarray(members, np.intp)
-        arrays = (self.ends, np.nan), (self.values, np.nan), (self.counts, 0)
-        return Window(*(_taken(array, members, empty) for array, empty in arrays), self.digests)
+        ends, values, extents = (
+            _taken(x, members, np.nan) for x in (self.ends, self.values, self.extents)
+        )
+        return Window(ends, values, _taken(self.counts, members, 0), extents, self.digests)
 
-    def has_joined(self, digest: Float32s) -> bool:
-        return bool((self.digests == digest).all(axis=1).any())
+    def with_digests(self, cells: Cells) -> tuple["Window", NDArray[np.bool_]]:
+        """It notes these rows, and marks those of any period that had just the same ones before."""
+        digests, groups = _digests_by_period(cells)
+        new, old = (each.view(f"V{4 * DIGEST_PARTS}")[:, 0] for each in (digests, self.digests))
+        is_known = np.isin(new, old)
+        kept = np.vstack([self.digests, digests[~is_known]])[-_MOST_DIGESTS:]
+        return replace(self, digests=kept), is_known[groups]
 
-    def with_digest(self, digest: Float32s) -> "Window":
-        return replace(self, digests=np.vstack([self.digests, digest])[-_MOST_DIGESTS:])
+    def with_extents(self, members: Places, cells: Float64s) -> "Window":
+        extents, own = self.extents.copy(), cells.clip(-1e30, 1e30).astype(np.float32)
+        for place, column in enumerate(own.T):
+            np.fmin.at(extents[:, 0, place], members, column)
+            np.fmax.at(extents[:, 1, place], members, column)
+        return replace(self, extents=extents)
 
-    def written(self, cells: Cells, joins: NDArray[np.bool_]) -> Written:
-        """Rows of one period are averaged. They replace its old values, unless they `join` them."""
-        ends = self.ends.copy()
-        np.fmax.at(ends, cells.members, cells.periods.astype(np.float32))
+    def with_zeros(self) -> "Window":
+        """Each series goes on to the last period of any, with 0 wherever it has had no row."""
+        ends = np.fmax.reduce(self.ends, initial=-np.inf) + 0 * self.ends
+        moved, channels = self._moved_to(ends), self.counts.shape[2]
+        values = moved.values[..., :channels]
+        is_empty = np.isnan(values) & (moved.counts == 0)
+        values[is_empty & np.logical_or.accumulate(~is_empty, axis=1)] = 0
+        return moved
+
+    def without(self, period: float) -> "Window":
+        """With no values in this period, which is the last of any window that has it."""
+        values = self.values.copy()
+        values[self.ends == period, -1] = np.nan
+        return replace(self, values=values)
+
+    def _moved_to(self, ends: Float32s) -> "Window":
+        """A copy whose windows end with these periods."""
         shifts = np.nan_to_num(ends - self.ends).clip(max=self.length).astype(np.intp)
         values, counts = _shifted(self.values, shifts, np.nan), _shifted(self.counts, shifts, 0)
+        return replace(self, ends=ends, values=values, counts=counts)
+
+    def written(self, cells: Cells, joins: NDArray[np.bool_], sums: bool = False) -> Written:
+        """A period's rows are averaged or summed. They replace its values, or else `join` them."""
+        ends = self.ends.copy()
+        np.fmax.at(ends, cells.members, cells.periods.astype(np.float32))
+        moved = self._moved_to(ends)
+        values, counts, channels = moved.values, moved.counts, self.counts.shape[2]
 
         places = (cells.periods - ends[cells.members]).astype(np.intp) + self.length - 1
         kept = np.flatnonzero(places >= 0)
         keys, groups = np.unique(cells.members[kept] * self.length + places[kept], False, True)
-        at, channels = np.divmod(keys, self.length), counts.shape[2]
-        new, weights = means_of(groups, len(keys), cells.values[kept], channels)
-        old, old_weights = values[at], np.zeros_like(weights)
+        at, given = np.divmod(keys, self.length), cells.values[kept]
+        new, weights = means_of(groups, len(keys), given, channels)
         is_joining = np.bincount(groups, joins[kept], len(keys)) > 0
+        is_void = np.bincount(groups, given[:, 0] == UNAVAILABLE, len(keys)) > 0
+        old, old_weights = values[at], np.zeros_like(weights)
+        was_given = ~np.isnan(old)
         if counts.size:
-            old_counts = counts[at] * is_joining[:, None]
-            old_weights = _column_weights(old_counts, old) * ~np.isnan(old)
-            total = old_counts + weights[:, :channels]
-            counts[at] = np.where(weights[:, :channels] > 0, total, counts[at])
+            is_void |= is_joining & (counts[at][:, 0] < 0)
+            was_given[:, :channels] &= counts[at] > 0
+            old_counts = counts[at].clip(min=0) * is_joining[:, None]
+            old_weights = _column_weights(old_counts, old) * was_given
+            total = np.where(
+                weights[:, :channels] > 0, old_counts + weights[:, :channels], counts[at]
+            )
+            counts[at] = np.where(is_void[:, None], -1, total.clip(min=0))
         with np.errstate(invalid="ignore"):
-            share = old_weights / (old_weights + weights)
-        values[at] = np.where(weights > 0, new + share * np.nan_to_num(old - new), old)
+            found = new + old_weights / (old_weights + weights) * np.nan_to_num(old - new)
+        if sums:
+            found[:, :channels] = (new * weights + np.where(old_weights > 0, old, 0))[:, :channels]
+        found = np.where(weights > 0, found, old).astype(np.float32)
+        found[is_void] = np.nan
+        values[at] = found
 
-        is_correction = np.zeros(len(places), dtype=bool)
-        is_correction[kept] = ((abs(old - new.astype("f4")) > 0).any(axis=1) & ~is_joining)[groups]
-        changed = Window(ends, values, counts, self.digests)
-        return Written(changed, np.unique(at[0]), places < 0, is_correction)
+        has_changed = np.zeros(len(places), dtype=bool)
+        has_changed[kept] = (was_given & (old != found)).any(axis=1)[groups]
+        return Written(moved, np.unique(at[0]), places < 0, has_changed)
 
     def values_at(self, members: Places, periods: Float64s | None, channels: int) -> Float32s:
         """[rows, channels]. With no periods, each channel's latest value."""
@@ -116,11 +162,18 @@ class Window:
         return np.where(is_inside[:, None], found, np.float32("nan"))
 
 
-def digest_of(cells: Cells) -> Float32s:
-    """The same for the same rows in any order."""
+def _digests_by_period(cells: Cells) -> tuple[Float32s, Places]:
+    """A digest of each period's rows in any order, and each row's place among those."""
     rows = np.column_stack([cells.members, cells.periods, np.nan_to_num(cells.values, nan=1e38)])
-    data = hashlib.sha256((rows[np.lexsort(rows.T)] + 0.0).astype("<f8").tobytes()).digest()
-    return np.asarray(np.frombuffer(data, "<u4")[:DIGEST_PARTS] >> 8, np.float32)
+    hashes: np.ndarray = np.zeros(len(rows), np.uint64)
+    for column in [*(rows + 0.0).view(np.uint64).T, _MIXER]:
+        hashes = (hashes ^ column ^ (column >> 32)) * _MIXER
+        hashes ^= hashes >> 29
+    periods, groups = np.unique(cells.periods, return_inverse=True)
+    sums = np.zeros(len(periods), np.uint64)
+    np.add.at(sums, groups, hashes)
+    parts = sums[:, None] >> np.arange(0, 64, 22, dtype=np.uint64) & np.uint64((1 << 22) - 1)
+    return parts.astype(np.float32), groups
 
 
 def _taken(array: Float32s, members: Places, empty: float) -> Float32s:

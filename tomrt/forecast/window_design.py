@@ -11,7 +11,7 @@ It is modelled on the scale z = asinh((value - offset) / unit), where a forecast
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta
@@ -19,6 +19,7 @@ from msgspec import Meta
 from tomrt.base.entries import Entry
 from tomrt.base.limits import MAX_CHANNELS, MAX_WIDTH
 from tomrt.forecast.frequency import Season
+from tomrt.forecast.holidays import Holidays
 from tomrt.forecast.interface import COLUMN, CellAt, Design, Finite, Index, Positive, Target
 from tomrt.kernels.formulas import Formula, constant, slot, total
 from tomrt.kernels.history import Shape, State
@@ -59,7 +60,7 @@ class Channel(Entry, frozen=True):
 
 
 class Regressor(Entry, frozen=True):
-    """A known column whose past is kept, so that each series gets its own slope for it."""
+    """A column or a pattern of holidays. Its past is kept, so each series has its own slope."""
 
     column: Index
     centre: Finite
@@ -70,6 +71,8 @@ class Regressor(Entry, frozen=True):
     log_floor: Annotated[float, Meta(ge=0, lt=1e308)] = 0.0
     # Above 0, it is known only afterwards, and acts so many periods later.
     delay: Annotated[int, Meta(ge=0, le=MOST_DELAY)] = 0
+    # One of the holidays' patterns, which it is in place of a column, or -1.
+    pattern: Annotated[int, Meta(ge=-1)] = -1
 
     def of(self, cell: Formula) -> Formula:
         if self.label >= 0:
@@ -98,8 +101,12 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
     free_steps: Annotated[int, Meta(ge=1)]
     # A longer step between periods is taken for a slip.
     leap: Annotated[int, Meta(ge=1)]
-    # Whether a period's rows are many, so that new ones join them and correct nothing.
-    has_several_rows: bool = False
+    holidays: Holidays | None = None
+    # How a period's rows make its value, if the user said so, and whether no row means 0.
+    aggregate: Literal["", "sum", "mean"] = ""
+    fills_zeros: bool = False
+    # Above 0, the last period has not ended until a row is timed this near to its end.
+    closing: Annotated[float, Meta(ge=0, lt=1e18)] = 0.0
     # If the clocks may go back, and so repeat an hour.
     zone: Annotated[str, Meta(max_length=4_096)] = ""
 
@@ -107,13 +114,16 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
         super().__post_init__()
         is_sound = self.lags <= self.length and self.free_steps <= self.reach
         is_sound &= not self.reach % self.cycle and len(self.half_lives) == AVERAGES
+        patterns = len(self.holidays.patterns) if self.holidays else 0
+        is_sound &= all(each.pattern < patterns for each in self.regressors)
+        is_sound &= not self.holidays or self.holidays.column < self.known_columns
         if not (is_sound and {"gap", "baseline"} <= {each.kind for each in self.features}):
             raise ValueError("its sizes do not agree")
 
     def feature_counts(self) -> dict[str, int]:
         counts = dict.fromkeys(("gap", "cycle", "baseline", "effect", "doubt", "channel"), 1)
         own = {"context": self.context, "path": self.side_paths, "deviation": len(self.regressors)}
-        return counts | own
+        return counts | own | {"available": int(self.available >= 0)}
 
     @property
     def passes(self) -> int:
@@ -138,6 +148,7 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             self.half_lives,
             tuple(each.log_floor > 0 and not each.delay for each in self.regressors),
             tuple(each.delay for each in self.regressors),
+            tuple(each.pattern >= 0 for each in self.regressors),
             self.regression_rate,
             self.ridge,
         )
@@ -150,9 +161,32 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
     def priors(self) -> np.ndarray:
         return np.array([channel.priors for channel in self.channels], np.float32)
 
+    @property
+    def stated(self) -> dict[str, object]:
+        return {
+            "holidays": [region.name for region in self.holidays.regions] if self.holidays else [],
+            "aggregate": self.aggregate or None,
+            "missing_periods": "zero" if self.fills_zeros else None,
+        }
+
+    def channel_of(self, target: int) -> int:
+        """A number's own, or a class target's first."""
+        return [channel.target for channel in self.channels].index(target)
+
+    def is_past_holidays(self, time: Formula) -> Formula:
+        return self.holidays.has_ended_by(self.frequency, time) if self.holidays else constant(0)
+
+    def regressor_values(self, cell_at: CellAt, time: Formula) -> list[Formula]:
+        return [
+            self.holidays.regressor(each.pattern, self.frequency, time, cell_at)
+            if self.holidays and each.pattern >= 0
+            else each.of(cell_at(each.column))
+            for each in self.regressors
+        ]
+
     def inputs(self, cell_at: CellAt) -> list[list[Formula]]:
-        period = self.frequency.period_of(self.time(cell_at))
-        regressors = [each.of(cell_at(each.column)) for each in self.regressors]
+        period = self.frequency.period_of(time := self.time(cell_at))
+        regressors = self.regressor_values(cell_at, time)
         return [
             _ChannelInputs(self, index, cell_at, period, regressors).features()
             for index in range(len(self.channels))
@@ -188,7 +222,12 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
         def as_value(z: Formula) -> Formula:
             grown = z.minimum(ceiling).clip(-MOST_Z, MOST_Z).exp()
             found = offset + half_unit * (grown - constant(1) / grown)
-            return found.maximum(0) if target.non_negative else found
+            found = found.maximum(0) if target.non_negative else found
+            return (
+                found * inputs["available"]
+                if "available" in inputs and not target.classes
+                else found
+            )
 
         both = (baseline + output for output in outputs[:2])
         mean, median = (
@@ -208,7 +247,9 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
     def fits(self, targets: Sequence[Target], sizes: Sequence[int]) -> bool:
         wanted = [(i, label) for i, t in enumerate(targets) for label in channel_labels(t.classes)]
         return wanted == [(each.target, each.label) for each in self.channels] and all(
-            each.column < len(sizes) and each.label < sizes[each.column] for each in self.regressors
+            each.column < len(sizes) and each.label < sizes[each.column]
+            for each in self.regressors
+            if each.pattern < 0
         )
 
 
@@ -269,6 +310,7 @@ class _ChannelInputs:
             # The logarithm of how much wider the blank regressors make the interval.
             "doubt": lambda _: total(variances).log() / 2,
             "channel": lambda _: constant(self.index),
+            "available": lambda _: 1 - self.cell_at(design.available).otherwise(1).equals(0),
             "context": lambda i: slot(first + State.CONTEXT + i),
             "path": lambda i: paths[1 + i],
             "deviation": lambda k: deviations[k],

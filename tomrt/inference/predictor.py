@@ -99,7 +99,7 @@ class Predictor:
             raise TomrtError(
                 f"task {self.name!r} cannot fill cells. Train it again with --autoencode."
             )
-        return Predictor(autoencoding(self.schema), self._compile, self.reader.threads)
+        return self.with_schema(autoencoding(self.schema))
 
     def compiled(self) -> Runner:
         if (runner := self.runner) is None:
@@ -108,6 +108,10 @@ class Predictor:
             runner = replace(runner, walk=None) if self.schema.forecaster else runner
             runner = self.runner = _between(runner, around_network(self.schema, threads), threads)
         return runner
+
+    def with_schema(self, schema: Schema) -> "Predictor":
+        """For another view of the same network."""
+        return Predictor(schema, self._compile, self.reader.threads)
 
     def with_state_of(self, schema: Schema) -> Self:
         """The same task with the same members, once its forecaster has learned."""

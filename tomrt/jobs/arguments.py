@@ -1,7 +1,9 @@
 """Files, tasks and columns as they are named on a command line."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tomrt.base.paths import table_name
 
@@ -32,6 +34,8 @@ class ColumnFlags:
     validate_by: str | None = None
     weight_column: str | None = None
     time_column: str | None = None
+    # What the tables over time mean, as arguments of `Table`.
+    meaning: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,9 @@ def _time_entry(task: Schema) -> dict[str, Any]:
         "season": next(iter(design.season_lengths), 0),
         "seasons": design.season_lengths,
         "horizon": design.horizon,
+        "available": next(iter(task.optional_columns), None),
+        "past_only": task.past_only_columns,
+        **design.stated,
     }
 
 

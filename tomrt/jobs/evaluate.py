@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +9,19 @@ import numpy as np
 from tomrt.base.charts import check_chart
 from tomrt.base.display import figures, number, text_table
 from tomrt.base.errors import TomrtError, about
+from tomrt.base.paths import check_output
+from tomrt.editing.observing import for_learning
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.scores import Score, evaluate
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
-from tomrt.jobs.evaluate_over_time import WalkScores, evaluate_over_time
+from tomrt.jobs.evaluate_over_time import WalkOptions, WalkScores, evaluate_over_time
 from tomrt.jobs.predict_file import read_for
 
 # By task: each target's score, or the scores of a walk through time.
 Scores = dict[str, dict[str, Score] | WalkScores]
+_DEFAULT_WALK = WalkOptions()
 
 
 def evaluate_files(
@@ -31,29 +33,29 @@ def evaluate_files(
     allow_missing: bool = False,
     task_column: str | None = None,
     weight_column: str | None = None,
-    horizon: int | None = None,
-    plot: Path | None = None,
+    walk: WalkOptions = _DEFAULT_WALK,
 ) -> Scores:
-    if plot:
-        if len(files) > 1:
-            raise TomrtError("--plot draws one file. Evaluate them one at a time.")
-        check_chart(plot)
+    if (walk.plot or walk.output) and len(files) > 1:
+        raise TomrtError("--plot and -o are for one file. Evaluate them one at a time.")
+    if walk.plot:
+        check_chart(walk.plot)
+    if walk.output:
+        check_output(walk.output, [files[0].path])
     scores: Scores = {}
     for file in files:
         predictor = pick_predictor(predictors, task, file, task_column)
         name, rows = predictor.name, (split_column, weight_column)
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
-        if not predictor.schema.forecaster and (plot or horizon is not None):
+        if not predictor.schema.forecaster and walk != _DEFAULT_WALK:
             raise TomrtError(
-                f"--plot and --horizon are for a task over time. Train {name!r} with --time-column."
+                f"--plot, -o and --horizon need times. Train {name!r} with --time-column."
             )
-        table = read_for(predictor, file.path, dialect, allow_missing, weight_column)
+        reading = for_learning(predictor) if predictor.schema.forecaster else predictor
+        table = read_for(reading, file.path, dialect, allow_missing, weight_column)
         with about(file.path):
             if predictor.schema.forecaster:
-                scores[name] = evaluate_over_time(
-                    predictors, predictor, table, *rows, horizon, plot
-                )
+                scores[name] = evaluate_over_time(predictors, predictor, table, *rows, walk)
             else:
                 scores[name] = evaluate(predictor, table, *rows)
     return scores

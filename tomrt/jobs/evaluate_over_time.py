@@ -1,167 +1,206 @@
 """`tomrt evaluate` for a task over time: scores by horizon, beside the naive forecasts."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tomrt.base.charts import chart
 from tomrt.base.display import number, printable, text_table
 from tomrt.base.errors import TomrtError
-from tomrt.editing.backtest import Backtest, Forecasts
+from tomrt.base.limits import MAX_FORECAST_ROWS
 from tomrt.forecast.interface import checked_horizon
-from tomrt.inference.decoding import Decoder, NumberDecoder
+from tomrt.formats.writing import write_table
+from tomrt.inference.decoding import ClassDecoder, NumberDecoder
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
-from tomrt.inference.scores import Score, score, score_answers, scored_rows
-from tomrt.schema import Category
+from tomrt.inference.scores import Score, scored_rows
+from tomrt.jobs.forecast import as_table
+from tomrt.planning.backtest import Backtest, Forecasts
+from tomrt.planning.backtest_scores import Scorer
+from tomrt.planning.series import add_column, key_columns, labels_of, time_columns
 
-_WORST, _PLOTTED, _MOST_HORIZONS = 5, 6, 12
-_SHOWN = "wape", "bias", "coverage"
+_PLOTTED = 6
+_SHOWN = "wape", "mase", "bias", "pinball", "coverage"
+
+# By target, and then by method, series or kind of total.
+ByTarget = dict[str, dict[str, Score]]
 
 
 @dataclass
 class WalkScores:
-    # By horizon, then by target, then by method, of which "tomrt" is the first.
-    horizons: dict[int, dict[str, dict[str, Score]]] = field(default_factory=dict)
-    # One period ahead: by target, and then by member.
-    worst: dict[str, dict[str, Score]] = field(default_factory=dict)
+    # The first and the last period that are scored.
+    scored: tuple[str, str]
+    # "tomrt" is the first method.
+    horizons: dict[int, ByTarget] = field(default_factory=dict)
+    totals: ByTarget = field(default_factory=dict)
+    # One period ahead.
+    worst: ByTarget = field(default_factory=dict)
 
     @property
     def first(self) -> dict[str, Score]:
         return {target: methods["tomrt"] for target, methods in self.horizons[1].items()}
 
     def as_json(self) -> dict[str, Any]:
-        def plain(found: dict[str, dict[str, Score]]) -> dict[str, Any]:
+        def plain(found: ByTarget) -> dict[str, Any]:
             return {
-                target: {name: s.metrics | {"rows": s.rows} for name, s in own.items()}
+                target: {name: s.metrics | {"rows": s.rows} for name, s in own.items() if s.rows}
                 for target, own in found.items()
             }
 
         horizons = {str(horizon): plain(own) for horizon, own in self.horizons.items()}
-        return {"horizons": horizons, "worst": plain(self.worst)}
+        others = {"totals": plain(self.totals), "worst": plain(self.worst), "scored": self.scored}
+        return {"horizons": horizons, **others}
 
     def as_text(self, task: str) -> str:
-        def cells(found: Score) -> list[str]:
-            others = (number(found.metrics[m]) if m in found.metrics else "" for m in _SHOWN)
-            return [found.metric, number(found.value), *others, f"{found.rows:,}"]
+        def lines(found: ByTarget, *more: str) -> list[list[str]]:
+            each = ((target, name, s) for target, own in found.items() for name, s in own.items())
+            return [[target, *more, name, *_cells(s)] for target, name, s in each if s.rows]
 
         columns = ["metric", "score", *_SHOWN, "rows"]
-        rows = [
-            [target, str(horizon), method, *cells(found)]
-            for horizon, targets in self.horizons.items()
-            for target, methods in targets.items()
-            for method, found in methods.items()
-        ]
+        rows = [line for horizon, own in self.horizons.items() for line in lines(own, str(horizon))]
         parts = [
-            printable(f"{task}, with each period predicted and then learned:"),
+            printable(
+                "{}, from {} to {}, each period predicted and then learned:".format(
+                    task, *self.scored
+                )
+            ),
             text_table(["target", "periods ahead", "method", *columns], rows),
         ]
-        if worst := [
-            [target, member, *cells(found)]
-            for target, members in self.worst.items()
-            for member, found in members.items()
-        ]:
-            parts += ["\nIts worst tasks:", text_table(["target", "task", *columns], worst)]
+        for title, name, found in (
+            ("totals", "total of", self.totals),
+            ("worst tasks", "task", self.worst),
+        ):
+            if own := lines(found):
+                parts += [f"\nIts {title}:", text_table(["target", name, *columns], own)]
         return "\n".join(parts)
+
+
+def _cells(found: Score) -> list[str]:
+    others = (number(found.metrics[name]) if name in found.metrics else "" for name in _SHOWN)
+    return [found.metric, number(found.value), *others, f"{found.rows:,}"]
+
+
+@dataclass(frozen=True)
+class WalkOptions:
+    horizon: int | None = None
+    plot: Path | None = None
+    # For each origin's forecasts.
+    output: Path | None = None
 
 
 def evaluate_over_time(
     predictors: Predictors,
     predictor: Predictor,
     table: Any,
-    split_column: str | None = None,
-    weight_column: str | None = None,
-    horizon: int | None = None,
-    plot: Path | None = None,
+    split_column: str | None,
+    weight_column: str | None,
+    options: WalkOptions,
 ) -> WalkScores:
-    """With a split column it learns every new row, and scores only the test rows."""
-    backtest, scores = Backtest(predictors, predictor, table), WalkScores()
-    rows, given = scored_rows(predictor, table, split_column, weight_column)
-    weights = np.zeros(table.num_rows)
-    weights[rows] = 1 if given is None else given
-    furthest = backtest.forecaster.design.horizon if horizon is None else checked_horizon(horizon)
-    horizons = np.unique(np.linspace(1, furthest, _MOST_HORIZONS).round()).astype(int).tolist()
-    for found in backtest.forecasts(horizons):
-        own = weights[found.observed.rows]
-        each = {d.name: _methods(predictor, d, found, own) for d in predictor.decoders}
-        if not all(methods["tomrt"].rows for methods in each.values()):
-            break
-        scores.horizons[found.horizon] = each
-        if found.horizon == 1:
-            if len(np.unique(found.observed.members)) > 1:
-                scores.worst = {
-                    d.name: _worst(predictor, d, found, own, backtest) for d in predictor.decoders
-                }
-            if plot:
-                _draw(plot, predictor, found, backtest)
-    if 1 not in scores.horizons:
+    """With a split column it learns every new row, and scores only the test rows.
+
+    Every horizon is scored on the same rows, which are those that the furthest one reaches.
+    """
+    backtest = Backtest(predictors, predictor, table)
+    chosen, given = scored_rows(predictor, table, split_column, weight_column)
+    by_row = np.zeros(table.num_rows)
+    by_row[chosen] = 1 if given is None else given
+    rows, weights = backtest.rows, by_row[backtest.rows.rows] * backtest.is_scored
+    if not weights.any():
         raise TomrtError(
             f"the model has learned up to {backtest.forecaster.learned_up_to}, and no later "
             f"{'test ' * bool(split_column)}row has its targets. Evaluate on later periods."
         )
-    if stale := np.count_nonzero(weights[backtest.learned]):
+    horizon = _horizon(backtest, options.horizon, weights)
+    found = backtest.forecasts(horizon)
+    found = found.part(weights[found.rows] > 0)
+    common = found.part(np.bincount(found.rows)[found.rows] == found.horizons.max())
+    periods, frequency = rows.periods[common.rows], backtest.forecaster.design.frequency
+    scores = WalkScores((frequency.shown(periods.min()), frequency.shown(periods.max())))
+    scorers = {d.name: Scorer(backtest, d, weights) for d in predictor.decoders}
+    for ahead in np.unique(common.horizons).tolist():
+        own = common.part(common.horizons == ahead)
+        scores.horizons[ahead] = {name: each.methods(own) for name, each in scorers.items()}
+    if empty := [name for name, own in scores.first.items() if not own.rows]:
+        raise TomrtError(f"no later row has a value for {empty[0]!r}. Add rows to score.")
+    scores.totals = {name: each.totals(found) for name, each in scorers.items()}
+    if np.ptp(rows.members):
+        scores.worst = {
+            n: each.worst(common.part(common.horizons == 1)) for n, each in scorers.items()
+        }
+    if options.plot:
+        _draw(options.plot, backtest, found.part(found.horizons == 1))
+    if options.output:
+        write_table(as_table(_by_origin(backtest, found)), options.output)
+    if stale := np.count_nonzero(by_row[backtest.learned]):
         backtest.warnings.append(f"left out {stale:,} rows from periods that are already learned")
     for text in backtest.warnings:
         warnings.warn(text, stacklevel=2)
     return scores
 
 
-def _methods(
-    predictor: Predictor, decoder: Decoder, found: Forecasts, weights: NDArray[np.float64]
-) -> dict[str, Score]:
-    place, target = predictor.decoders.index(decoder), decoder.target
-    truth = found.observed.targets[:, place]
-    methods = {"tomrt": score_answers(predictor, decoder, found.answers, truth, weights)}
-    for name, values in found.baselines.items():
-        guess = values[:, place]
-        answers = (
-            guess[:, None] == np.arange(target.size) if isinstance(target, Category) else guess
+def _horizon(backtest: Backtest, asked: int | None, weights: np.ndarray) -> int:
+    """By default the trained one, unless that leaves under half of the periods to score."""
+    rows, trained = backtest.rows.part(weights > 0), backtest.forecaster.design.horizon
+    last = np.nan_to_num(
+        backtest.forecaster.last_periods[rows.members], nan=backtest.forecaster.latest
+    )
+    span = max(int((rows.periods - last).max()), 1)
+    wanted = trained if asked is None else checked_horizon(asked)
+    if (horizon := min(wanted, span if asked else (span + 1) // 2)) < wanted:
+        backtest.warnings.append(
+            f"scored up to {horizon:,} periods ahead, and not {wanted:,}, since the file "
+            f"reaches only {span:,} past the model's last. Give more periods, or pass --horizon."
         )
-        if (own := score(target, 1.0 * answers, truth + 0 * guess, weights)).rows:
-            methods[name] = own
-    return methods
-
-
-def _worst(
-    predictor: Predictor,
-    decoder: Decoder,
-    found: Forecasts,
-    weights: NDArray[np.float64],
-    backtest: Backtest,
-) -> dict[str, Score]:
-    """By their part in the whole error."""
-    members = found.observed.members
-    truth = found.observed.targets[:, predictor.decoders.index(decoder)]
-    errors = np.nan_to_num(decoder.cells(found.answers) - truth)
-    losses = np.square(errors) if isinstance(decoder, NumberDecoder) else errors != 0
-    totals, worst = np.bincount(members, weights * losses), {}
-    for member in np.argsort(-totals)[: min(_WORST, np.count_nonzero(totals))]:
-        own = members == member
-        worst[backtest.names[member]] = score_answers(
-            predictor, decoder, found.answers[own], truth[own], weights[own]
+    if horizon * len(rows) > MAX_FORECAST_ROWS:
+        raise TomrtError(
+            f"{len(rows):,} rows at {horizon:,} horizons are over the limit of "
+            f"{MAX_FORECAST_ROWS:,} forecasts. Pass a lower --horizon, or give fewer rows."
         )
-    return worst
+    return horizon
 
 
-def _draw(path: Path, predictor: Predictor, found: Forecasts, backtest: Backtest) -> None:
+def _by_origin(backtest: Backtest, found: Forecasts) -> Mapping[str, np.ndarray]:
+    """A row for each forecast. Its origin is the last period that had been learned."""
+    schema, rows = backtest.predictor.schema, backtest.rows.part(found.rows)
+    order = np.lexsort((found.horizons, rows.members, rows.periods - found.horizons))
+    found, rows = found.part(order), rows.part(order)
+    columns = key_columns(schema, rows.members) | time_columns(schema, rows.periods)
+    origins = time_columns(schema, rows.periods - found.horizons)
+    for name, times in origins.items():
+        add_column(columns, "origin" if len(origins) == 1 else f"origin_{name}", times)
+    add_column(columns, "horizon", found.horizons)
+    for decoder, truth in zip(backtest.predictor.decoders, rows.targets.T, strict=True):
+        if isinstance(decoder, ClassDecoder):
+            labels = np.append(labels_of(decoder.target).astype(object), [None])
+            truth = labels[np.nan_to_num(truth, nan=-1).astype(np.intp)]
+        add_column(columns, f"{decoder.name}_actual", truth)
+        add_column(columns, decoder.name, decoder.predictions(found.answers))
+        if isinstance(decoder, NumberDecoder):
+            for level, own in zip(
+                schema.quantiles, decoder.quantiles(found.answers).T, strict=True
+            ):
+                add_column(columns, f"{decoder.name}_q{level}", own)
+    return columns
+
+
+def _draw(path: Path, backtest: Backtest, found: Forecasts) -> None:
     """The first target, for the members with the most rows."""
-    decoder, observed = predictor.decoders[0], found.observed
-    counts = np.bincount(observed.members)
+    predictor, rows = backtest.predictor, backtest.rows.part(found.rows)
+    decoder, counts = predictor.decoders[0], np.bincount(rows.members)
     members = np.argsort(-counts, kind="stable")[: min(_PLOTTED, np.count_nonzero(counts))]
     with chart(path, 9, 0.8 + 1.6 * len(members)) as figure:
         panels = figure.subplots(len(members), squeeze=False, sharex=True)[:, 0]
         for axes, member in zip(panels, members, strict=True):
-            own = np.flatnonzero(observed.members == member)
-            own = own[np.argsort(observed.periods[own], kind="stable")]
+            own = np.flatnonzero(rows.members == member)
             times, answers = (
-                backtest.forecaster.design.frequency.labels(observed.periods[own]),
+                backtest.forecaster.design.frequency.labels(rows.periods[own]),
                 found.answers[own],
             )
-            axes.plot(times, observed.targets[own, 0], "o", ms=3, color="black", label="actual")
+            axes.plot(times, rows.targets[own, 0], "o", ms=3, color="black", label="actual")
             axes.plot(times, decoder.cells(answers), label="predicted one period ahead")
             if not isinstance(decoder, NumberDecoder):
                 axes.set_yticks(range(len(decoder.labels)), list(map(str, decoder.labels)))

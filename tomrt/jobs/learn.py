@@ -9,7 +9,7 @@ from tomrt.base.errors import about
 from tomrt.base.locks import locked
 from tomrt.base.paths import check_output
 from tomrt.editing.learning import learn
-from tomrt.editing.observing import check_over_time
+from tomrt.editing.observing import for_learning
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import load_predictors
 from tomrt.jobs.arguments import FileArgument
@@ -31,8 +31,7 @@ def learn_files(
     with locked(output):
         predictors, lines = load_predictors(model, "native"), []
         for file in files:
-            predictor = pick_predictor(predictors, task, file, task_column)
-            check_over_time(predictor)
+            predictor = for_learning(pick_predictor(predictors, task, file, task_column))
             table = read_for(predictor, file.path, dialect, allow_missing)
             with about(file.path):
                 learned = learn(predictors.contents, predictor, table)

@@ -63,6 +63,7 @@ def load_tables(
                 validate_after=flags.validate_after,
                 validate_by=flags.validate_by,
                 family=False if flags.no_family else flags.family,
+                **(flags.meaning if time_columns[i] or not any(time_columns) else {}),
             )
         )
     return tables

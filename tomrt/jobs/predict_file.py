@@ -120,6 +120,13 @@ def read_for(
         return completed(predictor, whole) if allow_missing else whole
 
 
+def read_present(predictor: Predictor, path: PathLike, dialect: Dialect) -> pa.Table:
+    """The same for a file that has only some of the task's columns."""
+    with _open_for(predictor, path, dialect, True) as source, about(path):
+        parts = _cleaned(predictor, source, range(len(source.header)), dialect, False)
+        return pa.concat_tables([table for table, _, _ in parts])
+
+
 @contextmanager
 def _open_for(
     predictor: Predictor,
@@ -150,9 +157,10 @@ def _names(typed: str, header: Sequence[str]) -> list[str]:
 
 def _needed(predictor: Predictor, source: Source, allow_missing: bool) -> list[int]:
     present = columns_in(predictor.columns, source.header)
-    if len(present) < len(predictor.columns) and not (present and allow_missing):
+    required = [name for name in predictor.columns if name not in predictor.schema.optional_columns]
+    if not {*required} <= {*present} and not (present and allow_missing):
         cure = "or pass --allow-missing" if present else "or pass --no-header if the file has none"
-        positions(predictor.columns, source.header, f"Check the spelling, add the column, {cure}")
+        positions(required, source.header, f"Check the spelling, add the column, {cure}")
     return positions(present, source.header)
 
 

@@ -60,7 +60,8 @@ def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
             column = schema.columns[place]
             # A date counts once, and a forecaster's times are meant to move on.
             is_ahead = kind == "out_of_range" and column.name in schema.time_columns
-            if not (is_ahead or (isinstance(column, Number) and column.period)):
+            is_unasked = source_of(column) in (*schema.past_only_columns, *schema.optional_columns)
+            if not (is_ahead or is_unasked or (isinstance(column, Number) and column.period)):
                 found[source_of(column), kind] = int(counts[place])
     return found
 

@@ -4,6 +4,8 @@ BODY_BYTES = 16 << 20
 ROWS = 100_000
 ANSWERS = 2_000_000
 EXPLAINED_CELLS = 100_000
+# Series times periods, before any are summed.
+FORECAST_ROWS = 2_000_000
 CONNECTIONS = 2_048
 # The bodies of all large requests that are waiting, and their answers that are not yet taken.
 HELD_BYTES = 128 << 20

@@ -11,7 +11,7 @@ from aiohttp.http import HttpProcessingError
 from tomrt.base.errors import TomrtError
 from tomrt.server import limits, metrics
 from tomrt.server.connections import SENDING, WORKING, Clients, Connection
-from tomrt.server.protocols import descriptions, open_inference, openapi, rows_json
+from tomrt.server.protocols import descriptions, forecast_json, open_inference, openapi, rows_json
 from tomrt.server.protocols.inference import VERSION
 from tomrt.server.protocols.messages import (
     ENCODINGS,
@@ -35,14 +35,18 @@ CHECKSUM_HEADER = "Tomrt-Checksum"
 _PROBES = {"/v2/health/live": {"live": True}, "/v2/health/ready": {"ready": True}}
 _INDEX, _ALL_STATISTICS = "/v2/repository/index", "/v2/models/stats"
 _ACTIONS = ("/infer", "/ready", "/config", "/stats", "")
-_PARSERS: dict[str, Parser] = {"/predict": rows_json.parse, "/infer": open_inference.parse}
+_PARSERS: dict[str, Parser] = {
+    "/predict": rows_json.parse,
+    "/forecast": forecast_json.parse,
+    "/infer": open_inference.parse,
+}
 
 
 def _task_route(model: ServedModel, path: str) -> tuple[Served | None, str]:
     """The task and what is asked of it. A task's name may hold slashes."""
-    if path.startswith("/predict/"):
-        name = path.removeprefix("/predict/")
-        return model.task(name) if name in model else None, "/predict"
+    if path.startswith(("/predict/", "/forecast/")):
+        action, _, name = path[1:].partition("/")
+        return model.task(name) if name in model else None, f"/{action}"
     if path.startswith("/v2/models/"):
         rest = path.removeprefix("/v2/models/")
         for action in filter(rest.endswith, _ACTIONS):

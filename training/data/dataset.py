@@ -20,6 +20,7 @@ from tomrt.training.data import holdout, leakage
 from tomrt.training.data.background import background
 from tomrt.training.data.fields import CLIP, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
+from tomrt.training.data.meaning import Meaning, meaning_of
 from tomrt.training.data.notations import with_notations
 from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.table_columns import read_columns
@@ -53,6 +54,7 @@ class Dataset:
     # Only over time: the rows' times, and their inputs as the table has them.
     times: Times | None = None
     given: NDArray[np.float64] | None = None
+    meaning: Meaning = field(default_factory=Meaning)
 
     @property
     def train(self) -> Rows:
@@ -155,11 +157,13 @@ def prepare(
     schema = Schema(table.name, columns, outputs, context=context, na=tuple(as_names(table.na)))
     weights = None if inputs.weights is None else relative(inputs.weights[rows])
     whole = Rows(cells, truth, weights, *(() if members is None else (members[rows],)))
-    notes += leakage.leaks(schema, cells, truth) if columns else []
+    meaning = Meaning() if like else meaning_of(table, inputs.names)
+    leaks = leakage.leaks(schema, cells, truth) if columns else []
+    notes += [note for note in leaks if not any(repr(name) in note for name in meaning.columns)]
     origins = targets[0].rows[rows]
     dataset = Dataset(schema, whole, len(train), tuple(notes), origins, unclipped, clipping)
     if table.time_column is not None:
-        dataset = _with_times(dataset, table, inputs, rows)
+        dataset = _with_times(replace(dataset, meaning=meaning), table, inputs, rows)
     owners = None if members is None else whole.members
     return dataset.with_schema(
         background=columns and background(columns, cells, truth[:, 0], owners)

@@ -16,6 +16,7 @@ from tomrt.schema import Category, Field, Schema, scale_cells, source_of
 from tomrt.training.data import fields
 from tomrt.training.data.date_fields import date_fields, serial_date_notes
 from tomrt.training.data.fields import encode
+from tomrt.training.data.meaning import availability_field, meaning_of
 from tomrt.training.data.notations import Notations
 from tomrt.training.data.outliers import MissingCodes
 from tomrt.training.table import Table, as_names, time_columns_of
@@ -41,6 +42,7 @@ def described(
         for stated in (table.categorical, table.numeric, table.context, time_columns_of(table))
     )
     own_notes: list[str] = []
+    meaning = meaning_of(table, inputs.names)
     codes = MissingCodes()
 
     def kept() -> Iterator[tuple[Column, Field]]:
@@ -48,11 +50,16 @@ def described(
             if place in timed:
                 continue
             column = inputs.read(place)
+            if column.name == meaning.available:
+                yield column, availability_field(column)
+                continue
             if place in numeric:
                 numbers = to_numbers(column.array, column.name, column.rows)
                 column = replace(column, array=to_array(numbers))
-            labels = place in categorical or (
-                place in context and place not in numeric and fields.is_identifier(column)
+            labels = (
+                place in categorical
+                or column.name == meaning.holidays
+                or (place in context and place not in numeric and fields.is_identifier(column))
             )
             if not labels and (parts := date_fields(column, rows, table.dates)):
                 kind = "a time of day" if parts[0].order == CLOCK else "a date"
@@ -67,7 +74,9 @@ def described(
                 column = replace(column, array=to_array(found))
                 codes.look(column.name, found)
                 own_notes.extend(serial_date_notes(column.name, found))
-            keep = keep_idle or place in numeric or place in context
+            keep = (
+                keep_idle or place in numeric or place in context or column.name in meaning.columns
+            )
             field = fields.input_field(column, rows, labels, keep, own_notes)
             if field and place in context:
                 own_notes.append(_context_note(field, labels))

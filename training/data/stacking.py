@@ -25,6 +25,7 @@ from tomrt.schema import Schema, source_of
 from tomrt.training.data.common_columns import check_kinds, joined
 from tomrt.training.data.fields import FEW_VALUES
 from tomrt.training.data.leakage import is_row_id
+from tomrt.training.data.meaning import Meaning, meaning_of
 from tomrt.training.data.notations import agreed
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import stated_kinds
@@ -123,11 +124,30 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         raise TomrtError(
             f"{name}: its tables differ in their task or time columns. Name the same in all."
         )
+    meanings = {
+        meaning_of(p.table, list(p.columns))
+        for p in parts
+        if p.table.time_column is not None or not like
+    }
+    if len(meanings) > 1:
+        raise TomrtError(
+            f"{name}: its tables differ in their holidays, stock or periods. State the same in all."
+        )
+    meaning = next(iter(meanings), Meaning())
     stated["categorical"] += keys
     task_column = ",".join(keys) or next(
         (own[0] for own in map(task_columns_of, tables) if own), None
     )
-    kept, frame = {*stated["numeric"], *stated["categorical"], *targets, *next(iter(times), ())}, {}
+    kept, frame = (
+        {
+            *stated["numeric"],
+            *stated["categorical"],
+            *targets,
+            *next(iter(times), ()),
+            *meaning.columns,
+        },
+        {},
+    )
     for column in (*names, *targets):
         is_open = like is None and column not in kept
         if (
@@ -168,6 +188,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         weight_column=weight_column,
         decimal=".",
         time_column=next(iter(times), None),
+        **meaning._asdict(),
     )
     layout_of, members = _members(parts, notes)
     return LongTable(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError, listed
@@ -15,6 +16,7 @@ from tomrt.cells.dates import CLOCK, WEEKS, compact_day, week_number
 from tomrt.cells.label_counts import Column
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.values import is_missing, text_of
+from tomrt.forecast.spelling import AS_NUMBER, spelling_of
 from tomrt.forecast.time_parts import PARTS, WHOLE, time_of
 from tomrt.kernels.formulas import value
 from tomrt.kernels.transform import computed
@@ -24,6 +26,7 @@ from tomrt.training.data.fields import encode
 
 Float64s = NDArray[np.float64]
 
+_SPELLED_TIMES = 60
 _NAMES = [
     ("month name", tuple(calendar.month_abbr[1:])),
     ("month name", tuple(calendar.month_name[1:])),
@@ -50,6 +53,8 @@ class Times(NamedTuple):
     values: Float64s
     has_dates: bool
     periods_in_year: int = 0
+    # How the column that holds the date writes it. See forecast/spelling.py.
+    spelling: str = ""
 
     @property
     def name(self) -> str:
@@ -64,13 +69,35 @@ def read_times(columns: Sequence[Column], stated_order: str | None) -> Times:
     """A time is NaN where a cell is missing."""
     if len(columns) == 1:
         field = _whole_time(columns[0], stated_order)
-        return Times((field,), (WHOLE,), _cells(columns[0], field), bool(field.source))
+        days = _cells(columns[0], field)
+        return Times(
+            (field,), (WHOLE,), days, bool(field.source), 0, _spelling(columns[0], field, days)
+        )
     parts, fields = zip(*(_known_part(column, stated_order) for column in columns), strict=True)
     cells = np.column_stack(list(map(_cells, columns, fields)))
     parts = _with_numbered_parts(parts, [column.name for column in columns], cells)
     in_year = int(np.nanmax(cells[:, parts.index("period")])) if "period" in parts else 0
     times = computed([time_of(parts, list(map(value, range(len(parts)))), in_year)], cells)[:, 0]
-    return Times(fields, parts, times, not in_year, in_year)
+    at = parts.index(WHOLE) if WHOLE in parts else 0
+    return Times(
+        fields, parts, times, not in_year, in_year, _spelling(columns[at], fields[at], cells[:, at])
+    )
+
+
+def _spelling(column: Column, field: Field, days: Float64s) -> str:
+    """It is "" for a column that holds real dates, or none."""
+    kind = column.array.type
+    if not (isinstance(field, Number) and field.source) or pa.types.is_temporal(kind):
+        return ""
+    known, rows = np.unique(days, return_index=True)
+    if not len(rows := rows[~np.isnan(known)]):
+        return ""
+    rows = np.unique(np.random.default_rng(0).choice(rows, _SPELLED_TIMES))
+    texts = [text_of(cell).strip() for cell in column.array.take(rows).to_pylist()]
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return AS_NUMBER * bool(is_number) + spelling_of(
+        texts, days[rows], field.zone, field.order == WEEKS
+    )
 
 
 def _unscaled(name: str, **described: str) -> Number:

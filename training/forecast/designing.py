@@ -12,6 +12,7 @@ from tomrt.forecast.interface import COLUMN, Feature, Observed, Places
 from tomrt.forecast.window_design import Channel, Regressor, WindowDesign, channel_labels
 from tomrt.kernels.window_features import (
     AVERAGES,
+    MOST_DELAY,
     MOST_DEVIATION,
     MOST_REGRESSORS,
     MOST_SEASONS,
@@ -24,11 +25,11 @@ from tomrt.schema import Category, Field, Number
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.units import Moments
 from tomrt.training.forecast.frequencies import seasons_of
+from tomrt.training.forecast.holiday_effects import holidays_of
 from tomrt.training.forecast.panel import Panel
+from tomrt.training.forecast.periods import Periods, are_doubled
 from tomrt.training.forecast.recipe import RECIPE
 
-# With more of its periods doubled than this, a table has several rows for each.
-_MOST_DOUBLED = 0.05
 # The windows' share of the largest file.
 _WINDOW_BYTES = MAX_MODEL_BYTES // 2
 _MOST_REGRESSED_LABELS, _JUDGED_ROWS = 12, 200_000
@@ -40,17 +41,23 @@ _USUAL_HORIZONS = (1.5, 14), (7, 13), (16, 6), (35, 12), (100, 4), (np.inf, 3)
 
 
 def designed(
-    dataset: Dataset, frequency: Frequency, rows: Observed, horizon: int | None
+    dataset: Dataset, frequency: Frequency, periods: Periods, horizon: int | None
 ) -> WindowDesign:
     """Its priors are only a first guess. See `with_priors`."""
     assert dataset.times
+    rows, meaning = periods.rows, dataset.meaning
     times, columns, span = dataset.times, dataset.schema.columns, int(rows.periods.max()) + 1
-    channels, regressors = _channels(dataset, rows), _regressors(columns, rows)
+    holidays = holidays_of(meaning.holidays, columns, frequency, rows) if meaning.holidays else None
+    patterns = range(len(holidays.patterns) if holidays else 0)
+    of_holidays = [Regressor(0, 0.0, 1.0, pattern=pattern) for pattern in patterns]
+    channels = _channels(dataset, rows)
+    regressors = (*of_holidays, *_regressors(columns, periods))[:MOST_REGRESSORS]
     seasons = seasons_of(frequency, times, rows.periods, rows.members, rows.targets[:, 0])
     zone = getattr(times.fields[0], "zone", "") if frequency.mean_length < 1 else ""
-    has_several_rows = np.mean(are_doubled(rows)) > _MOST_DOUBLED
-    numbers = len(channels) * (1 + bool(has_several_rows or zone)) + len(regressors)
-    room = _WINDOW_BYTES // (4 * numbers * dataset.member_count)
+    numbers = len(channels) * (
+        1 + bool(periods.has_several_rows or zone or meaning.missing_periods)
+    ) + len(regressors)
+    room = (_WINDOW_BYTES // (4 * dataset.member_count) - 2 * len(columns)) // numbers
     seasons = tuple(season for season in seasons if season.length + 4 <= room)
     lengths = [season.length for season in seasons]
     length = max(min(_window_length(frequency, max(lengths, default=1), span), room), 8)
@@ -66,7 +73,7 @@ def designed(
         periods_in_year=times.periods_in_year,
         known_columns=len(columns),
         horizon=horizon,
-        features=_features(columns, frequency, seasons, regressors, len(channels), reach),
+        features=_features(columns, periods, frequency, seasons, regressors, len(channels), reach),
         channels=channels,
         regressors=regressors,
         seasons=seasons,
@@ -82,18 +89,24 @@ def designed(
         side_paths=RECIPE.side_paths,
         free_steps=min(horizon, 64),
         leap=int(max(min(0.8 * year, length / 2), 4)),
-        has_several_rows=bool(has_several_rows),
+        spelling=times.spelling,
+        has_several_rows=periods.has_several_rows,
+        available=periods.available,
+        past_only=periods.past_only,
+        steady=_steady_columns(rows),
+        holidays=holidays,
+        aggregate=meaning.aggregate or "",
+        fills_zeros=bool(meaning.missing_periods),
+        closing=periods.closing,
         zone=zone if "/" in zone else "",
     )
 
 
-def are_doubled(rows: Observed) -> np.ndarray:
-    """Whether another row has the same series and period, and one of the same targets."""
-    keys = np.unique(rows.members * (rows.periods.max() + 1) + rows.periods, False, True)[1]
-    doubled = np.zeros(len(rows), dtype=bool)
-    for is_known in ~np.isnan(rows.targets.T):
-        doubled |= is_known & (np.bincount(keys, is_known)[keys] > 1)
-    return doubled
+def _steady_columns(rows: Observed) -> tuple[int, ...]:
+    order = np.argsort(rows.members, kind="stable")
+    follows = np.diff(rows.members[order]) == 0
+    changes = (abs(np.diff(cells[order]))[follows] > 0 for cells in rows.cells.T)
+    return tuple(place for place, own in enumerate(changes) if not own.any())
 
 
 def are_doubled_by_mistake(design: WindowDesign, rows: Observed) -> np.ndarray:
@@ -125,7 +138,10 @@ def _channels(dataset: Dataset, rows: Observed) -> tuple[Channel, ...]:
     found = []
     for place, (target, y) in enumerate(zip(dataset.schema.targets, rows.targets.T, strict=True)):
         if isinstance(target, Number):
-            found.append(_number_channel(place, target, y, rows.members))
+            channel = _number_channel(place, target, y, rows.members)
+            # A sum of rows, and the zero of a period with none, are the same in the window's units.
+            is_from_zero = dataset.meaning.aggregate == "sum" or dataset.meaning.missing_periods
+            found.append(_from_zero(channel) if is_from_zero else channel)
             continue
         for label in channel_labels(target.size):
             share = float(np.mean(y[~np.isnan(y)] == label))
@@ -161,6 +177,12 @@ def _number_channel(place: int, target: Number, y: Float64s, members: Places) ->
     )
 
 
+def _from_zero(channel: Channel) -> Channel:
+    offset, priors = channel.origin / channel.scale, channel.priors
+    moved = (*priors[: Prior.EMPTY], offset, *priors[Prior.EMPTY + 1 :])
+    return msgspec.structs.replace(channel, origin=0.0, priors=moved)
+
+
 def _priors(
     is_ratio: bool, least_unit: float, unit: float, empty: tuple[float, ...]
 ) -> tuple[float, ...]:
@@ -168,9 +190,11 @@ def _priors(
     return tuple(np.pad(np.array(known, float), (0, PRIORS - len(known))).tolist())
 
 
-def _regressors(columns: tuple[Field, ...], rows: Observed) -> tuple[Regressor, ...]:
+def _regressors(columns: tuple[Field, ...], periods: Periods) -> tuple[Regressor, ...]:
     """Of the columns that change within series, those whose changes go most with a target's."""
-    rows = rows.part(np.lexsort((rows.periods, rows.members))[-_JUDGED_ROWS:])
+    rows = periods.rows.part(
+        np.lexsort((periods.rows.periods, periods.rows.members))[-_JUDGED_ROWS:]
+    )
     follows, members = np.diff(rows.members) == 0, rows.members
     with np.errstate(invalid="ignore"):
         moves = np.sign(np.nan_to_num(np.diff(rows.targets[:, :8], axis=0)))[follows]
@@ -179,17 +203,16 @@ def _regressors(columns: tuple[Field, ...], rows: Observed) -> tuple[Regressor, 
         for label, log_floor, x in _regressor_forms(column, cells):
             changes = np.nan_to_num(np.diff(x))[follows]
             own = Moments.of(x, members, int(members.max()) + 1).deviations
-            if not changes.any() or not (own > 0).any():
+            if place == periods.available or not changes.any() or not (own > 0).any():
                 continue
             scale = float(np.mean(own[own > 0]))
             changes = changes.clip(-4 * scale, 4 * scale) / scale
-            strength = abs(changes @ moves).max() / (np.linalg.norm(changes) + 1e-9)
+            delays = range(1, MOST_DELAY + 1) if place in periods.past_only else [0]
+            strengths = {d: abs(np.roll(changes, d) @ moves).max() for d in delays}
+            delay = max(strengths, key=strengths.__getitem__)
+            regressor = Regressor(place, float(np.nanmean(x)), scale, label, log_floor, delay)
             scored.append(
-                (
-                    -strength,
-                    len(scored),
-                    Regressor(place, float(np.nanmean(x)), scale, label, log_floor),
-                )
+                (-strengths[delay] / (np.linalg.norm(changes) + 1e-9), len(scored), regressor)
             )
     return tuple(regressor for *_, regressor in sorted(scored)[:MOST_REGRESSORS])
 
@@ -210,6 +233,7 @@ def _regressor_forms(column: Field, cells: Float64s) -> list[tuple[int, float, F
 
 def _features(
     columns: tuple[Field, ...],
+    periods: Periods,
     frequency: Frequency,
     seasons: tuple[Season, ...],
     regressors: tuple[Regressor, ...],
@@ -221,7 +245,9 @@ def _features(
 
     # A price is read only against its series' usual one, which inflation does not outgrow.
     relative = {regressor.column for regressor in regressors if regressor.log_floor}
-    found = [Feature(COLUMN, place) for place in range(len(columns)) if place not in relative]
+    unread = {*relative, *periods.past_only, periods.available}
+    found = [Feature(COLUMN, place) for place in range(len(columns)) if place not in unread]
+    found += [Feature("available", 0, "(available)", high=1.0)] * (periods.available >= 0)
     found.append(
         Feature("gap", 0, "(periods ahead)", centre=1.0, low=-1.0, high=float(np.log(reach)) - 1)
     )
@@ -234,8 +260,9 @@ def _features(
         name = f"(place in a season of {season.length})"
         found.append(Feature("cycle", 0, name, turn, turn / 2, turn / 4, -2.0, 2.0))
     for index, regressor in enumerate(regressors):
-        name = f"{columns[regressor.column].name} against its usual value"
-        found.append(number("deviation", name, MOST_DEVIATION, index))
+        name = columns[regressor.column].name if regressor.pattern < 0 else f"holidays {index + 1}"
+        feature = number("deviation", f"{name} against its usual value", MOST_DEVIATION, index)
+        found += [feature] * (not regressor.delay)
     if regressors:
         found.append(number("effect", "the regressors' effect", 2 * RECIPE.bound))
         found.append(Feature("doubt", 0, "(the blank regressors' doubt)", high=3.0))
@@ -253,8 +280,8 @@ def with_priors(panel: Panel, origins: Places, rng: np.random.Generator) -> Wind
     count, regressors = len(design.channels), np.arange(len(design.regressors))
     channels = np.arange(count).repeat(max(_PRIOR_WINDOWS // count, 30))
     # Later windows are fuller.
-    first, second = rng.choice(origins, (2, len(channels)))
-    origins = np.where(panel.periods_left[first] < panel.periods_left[second], first, second)
+    pairs = rng.choice(origins, (2, len(channels)))
+    origins = pairs[panel.periods_left[pairs].argmin(axis=0), np.arange(len(channels))]
     values, numbers = panel.windows(origins, channels), np.arange(len(origins))
     windows = windows_of(design, values, numbers, 0 * numbers, panel.rows.periods[origins])
     is_live = np.fmax.reduce(values[:, :, 0], axis=1) > np.fmin.reduce(values[:, :, 0], axis=1)

@@ -44,7 +44,7 @@ def _signed(least: float, most: float, y: np.ndarray, rng: Rng) -> np.ndarray:
 
 def _moved(y: Float32s, change: np.ndarray, is_ratio: np.ndarray) -> np.ndarray:
     """By this logarithm of a factor. Any other series moves about as many of its deviations."""
-    return np.where(is_ratio, y * np.exp(change.clip(-9, 9)), y + 4 * change)
+    return np.asarray(np.where(is_ratio, y * np.exp(change.clip(-9, 9)), y + 4 * change))
 
 
 def _typo(y: Float32s, time: np.ndarray, is_ratio: np.ndarray, rng: Rng) -> np.ndarray:

@@ -75,7 +75,7 @@ def asked_at_random(panel: Panel, origins: Places, count: int, first_held: int, 
     # Few of the furthest have a row, so a step is shortened to what its series has left.
     left = (panel.periods_left[origins] - first_held).clip(min=1)[:, None]
     steps = np.hstack([_near_steps(design.horizon, count, rng), far.astype(np.intp)]) % left
-    return _with_rows(
+    return with_rows(
         panel, origins, rng.integers(len(design.channels), size=count), steps, first_held
     )
 
@@ -85,7 +85,7 @@ def asked_to_validate(panel: Panel, origins: Places, count: int, held: int, rng:
     channels = len(panel.design.channels)
     origins = np.sort(rng.permutation(origins)[: max(count // channels, 20)])
     steps = _near_steps(panel.design.horizon, len(origins), rng).repeat(channels, axis=0)
-    return _with_rows(
+    return with_rows(
         panel, origins.repeat(channels), np.tile(np.arange(channels), len(origins)), steps, held
     )
 
@@ -96,7 +96,7 @@ def _near_steps(horizon: int, count: int, rng: Rng) -> Places:
     return ((np.arange(size) + rng.random((count, 1))) * horizon / size).astype(np.intp)
 
 
-def _with_rows(panel: Panel, origins: Places, channels: Places, steps: Places, held: int) -> Asked:
+def with_rows(panel: Panel, origins: Places, channels: Places, steps: Places, held: int) -> Asked:
     rows = panel.row_at[panel.positions[origins, None] + 1 + steps]
     return Asked(origins, channels, steps, np.where(panel.periods_left[rows] >= held, rows, -1))
 

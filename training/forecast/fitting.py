@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar, cast
 
+import msgspec
 import numpy as np
 import torch
 
 from tomrt.editing.rows import Rows
-from tomrt.editing.weights import or_ones
 from tomrt.forecast.forecaster import WindowForecaster
-from tomrt.forecast.interface import Observed, counted
+from tomrt.forecast.holidays import holiday_frequency
+from tomrt.forecast.interface import Dependence, Observed, counted
 from tomrt.forecast.window_design import WindowDesign
 from tomrt.network import Network
 from tomrt.schema import Field, Number, Schema, network_schema
@@ -22,6 +23,7 @@ from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.forecast import validation
 from tomrt.training.forecast.calibration import best_widening, optimism
+from tomrt.training.forecast.dependence import dependence_of, error_covariances, lags_of
 from tomrt.training.forecast.designing import are_doubled_by_mistake, designed, with_priors
 from tomrt.training.forecast.examples import (
     ExampleMaker,
@@ -32,6 +34,7 @@ from tomrt.training.forecast.examples import (
 from tomrt.training.forecast.model import ForecastModel, HistoryModel
 from tomrt.training.forecast.objective import Objective, UntilNoGain, forecasts
 from tomrt.training.forecast.panel import Panel, on_periods, rows_named
+from tomrt.training.forecast.periods import periods_of
 from tomrt.training.forecast.recipe import RECIPE
 from tomrt.training.forecast.teaching import ForecastTeacher
 from tomrt.training.forecast.validation import Validation
@@ -65,17 +68,17 @@ def train_forecaster(
     """`recipe` gives the row network's kind and size."""
     name, known_notes = dataset.schema.name, len(dataset.notes)
     dataset, frequency = on_periods(dataset)
-    assert dataset.times and dataset.given is not None
-    periods, places = frequency.periods(dataset.times.values), np.arange(len(dataset.whole))
-    rows = Observed(np.array(dataset.whole.members), periods, dataset.truth, dataset.given, places)
-    design = designed(dataset, frequency, rows, run.horizon)
+    assert dataset.times
+    periods = periods_of(dataset, frequency)
+    rows, design = periods.rows, designed(dataset, frequency, periods, run.horizon)
     rng = run.generator(name, "panel")
-    panel = Panel.of(design, rows, or_ones(dataset.whole.weights, len(rows)), rng)
+    panel = Panel.of(design, rows, periods.weights, rng)
     held = _held_periods(panel)
     panel = replace(panel, design=(design := with_priors(panel, _origins(panel, held), rng)))
 
     trainer = _Trainer(dataset, panel, held, recipe, run)
-    scored, factors, steps = trainer.train(budget.take(0.97))
+    scored, factors, dependence, steps = trainer.train(budget.take(0.97))
+    design = msgspec.structs.replace(design, dependence=dependence)
     targets = tuple(_with_factors(target, factors) for target in dataset.schema.targets)
     empty = WindowForecaster.empty(design, trainer.model.history.network(), dataset.member_count)
     times = dataset.times.fields
@@ -85,9 +88,14 @@ def train_forecaster(
         targets=targets,
         # A row with no time is for the next period, so explanations start from that.
         background=_with_no_times(dataset.schema.background, len(times)),
-        forecaster=(forecaster := empty.filled(rows)),
+        forecaster=(forecaster := empty.filled(periods.given)),
     )
-    notes = [*dataset.notes[known_notes:], *_notes(dataset, design, rows, forecaster, held, run)]
+    notes = [
+        *dataset.notes[known_notes:],
+        *_notes(dataset, design, rows, forecaster, held, run),
+        *periods.notes,
+        *scored.losses(),
+    ]
     return TrainedForecaster(schema, network_of(trainer.model.shared), scored, steps, notes)
 
 
@@ -120,6 +128,17 @@ def _origins(panel: Panel, held: int) -> np.ndarray:
     return found if len(found) else np.arange(len(panel.rows))
 
 
+def _key_codes(dataset: Dataset) -> np.ndarray:
+    """[members, task columns], if there are several of those."""
+    parts = (
+        [*map(dataset.long.parts.__getitem__, dataset.long.labels)]
+        if dataset.long and dataset.long.keys
+        else []
+    )
+    codes = [np.unique(labels, return_inverse=True)[1] for labels in zip(*parts, strict=True)]
+    return np.array(codes, np.intp).reshape(-1, dataset.member_count).T
+
+
 class _Trainer:
     def __init__(self, dataset: Dataset, panel: Panel, held: int, recipe: Recipe, run: Run) -> None:
         self._dataset, self._panel, self._held, self._run = dataset, panel, held, run
@@ -135,6 +154,7 @@ class _Trainer:
             i for i, c in enumerate(task.columns) if dataset.long and c.name in dataset.long.keys
         ]
         self._maker = ExampleMaker(panel, schema, np.array(floors), keys)
+        self._labels = _key_codes(dataset)
         cells = len(panel.rows) * len(design.channels)
         self._steps = run.steps or int(np.clip(40 * cells**0.42, 400, RECIPE.most_steps))
         self._recipe = replace(
@@ -190,8 +210,8 @@ class _Trainer:
         rng = self._run.generator(self._dataset.schema.name, "teacher", str(held))
         return self._teacher.taught(examples, (FIRST if held else LAST).teacher_rows, rng)
 
-    def train(self, budget: Budget) -> tuple[Validation, tuple[float, ...], int]:
-        """Its validation, its quantiles' factors, and the steps that it took."""
+    def train(self, budget: Budget) -> tuple[Validation, tuple[float, ...], Dependence, int]:
+        """Its validation, its quantiles' factors, its errors' dependence, and its steps."""
         panel, run, left = self._panel, self._run, self._panel.periods_left
         is_held = (left > 0) & (left <= self._held)
         rng = run.generator(self._dataset.schema.name, "validation")
@@ -214,6 +234,21 @@ class _Trainer:
         scored = validation.validated(
             self._dataset, panel, self._held, asked, held, forecasts(self.model, held), factors()
         )
+        in_held, in_trained = (
+            error_covariances(
+                self.model,
+                self._maker,
+                panel,
+                origins,
+                self._labels,
+                widening * best_widening(self.model, trained),
+                rng,
+            )
+            for origins in (np.flatnonzero(is_held | ~is_held.any()), _origins(panel, self._held))
+        )
+        dependence = dependence_of(
+            in_held, in_trained, lags_of(panel.design.horizon, panel.design.reach)
+        )
         if run.teaching.names:
             answers = self._teacher.answers(held, VALIDATING_SHARE)
             scored = validation.with_teacher(scored, panel, asked, held, answers)
@@ -223,7 +258,7 @@ class _Trainer:
             steps += self._stage(
                 LinearDecay, more, 0, held, budget.take(1, "training on all rows")
             ).step
-        return scored, tuple(factors().tolist()), steps
+        return scored, tuple(factors().tolist()), dependence, steps
 
     def _stage(
         self, kind: type[Timed], steps: int, held: int, judged: Examples, budget: Budget
@@ -260,10 +295,9 @@ def _notes(
         f"it is trained for a horizon of {horizon}"
         + " (--horizon changes that)" * (not run.horizon),
     ]
-    if design.has_several_rows:
-        found.append(
-            "its periods have several rows each, so it forecasts one row, and not their sum"
-        )
+    if design.holidays:
+        last = holiday_frequency(design.frequency).shown(design.holidays.last - 1)
+        found.append(f"it knows {len(design.holidays.names)} holidays, up to {last}")
     if len(doubled := np.flatnonzero(are_doubled_by_mistake(design, rows))):
         found.append(
             f"averaged {counted(len(doubled))} that share their task and period with another: "

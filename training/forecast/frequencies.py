@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from tomrt.base.errors import TomrtError
 from tomrt.forecast.calendars import (
     FISCAL_LEADS,
     FISCAL_PATTERNS,
@@ -50,6 +51,17 @@ def frequency_of(times: Float64s, members: Places, has_dates: bool) -> Frequency
         _calendars(np.unique(np.floor(times)), steps / per_unit, grid) if has_dates else iter(())
     )
     return _with_label(next(found, grid), np.unique(times))
+
+
+def stated_frequency(period: str, times: Float64s, has_dates: bool) -> Frequency:
+    """An hour, a day, a week from Monday, or a month. Its period 0 is the first time's."""
+    if not has_dates:
+        raise TomrtError("--period needs a time column of dates. Give one, or leave it out.")
+    monday = -3.0
+    units = {"hour": (DAYS, 0.0, 1 / 24), "day": (DAYS, 0.0, 1.0), "week": (DAYS, monday, 7.0)}
+    grid = Frequency(*units.get(period, ("months", 0.0, 1.0)))
+    first = float(grid.periods(times.min(keepdims=True))[0])
+    return msgspec.structs.replace(grid, origin=grid.origin + first * grid.step)
 
 
 def _grid(ticks: Float64s, steps: Float64s, is_date: bool) -> tuple[float, float]:

@@ -78,8 +78,8 @@ class HistoryModel(nn.Module):
         ).sum(dim=1)
         free = nn.functional.pad(free + self.skip(x) * self._skip_speed, (0, 1))
         free = free.gather(1, steps.clamp(max=shape.free_steps))
-        in_misses = examples.summaries[:, [Summary.SPREAD]] / examples.summaries[:, [Summary.MISS]]
-        in_misses = torch.from_numpy(in_misses)
+        summaries = torch.from_numpy(examples.summaries)
+        in_misses = summaries[:, [Summary.SPREAD]] / summaries[:, [Summary.MISS]]
         return context, path * in_misses + free, sums[:, GAP_TERMS:].mT * in_misses[..., None]
 
     @torch.no_grad()

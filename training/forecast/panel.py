@@ -14,7 +14,7 @@ from tomrt.forecast.window_design import WindowDesign
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.transform import MOST_WHOLE
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.forecast.frequencies import frequency_of
+from tomrt.training.forecast.frequencies import frequency_of, stated_frequency
 
 _LEAST_PERIODS = 6
 # A few times that stand this far from all others are mistyped: in years, and in usual steps.
@@ -33,7 +33,10 @@ def on_periods(dataset: Dataset) -> tuple[Dataset, Frequency]:
         note += f"others: {rows}. Check the year"
         dataset = replace(dataset.only(~is_stray), notes=(*dataset.notes, note))
     values = times.values[~is_stray]
-    frequency = frequency_of(values, dataset.whole.members, times.has_dates)
+    if period := dataset.meaning.period:
+        frequency = stated_frequency(period, values, times.has_dates)
+    else:
+        frequency = frequency_of(values, dataset.whole.members, times.has_dates)
     periods = np.unique(frequency.periods(values))
     if len(periods) < _LEAST_PERIODS or periods.max() >= MOST_WHOLE / 2:
         raise TomrtError(
@@ -125,7 +128,7 @@ class Panel:
         first = int(positions.searchsorted(positions[-1] - max(_MOST_CELLS // columns, 4 * room)))
         order, positions = order[first:], positions[first:] - positions[first] + room
         rows, size = rows.part(order), int(positions[-1]) + 1 + room
-        given = window_values(design, rows.targets, rows.cells)
+        given = window_values(design, rows)
         values = means_of(positions, size, given, len(design.channels))[0].astype(np.float32)
         row_at = np.full(size, -1)
         row_at[positions] = np.arange(len(rows))

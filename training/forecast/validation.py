@@ -28,6 +28,8 @@ class TargetAnswers:
     guessed: np.ndarray
     truth: np.ndarray
     quantiles: np.ndarray | None
+    # A number's last known value in the same phase of the shortest season.
+    naive: np.ndarray | None
     # The same as `found` from the user's teacher, with NaN where it gave none.
     teachers: np.ndarray | None = None
 
@@ -46,6 +48,9 @@ class Validation:
             score = target_score(
                 task, own.target, own.found[rows], own.guessed[rows], own.truth[rows], weights
             )
+            if own.naive is not None:
+                naive = scored(own.target, own.naive[rows], own.truth[rows], weights)
+                score = replace(score, naive=naive.value)
             if own.quantiles is not None and isinstance(rows, slice):
                 more = interval_scores(self.levels, own.quantiles[rows], own.truth[rows], weights)
                 score = replace(score, others=score.others + more[:-1])
@@ -55,6 +60,16 @@ class Validation:
                 score = replace(score, teacher=tuple(theirs.metrics.items()) if theirs.rows else ())
             found.append(score)
         return found
+
+    def losses(self) -> list[str]:
+        """A warning for each target that seasonal naive forecasts better."""
+        return [
+            f"warning: repeating the last season forecast {own.target!r} better in the validation "
+            f"periods, with {own.metric} {own.naive:.4g} against {own.score:.4g}. Give more "
+            "history or the columns that drive it, and check with `tomrt evaluate`"
+            for own in self.scores("")
+            if own.naive is not None and own.naive < own.score
+        ]
 
 
 def validated(
@@ -91,8 +106,24 @@ def validated(
         guessed = member_means(target, *past, dataset.member_count)[members]
         ours, quantiles = _of_target(panel, asked, place, target, values)
         guessed = guessed if quantiles is None else guessed[:, 0]
-        found.append(TargetAnswers(target, ours, guessed, y[rows], quantiles))
+        naive = None if quantiles is None else _seasonal_naive(panel, asked, place)
+        naive = None if naive is None else np.where(np.isnan(naive), guessed, naive)
+        found.append(TargetAnswers(target, ours, guessed, y[rows], quantiles, naive))
     return Validation(levels, members, panel.weights[rows], found)
+
+
+def _seasonal_naive(panel: Panel, asked: Asked, target: int) -> np.ndarray:
+    """For each asked row. Where that period is missing, it is the origin's own value."""
+    design = panel.design
+    origins, _, steps, rows = (each[:: len(design.channels)] for each in asked)
+    channel, season = (
+        design.channels[index := design.channel_of(target)],
+        next(iter(design.season_lengths), 1),
+    )
+    last = panel.positions[origins, None]
+    values, latest = (panel.values[at, index] for at in (last + 1 + steps % season - season, last))
+    found = np.where(np.isnan(values), latest, values)[rows >= 0].astype(np.float64)
+    return np.asarray(found * channel.scale + channel.origin)
 
 
 def with_teacher(

@@ -8,7 +8,7 @@ from tests.samples import dataset
 from tomrt.editing.rows import Rows
 from tomrt.training.budget import Budget
 from tomrt.training.teachers import kernel_ridge
-from tomrt.training.teachers.boosting import Boosting, random_folds
+from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.estimator import Teaching
 from tomrt.training.teachers.soft_labels import Teachers
 from tomrt.training.teachers.teacher import Problem
@@ -54,5 +54,3 @@ def test_trees_boost_for_as_long_as_they_gain_under_each_log_link(loss):
     rows = Rows(x, RNG(1).poisson(mean).clip(min=0.5).astype("f4"))
     trees = Boosting(Problem(schema.columns, replace(schema.targets[0], loss=loss)))
     assert np.abs(np.log(trees.fit(rows, RNG(0), Budget()) / mean)).mean() < 0.15
-
-

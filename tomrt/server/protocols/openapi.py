@@ -4,9 +4,12 @@ from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
+
 from tomrt.cells.dates import CLOCK
 from tomrt.schema import Category, Field, Schema
 from tomrt.server import limits
+from tomrt.server.protocols.forecast_json import Body
 from tomrt.server.protocols.messages import encode
 from tomrt.server.served import ServedModel
 
@@ -31,6 +34,8 @@ def describe(needs_token: bool, served: ServedModel) -> bytes:
             # Thousands of members would repeat a few descriptions.
             reference = {"$ref": f"#/components/pathItems/{key}"}
             paths[f"/predict/{quote(name)}"] = shared[key] if served.labels_members else reference
+    over_time = (task.name for task in model.contents.schemas if task.forecaster)
+    paths |= {f"/forecast/{quote(name)}": _forecast() for name in over_time}
     infer = _operation("Predict, by the Open Inference Protocol", _OBJECT, _OBJECT)
     paths |= {
         "/v2": {"get": _operation("The server's name and extensions", _OBJECT)},
@@ -56,6 +61,14 @@ def describe(needs_token: bool, served: ServedModel) -> bytes:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
     return encode(document)
+
+
+def _forecast() -> Document:
+    texts, (question,) = _list({"type": "string"}), msgspec.json.schema(Body)["$defs"].values()
+    columns = _OBJECT | {"additionalProperties": _ARRAY}
+    answer = _record({"forecast": columns, "checksum": {"type": "string"}, "warnings": texts})
+    answer |= {"required": ["forecast", "checksum"]}
+    return {"post": _operation("Forecast the next periods", answer, question)}
 
 
 def _operation(summary: str, answer: Document, question: Document | None = None) -> Document:

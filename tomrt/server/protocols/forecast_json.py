@@ -1,0 +1,65 @@
+"""`POST /forecast/TASK`: the next periods of all series or of named ones, as JSON."""
+
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from tomrt.base.errors import TomrtError
+from tomrt.cells.rows import RowCounts
+from tomrt.server import limits
+from tomrt.server.protocols.messages import (
+    JSON,
+    Question,
+    RefusedError,
+    Reply,
+    TooLargeForNowError,
+    decode,
+    encode,
+)
+from tomrt.server.served import Served
+
+
+class Body(msgspec.Struct, forbid_unknown_fields=True):
+    periods: int | None = None
+    future: list[dict[str, Any]] | None = None
+    total_by: list[str] | None = None
+    total_over: str | None = None
+    explain: bool = False
+    series: list[str | int] | None = None
+
+
+def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> Question:
+    """A short body may ask for a million answers, so it always goes to the other process."""
+    if small:
+        raise TooLargeForNowError
+    from tomrt.planning.forecasting import (
+        Request,
+        TooManyRowsError,
+        forecast,
+    )  # It imports pyarrow.
+
+    try:
+        asked = msgspec.convert(decode(body if body.strip() else b"{}"), Body)
+    except msgspec.ValidationError as error:
+        raise TomrtError(f"the body is wrong: {error}. See /openapi.json.") from None
+    if len(asked.future or ()) > limits.ROWS:
+        raise RefusedError(413, f"the future has too many rows. Send at most {limits.ROWS:,}.")
+    try:
+        plan = forecast(
+            task.alone(), Request(**msgspec.structs.asdict(asked)), limits.FORECAST_ROWS
+        )
+    except TooManyRowsError as error:
+        raise RefusedError(413, str(error)) from None
+    if (rows := len(next(iter(plan.columns.values())))) * len(plan.columns) > limits.ANSWERS:
+        raise RefusedError(
+            413, f"{rows:,} rows are too many to send. Ask for totals, or name fewer series."
+        )
+    document: dict[str, Any] = {"forecast": {name: _plain(x) for name, x in plan.columns.items()}}
+    document |= {"warnings": plan.warnings} if plan.warnings else {}
+    reply = Reply(200, encode(document | {"checksum": task.model.checksum}), JSON, rows)
+    return Question(np.empty((0, len(task.engine.schema.columns))), RowCounts(), lambda _: reply)
+
+
+def _plain(values: np.ndarray) -> Any:
+    return (np.datetime_as_string(values, "auto") if values.dtype.kind == "M" else values).tolist()
