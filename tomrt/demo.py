@@ -26,6 +26,7 @@ _TRAINING_SECONDS = 60
 _BATCH = 1_024
 _SHOPS, _DAYS = 40, 25
 _STORES, _ITEMS, _PAST_WEEKS, _LATER_WEEKS = 6, 5, 104, 26
+_HORIZON = 18
 _TARGETS = {
     "iris": "species",
     "wine": "cultivar",
@@ -60,17 +61,23 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
 
 def _weeks() -> tuple[pa.Table, list[pa.Table]]:
     """The past, and then each later week."""
-    sales, size = simulated_sales(_STORES, _ITEMS, _PAST_WEEKS + _LATER_WEEKS), _STORES * _ITEMS
+    sales = simulated_sales(_STORES, _ITEMS, _PAST_WEEKS + _LATER_WEEKS, has_holidays=True)
+    size = _STORES * _ITEMS
     starts = range(_PAST_WEEKS * size, sales.num_rows, size)
     return sales.slice(0, starts[0]), [sales.slice(start, size) for start in starts]
 
 
 def _forecast(seconds: float) -> None:
     past, weeks = _weeks()
-    table = Table("weekly", past, "sold", task_column=["store", "item"], time_column="date")
+    table = Table(
+        "weekly", past, "sold", task_column=["store", "item"], time_column="date", holidays="US"
+    )
     with tempfile.TemporaryDirectory() as folder:
-        to_onnx(fit([table], time_limit=seconds), path := Path(folder, "weekly.onnx"))
+        to_onnx(
+            fit([table], horizon=_HORIZON, time_limit=seconds), path := Path(folder, "weekly.onnx")
+        )
         learning, fixed = (load(path, threads=1)["weekly"] for _ in range(2))
+    _plan(fixed, weeks[:_HORIZON])
     errors, times, last = [], [], past["sold"].to_numpy()[-weeks[0].num_rows :]
     for week in weeks:
         found, last = (learning.predict(week), fixed.predict(week), last), week["sold"].to_numpy()
@@ -81,6 +88,22 @@ def _forecast(seconds: float) -> None:
     print(f"{_ITEMS} items in {_STORES} stores, predicted one week ahead for {len(weeks)} weeks:")
     print(text_table(["method", "rmse"], list(map(list, zip(methods, rmse, strict=True)))))
     print(f"Learning a week took {1e3 * statistics.median(times):.1f} ms.\n")
+
+
+def _plan(task: Task, weeks: list[pa.Table]) -> None:
+    """Each month's total and its reasons, beside what was then sold."""
+    later = pa.concat_tables(weeks)
+    plan = task.forecast(
+        future=later.drop_columns("sold"), total_by=[], total_over="month", explain=True
+    )
+    weekly = [week["sold"].to_numpy().sum() for week in weeks]
+    sold = np.add.reduceat(weekly, np.cumsum(plan["periods"]) - plan["periods"])
+    shown = {name.removeprefix("sold_"): x for name, x in plan.items() if name.startswith("sold_")}
+    shown = {"weeks": plan["periods"], "sold": sold, "forecast": plan["sold"]} | shown
+    months = np.datetime_as_string(plan["date"], "M").tolist()
+    rows = [[month, *(f"{x[i]:,.0f}" for x in shown.values())] for i, month in enumerate(months)]
+    print(f"A plan for all stores, made {len(weeks)} weeks before its end, and its parts:")
+    print(text_table(["month", *shown], rows), end="\n\n")
 
 
 def write_tables(folder: Path) -> None:
@@ -97,6 +120,7 @@ def write_tables(folder: Path) -> None:
     files |= {
         folder / "weekly.csv": history,
         folder / "next_week.csv": weeks[0].drop_columns("sold"),
+        folder / "planned_prices.csv": pa.concat_tables(weeks[:_HORIZON]).drop_columns("sold"),
         folder / "last_week.csv": weeks[0],
         folder / "later.csv": pa.concat_tables(weeks[1:]),
     }

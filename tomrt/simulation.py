@@ -6,6 +6,12 @@ import pyarrow as pa
 _DAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
 _DAY_EFFECTS = np.array([-0.15, -0.2, -0.1, 0.0, 0.15, 0.35, -0.05])
 
+# The Mondays before Easter and before Black Friday, and how much the logarithm of sales rises then.
+_HOLIDAY_WEEKS = np.array(
+    ["2024-03-25", "2024-11-25", "2025-04-14", "2025-11-24", "2026-03-30"], "M8[D]"
+)
+_HOLIDAY_LIFT = 0.4
+
 
 def simulated_shops(shops: int, days: int, seed: int = 0) -> pa.Table:
     """Ice cream sold on each day, shop after shop.
@@ -34,10 +40,20 @@ def simulated_shops(shops: int, days: int, seed: int = 0) -> pa.Table:
     return pa.table({"shop": names, **{name: cells.ravel() for name, cells in columns.items()}})
 
 
-def simulated_sales(stores: int, items: int, weeks: int, seed: int = 0) -> pa.Table:
+# The Mondays before Easter and before Black Friday, and how much the logarithm of sales rises then.
+_HOLIDAY_WEEKS = np.array(
+    ["2024-03-25", "2024-11-25", "2025-04-14", "2025-11-24", "2026-03-30"], "M8[D]"
+)
+_HOLIDAY_LIFT = 0.4
+
+
+def simulated_sales(
+    stores: int, items: int, weeks: int, seed: int = 0, has_holidays: bool = False
+) -> pa.Table:
     """Each item's weekly sales in each store, week after week, from the first Monday of 2024.
 
-    They follow the price, promotions and the time of year, about a level that wanders.
+    They follow the price, promotions and the time of year, about a level that wanders. With
+    holidays, more is sold in the weeks of Easter and of Black Friday.
     """
     rng, shape = np.random.default_rng(seed), (weeks, stores, items)
     week, store, item = np.indices(shape)
@@ -46,8 +62,10 @@ def simulated_sales(stores: int, items: int, weeks: int, seed: int = 0) -> pa.Ta
     usual, promotion = rng.uniform(2, 5, items), rng.random(shape) < 0.2
     price = (usual * rng.uniform(0.85, 1.15, shape)).round(2)
     season = 0.3 * np.sin(2 * np.pi * (week / 52 + item / items))
+    dates = np.datetime64("2024-01-01") + 7 * week
+    season += _HOLIDAY_LIFT * has_holidays * np.isin(dates, _HOLIDAY_WEEKS)
     columns = {
-        "date": np.datetime64("2024-01-01") + 7 * week,
+        "date": dates,
         "store": np.char.add("store", (store + 1).astype(str)),
         "item": np.char.add("item", (item + 1).astype(str)),
         "price": price,

@@ -29,8 +29,8 @@ PEERS = {
 }
 
 
-def trained(rows: pd.DataFrame, **options: object) -> tomrt.Task:
-    table = Table("t", rows, "target", task_column="group", time_column="time")
+def trained(rows: pd.DataFrame, meaning: dict | None = None, **options: object) -> tomrt.Task:
+    table = Table("t", rows, "target", task_column="group", time_column="time", **(meaning or {}))
     with tempfile.TemporaryDirectory() as folder:
         to_onnx(fit([table], progress=False, **options), path := Path(folder, "model.onnx"))
         return tomrt.load(path, threads=1)["t"]

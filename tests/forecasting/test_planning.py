@@ -67,7 +67,7 @@ def test_a_wrong_request_names_its_cure(task, options, message):
 
 
 def test_past_its_limit_it_refuses(task):
-    with pytest.raises(tomrt.TomrtError, match="35 series by 13 periods .* limit is 400"):
+    with pytest.raises(tomrt.TomrtError, match=r"35 series by 13 periods .* limit is 400"):
         forecasting.forecast(tomrt.task.predictor_of(task), forecasting.Request(), 400)
 
 

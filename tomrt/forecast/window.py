@@ -30,7 +30,7 @@ class Cells(NamedTuple):
         return Cells(*(each[rows] for each in self))
 
     def joined(self, other: "Cells") -> "Cells":
-        return Cells(*(np.concatenate([self[i], other[i]]) for i in range(len(self))))
+        return Cells(*map(np.concatenate, zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 
 class Written(NamedTuple):
