@@ -28,10 +28,12 @@ nav:
   - Tutorial: docs/tutorial.md
   - Guides:
       - docs/guides/forecasting.md
+      - docs/guides/planning.md
       - docs/guides/small-tables.md
       - docs/guides/intervals.md
       - docs/guides/deploying.md
       - docs/guides/from-lightgbm.md
+      - docs/guides/from-prophet.md
   - docs/how-it-works.md
   - Reference:
       - Commands: docs/commands.md

@@ -97,7 +97,9 @@ class _Reader:
             delayed[delay : delay + len(y), k] = deviations[:, k]
         self.deviations = delayed[: len(y)]
         peaks = (abs(deviations) > 1) & np.array(self.settings.explains_peaks, dtype=bool)
-        self.slopes = self._slopes(np.where(peaks.any(axis=1), self.z, self.bounded))
+        is_explained = self.kept | peaks.any(axis=1)
+        self.highest = np.nanmax(self.z[is_explained])
+        self.slopes = self._slopes(np.where(is_explained, self.z, self.bounded))
         self.delayed_effects = delayed[len(y) + self.steps.clip(max=MOST_DELAY)] @ self.slopes
         self.rest = self.adjusted = self.z - self.deviations @ self.slopes
         seasons = [
@@ -353,7 +355,7 @@ class _Reader:
         self.miss = max(lately, 0.15 * self.spread) + self.spread / len(values) + of_zeros
         self.summary[[Summary.LEVEL, Summary.MISS]] = self.level, self.miss
         room = (
-            max(self.z[times].max() - self.level, 0)
+            max(self.highest - self.level, 0)
             + self.prior[Prior.USUAL_SPREAD] / 2
             + self.zero_share
         )

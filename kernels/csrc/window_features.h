@@ -215,6 +215,7 @@ class WindowReader {
       bool is_explained = kept_[t] > 0;
       for (int k = 0; !is_explained && k < count; ++k) is_explained = s_.explains_peaks[k] && fabsf(row[k + 1]) > 1;
       row[0] = is_explained ? values_[t] : clipped(values_[t], low_fence_, high_fence_);
+      if (is_explained) highest_ = greater(values_[t], highest_);
     }
     for (int lane = 1; lane <= count; ++lane) {
       out_.summary[kUsual + lane - 1] = mean[lane] + drifts[lane] * (once[lane] + twice[lane] - mean[lane]);

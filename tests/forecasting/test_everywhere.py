@@ -91,7 +91,7 @@ def test_an_exported_graph_holds_the_memory(cli, model, own_path, name):
 
 
 def test_the_server_forecasts_as_python_does(model, own_path, tmp_path):
-    asked = {"periods": 1, "future": WEEK.to_dict("records"), "total_by": ["store"]}
+    asked = {"periods": 1, "future": LATER[0].to_dict("records"), "total_by": ["store"]}
     with serving(own_path, tmp_path / "log", "--backend", "native") as server:
         status, found = server.ask("/forecast/sales", asked)
         assert status == 200

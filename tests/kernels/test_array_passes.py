@@ -76,7 +76,7 @@ def test_so_does_one_that_needs_more_registers_than_a_whole_block_has():
 def test_rows_that_meet_a_condition_are_counted():
     program = Program([value(0)], [value(0).less(2), value(0).is_missing()])
     cells = np.resize([0, 1, 2, 3, np.nan], (1_000, 1))
-    assert Transform(program).compiled().counted(cells, cells)[1:] == (0, 400, 200)
+    assert Transform(program).compiled().counted(cells, cells)[1:] == (0, 400, 200, 0)
 
 
 @pytest.mark.parametrize("formula", [value(-5), value(2), cell(2), slot(0), lookup([], value(0))])
