@@ -50,8 +50,8 @@ def designed(
     holidays = holidays_of(meaning.holidays, columns, frequency, rows) if meaning.holidays else None
     patterns = range(len(holidays.patterns) if holidays else 0)
     of_holidays = [Regressor(0, 0.0, 1.0, pattern=pattern) for pattern in patterns]
-    channels = _channels(dataset, rows)
-    regressors = (*of_holidays, *_regressors(columns, periods))[:MOST_REGRESSORS]
+    channels, is_intraday = _channels(dataset, rows), frequency.has_dates and frequency.mean_length < 1
+    regressors = (*of_holidays, *_regressors(columns, periods, is_intraday))[:MOST_REGRESSORS]
     seasons = seasons_of(frequency, times, rows.periods, rows.members, rows.targets[:, 0])
     zone = getattr(times.fields[0], "zone", "") if frequency.mean_length < 1 else ""
     numbers = len(channels) * (
@@ -82,7 +82,7 @@ def designed(
         reach=reach,
         cycle=cycle,
         half_lives=(0.0, *np.geomspace(0.7, length / 2, AVERAGES - 1).round(3).tolist()),
-        regression_rate=RECIPE.regression_rate,
+        regression_rate=RECIPE.intraday_regression_rate if is_intraday else RECIPE.regression_rate,
         ridge=RECIPE.ridge,
         width=RECIPE.width,
         context=RECIPE.context,
@@ -190,7 +190,7 @@ def _priors(
     return tuple(np.pad(np.array(known, float), (0, PRIORS - len(known))).tolist())
 
 
-def _regressors(columns: tuple[Field, ...], periods: Periods) -> tuple[Regressor, ...]:
+def _regressors(columns: tuple[Field, ...], periods: Periods, is_intraday: bool) -> tuple[Regressor, ...]:
     """Of the columns that change within series, those whose changes go most with a target's."""
     rows = periods.rows.part(
         np.lexsort((periods.rows.periods, periods.rows.members))[-_JUDGED_ROWS:]
@@ -200,7 +200,7 @@ def _regressors(columns: tuple[Field, ...], periods: Periods) -> tuple[Regressor
         moves = np.sign(np.nan_to_num(np.diff(rows.targets[:, :8], axis=0)))[follows]
     scored: list[tuple[float, int, Regressor]] = []
     for place, (column, cells) in enumerate(zip(columns, rows.cells.T, strict=True)):
-        for label, log_floor, x in _regressor_forms(column, cells):
+        for label, log_floor, x in _regressor_forms(column, cells, is_intraday):
             changes = np.nan_to_num(np.diff(x))[follows]
             own = Moments.of(x, members, int(members.max()) + 1).deviations
             if place == periods.available or not changes.any() or not (own > 0).any():
@@ -217,7 +217,7 @@ def _regressors(columns: tuple[Field, ...], periods: Periods) -> tuple[Regressor
     return tuple(regressor for *_, regressor in sorted(scored)[:MOST_REGRESSORS])
 
 
-def _regressor_forms(column: Field, cells: Float64s) -> list[tuple[int, float, Float64s]]:
+def _regressor_forms(column: Field, cells: Float64s, is_intraday: bool) -> list[tuple[int, float, Float64s]]:
     """Each way to regress on a column: a label or -1, a logarithm's floor or 0, and its values."""
     known = cells[~np.isnan(cells)]
     if not len(known) or (isinstance(column, Number) and column.source):
@@ -226,7 +226,8 @@ def _regressor_forms(column: Field, cells: Float64s) -> list[tuple[int, float, F
         common = np.argsort(-np.bincount(known.astype(np.intp), minlength=column.size))
         labels = common[1:].tolist() if column.size <= _MOST_REGRESSED_LABELS else []
         return [(label, 0.0, (cells == label) + 0 * cells) for label in labels]
-    if known.min() > 0 and (len(np.unique(known)) > 12 or (known % 1).any()):
+    # A logarithm suits a price, and not the load or the wind, which hourly data has.
+    if known.min() > 0 and not is_intraday and (len(np.unique(known)) > 12 or (known % 1).any()):
         return [(-1, float(known.min() / 10), np.log(cells))]
     return [(-1, 0.0, cells)]
 
