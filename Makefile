@@ -133,6 +133,7 @@ triton-check: $(VENV)/.dev
 
 # Needs no network: it builds against what $(PYTHON) already has. See docs/gpu.md.
 RESULTS ?= benchmarks/results
+GPU_SECONDS ?= 420
 gpu-check:
 	$(PYTHON) -m pip install -q --upgrade --no-index --no-deps --no-build-isolation --target build/gpu .
-	PYTHONPATH=$(abspath build/gpu) $(PYTHON) -m benchmarks.gpu_check --results $(RESULTS)
+	PYTHONPATH=$(abspath build/gpu) $(PYTHON) -m benchmarks.gpu_check --results $(RESULTS) --seconds $(GPU_SECONDS)

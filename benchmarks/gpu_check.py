@@ -1,5 +1,8 @@
 """The GPU's tests, a sweep of tile settings, and its benchmark. `make gpu-check` runs this.
 
+It has two rounds, so that a run that is cut short has saved what matters most: the tests, the
+default width against PyTorch, and a forecaster. The other widths and precisions follow.
+
 Compiling takes most of the time, so each job has a process, and all prepare at once, beside the
 tests. Then they take turns to be timed. Whatever is late is killed, and what came before is saved.
 A peer that crashes its job's process or hangs is left out, and the job starts again.
@@ -21,7 +24,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from benchmarks.common import parser, save
-from benchmarks.gpu_jobs import Job, cases, sweep, tiles_of, winners
+from benchmarks.gpu_jobs import Job, cases, forecaster, sweep, tiles_of, winners
 from tomrt.backends.gpu.driver import has_gpu
 from tomrt.base.paths import atomic_write
 from tomrt.bench import report
@@ -34,16 +37,23 @@ TESTS = [
     ["tests/backends/test_gpu.py", "-k", "not ramps"],
     ["tests/backends/test_backends.py", "-k", "awkward and triton"],
     ["tests/backends/test_backends.py", "-k", "not awkward"],
-    ["tests/backends/test_auto.py", "tests/test_released_files.py"],
+    ["tests/backends/test_auto.py"],
+    # Those that train need LightGBM, and no GPU.
+    ["tests/test_released_files.py", "-k", "triton"],
     ["tests/training/loop/test_run.py", "-m", "gpu"],
 ]
-# Variables, outputs, rows, width and precision, in the order in which they are timed.
-CASES = [
-    *((30, 2, rows, 32, "float32") for rows in (65_536, 1, 1 << 20)),
+# Variables, outputs, rows, width and precision. The default width's come first.
+FIRST_CASES = [(30, 2, rows, 32, "float32") for rows in (1 << 20, 65_536, 1)]
+LATER_CASES = [
     *((30, 2, 65_536, width, "float32") for width in (16, 128)),
     *((30, 2, 65_536, 32, "float16"), (256, 10, 65_536, 128, "float32")),
 ]
+FIRST_SWEEP = "ramps", "float32", 32
 SWEEPS = [*(("ramps", width) for width in (16, 32, 64, 128)), ("direct", 128)]
+# The first round's share of the time.
+FIRST_SHARE = 0.6
+# By a key that only such records have.
+_KINDS = {"tile": "tiles", "p50_ms": "forecasters"}
 SOURCE_TUNED_FILE = Path(__file__).parents[1] / "kernels" / "gpu" / config.TUNED_FILE.name
 # Of the time: no peer starts to compile after the first, and all are ready by the second.
 COMPILING_SHARE, PREPARING_SHARE = 0.55, 0.7
@@ -124,12 +134,19 @@ def seconds_to(deadline: float) -> float:
     return max(0, deadline - time.monotonic())
 
 
-def check(tests: Sequence[Sequence[str]], jobs: Sequence[Job], seconds: float, path: Path) -> dict:
-    """The sweeps must come first among the jobs, so that the rest are timed on their winners."""
+def check(
+    tests: Sequence[Sequence[str]],
+    jobs: Sequence[Job],
+    seconds: float,
+    path: Path,
+    earlier: dict | None = None,
+) -> dict:
+    """One round. Its sweeps must be its first jobs, so that the rest are timed on their winners."""
     end = time.monotonic() + seconds
     prepared = end - (1 - PREPARING_SHARE) * seconds
     running, workers = [Tests(arguments) for arguments in tests], [Worker(job) for job in jobs]
-    results = {**run([], [], places=["GPU"]), "tests": {}, "tiles": [], "tuned": {}}
+    empty = {"tests": {}, "tiles": [], "tuned": {}, "forecasters": [], "unfinished": []}
+    results = earlier or run([], [], places=["GPU"]) | empty
     watchers = ThreadPoolExecutor(len(workers))
     ready = [watchers.submit(each.is_ready_by, prepared, PEER_SHARE * seconds) for each in workers]
     try:
@@ -138,13 +155,20 @@ def check(tests: Sequence[Sequence[str]], jobs: Sequence[Job], seconds: float, p
             save(path, results)
         for worker in [worker for worker, is_ in zip(workers, ready, strict=True) if is_.result()]:
             for record in worker.records(results["tuned"], end):
-                results["tiles" if "tile" in record else "cases"].append(record)
+                kind = next((k for key, k in _KINDS.items() if key in record), "cases")
+                results[kind].append(record)
                 results["tuned"] = winners(results["tiles"])
                 save(path, results)
     finally:
-        results["unfinished"] = [worker.name for worker in workers if not worker.stop()]
+        results["unfinished"] += [worker.name for worker in workers if not worker.stop()]
         save(path, results)
     return results
+
+
+def jobs_of(sweeps: Sequence[tuple], shapes: Sequence[tuple], seconds: float) -> list[Job]:
+    until = time.monotonic() + COMPILING_SHARE * seconds
+    swept = [partial(sweep, *own, 65_536, tiles_of(own[0], own[2])) for own in sweeps]
+    return [*swept, *(partial(cases, *shape, until) for shape in shapes)]
 
 
 def main() -> None:
@@ -155,14 +179,16 @@ def main() -> None:
         sys.exit("No NVIDIA GPU was found. `make test` runs the same kernels in the interpreter.")
     # The processes fill the cores between them.
     os.environ |= {"OMP_NUM_THREADS": "1", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    jobs = [
-        partial(sweep, kernel, precision, width, 65_536, tiles_of(kernel, width))
-        for kernel, width in SWEEPS
-        for precision in config.PRECISIONS
-    ]
-    until = time.monotonic() + COMPILING_SHARE * args.seconds
-    jobs += [partial(cases, *case, until) for case in CASES]
-    results = check(TESTS, jobs, args.seconds, args.results / "gpu.json")
+    end, path = time.monotonic() + args.seconds, args.results / "gpu.json"
+    sweeps = [(kernel, p, width) for kernel, width in SWEEPS for p in config.PRECISIONS]
+    sweeps.remove(FIRST_SWEEP)
+    seconds = FIRST_SHARE * args.seconds
+    jobs = [*jobs_of([FIRST_SWEEP], FIRST_CASES, seconds), partial(forecaster, 1_000_000)]
+    results = check(TESTS, jobs, seconds, path)
+    results = check(
+        [], jobs_of(sweeps, LATER_CASES, seconds_to(end)), seconds_to(end), path, results
+    )
+    print(*results["forecasters"], sep="\n")
     print(report.as_text(results))
     for path in (args.results / SOURCE_TUNED_FILE.name, SOURCE_TUNED_FILE):
         with atomic_write(path) as file:

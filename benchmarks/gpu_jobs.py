@@ -4,14 +4,18 @@ While it compiles, it yields the name of each peer before it tries that peer.
 """
 
 import statistics
+import tempfile
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import torch
 
+import tomrt
 from tomrt.backends.gpu.backend import find_device
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.bench import gpu, timing
@@ -21,9 +25,12 @@ from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import of_model
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
+from tomrt.export import to_onnx
 from tomrt.kernels import reference
 from tomrt.kernels.gpu import config, launch
 from tomrt.network import Architecture
+from tomrt.simulation import simulated_sales
+from tomrt.training import Table, fit
 
 Job = partial[Iterator[dict | str | None]]
 
@@ -132,3 +139,24 @@ def cases(
         found = run_case(workload, rows, replace(arena, peak_flops=peak), field, 0.1)
         found["skipped"] |= dict.fromkeys(without, "it crashed its process or hung")
         yield found
+
+
+def forecaster(rows: int) -> Iterator[dict | None]:
+    """`predict` from an Arrow table in host memory, beside `native` on every core."""
+    sales = simulated_sales(10, 10, 83)
+    table = Table("sales", sales[:7_000], "sold", task_column=["store", "item"], time_column="date")
+    asked = sales[7_000:].take(np.arange(rows) % 1_300)
+    with tempfile.TemporaryDirectory() as folder:
+        to_onnx(
+            fit([table], steps=60, device="cpu", progress=False), path := Path(folder, "m.onnx")
+        )
+        calls = {
+            name: tomrt.load(path, name)["sales"].predict for name in ("native", "triton-full")
+        }
+    ours, theirs = (call(asked) for call in calls.values())
+    error = float(np.max(abs(ours - theirs) / (1 + ours)))
+    assert error < 10 * TOLERANCES["float32"], f"a forecaster's answers differ by {error:.2g}"
+    yield None
+    for name, times in timing.interleave({n: (c, [asked]) for n, c in calls.items()}, 1).items():
+        milliseconds = round(1e3 * statistics.median(times), 2)
+        yield {"backend": name, "rows": rows, "p50_ms": milliseconds, "error": error}

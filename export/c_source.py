@@ -8,6 +8,7 @@ from string import Template
 from tomrt import kernels, modelfile
 from tomrt.base.errors import TomrtError
 from tomrt.base.paths import PathLike, atomic_write, check_output, os_errors
+from tomrt.base.zones import is_named
 from tomrt.cells.dates import CLOCK
 from tomrt.compiler.fold import fold
 from tomrt.export.c_constants import Constants, literal, quoted
@@ -105,7 +106,7 @@ def _described(column: Field, schema: Schema) -> str:
             if column.source
             else "a number"
         )
-        holds += f", on the clock of {quoted(column.zone)}" * bool(column.zone)
+        holds += f", on the clock of {quoted(column.zone)}" * is_named(column.zone)
     else:
         some = ", ".join(quoted(label) for label in column.labels[:3])
         holds = f"one of {column.size} labels: {some}{', ...' * (column.size > 3)}"

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Sequence
+from functools import partial, reduce
 
 import numpy as np
 
-from tomrt.cells.values import MissingWords
+from tomrt.cells.labels import UNSEEN, LabelCodes, usual_cases
+from tomrt.cells.values import MISSING_WORDS, MissingWords
 from tomrt.compiler import folded_graph
 from tomrt.compiler.fold import fold
 from tomrt.compiler.graph_builder import Graph, ints
@@ -26,13 +28,21 @@ from tomrt.schema import (
 )
 from tomrt.transforms import around_network, deriving
 
+# It is true in the rows that have a label that the model does not know.
+UNKNOWN_OUTPUT = "has_unknown_label"
+# More labels than this would make the graph large.
+_MOST_PADDED = 1_000
+
 
 def task_graph(network: Network, schema: Schema) -> bytes:
     extras = extra_names(schema)
     names = (field.name for field in schema.given + schema.targets)
-    g = Graph(reserved={*names, *extras.values()})
-    na, task = MissingWords(schema.na).numbers, fold(network, schema)
-    given = [_input(g, column.name, column, na) for column in schema.given]
+    taken, unknown = {*names, *extras.values()}, UNKNOWN_OUTPUT
+    while unknown in taken:
+        unknown += "_"
+    g = Graph(reserved={*taken, unknown})
+    task = fold(network, schema)
+    given, unseen = zip(*(_input(g, column, schema) for column in schema.given), strict=True)
     transforms, around = TransformGraph(g), around_network(schema)
     columns = transforms.columns(deriving(schema), given, given)
     for transform in around.before:
@@ -61,6 +71,8 @@ def task_graph(network: Network, schema: Schema) -> bytes:
             both = (g("Unsqueeze", each, ints(1)) for each in (middle, next(error_scales)))
             found = _quantiles(g, target, *both)
         g.output(extras[target.name], found, np.float64, ["rows", count])
+    if flags := list(filter(None, unseen)):
+        g.output(unknown, reduce(partial(g, "Or"), flags), np.bool_, ["rows"])
     properties = {VERSION_KEY: str(FORMAT_VERSION), ONE_TASK_KEY: json.dumps(task_entry(schema))}
     return g.model("task", properties)
 
@@ -101,18 +113,34 @@ def _quantiles(g: Graph, target: Number, middle: str, log_scale: str) -> str:
     return g("Round", found) if target.counts else found
 
 
-def _input(g: Graph, name: str, column: Field, na: list[float]) -> str:
+def _input(g: Graph, column: Field, schema: Schema) -> tuple[str, str | None]:
+    """Its cells, and for a category whether each is an unknown label."""
+    na = MissingWords(schema.na)
     if not isinstance(column, Category):
-        cells = g.input(name, np.float64, ["rows"])
-        for code in () if column.source else na:
+        cells = g.input(column.name, np.float64, ["rows"])
+        for code in () if column.source else na.numbers:
             cells = g("Where", g("Equal", cells, np.float64(code)), np.float64("nan"), cells)
-        return cells
-    codes = g(
+        return cells, None
+    reader = LabelCodes(column.labels, column.name in schema.task_columns)
+    texts = _spellings([*reader.written, *column.spellings, *MISSING_WORDS, *schema.na, ""])
+    known = {text: np.nan if text in na else reader.code(text) for text in texts}
+    known = {text: code for text, code in known.items() if code != UNSEEN}
+    encoded = g(
         "LabelEncoder",
-        g.input(name, object, ["rows"]),
+        g.input(column.name, object, ["rows"]),
         domain="ai.onnx.ml",
-        keys_strings=[str(label) for label in column.labels],
-        values_floats=[float(code) for code in range(column.size)],
-        default_float=float("nan"),
+        keys_strings=list(known),
+        values_floats=list(known.values()),
+        default_float=UNSEEN,
     )
-    return g.cast(codes, np.float64)
+    is_unseen = g("Equal", codes := g.cast(encoded, np.float64), np.float64(UNSEEN))
+    return g("Where", is_unseen, np.float64("nan"), codes), is_unseen
+
+
+def _spellings(labels: Sequence[str]) -> list[str]:
+    """Each in its usual cases, as a number with and without .0, and with a stray space."""
+    found = usual_cases(labels)
+    found |= {f"{x}.0" if x.isdigit() else x.removesuffix(".0") for x in found}
+    found |= {"0", "1", "true", "false", "True", "False", "TRUE", "FALSE", "NaN"}
+    padded = (form.format(x) for x in found for form in ("{} ", " {}"))
+    return sorted({*found, *(padded if len(labels) <= _MOST_PADDED else ())})

@@ -355,9 +355,7 @@ class _Reader:
         self.miss = max(lately, 0.15 * self.spread) + self.spread / len(values) + of_zeros
         self.summary[[Summary.LEVEL, Summary.MISS]] = self.level, self.miss
         room = (
-            max(self.highest - self.level, 0)
-            + self.prior[Prior.USUAL_SPREAD] / 2
-            + self.zero_share
+            max(self.highest - self.level, 0) + self.prior[Prior.USUAL_SPREAD] / 2 + self.zero_share
         )
         self.summary[Summary.HEADROOM] = (room + 2 / len(values)) / self.miss
 

@@ -87,7 +87,7 @@ def test_the_writer_leaves_out_no_field():
     )
     schema = replace(
         SCHEMA,
-        columns=(number, Category("c", ("a",))),
+        columns=(number, Category("c", ("a",), ("A ",))),
         quantiles=(0.5,),
         background=((0.0,), (0.0,)),
     )

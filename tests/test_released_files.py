@@ -69,7 +69,7 @@ def test_a_checkpoint_resumes(folder, tmp_path):
 
 
 def check_family(model, answers, tolerance):
-    rows = pd.DataFrame(expected_in(FAMILY)["rows"])
+    rows = pd.DataFrame(expected_in(FAMILY)["rows"]).drop(columns="shop")
     for name, expected in answers.items():
         np.testing.assert_allclose(model[name].predict_quantiles(rows), expected, atol=tolerance)
 
@@ -80,7 +80,7 @@ def test_a_family_with_quantiles_gives_the_answers_that_it_gave(backend):
     assert (list(model), model.checksum) == (["a", "b", "c"], expected["checksum"])
     assert modelfile.read(FAMILY / "model.onnx").record.tags == {"kept": "yes"}
     check_family(model, expected["quantiles"], 1e-3)
-    found = model["b"].explain(expected["rows"]).values
+    found = model["b"].explain(pd.DataFrame(expected["rows"]).drop(columns="shop")).values
     np.testing.assert_allclose(found, expected["shapley"], atol=1e-3)
 
 
@@ -94,7 +94,9 @@ def test_a_family_takes_a_new_member_and_its_checkpoint_resumes(tmp_path):
     table = Table("sales", expected["table"], "sold", task_column="shop")
     model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
     assert "resumed from the checkpoint" in model.summary.notes
-    check_family(model, expected["quantiles"], 1.5)  # They are calibrated anew.
+    # It was saved one step from its end. Only its quantiles are calibrated anew.
+    released, rows = tomrt.load(FAMILY / "model.onnx")["sales"], pd.DataFrame(expected["table"])
+    np.testing.assert_allclose(model["sales"].predict(rows), released.predict(rows), atol=0.05)
 
 
 @pytest.mark.parametrize("backend", backends.NAMES)
@@ -190,7 +192,10 @@ def test_pickled_estimators_open_whole(pickled_again, tmp_path):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 def test_pickles_of_a_family_a_member_and_an_estimator_open_whole(tmp_path):
-    expected, rows = expected_in(FOLDERS[1] / "pickles"), pd.DataFrame(expected_in(FAMILY)["rows"])
+    expected, rows = (
+        expected_in(FOLDERS[1] / "pickles"),
+        pd.DataFrame(expected_in(FAMILY)["rows"]).drop(columns="shop"),
+    )
     trained, member, regressor = (unpickled(n, 1) for n in ("trained", "member", "regressor"))
     assert str(trained.summary) == expected["summary"]
     own = pd.DataFrame(expected_in(FAMILY)["table"]).query("shop == 'a'").drop(columns="shop")

@@ -48,10 +48,16 @@ class Family:
     noise: tuple[float, ...]
     # For some of those numbers, the factor and shift of a member that it does not know.
     unknown_units: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    # For some targets, how many times as wide that member's intervals are as the network says.
+    unknown_widening: Mapping[str, float] = field(default_factory=dict)
     # If several columns name a member: each with all its labels, of which the network may know only
     # the first ones, and each member's codes as [members, keys].
     keys: tuple[Category, ...] = ()
     key_codes: NDArray[np.intp] = field(default_factory=lambda: np.empty((0, 0), np.intp))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle of format 3 has no widening."""
+        vars(self).update({"unknown_widening": {}} | state)
 
     @property
     def task_columns(self) -> list[str]:
@@ -79,7 +85,7 @@ class Family:
             == other.shared.for_network
             and (self.members, self.layouts, list(self.units), self.unknown_units)
             == (other.members, other.layouts, list(other.units), other.unknown_units)
-            and self.keys == other.keys
+            and (self.keys, self.unknown_widening) == (other.keys, other.unknown_widening)
             and all(map(np.array_equal, *arrays))
         )
 
@@ -185,8 +191,12 @@ class Family:
             # An answer that is a logarithm takes its factor as a shift.
             logarithmic = np.stack([np.ones_like(units[0]), np.log(units[0])])
             own = {output: logarithmic if target.loss else units}
-            own |= {next(error_scales): logarithmic} if target.conformal_factors else {}
-            found |= own if target.name in self.units else {}
+            if target.conformal_factors:
+                own[scale := next(error_scales)] = logarithmic.copy()
+                own[scale][1, -1] -= np.log(self.unknown_widening.get(target.name, 1))
+            found |= (
+                own if target.name in self.units or target.name in self.unknown_widening else {}
+            )
         return Conversion.of(found, len(self.members), len(self.shared.outputs))
 
 

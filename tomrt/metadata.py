@@ -2,17 +2,16 @@
 
 import json
 import math
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
+from msgspec import Meta
 
-from tomrt.base.entries import UnknownFeatureError, parsed
+from tomrt.base.entries import Entry, UnknownFeatureError, parsed
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import (
     MAX_CATEGORIES,
@@ -24,11 +23,12 @@ from tomrt.base.limits import (
     MAX_QUANTILES,
     MAX_TASKS,
 )
-from tomrt.base.zones import ALTERNATIVE
+from tomrt.base.zones import ALTERNATIVE, OWN_CLOCK
 from tomrt.cells.dates import CLOCK, ORDERS, WEEKS
 from tomrt.cells.notation import MARKS
 from tomrt.family import Family, Layout
 from tomrt.forecast.forecaster import WindowForecaster
+from tomrt.forecast.interface import Forecaster, Index, Scaled
 from tomrt.forecast.moving_averages import AveragesDesign, AveragesForecaster, migrated
 from tomrt.forecast.window_design import WindowDesign
 from tomrt.kernels.folded import Float32s
@@ -43,85 +43,98 @@ _MOST_BACKGROUND_ROWS = 64
 # from the second on within that.
 NETWORK_STRIDE, FIRST_MEMBER = 1_000_000_000, 500_000_000
 
-# Each object's keys and their types. A reader refuses any other key, so one that is added later
-# must be written only where it is needed: the rest of the files then still open in this release.
-_DOCUMENT = {"networks": list, "tasks": list, "families": list}
-_NETWORK_1 = {
-    "width": int,
-    "depth": int,
-    "embedding_size": int,
-    "scaled_sum": bool,
-    "kind": str,
-    "shared_decoder": bool,
-}
-_NETWORK = {**_NETWORK_1, "fixed_knots": bool}
-_NUMBERING = {"start": int, "first_member": int}
-_TASK = {
-    "name": str,
-    "columns": list,
-    "targets": list,
-    "network": int,
-    "first_variable": int,
-    "context": int,
-    "fills": bool,
-    "na": list,
-    "quantiles": list,
-    "background": list,
-    "forecaster": dict,
-}
-_FAMILY = {
-    "shared": dict,
-    "task_column": str,
-    "members": list,
-    "layouts": list,
-    "layout_of": list,
-    "units": dict,
-    "noise": list,
-    "unknown_units": dict,
-    "keys": list,
-    "key_codes": list,
-}
-_LAYOUT = {"columns": dict, "targets": list}
-_CATEGORY = {"name": str, "labels": list}
-_NUMBER = {
-    "name": str,
-    "centre": float,
-    "scale": float,
-    "low": float,
-    "high": float,
-    "squashed": bool,
-    "source": str,
-    "order": str,
-    "period": float,
-    "non_negative": bool,
-    "multiples": list,
-    "decimal": str,
-    "unit": str,
-    "loss": str,
-    "counts": bool,
-    "zone": str,
-}
-# Keys that are left out where they have these values.
-_USUAL = {
-    "non_negative": False,
-    "families": [],
-    "quantiles": [],
-    "multiples": [],
-    "background": [],
-    "decimal": "",
-    "unit": "",
-    "loss": "",
-    "counts": False,
-    "unknown_units": {},
-    "forecaster": {},
-    "zone": "",
-    "start": 0,
-    "first_member": 0,
-    "keys": [],
-    "key_codes": [],
-}
-# Attributes whose keys have other names.
-_ATTRIBUTES = {"multiples": "conformal_factors"}
+E = TypeVar("E", bound=Entry)
+Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+Name = Annotated[str, Meta(min_length=1)]
+Rising = Annotated[
+    tuple[Annotated[float, Meta(gt=-1e30, lt=1e30)], ...], Meta(max_length=MAX_QUANTILES)
+]
+Factor = Annotated[float, Meta(gt=1e-150, lt=1e150)]
+Shift = Annotated[float, Meta(gt=-1e150, lt=1e150)]
+# Which kind of field or task an object is shows only in its keys.
+Object = dict[str, Any]
+
+
+class _Network(Entry, frozen=True):
+    width: Int64
+    depth: Int64
+    embedding_size: Int64
+    scaled_sum: bool
+    kind: str
+    shared_decoder: bool
+    # Format 1 lacks it.
+    fixed_knots: bool | None = None
+    start: Int64 = 0
+    first_member: Int64 = 0
+
+
+class _Category(Entry, frozen=True):
+    name: str
+    labels: Annotated[tuple[str | Int64 | float | bool, ...], Meta(min_length=1)]
+    spellings: Annotated[tuple[str, ...], Meta(max_length=MAX_CATEGORIES)] = ()
+
+
+class _Number(Entry, frozen=True, kw_only=True):
+    name: str
+    centre: float
+    scale: Annotated[float, Meta(gt=1e-300)]
+    low: Scaled
+    high: Scaled
+    squashed: bool
+    source: str
+    order: str
+    period: float
+    non_negative: bool = False
+    conformal_factors: Rising = msgspec.field(default=(), name="multiples")
+    decimal: str = ""
+    unit: Annotated[str, Meta(max_length=8)] = ""
+    loss: str = ""
+    counts: bool = False
+    zone: Annotated[str, Meta(max_length=4_096)] = ""
+
+
+class _Task(Entry, frozen=True):
+    name: str
+    columns: Annotated[list[Object], Meta(min_length=1, max_length=MAX_COLUMNS)]
+    targets: Annotated[list[Object], Meta(min_length=1, max_length=MAX_COLUMNS)]
+    network: Index
+    first_variable: Int64
+    context: Index
+    fills: bool
+    na: tuple[str, ...]
+    quantiles: Rising = ()
+    background: tuple[
+        Annotated[tuple[Scaled | None, ...], Meta(min_length=1, max_length=_MOST_BACKGROUND_ROWS)],
+        ...,
+    ] = ()
+    forecaster: WindowDesign | AveragesDesign | None = None
+
+
+class _Layout(Entry, frozen=True):
+    columns: Annotated[dict[Name, Name], Meta(min_length=1)]
+    targets: tuple[Name, ...]
+
+
+class _Family(Entry, frozen=True):
+    shared: Object
+    task_column: str
+    members: Annotated[tuple[Name, ...], Meta(min_length=1, max_length=MAX_MEMBERS)]
+    layouts: Annotated[list[_Layout], Meta(min_length=1, max_length=MAX_MEMBERS)]
+    layout_of: list[Index]
+    units: dict[str, tuple[list[Factor], list[Shift]]]
+    noise: tuple[Annotated[float, Meta(gt=0)], ...]
+    unknown_units: dict[str, tuple[Factor, Shift]] = msgspec.field(default_factory=dict)
+    keys: Annotated[tuple[_Category, ...], Meta(max_length=MAX_KEYS)] = ()
+    key_codes: list[list[Index]] = msgspec.field(default_factory=list)
+    unknown_widening: dict[str, Factor] = msgspec.field(default_factory=dict)
+
+
+class _Document(Entry, frozen=True):
+    networks: Annotated[list[_Network], Meta(min_length=1, max_length=MAX_TASKS)]
+    tasks: Annotated[list[Object], Meta(max_length=MAX_TASKS)]
+    families: Annotated[list[_Family], Meta(max_length=MAX_TASKS)] = msgspec.field(
+        default_factory=list
+    )
 
 
 # From a task, and the name and shape of one of its forecaster's weights, to that weight.
@@ -141,45 +154,48 @@ def dump(
     families: Sequence[Family],
 ) -> str:
     starts = [numbering.start for _, numbering in networks]
-    document = {
-        "networks": [_entry(own, _NETWORK) | _entry(at, _NUMBERING) for own, at in networks],
-        "tasks": [task_entry(task, starts[task.network]) for task in tasks],
-    }
-    if families:
-        document["families"] = [_family_entry(f, starts[f.shared.network]) for f in families]
-    return json.dumps(document)
+    document = _Document(
+        [_entry(_Network, own, **numbering._asdict()) for own, numbering in networks],
+        [task_entry(task, starts[task.network]) for task in tasks],
+        [_family_entry(family, starts[family.shared.network]) for family in families],
+    )
+    return json.dumps(_plain(document))
 
 
-def _family_entry(family: Family, start: int) -> dict[str, Any]:
-    entry = _entry(family, {key: kind for key, kind in _FAMILY.items() if key != "key_codes"})
-    if family.keys:
-        entry["keys"] = [_entry(key, _CATEGORY) for key in family.keys]
-        entry["key_codes"] = family.key_codes.T.tolist()
-    return entry | {
-        "shared": task_entry(family.shared, start),
-        "layouts": [{"columns": dict(x.columns), "targets": x.targets} for x in family.layouts],
-        "layout_of": family.layout_of.tolist(),
-        "units": {name: units.tolist() for name, units in family.units.items()},
-    }
+def _family_entry(family: Family, start: int) -> _Family:
+    return _entry(
+        _Family,
+        family,
+        shared=task_entry(family.shared, start),
+        layouts=[_Layout(dict(each.columns), each.targets) for each in family.layouts],
+        keys=tuple(_entry(_Category, key) for key in family.keys),
+        key_codes=family.key_codes.T.tolist() if family.keys else [],
+    )
 
 
-def task_entry(task: Schema, start: int = 0) -> dict[str, Any]:
-    def entries(fields: tuple[Field, ...]) -> list[dict[str, Any]]:
-        return [_entry(f, _NUMBER if isinstance(f, Number) else _CATEGORY) for f in fields]
+def task_entry(task: Schema, start: int = 0) -> Object:
+    def entries(fields: tuple[Field, ...]) -> list[Entry]:
+        return [_entry(_Number if isinstance(f, Number) else _Category, f) for f in fields]
 
-    entry = _entry(task, _TASK)
-    if task.forecaster:
-        entry["forecaster"] = msgspec.to_builtins(task.forecaster.design)
-    return entry | {
-        "columns": entries(task.columns),
-        "targets": entries(task.targets),
-        "first_variable": start + task.first_variable,
-    }
+    entry = _entry(
+        _Task,
+        task,
+        columns=entries(task.columns),
+        targets=entries(task.targets),
+        first_variable=start + task.first_variable,
+        forecaster=task.forecaster and task.forecaster.design,
+    )
+    return _plain(entry)
 
 
-def _entry(source: object, keys: Mapping[str, type]) -> dict[str, Any]:
-    values = {key: getattr(source, _ATTRIBUTES.get(key, key)) for key in keys}
-    return {key: value for key, value in values.items() if key not in _USUAL or value}
+def _entry(kind: type[E], source: object, **given: object) -> E:
+    """With the source's attributes of the same names, but for those that are given."""
+    names = (name for name in kind.__struct_fields__ if name not in given)
+    return kind(**{name: getattr(source, name) for name in names}, **given)
+
+
+def _plain(entry: Entry) -> Object:
+    return dict(msgspec.to_builtins(entry, enc_hook=lambda array: array.tolist()))
 
 
 def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
@@ -189,7 +205,13 @@ def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
     is_new = any(t.loss or (t.squashed and t.conformal_factors) for t in numbers)
     columns = [c for task in schemas for c in task.columns if isinstance(c, Number)]
     is_new |= any(column.zone or column.order == CLOCK for column in columns)
-    if any(task.forecaster for task in schemas) or any(ALTERNATIVE in c.zone for c in columns):
+    fields = [column for task in schemas for column in task.columns]
+    if (
+        any(task.forecaster for task in schemas)
+        or any(ALTERNATIVE in c.zone or c.zone == OWN_CLOCK for c in columns)
+        or any(isinstance(c, Category) and c.spellings for c in fields)
+        or any(family.unknown_widening for family in families)
+    ):
         return 4
     return 3 if is_new or families or any(task.network for task in schemas) else 2
 
@@ -204,19 +226,17 @@ def parse(
     if len(text) > MAX_METADATA_BYTES:
         raise TomrtError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
     try:
-        document = json.loads(text)
-    except (ValueError, RecursionError):
+        document = parsed(msgspec.json.decode(text), _Document)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise TomrtError("its metadata is not JSON") from None
-    document = _checked(document, _DOCUMENT)
-    networks = [_architecture(e, version) for e in _entries(document, "networks", MAX_TASKS)]
+    networks = [_architecture(entry, version) for entry in document.networks]
     starts = [
-        index * NETWORK_STRIDE if version == 2 else entry.get("start", 0)
-        for index, entry in enumerate(document["networks"])
+        index * NETWORK_STRIDE if version == 2 else entry.start
+        for index, entry in enumerate(document.networks)
     ]
-    entries = _entries(document, "families", MAX_TASKS, least=0)
-    families = [_family(entry, networks, starts, weights) for entry in entries]
-    entries = _entries(document, "tasks", MAX_TASKS, least=0 if families else 1)
-    tasks = [_task(entry, starts, weights) for entry in entries]
+    families = [_family(entry, networks, starts, weights) for entry in document.families]
+    tasks = [_task(entry, starts, weights) for entry in document.tasks]
+    _check(bool(tasks or families), "tasks")
     members = [name for family in families for name in family.members]
     _check(len(members) <= MAX_MEMBERS, "members")
     _check(
@@ -228,49 +248,46 @@ def parse(
 
 
 def _family(
-    entry: object, networks: Sequence[Architecture], starts: Sequence[int], weights: TaskWeights
+    given: _Family, networks: Sequence[Architecture], starts: Sequence[int], weights: TaskWeights
 ) -> Family:
-    given = _checked(entry, _FAMILY)
-    members = _entries(given, "members", MAX_MEMBERS)
-    shared = _task(given["shared"], starts, weights, len(members))
+    count = len(given.members)
+    shared = _task(given.shared, starts, weights, count)
     _check(not (shared.context or shared.fills or networks[shared.network].scaled_sum), "shared")
-    _check(_are_names(members), "members")
     fields = shared.columns + shared.targets
-    _check(
-        given["task_column"] not in {*map(source_of, fields), *(f.name for f in fields)},
-        "task_column",
-    )
-    layouts = [_layout(e, shared) for e in _entries(given, "layouts", len(members))]
-    layout_of = _array(given["layout_of"], int, len(members), "layout_of")
-    _check(bool(((layout_of >= 0) & (layout_of < len(layouts))).all()), "layout_of")
-    numbers, units = {f.name for f in fields if isinstance(f, Number) and not f.source}, {}
-    for name, pair in given["units"].items():
-        _check(name in numbers and type(pair) is list and len(pair) == 2, "units")
-        units[name] = np.stack([_array(part, float, len(members), "units") for part in pair])
-        _check(bool((units[name][0] > 1e-150).all() and (abs(units[name]) < 1e150).all()), "units")
-    unknown = {
-        name: _array(pair, float, 2, "units") for name, pair in given["unknown_units"].items()
-    }
-    _check(unknown.keys() <= units.keys(), "units")
-    _check(all(1e-150 < factor < 1e150 > abs(shift) for factor, shift in unknown.values()), "units")
-    noise = _array(given["noise"], float, len(shared.targets), "noise")
-    _check(bool((noise > 0).all()), "noise")
+    names = {*map(source_of, fields), *(field.name for field in fields)}
+    _check(given.task_column not in names, "task_column")
+    _check(len(given.layouts) <= count == len(given.layout_of), "layout_of")
+    _check(max(given.layout_of) < len(given.layouts), "layout_of")
+    numbers = {f.name for f in fields if isinstance(f, Number) and not f.source}
+    _check(given.unknown_units.keys() <= given.units.keys() <= numbers, "units")
+    _check(all(len(part) == count for pair in given.units.values() for part in pair), "units")
+    _check(not (shared.forecaster and (given.units or given.unknown_widening)), "units")
+    _check(len(given.noise) == len(shared.targets), "noise")
     nothing = np.empty((0, 0), dtype=np.float32)
-    described = given["task_column"], tuple(members), tuple(layouts), layout_of, units
-    family = Family(shared, *described, nothing, nothing, tuple(noise.tolist()))
-    family = replace(family, unknown_units={k: tuple(v.tolist()) for k, v in unknown.items()})
+    family = Family(
+        shared,
+        given.task_column,
+        given.members,
+        tuple(_layout(entry, shared) for entry in given.layouts),
+        np.array(given.layout_of, np.intp),
+        {name: np.array(pair) for name, pair in given.units.items()},
+        nothing,
+        nothing,
+        given.noise,
+        given.unknown_units,
+        given.unknown_widening,
+    )
     _check(_distinct(family.labels), "members")
-    _check(not (shared.forecaster and units), "units")
-    return _with_keys(family, given) if given["keys"] else family
+    return _with_keys(family, given) if given.keys else family
 
 
-def _with_keys(family: Family, given: Mapping[str, Any]) -> Family:
-    entries = (_checked(entry, _CATEGORY) for entry in _entries(given, "keys", MAX_KEYS, least=2))
-    keys = tuple(cast(Category, _field(entry, MAX_MEMBERS)) for entry in entries)
-    each = _entries(given, "key_codes", len(keys), len(keys))
-    codes = np.column_stack([_array(own, int, len(family.members), "key_codes") for own in each])
+def _with_keys(family: Family, given: _Family) -> Family:
+    keys = tuple(_category(entry, MAX_MEMBERS) for entry in given.keys)
+    _check(len(given.key_codes) == len(keys) > 1, "keys")
+    _check(all(len(own) == len(family.members) for own in given.key_codes), "key_codes")
+    codes = np.column_stack(given.key_codes)
     sizes, names = [key.size for key in keys], [key.name for key in keys]
-    _check(bool(((codes >= 0) & (codes < sizes)).all()) and math.prod(sizes) < 2**62, "key_codes")
+    _check(bool((codes < sizes).all()) and math.prod(sizes) < 2**62, "key_codes")
     _check(
         _distinct([*names, family.task_column, *(t.name for t in family.shared.targets)]), "keys"
     )
@@ -281,62 +298,47 @@ def _with_keys(family: Family, given: Mapping[str, Any]) -> Family:
     return replace(family, keys=keys, key_codes=codes)
 
 
-def _layout(entry: object, shared: Schema) -> Layout:
-    given = _checked(entry, _LAYOUT)
-    own, sources = [*given["columns"], *given["targets"]], list(given["columns"].values())
-    _check(_are_names(own) and _distinct(own) and _are_names(sources), "layouts")
-    _check(_distinct(sources) and set(sources) <= set(map(source_of, shared.columns)), "layouts")
-    _check(len(given["targets"]) == len(shared.targets), "layouts")
-    _check(set(shared.time_columns) <= set(sources), "layouts")
-    return Layout(tuple(given["columns"].items()), tuple(given["targets"]))
+def _layout(given: _Layout, shared: Schema) -> Layout:
+    sources = list(given.columns.values())
+    _check(_distinct([*given.columns, *given.targets]) and _distinct(sources), "layouts")
+    _check({*shared.time_columns} <= {*sources} <= {*map(source_of, shared.columns)}, "layouts")
+    _check(len(given.targets) == len(shared.targets), "layouts")
+    return Layout(tuple(given.columns.items()), given.targets)
 
 
-def _are_names(values: list[Any]) -> bool:
-    return set(map(type, values)) == {str} and all(values) and _is_sound("".join(values))
+def _architecture(given: _Network, version: int) -> Architecture:
+    if given.kind not in KINDS:
+        raise UnknownFeatureError(f"the model {given.kind[:40]!r}")
+    _check((given.fixed_knots is None) == (version == 1), "fixed_knots")
+    shape: Object = msgspec.structs.asdict(given) | {"fixed_knots": bool(given.fixed_knots)}
+    return Architecture(**{key: x for key, x in shape.items() if key not in Numbering._fields})
 
 
-def _array(values: Any, kind: type, length: int, key: str) -> NDArray[Any]:
-    _check(type(values) is list and len(values) == length and set(map(type, values)) == {kind}, key)
-    _check(_is_sound(min(values)) and _is_sound(max(values)), key)
-    array: NDArray[Any] = np.array(values, dtype=kind)
-    _check(bool(np.isfinite(array).all()), key)
-    return array
-
-
-def _architecture(entry: object, version: int) -> Architecture:
-    given = _checked(entry, _NETWORK_1 if version == 1 else _NETWORK | _NUMBERING)
-    if given["kind"] not in KINDS:
-        raise UnknownFeatureError(f"the model {given['kind'][:40]!r}")
-    return Architecture(**{key: value for key, value in given.items() if key in _NETWORK})
-
-
-def _task(entry: object, starts: Sequence[int], weights: TaskWeights, members: int = 1) -> Schema:
-    if isinstance(entry, dict) and "memory" in entry:
+def _task(entry: Object, starts: Sequence[int], weights: TaskWeights, members: int = 1) -> Schema:
+    if "memory" in entry:
         try:
             entry = migrated(entry)
         except (ArithmeticError, AttributeError, LookupError, StopIteration, TypeError, ValueError):
             raise TomrtError("its metadata has no proper 'memory'") from None
-    given = _checked(entry, _TASK)
-    _check(0 <= given["network"] < len(starts), "network")
+    given = parsed(entry, _Task)
+    _check(given.network < len(starts), "network")
     task = Schema(
-        given["name"],
-        tuple(_field(e, MAX_CATEGORIES) for e in _entries(given, "columns", MAX_COLUMNS)),
-        tuple(_field(e, MAX_CLASSES) for e in _entries(given, "targets", MAX_COLUMNS)),
-        given["network"],
-        given["first_variable"] - starts[given["network"]],
-        given["context"],
-        given["fills"],
-        tuple(given["na"]),
-        _rising(given, "quantiles"),
+        given.name,
+        tuple(_field(each, MAX_CATEGORIES) for each in given.columns),
+        tuple(_field(each, MAX_CLASSES) for each in given.targets),
+        given.network,
+        given.first_variable - starts[given.network],
+        given.context,
+        given.fills,
+        given.na,
+        given.quantiles,
+        given.background,
     )
     counts = {len(t.conformal_factors) for t in task.targets if isinstance(t, Number)}
-    _check(
-        counts <= {len(task.quantiles)} and all(0 < level < 1 for level in task.quantiles),
-        "quantiles",
-    )
+    _check(counts <= {len(task.quantiles)} and _rises(0, *task.quantiles, 1), "quantiles")
     _check(not task.quantiles or (bool(counts) and not task.fills), "quantiles")
-    _check(all(type(word) is str and _is_sound(word) for word in task.na), "na")
-    _check(0 <= task.context < len(task.columns), "context")
+    _check(not {0, 1} & {*task.quantiles}, "quantiles")
+    _check(task.context < len(task.columns), "context")
     _check(0 <= task.first_variable < NETWORK_STRIDE, "first_variable")
     _check(_distinct([field.name for field in task.columns + task.targets]), "columns")
     dates = {f.source for f in task.columns if isinstance(f, Number)} - {""}
@@ -345,93 +347,55 @@ def _task(entry: object, starts: Sequence[int], weights: TaskWeights, members: i
     _check(
         not (dates and task.fills) and all(source_of(t) == t.name for t in task.targets), "source"
     )
-    task = replace(task, background=_background(given["background"], task.columns))
-    if not given["forecaster"]:
+    _check_background(task)
+    if not (design := given.forecaster):
         return task
-    design = parsed(given["forecaster"], WindowDesign | AveragesDesign)  # type: ignore[arg-type]
     _check(fits(design, task) and not (task.fills or task.context), "forecaster")
     times = task.columns[design.known_columns :]
     _check(all(source_of(column) == column.name for column in times), "forecaster")
-    kind = WindowForecaster if isinstance(design, WindowDesign) else AveragesForecaster
+    kind: type[Forecaster] = (
+        WindowForecaster if isinstance(design, WindowDesign) else AveragesForecaster
+    )
     return replace(task, forecaster=kind.restored(design, partial(weights, task), members))
 
 
-def _background(given: list[Any], columns: Sequence[Field]) -> tuple[tuple[float | None, ...], ...]:
-    if not given:
-        return ()
-    _check(len(given) == len(columns) and set(map(type, given)) == {list}, "background")
-    _check(len(set(map(len, given))) == 1 <= len(given[0]) <= _MOST_BACKGROUND_ROWS, "background")
-    _check({type(cell) for cells in given for cell in cells} <= {float, type(None)}, "background")
-    for column, cells in zip(columns, given, strict=True):
-        seen = [cell for cell in cells if cell is not None]
+def _check_background(task: Schema) -> None:
+    given = task.background
+    _check(len(given) in (0, len(task.columns)) and len({*map(len, given)}) <= 1, "background")
+    for column, cells in zip(task.columns, given, strict=False):
         if isinstance(column, Category):
+            codes = (cell for cell in cells if cell is not None)
             _check(
-                all(0 <= cell < column.size and cell.is_integer() for cell in seen), "background"
+                all(0 <= code < column.size and code.is_integer() for code in codes), "background"
             )
-        else:
-            _check(all(abs(cell) <= MAX_SCALED for cell in seen), "background")
-    return tuple(map(tuple, given))
 
 
-def _field(entry: object, most_labels: int) -> Field:
-    if isinstance(entry, dict) and "labels" in entry:
-        labels = _entries(_checked(entry, _CATEGORY), "labels", most_labels)
-        kind = type(labels[0])
-        alike = kind in (str, int, float, bool) and all(type(label) is kind for label in labels)
-        _check(alike and _distinct(labels) and all(map(_is_sound, labels)), "labels")
-        return Category(entry["name"], tuple(labels))
-    given = _checked(entry, _NUMBER)
-    factors = _rising(given, "multiples")
-    found = Number(
-        **{k: v for k, v in given.items() if k != "multiples"}, conformal_factors=factors
-    )
+def _category(given: _Category, most_labels: int) -> Category:
+    labels = given.labels
+    _check(len(labels) <= most_labels and len({*map(type, labels)}) == 1, "labels")
+    _check(_distinct(labels), "labels")
+    return Category(**msgspec.structs.asdict(given))
+
+
+def _field(entry: Object, most_labels: int) -> Field:
+    if "labels" in entry:
+        return _category(parsed(entry, _Category), most_labels)
+    found = Number(**msgspec.structs.asdict(parsed(entry, _Number)))
     if found.loss and found.loss not in POWERS:
         raise UnknownFeatureError(f"the loss {found.loss[:40]!r}")
     _check(
         not found.loss or (found.centre == 0 and found.non_negative and not found.squashed), "loss"
     )
-    _check(found.scale > 1e-300, "scale")
-    _check(-MAX_SCALED <= found.low <= found.high <= MAX_SCALED, "low")
+    _check(found.low <= found.high, "low")
+    _check(_rises(*found.conformal_factors), "multiples")
     _check(found.decimal in ("", *MARKS), "decimal")
-    _check(len(found.unit) <= 8, "unit")
-    _check(found.order in ("", CLOCK, WEEKS, *ORDERS) and len(found.zone) <= 4_096, "order")
+    _check(found.order in ("", CLOCK, WEEKS, *ORDERS), "order")
     _check(found.period == 0 or (bool(found.source) and 1 <= found.period < 1e6), "period")
     return found
 
 
-def _rising(entry: Mapping[str, Any], key: str) -> tuple[float, ...]:
-    values = _entries(entry, key, MAX_QUANTILES, least=0)
-    _check(
-        all(type(v) is float and abs(v) < 1e30 for v in values) and values == sorted(values), key
-    )
-    return tuple(values)
-
-
-def _checked(entry: object, keys: Mapping[str, type]) -> dict[str, Any]:
-    """An object with these keys, of these types, and no others."""
-    given: dict[str, Any] = {key: _USUAL[key] for key in keys if key in _USUAL}
-    given |= entry if isinstance(entry, dict) else {}
-    if unknown := given.keys() - keys.keys():
-        raise UnknownFeatureError(repr(min(unknown)[:40]))
-    for key, kind in keys.items():
-        _check(type(given.get(key)) is kind and _is_sound(given[key]), key)
-    return given
-
-
-def _is_sound(value: object) -> bool:
-    """JSON can spell what NumPy, Arrow and UTF-8 cannot hold."""
-    if isinstance(value, str):
-        return value.isascii() or not re.search("[\ud800-\udfff]", value)
-    if isinstance(value, float):
-        return math.isfinite(value)
-    return not isinstance(value, int) or -(2**63) <= value < 2**63
-
-
-def _entries(entry: Mapping[str, Any], key: str, most: int, least: int = 1) -> list[Any]:
-    found: list[Any] = entry[key]
-    if not least <= len(found) <= most:
-        raise TomrtError(f"its metadata has {len(found):,} {key}, outside {least} to {most:,}")
-    return found
+def _rises(*values: float) -> bool:
+    return list(values) == sorted(values)
 
 
 def _distinct(values: Sequence[Any]) -> bool:

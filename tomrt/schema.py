@@ -1,5 +1,6 @@
 """What a task's columns and targets are, and how they map to the network's variables."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -46,7 +47,7 @@ class Number:
     # How training's text wrote it: its decimal mark, and % or a currency's sign.
     decimal: str = ""
     unit: str = ""
-    # Of a date that had one in training. Other zones' times are taken to it.
+    # Of a date. Other zones' times are taken to it. See base/zones.py for "" and "local".
     zone: str = ""
 
     @property
@@ -60,6 +61,8 @@ class Category:
 
     name: str
     labels: tuple[Label, ...]
+    # Unusual ways in which training saw them written. Only an ONNX export needs to be told.
+    spellings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     @property
     def size(self) -> int:

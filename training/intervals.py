@@ -19,6 +19,8 @@ FORECAST_LEVELS = (0.05, 0.5, 0.95)
 # all the rows count as this many of the network's own.
 _SHAPE_ROWS = 150
 _INTERMITTENT_ZEROS = 0.1
+# Less than this is within chance, and would only make the file need a newer reader.
+_LEAST_WIDENING = 1.1
 
 
 def checked_levels(given: Iterable[float] | None) -> tuple[float, ...]:
@@ -73,6 +75,23 @@ def calibrated(
         )
         targets[place] = replace(number, conformal_factors=factors)
     return replace(schema, targets=tuple(targets))
+
+
+def unknown_widening(schema: Schema, rows: Rows, answers: Float32s) -> dict[str, float]:
+    """By target, how much wider its interval must be to cover these rows, if that is needed.
+
+    The `answers` are for a member that the family does not know.
+    """
+    found, levels, outputs = dict[str, float](), schema.quantiles, starts(schema.targets)
+    numbers = [(place, t) for place, t in enumerate(schema.targets) if isinstance(t, Number)]
+    for index, (place, number) in enumerate(numbers if len(levels) > 1 else ()):
+        scales = np.exp(answers[:, outputs[-1] + index].clip(-MOST_LOG_SCALE, MOST_LOG_SCALE))
+        ratios = (rows.targets[:, place] - answers[:, outputs[place]]) / scales
+        low, *_, high = number.conformal_factors
+        if low < 0 < high and not np.isnan(ratios).all():
+            needed = np.nanquantile(np.maximum(ratios / low, ratios / high), levels[-1] - levels[0])
+            found |= {number.name: min(float(needed), 1e6)} if needed > _LEAST_WIDENING else {}
+    return found
 
 
 def _conformal_factors(

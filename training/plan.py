@@ -11,7 +11,7 @@ from tomrt.editing import assembly
 from tomrt.editing.frozen import Frozen
 from tomrt.editing.joining import Joiner, prior_of
 from tomrt.editing.members import task_names, with_keys
-from tomrt.editing.rows import by_member
+from tomrt.editing.rows import UNKNOWN, by_member
 from tomrt.family import Family
 from tomrt.kernels.folded import Float32s
 from tomrt.modelfile import Contents
@@ -20,11 +20,11 @@ from tomrt.schema import Category, Schema, spans
 from tomrt.training import scoring
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.data.family import unknown_units
+from tomrt.training.data.family import for_strangers, unknown_units
 from tomrt.training.data.holdout import trained_members
 from tomrt.training.data.links import with_totals
 from tomrt.training.forecast.fitting import train_forecaster
-from tomrt.training.intervals import calibrated
+from tomrt.training.intervals import calibrated, unknown_widening
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.models.family import Student
@@ -55,6 +55,7 @@ DEFAULT = Recipe(
 FAMILY_EFFORT = 0.6
 # Past this many lone tables, several share each network.
 _MOST_NETWORKS = 256
+_CALIBRATING_ROWS = 50_000
 
 
 def groups_of(lone: Sequence[Dataset], recipe: Recipe) -> list[Sequence[Dataset]]:
@@ -217,6 +218,10 @@ def _with_family(
         everyone[fitted], contexts = contexts, everyone
     family = _family_of(whole, schema, contexts, prior, noise, run, taken)
     family, members = replace(family, unknown_units=unknown_units(dataset)), family.members
+    if schema.quantiles and not trained.tasks[0].teachers.teach:  # Else they taught it that.
+        rows = for_strangers(dataset, run.generator(name, "strangers")).at_most(_CALIBRATING_ROWS)
+        unknown = trained.final.answers(schema, rows.cells, np.full(len(rows), UNKNOWN))
+        family = replace(family, unknown_widening=unknown_widening(schema, rows, unknown))
     together = []
     for place, (score, span) in enumerate(zip(scores, spans(schema.targets), strict=True)):
         truth, alone = answers_alone(dataset, place, run.generator(name, "alone"), budget)

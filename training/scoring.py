@@ -16,7 +16,7 @@ from tomrt.modelfile import Contents
 from tomrt.schema import Category, Field, Number, Schema, spans, starts
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.run import Run
-from tomrt.training.summary import FamilyScore, Summary, TargetScore, target_score
+from tomrt.training.summary import FamilyScore, Summary, TargetScore, skill_warnings, target_score
 from tomrt.training.trained import TrainedModel
 
 _LEAST_NOISE = 1e-3
@@ -87,9 +87,10 @@ class Report:
                     schema.name
                 )
         processes = f" in {run.processes.count} processes" * (run.processes.count > 1)
+        scores = tuple(score for name in contents.names for score in self.scores.get(name, ()))
         summary = Summary(
-            tuple(score for name in contents.names for score in self.scores.get(name, ())),
-            tuple(notes),
+            scores,
+            (*notes, *skill_warnings(scores, self.families)),
             self.steps,
             seconds,
             max(run.devices, default="cpu") + processes,

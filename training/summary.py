@@ -1,5 +1,6 @@
 """How a run went: each target's validation score beside a constant guess."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,8 @@ from tomrt.schema import Category, Field
 # A larger family's members get no rows of their own.
 _MOST_LISTED = 12
 _RARE_FROM = 0.75
+# A number's error must be below this share of a constant guess's.
+_LEAST_SKILL = 0.98
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,16 @@ class TargetScore:
     teacher: tuple[tuple[str, float], ...] = ()
     # Over time, a number's score if each period repeats the last one of its phase.
     naive: float | None = None
+
+    @property
+    def has_skill(self) -> bool:
+        """Whether it beats a constant guess by more than luck would, on so many rows."""
+        if not self.classes:
+            return not self.score >= _LEAST_SKILL * self.constant_guess
+        luck = (self.constant_guess * (1 - self.constant_guess) / max(self.rows, 1)) ** 0.5
+        auc = dict(self.others).get("auc", 0.5)
+        rare_rows = max(self.rows * (1 - self.constant_guess), 1)
+        return bool(self.score > self.constant_guess + luck or auc > 0.5 + 0.5 / rare_rows**0.5)
 
     def cells(self, with_teacher: bool = False, with_naive: bool = False) -> list[str]:
         """Where a constant guess is mostly right, accuracy would hide the model's skill."""
@@ -81,6 +94,18 @@ class FamilyScore:
             f"{self.together.target!r}, it removes {together:.1f}% together and {alone:.1f}% with "
             f"each task alone{sample}."
         )
+
+
+def skill_warnings(scores: Sequence[TargetScore], families: Sequence[FamilyScore]) -> list[str]:
+    """One for all the lone tasks and families that are no better than a constant guess."""
+    members = {member for family in families for member in family.members}
+    judged = [*(f.together for f in families), *(s for s in scores if s.task not in members)]
+    weak = [f"{s.task}:{s.target}" for s in judged if s.rows and not s.has_skill]
+    warning = (
+        f"warning: no better than a constant guess in validation: {listed(weak, 6)}. Check the "
+        "target, or give more rows or more telling columns"
+    )
+    return [warning] * bool(weak)
 
 
 @dataclass(frozen=True)

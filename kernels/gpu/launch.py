@@ -31,14 +31,29 @@ class Launch(Generic[T]):
     nbytes: int
 
 
+def _launch(kernel: Callable[[Tensor], T], *packed: object) -> Launch[T]:
+    """PyTorch would reuse a dropped task's weights while another stream still read them."""
+    tensors = [x for each in packed for x in vars(each).values() if isinstance(x, Tensor)]
+    nbytes, streams = sum(tensor.nbytes for tensor in tensors), set[int]()
+
+    def run(cells: Tensor) -> T:
+        if (stream := torch.cuda.current_stream(cells.device)).cuda_stream not in streams:
+            for tensor in tensors:
+                tensor.record_stream(stream)
+            streams.add(stream.cuda_stream)
+        return kernel(cells)
+
+    return Launch(run if tensors[0].is_cuda else kernel, nbytes)
+
+
 def sums(task: Folded, config: Config, device: torch.device) -> Launch[tuple[Tensor, Tensor]]:
     """FiLM and the sum over variables. `config` is for ramps if the task has fixed knots."""
     if task.knots is not None:
         ramps = pack_ramps(task, column_tables(task), config, device)
-        return Launch(partial(ramp_sums, encoder=ramps, config=config), packing.nbytes(ramps))
+        return _launch(partial(ramp_sums, encoder=ramps, config=config), ramps)
     _check_range(task)
     encoder = packing.pack_encoder(task, config, device, None)
-    return Launch(partial(partial_sums, encoder=encoder, config=config), packing.nbytes(encoder))
+    return _launch(partial(partial_sums, encoder=encoder, config=config), encoder)
 
 
 def on_ramps(task: Folded, config: Config, device: torch.device) -> Launch[Tensor] | None:
@@ -49,7 +64,7 @@ def on_ramps(task: Folded, config: Config, device: torch.device) -> Launch[Tenso
         return None
     kernel = bind_ramps(encoder, tail, config)
     run = partial(ramp_network, kernel=kernel, outputs=task.outputs, config=config)
-    return Launch(run, packing.nbytes(encoder) + packing.nbytes(tail))
+    return _launch(run, encoder, tail)
 
 
 def direct(
@@ -61,7 +76,7 @@ def direct(
     tail = packing.pack_tail(task, config, device)
     kernel = bind_direct(encoder, tail, task.scaled_sum, config)
     run = partial(whole_network, kernel=kernel, outputs=task.outputs, config=config)
-    return Launch(run, packing.nbytes(encoder) + packing.nbytes(tail))
+    return _launch(run, encoder, tail)
 
 
 def _check_range(task: Folded) -> None:

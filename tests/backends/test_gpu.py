@@ -203,9 +203,25 @@ def test_split_launches_repeat_exactly_on_several_streams(device):
 
 
 @pytest.mark.gpu
-def test_a_seed_repeats_on_a_gpu():
+def test_weights_that_are_dropped_outlive_another_streams_launch(device):
+    task, cells = fold(*random_task([0] * 30)), torch.randn(1_000, 30, device=device)
+    run, stream = runner("triton-full", task).on_device, torch.cuda.Stream()
+    expected = run(cells)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(200_000_000)  # noqa: SLF001
+        found = run(cells)
+    del run
+    litter = [torch.full((1 << power,), torch.nan, device=device) for power in [*range(5, 20)] * 9]
+    torch.cuda.synchronize()
+    assert litter and torch.equal(found, expected)
+
+
+@pytest.mark.gpu
+def test_a_seed_repeats_on_a_gpu(monkeypatch):
     from tomrt.training import fit
 
+    monkeypatch.setattr("tomrt.training.loop.run._LEAST_GPU_WORK", 0)
     first, second = (fit(samples.tables(), steps=20, progress=False) for _ in range(2))
-    assert first.summary.device == "cuda"
-    assert contents_of(first).properties() == contents_of(second).properties()
+    assert first.summary.device.startswith("cuda")
+    assert contents_of(first).checksum == contents_of(second).checksum

@@ -1,6 +1,9 @@
 import gzip
+import io
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from tests.formats.files import read
 from tomrt import TomrtError
@@ -72,3 +75,18 @@ def test_unmarked_utf16_that_starts_outside_latin_1_is_told_its_flag(tmp_path):
     with pytest.raises(TomrtError, match=r"zero bytes.*--encoding utf-16-le"):
         read(tmp_path, data)
     assert towns(tmp_path, data, encoding="utf-16-le") == {"Łódź"}
+
+
+def test_windows_1252_is_told_once_with_a_word_from_the_file(tmp_path):
+    with pytest.warns(
+        UserWarning, match="Windows-1252, which gives 'Ìîñêâà,2'.*--encoding"
+    ) as told:
+        read(tmp_path, ("town,size\n" + "Москва,2\n" * 99).encode("cp1251"))
+    assert len(told) == 1
+
+
+@given(st.text(st.characters(codec="utf-8", min_codepoint=32), min_size=1))
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+def test_any_utf8_is_read_as_that(text):
+    data = f"a,{text}\n".encode()
+    assert b"".join(text_encoding.utf8_blocks(io.BytesIO(data), None, pytest.fail)) == data

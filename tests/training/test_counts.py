@@ -75,7 +75,9 @@ def test_an_exported_task_answers_alike(counted, tmp_path):
     session = onnxruntime.InferenceSession(tmp_path / "t.onnx")
     found = session.run(None, {i.name: as_input(frame[i.name], i) for i in session.get_inputs()})
     np.testing.assert_allclose(found[0].ravel(), task.predict(frame), rtol=1e-4)
-    np.testing.assert_allclose(found[1], task.predict_quantiles(frame), atol=1)
+    # One that lies at a half may round either way.
+    apart = abs(found[1] - task.predict_quantiles(frame))
+    assert np.mean(apart > 1e-3) < 0.01 and apart.max() <= 1
 
 
 def test_a_newcomer_keeps_the_link_and_its_bad_row_is_named(counted):

@@ -5,7 +5,6 @@ what the GPU would have saved it, and the GPU opens once that would have paid fo
 """
 
 import math
-import os
 import sys
 import warnings
 from dataclasses import replace
@@ -52,7 +51,6 @@ class _Auto:
     def __init__(self, options: Options) -> None:
         self.options, self.forgone_seconds = options, 0.0
         self.kernels: Backend | None = None
-        self._opened_in: int | None = None
         self._native = native.open_backend(replace(options, precision="float32"))
         self.backend = replace(self._native, compile=self._compile)
 
@@ -65,13 +63,12 @@ class _Auto:
         )
 
     def may_use_gpu(self) -> bool:
-        """A forked child cannot use its parent's context, nor make one."""
-        return self._opened_in in (None, os.getpid()) and not driver.is_withheld()
+        return not (driver.is_forked() or driver.is_withheld())
 
     def checked(self, task: Folded, on_cpu: Runner) -> Runner | None:
         """The task on the GPU, if there is one and it gives `native`'s answers."""
         if self.kernels is None:
-            self._opened_in = os.getpid()
+            driver.note_start()
             try:
                 self.kernels = gpu_backend.open_backend("triton-full", self.options)
             except TomrtError:  # No device, or its libraries are not installed.

@@ -36,7 +36,9 @@ def locked(path: PathLike) -> Iterator[None]:
         return
     with os_errors(path, "write"):
         target.parent.stat()  # Else the lock would make the folder.
-        lock = FileLock(target.with_name(f".{target.name[:50]}.lock"), is_singleton=True)
+        # It is empty, and every user of a shared folder must be able to take it.
+        name = target.with_name(f".{target.name[:50]}.lock")
+        lock = FileLock(name, mode=0o666, is_singleton=True)
         try:
             lock.acquire(_PATIENCE_SECONDS)
         except Timeout:

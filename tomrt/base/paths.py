@@ -88,7 +88,7 @@ def _remove_abandoned_drafts(target: Path) -> None:
         if len(files := list(target.parent.iterdir())) > _CROWD:
             _crowded.add(target.parent)
         for draft in (file for file in files if pattern.fullmatch(file.name) and file.is_file()):
-            with suppress(OSError), draft.open("rb") as file:
+            with suppress(OSError), draft.open("r+b") as file:  # NFS locks it only for a writer.
                 if (status := draft.stat()).st_size or time.time() - status.st_mtime > 1:
                     fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     draft.unlink()

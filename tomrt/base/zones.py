@@ -21,6 +21,8 @@ _FIRST_DAY, _LAST_DAY = -700_000, 2_900_000
 # Times are rounded to milliseconds, or a midnight could fall into the day before.
 _DAY_MS = 86_400_000
 ALTERNATIVE = "|"
+# The zone of a column that had none in training. Each time is read on its own clock.
+OWN_CLOCK = "local"
 _COMPARED_DAYS = range(0, 3_650, 7)
 _REGIONS = "Africa", "America", "Asia", "Atlantic", "Australia", "Europe", "Indian", "Pacific"
 # Of zones that keep the same clock, these name it.
@@ -58,6 +60,8 @@ def on_clock(zone: str, instants: NDArray[np.float64], written_in: str) -> NDArr
 
     A time keeps the clock that it is `written_in`, if any of those has that clock.
     """
+    if zone == OWN_CLOCK:
+        return _on_one_clock(written_in, instants)
     clocks = np.array([_on_one_clock(each, instants) for each in zone.split(ALTERNATIVE)])
     if len(clocks) == 1:
         return np.asarray(clocks[0])
@@ -66,10 +70,15 @@ def on_clock(zone: str, instants: NDArray[np.float64], written_in: str) -> NDArr
     return np.where((clocks == own).any(axis=0), own, agreed)
 
 
+def is_named(zone: str) -> bool:
+    """Whether it is any but UTC, which is "", and OWN_CLOCK."""
+    return zone not in ("", OWN_CLOCK)
+
+
 def local_time(zone: str, day: float) -> datetime.datetime:
     """A time on the zone's clock, from days since 1970. With no zone it has no offset."""
     time = _EPOCH + datetime.timedelta(seconds=round(86_400 * min(max(day, _FIRST_DAY), _LAST_DAY)))
-    return time.replace(tzinfo=_rules(zone.split(ALTERNATIVE)[0]) if zone else None)
+    return time.replace(tzinfo=_rules(zone.split(ALTERNATIVE)[0]) if is_named(zone) else None)
 
 
 def are_repeated(zone: str, local_times: NDArray[np.float64]) -> NDArray[np.bool_]:
@@ -92,6 +101,8 @@ def zone_with(offsets: Sequence[tuple[float, datetime.timedelta]]) -> str:
 
     Zones that keep the same clock from then on count as one. UTC is "".
     """
+    if not offsets:
+        return OWN_CLOCK
     counts = Counter(offset for _, offset in offsets)
     if not any(counts):
         return ""

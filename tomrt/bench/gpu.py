@@ -73,6 +73,7 @@ class _Field:
         self._modules = {kind: type(kind.module)(workload).to(device) for kind in peers}
         self._api: Any = torch.get_device_module(device)
         self._compiled = cache(self._compile)
+        self._built: dict[tuple[Peers, str, int], int] = {}
 
     def to_device(self, array: Floats) -> Tensor:
         return torch.from_numpy(array).to(self._device)
@@ -165,7 +166,10 @@ class _Field:
         ) -> Contender:
             def prepare(rows: int) -> Entry:
                 size = self._best_chunk(partial(build, None), rows, kind.module.vectors)
-                one = build(size)
+                try:
+                    one, self._built[kind, name, rows] = build(size), size
+                except TomrtError:  # No time is left to compile for another size than before.
+                    one = build(size := self._built.get((kind, name, rows), size))
                 kept = (
                     (lambda values: one(values).clone()) if reuses_output and size < rows else one
                 )

@@ -10,10 +10,7 @@ from typing import Any
 from tomrt.backends.interface import Options
 from tomrt.kernels.instruction_sets import instruction_set
 
-_PACKAGES = (
-    *("tomrt", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "torch", "triton"),
-    *("lightgbm", "lleaves"),
-)
+_PACKAGES = (*("tomrt", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "torch", "triton"),)
 
 
 def describe() -> dict[str, Any]:

@@ -16,8 +16,9 @@ _KINDS = (
 
 def title(case: dict[str, Any]) -> str:
     return (
-        f"{case['task']}: {case['variables']} variables, {case['outputs']} outputs, depth "
-        f"{case['depth']}, {rows_text(case['rows'])}; {case['arena']}, {case['precision']}"
+        f"{case['task']}: {case['variables']} variables, {case['outputs']} outputs, width "
+        f"{case['width']}, depth {case['depth']}, {rows_text(case['rows'])}; "
+        f"{case['arena']}, {case['precision']}"
     )
 
 
@@ -70,18 +71,20 @@ def _summary(cases: list[dict[str, Any]]) -> str:
         for result, (key, kind) in itertools.product(case["results"], kinds.items()):
             if not result["peer"] and result[key] and (case["fixed_knots"] or kind == "any"):
                 where = f"{case['arena']}, {case['precision']}"
-                ratios[where, result["name"], kind, case["depth"], case["rows"]].append(result[key])
+                shape = case["width"], case["depth"], case["rows"]
+                ratios[where, result["name"], kind, *shape].append(result[key])
     rows = [
         [
-            *(where, name, kind, str(depth), f"{count:,}"),
+            *(where, name, kind, str(width), str(depth), f"{count:,}"),
             *(f"{number(f(found))}x" for f in (statistics.geometric_mean, min)),
         ]
-        for (where, name, kind, depth, count), found in sorted(ratios.items())
+        for (where, name, kind, width, depth, count), found in sorted(ratios.items())
     ]
     header = [
         "against the best peer",
         "backend",
         "peers",
+        "width",
         "depth",
         "rows",
         "geometric mean",

@@ -50,6 +50,7 @@ class Workload:
             "task": self.schema.name,
             "variables": len(self.schema.inputs),
             "outputs": len(self.schema.outputs),
+            "width": self.network.architecture.width,
             "depth": self.network.architecture.depth,
             "fixed_knots": self.has_fixed_knots,
         }

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from tomrt.base.errors import TomrtError
-from tomrt.base.zones import fixed_zone, on_clock
+from tomrt.base.zones import fixed_zone, is_named, on_clock
 from tomrt.cells.values import MISSING_NUMBER_WORDS, is_missing, text_of
 
 ORDERS = ("dmy", "mdy")
@@ -65,14 +65,14 @@ _DAY = datetime.timedelta(days=1)
 def to_day(cell: object, order: str, zone: str = "") -> float | None:
     """NaN if it is missing. None if it is no date, or if `order` is needed and is not given.
 
-    A cell that says its offset is taken to the `zone`'s clock, or with none to UTC's.
+    A cell that says its offset is taken to the `zone`'s clock, which is UTC's if that is "".
     """
     day = _as_written(cell, order)
     if day is None or not zone or math.isnan(day):
         return day
     if (offset := offset_of(cell)) is None:
         # Nothing says whether such milliseconds are of an instant or of a local time.
-        return None if _from_milliseconds(text_of(cell)) is not None else day
+        return None if is_named(zone) and _from_milliseconds(text_of(cell)) is not None else day
     local = float(on_clock(zone, np.array([day]), fixed_zone(offset))[0])
     return None if math.isinf(local) else local
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from tomrt.cells.notation import Notation, unit_in
@@ -13,6 +13,12 @@ UNSEEN = -1.0
 # As a program prints a number. Only such a label can have lost its zeros on the way.
 _PLAIN_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.0|\.[0-9]*[1-9])?")
 _PADDED_FRACTION = re.compile(r"[-+]?[0-9]*\.[0-9]+0")
+
+
+def usual_cases(texts: Iterable[str]) -> set[str]:
+    """Each as it is, and in small letters, in capitals and capitalised."""
+    cases = str.lower, str.upper, str.title, str.capitalize
+    return {written for text in texts for written in (text, *(case(text) for case in cases))}
 
 
 class LabelCodes:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tomrt._readers import Columns, RecordReader, TableReader
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
+from tomrt.base.zones import is_named
 from tomrt.cells.containers import is_column, library_of, on_host, with_index
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import positions
@@ -130,7 +131,7 @@ class RowReader:
             if codes:
                 kinds.append("" if self.na else codes.written)
             elif name in self.date_orders:
-                kinds.append("" if name in self.zones else "date")
+                kinds.append("" if is_named(self.zones.get(name, "")) else "date")
             else:
                 is_plain = not self.na.numbers and self._notations[name].unit != PERCENT
                 kinds.append("number" if is_plain else "")

@@ -63,6 +63,7 @@ def observe(predictor: Predictor, rows: Any, stated_loss: object = None) -> Obse
     predictor = for_learning(predictor)
     schema, reader, warnings = predictor.schema, predictor.reader, list[str]()
     assert schema.forecaster and isinstance(reader, DerivedRowReader)
+    predictor.check_own(rows)
     rows = one_record(reader.with_index(rows), [*predictor.columns, *predictor.targets])
     if isinstance(rows, Mapping) and not any(map(is_column, rows.values())):
         rows = [rows]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tomrt.base.zones import local_time
+from tomrt.base.zones import is_named, local_time
 from tomrt.forecast.frequency import SECONDS_IN_DAY, Float64s
 
 # A template that starts with this is written as a whole number. No template means NumPy's dates.
@@ -48,7 +48,7 @@ _PLACEHOLDER = re.compile("{(" + "|".join(_FIELDS) + ")}")
 
 
 def spelled(template: str, days: Float64s, zone: str = "") -> np.ndarray:
-    if not template and not zone:
+    if not template and not is_named(zone):
         return np.round(SECONDS_IN_DAY * days).astype("M8[s]")
     times = [local_time(zone, day) for day in days.tolist()]
     if not template:

@@ -5,11 +5,12 @@ import os
 import re
 import shutil
 import tempfile
+import warnings
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, cast
 
@@ -81,11 +82,15 @@ def _open(file: IO[bytes], expected: Collection[str], dialect: Dialect, margins:
 
         return open_workbook(file, expected, dialect, margins)
 
+    @cache  # The file's start is read twice.
+    def warn(text: str) -> None:
+        warnings.warn(f"{margins.path}: {text}", stacklevel=2)
+
     def blocks() -> Iterator[bytes]:
         file.seek(0)
         zipped = magic.startswith(b"\x1f\x8b")
         text = cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if zipped else file
-        return utf8_blocks(text, dialect.encoding)
+        return utf8_blocks(text, dialect.encoding, warn)
 
     if _JSON.match(next(blocks(), b"")[:4096]):
         return open_json_lines(blocks, lambda: file.tell() / size)

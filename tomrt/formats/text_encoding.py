@@ -1,14 +1,8 @@
-"""A text file of any size as blocks of UTF-8. The standard library decodes it, strictly.
-
-A byte order mark or zero bytes tell UTF-16. Otherwise the first block that is not ASCII decides
-between UTF-8 and Windows-1252, which Excel saves. Windows-1252 accepts nearly any bytes, so a file
-that also holds sure UTF-8 is refused: it is UTF-8 with a bad byte.
-"""
+"""A text file of any size as blocks of UTF-8."""
 
 import codecs
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import IO
 
@@ -17,15 +11,12 @@ from tomrt.base.limits import MAX_ROW_BYTES
 
 BLOCK_BYTES = 4 << 20
 _CURE = "Save it as UTF-8, or name its encoding in --encoding."
-_NOT_UTF8 = re.compile("[\udc80-\udcff]")
-# UTF-8 that Windows-1252 does not hold by chance, as it may where É comes before a quotation mark.
-_SURELY_UTF8 = re.compile(
-    "[\x80-\u017f\u0380-\u03ff\u2000-\u20ff\U00010000-\U0010ffff]|[\x80-\ud7ff]{2}"
-)
 
 
-def utf8_blocks(file: IO[bytes], stated: str | None) -> Iterator[bytes]:
-    """Unless its encoding is `stated`, the file is Unicode or else Windows-1252."""
+def utf8_blocks(
+    file: IO[bytes], stated: str | None, warn: Callable[[str], None]
+) -> Iterator[bytes]:
+    """Unless its encoding is `stated`, the file is Unicode, or else Windows-1252 with a warning."""
     if stated is not None:
         _check_name(stated)
     blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES), b"")
@@ -40,14 +31,28 @@ def utf8_blocks(file: IO[bytes], stated: str | None) -> Iterator[bytes]:
         while (block := next(blocks, b"")) and block.isascii():
             yield block
         blocks = chain([block], blocks)
-        if _NOT_UTF8.search(_as_utf8(block)):
-            encoding, blocks = "cp1252", map(_without_utf8, blocks)
+        if block and (encoding := _encoding_of(block)) == "cp1252":
+            blocks = map(_without_utf8, blocks)
+            word = next(each for each in block.split() if not each.isascii())[:60]
+            warn(
+                f"it was read as Windows-1252, which gives {word.decode(encoding)!r}. If that is "
+                "garbled, name its encoding, as in --encoding cp1251."
+            )
     try:
         texts = codecs.iterdecode(blocks, encoding)
         yield next(texts, "").removeprefix("\ufeff").encode()
         yield from map(str.encode, texts)
     except UnicodeDecodeError as error:
         raise _not_in(encoding, error) from None
+
+
+def _encoding_of(block: bytes) -> str:
+    """The first of the two that decodes it. A choice by the look of the text misreads £12."""
+    from charset_normalizer import from_bytes  # Most files are ASCII, and need not import it.
+
+    choices = {"cp_isolation": ["utf_8", "cp1252"], "preemptive_behaviour": False}
+    found = from_bytes(block, steps=1, chunk_size=1, threshold=2, **choices).best()  # type: ignore[arg-type]
+    return "cp1252" if found and found.encoding == "cp1252" else "utf-8"
 
 
 def _check_name(name: str) -> None:
@@ -59,15 +64,12 @@ def _check_name(name: str) -> None:
         ) from None
 
 
-def _as_utf8(block: bytes) -> str:
-    """Each bad byte becomes a surrogate. A full block may end inside a character."""
-    return codecs.utf_8_decode(block, "surrogateescape", len(block) < BLOCK_BYTES)[0]
-
-
 def _without_utf8(block: bytes) -> bytes:
-    if _SURELY_UTF8.search(_as_utf8(block)):
-        block.decode()  # Its error says where the bad byte is.
-        raise TomrtError(f"its end is UTF-8, and its start is not. {_CURE}")
+    """Windows-1252 takes nearly any bytes, also those of a file that is UTF-8 in part."""
+    for line in () if block.decode(errors="ignore").isascii() else block.splitlines():
+        if not line.isascii() and line.decode(errors="ignore").encode() == line:
+            block.decode()  # Its error says where the bad byte is.
+            raise TomrtError(f"its end is UTF-8, and its start is not. {_CURE}")
     return block
 
 

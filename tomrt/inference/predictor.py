@@ -20,7 +20,9 @@ from tomrt.cells.absent import with_absent
 from tomrt.cells.containers import is_on_gpu
 from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.cells.notation import not_a_number
+from tomrt.cells.own_rows import OwnRows
 from tomrt.cells.rows import RowCounts, RowReader
+from tomrt.family import Member
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Label, Schema, autoencoding, source_of
@@ -70,6 +72,8 @@ class Predictor:
         self.reader = (DerivedRowReader if is_derived(schema) else RowReader)(schema, threads)
         self.columns, self.targets = self.reader.names, [target.name for target in schema.targets]
         self.outputs = schema.answer_count
+        self._column_set = set(self.columns)
+        self.own_rows = OwnRows(schema.family, schema.row) if isinstance(schema, Member) else None
         self.decoders = decoders_of(schema)
         self.classifiers = [each for each in self.decoders if isinstance(each, ClassDecoder)]
         self.with_quantiles = [
@@ -121,6 +125,11 @@ class Predictor:
         other.schema, other.runner, other.reader = schema, None, self.reader.with_state_of(schema)
         return other
 
+    def check_own(self, rows: Any, counts: RowCounts | None = None) -> None:
+        """A member refuses rows that name another."""
+        if self.own_rows and not (type(rows) is dict and rows.keys() == self._column_set):
+            self.own_rows.check(rows, counts.rows if counts else 0)
+
     def with_every_column(self, rows: Any) -> Any:
         """The index comes first, or a column that it holds would count as absent."""
         return with_absent(self.columns, self.reader.with_index(rows))
@@ -129,6 +138,7 @@ class Predictor:
         self, rows: Any, allow_missing: bool = False, counts: RowCounts | None = None
     ) -> Floats:
         """All the rows' cells. With `counts`, its owner warns of unseen categories."""
+        self.check_own(rows, counts)
         rows = self.with_every_column(rows) if allow_missing else rows
         if (cells := self.reader.at_once(rows)) is not None:
             return cells
@@ -142,6 +152,8 @@ class Predictor:
             raise self._refusal(error, cells, first_row) from None
 
     def run(self, rows: Any, decode: Decode, allow_missing: bool = False) -> Any:
+        if self.own_rows:
+            self.check_own(rows)
         if allow_missing:
             rows = self.with_every_column(rows)
         cells = self.reader.at_once(rows)

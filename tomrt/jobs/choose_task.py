@@ -1,7 +1,12 @@
 """Which of a model's tasks a command means."""
 
+import warnings
+
 from tomrt.base.errors import TomrtError, listed
-from tomrt.cells.names import has_column
+from tomrt.cells.names import columns_in, has_column
+from tomrt.family import Member
+from tomrt.formats.dialect import Dialect
+from tomrt.formats.reading import open_table
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.jobs.arguments import FileArgument
@@ -24,11 +29,26 @@ def pick_task(contents: Contents, asked: str | None, argument: FileArgument | No
 
 
 def pick_predictor(
-    predictors: Predictors, asked: str | None, argument: FileArgument, task_column: str | None
+    predictors: Predictors,
+    asked: str | None,
+    argument: FileArgument,
+    task_column: str | None,
+    dialect: Dialect,
 ) -> Predictor:
-    """With a `task_column`, a family that reads its members there."""
+    """With a `task_column`, a family that reads its members there.
+
+    A file's name chooses a member only if the file has no task column to do so.
+    """
     if task_column is None:
-        return predictors[pick_task(predictors.contents, asked, argument)]
+        predictor = predictors[pick_task(predictors.contents, asked, argument)]
+        schema, is_by_name = predictor.schema, asked is None and not argument.name
+        if (
+            is_by_name
+            and isinstance(schema, Member)
+            and _has_task_columns(predictor, argument, dialect)
+        ):
+            return predictors[schema.family.name]
+        return predictor
     families, asked = predictors.contents.families, asked or argument.name
     if not families:
         raise TomrtError(
@@ -44,3 +64,14 @@ def pick_predictor(
     raise TomrtError(
         f"--task-column is for a family. Pass --task with one of {listed(predictors.families)}."
     )
+
+
+def _has_task_columns(member: Predictor, argument: FileArgument, dialect: Dialect) -> bool:
+    """A pipe cannot be read twice. Its rows that name another member are refused later."""
+    assert isinstance(member.schema, Member)
+    names, path = member.schema.family.task_columns, argument.path
+    if not (path.is_file() or path.is_dir()):
+        return False
+    expected = [*member.columns, *member.targets]
+    with warnings.catch_warnings(action="ignore"), open_table(path, expected, dialect) as source:
+        return len(columns_in(names, source.header)) == len(names)

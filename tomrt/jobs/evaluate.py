@@ -43,7 +43,7 @@ def evaluate_files(
         check_output(walk.output, [files[0].path])
     scores: Scores = {}
     for file in files:
-        predictor = pick_predictor(predictors, task, file, task_column)
+        predictor = pick_predictor(predictors, task, file, task_column, dialect)
         name, rows = predictor.name, (split_column, weight_column)
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")

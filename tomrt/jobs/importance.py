@@ -35,7 +35,7 @@ def describe_importance(
     allow_missing: bool = False,
 ) -> str:
     predictor = pick_predictor(
-        load_predictors(model), task, FileArgument(None, path, ""), task_column
+        load_predictors(model), task, FileArgument(None, path, ""), task_column, dialect
     )
     check_explainable(predictor)
     if plot is not None:

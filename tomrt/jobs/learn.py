@@ -31,7 +31,7 @@ def learn_files(
     with locked(output):
         predictors, lines = load_predictors(model, "native"), []
         for file in files:
-            predictor = for_learning(pick_predictor(predictors, task, file, task_column))
+            predictor = for_learning(pick_predictor(predictors, task, file, task_column, dialect))
             table = read_for(predictor, file.path, dialect, allow_missing)
             with about(file.path):
                 learned = learn(predictors.contents, predictor, table)

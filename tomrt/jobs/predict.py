@@ -31,7 +31,7 @@ def predict_path(
 ) -> None:
     """With no `output`, to standard output. `backend` holds the arguments of `load`."""
     predictors = load_predictors(model, **backend)
-    predictor = pick_predictor(predictors, task, FileArgument(None, path, ""), task_column)
+    predictor = pick_predictor(predictors, task, FileArgument(None, path, ""), task_column, dialect)
     if options.proba and options.fill:
         raise TomrtError("--fill writes cells, not probabilities. Leave out --proba.")
     if options.proba and not predictor.classifiers:

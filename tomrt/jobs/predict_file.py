@@ -17,7 +17,7 @@ from tomrt.base.paths import PathLike
 from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.notation import Notation
 from tomrt.cells.rows import RowCounts, notations_of
-from tomrt.family import Mixed
+from tomrt.family import Member, Mixed
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.file_cells import cells_reader
 from tomrt.formats.margins import filled_rows
@@ -62,11 +62,12 @@ def predict_file(
             needed = _needed(predictor, source, options.allow_missing)
             # A row is empty only if all of its cells are, and text is read whole anyway.
             if not (options.fill or options.skip_empty_rows or source.delimiter):
-                places = sorted({*needed, *kept})
+                places = sorted({*needed, *kept, *_naming(predictor, source.header)})
             copies = np.searchsorted(places, kept).tolist()
             for table, as_written, mark in _cleaned(
                 predictor, source, places, dialect, options.fill
             ):
+                predictor.check_own(table, counts)
                 filled = filled_rows(as_written.columns)
                 if not filled.all():
                     empty.setdefault("first", counts.rows + int(filled.argmin()) + 1)
@@ -117,6 +118,7 @@ def read_for(
     with _open_for(predictor, path, dialect, allow_missing) as source, about(path):
         parts = _cleaned(predictor, source, range(len(source.header)), dialect, True, weight_column)
         whole = pa.concat_tables([table for table, _, _ in parts])
+        predictor.check_own(whole)
         return completed(predictor, whole) if allow_missing else whole
 
 
@@ -153,6 +155,13 @@ def _open_for(
 
 def _names(typed: str, header: Sequence[str]) -> list[str]:
     return [typed] if has_column(typed, header) else typed.split(",")
+
+
+def _naming(predictor: Predictor, header: Sequence[str]) -> list[int]:
+    """The places of a member's task columns, which must not name another."""
+    schema = predictor.schema
+    names = schema.family.task_columns if isinstance(schema, Member) else []
+    return positions(columns_in(names, header), header)
 
 
 def _needed(predictor: Predictor, source: Source, allow_missing: bool) -> list[int]:

@@ -91,6 +91,8 @@ class FutureRows:
             is_used = (ahead >= 0) & (ahead < len(self._periods))
             is_used &= ~design.frequency.are_days_off(times[:, 0], ahead + self._periods[0])
             steps = np.where(is_used, ahead, 0).astype(np.intp)
+        for is_other in predictor.own_rows.others(table).values() if predictor.own_rows else ():
+            is_used &= ~is_other
         sets = self._sets_of(given[:, len(reader.names) - len(schema.task_columns) :], header)
         if len(strangers := np.flatnonzero(is_used & (sets < 0))):
             self.warnings.append(

@@ -5,13 +5,15 @@ It shares its family's engine, so that members share batches, and cost no memory
 
 from asyncio import Future
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.notation import not_a_number
-from tomrt.family import Family
+from tomrt.cells.own_rows import OwnRows
+from tomrt.family import Family, Member
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
@@ -64,6 +66,13 @@ class Served:
                 raise not_a_number(own[row, place], name, row) from None
             raise
 
+    def check_own(self, rows: Any) -> None:
+        """A member refuses rows that name another. Most have only their own columns."""
+        schema, names = self.predictor.schema, set(self.predictor.columns)
+        is_bare = type(rows) is list and all(type(r) is dict and r.keys() == names for r in rows)
+        if isinstance(schema, Member) and not is_bare:
+            OwnRows(schema.family, self.member).check(rows)
+
     def alone(self) -> Predictor:
         """For explanations, which are in a member's own units."""
         return self.model.predictors[self.name]
@@ -110,6 +119,7 @@ class ServedModel:
         places = np.array(schema.places)
         is_whole = schema.places == tuple(range(len(family.shared.columns)))
         predictor = Predictor(schema, self.predictors.compile)
+        predictor.own_rows = None  # Several members share it, so each checks for itself.
         layout = _Layout(
             predictor,
             slice(-1) if is_whole else places,

@@ -32,7 +32,7 @@ def date_order(column: Column, stated: str | None) -> str | None:
 
 
 def zone_of(column: Column) -> str:
-    """Its type's, or one that fits the offsets in its text. It is "" for none and for UTC."""
+    """Its type's, or one that fits the offsets in its text. See base/zones.py for none and UTC."""
     if zone := getattr(column.array.type, "tz", None):
         return "" if zone in ("UTC", "+00:00") else str(zone)
     offsets = ((text, offset_of(text)) for text in _texts(column.array))
@@ -51,7 +51,7 @@ def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None
     order = CLOCK if holds_times_of_day(column.array) else date_order(column, stated_order)
     if order is None:
         return []
-    zone = zone_of(column)
+    zone = "" if order == CLOCK else zone_of(column)
     try:
         days = to_days(column.array, order, column.name, column.rows, zone)[rows]
     except TomrtError as error:

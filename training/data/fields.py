@@ -4,6 +4,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,7 @@ from tomrt.cells.arrays import distinct, is_numeric
 from tomrt.cells.columns import to_codes, to_days, to_numbers, try_numbers
 from tomrt.cells.dates import stated_order
 from tomrt.cells.label_counts import Column, count_labels, merged_spellings, typed
-from tomrt.cells.labels import LabelCodes
+from tomrt.cells.labels import LabelCodes, usual_cases
 from tomrt.cells.notation import not_a_number
 from tomrt.cells.values import loose_label
 from tomrt.kernels.formulas import in_cycle
@@ -161,7 +162,7 @@ def input_field(
         else:
             return number_field(name, seen)
         return None
-    counts = merged_spellings(column, count_labels(column.array.take(train)), notes)
+    counts = merged_spellings(column, seen_labels := count_labels(column.array.take(train)), notes)
     if not keep and len(counts) == 1 and counts.total() == len(train):
         notes.append(constant)
         return None
@@ -173,7 +174,10 @@ def input_field(
         return None
     if len(counts) > MAX_CATEGORIES:
         notes.append(f"{name!r} keeps its {MAX_CATEGORIES:,} most frequent categories")
-    return category_field(name, [label for label, _ in counts.most_common(MAX_CATEGORIES)], notes)
+    found = category_field(name, [label for label, _ in counts.most_common(MAX_CATEGORIES)], notes)
+    others = set(map(str, seen_labels.keys() - counts.keys()))
+    others -= usual_cases(map(str, counts)) if others else set()
+    return replace(found, spellings=tuple(sorted(others))[:MAX_CATEGORIES])
 
 
 def encode(column: Column, field: Field, dates: str | None = None) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
+from tomrt.base.zones import is_named
 from tomrt.cells.arrays import to_array
 from tomrt.cells.columns import to_numbers
 from tomrt.cells.dates import CLOCK
@@ -63,7 +64,7 @@ def described(
             )
             if not labels and (parts := date_fields(column, rows, table.dates)):
                 kind = "a time of day" if parts[0].order == CLOCK else "a date"
-                kind += f" in the zone {parts[0].zone}" * bool(parts[0].zone)
+                kind += f" in the zone {parts[0].zone}" * is_named(parts[0].zone)
                 own_notes.append(f"took {column.name!r} as {kind} (--categorical changes that)")
                 yield from ((column, part) for part in parts)
                 continue

@@ -50,7 +50,10 @@ def designed(
     holidays = holidays_of(meaning.holidays, columns, frequency, rows) if meaning.holidays else None
     patterns = range(len(holidays.patterns) if holidays else 0)
     of_holidays = [Regressor(0, 0.0, 1.0, pattern=pattern) for pattern in patterns]
-    channels, is_intraday = _channels(dataset, rows), frequency.has_dates and frequency.mean_length < 1
+    channels, is_intraday = (
+        _channels(dataset, rows),
+        frequency.has_dates and frequency.mean_length < 1,
+    )
     regressors = (*of_holidays, *_regressors(columns, periods, is_intraday))[:MOST_REGRESSORS]
     seasons = seasons_of(frequency, times, rows.periods, rows.members, rows.targets[:, 0])
     zone = getattr(times.fields[0], "zone", "") if frequency.mean_length < 1 else ""
@@ -190,7 +193,9 @@ def _priors(
     return tuple(np.pad(np.array(known, float), (0, PRIORS - len(known))).tolist())
 
 
-def _regressors(columns: tuple[Field, ...], periods: Periods, is_intraday: bool) -> tuple[Regressor, ...]:
+def _regressors(
+    columns: tuple[Field, ...], periods: Periods, is_intraday: bool
+) -> tuple[Regressor, ...]:
     """Of the columns that change within series, those whose changes go most with a target's."""
     rows = periods.rows.part(
         np.lexsort((periods.rows.periods, periods.rows.members))[-_JUDGED_ROWS:]
@@ -217,7 +222,9 @@ def _regressors(columns: tuple[Field, ...], periods: Periods, is_intraday: bool)
     return tuple(regressor for *_, regressor in sorted(scored)[:MOST_REGRESSORS])
 
 
-def _regressor_forms(column: Field, cells: Float64s, is_intraday: bool) -> list[tuple[int, float, Float64s]]:
+def _regressor_forms(
+    column: Field, cells: Float64s, is_intraday: bool
+) -> list[tuple[int, float, Float64s]]:
     """Each way to regress on a column: a label or -1, a logarithm's floor or 0, and its values."""
     known = cells[~np.isnan(cells)]
     if not len(known) or (isinstance(column, Number) and column.source):

@@ -15,7 +15,7 @@ class ForecastRecipe:
     # While a series' slopes are found: how fast its level moves, and the weight of their priors.
     regression_rate: float = 0.25
     # Within a day it moves far more slowly, or it would take up the columns' effects.
-    intraday_regression_rate: float = 0.025
+    intraday_regression_rate: float = 0.05
     ridge: float = 12.0
 
     # Of each window: the most periods within the horizon that are asked, and those beyond it.

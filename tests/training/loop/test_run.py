@@ -150,10 +150,14 @@ def test_more_processes_than_gpus_are_refused_before_they_meet(monkeypatch):
 
 
 @pytest.mark.gpu
-def test_a_model_trained_on_a_gpu_runs_on_a_cpu(tmp_path):
+def test_a_model_trained_on_a_gpu_runs_on_a_cpu(tmp_path, monkeypatch):
     from tomrt.export import to_onnx
 
-    to_onnx(fit(samples.tables(), device="cuda", steps=200, progress=False), tmp_path / "m.onnx")
+    monkeypatch.setattr("tomrt.training.loop.run._LEAST_GPU_WORK", 0)
+    # With so few steps it has no teachers, and so needs no LightGBM.
+    model = fit(samples.tables(), device="cuda", steps=99, progress=False)
+    assert model.summary.device.startswith("cuda")
+    to_onnx(model, tmp_path / "m.onnx")
     frame = samples.birds(seed=4).dropna()
     found = tomrt.load(tmp_path / "m.onnx", "native")["birds"].predict(frame)
     assert (found == frame.species).mean() > 0.85

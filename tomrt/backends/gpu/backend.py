@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tomrt.backends import sessions
-from tomrt.backends.gpu.driver import has_gpu
+from tomrt.backends.gpu.driver import has_gpu, is_forked
 from tomrt.backends.interface import Backend, Options, Runner
 from tomrt.base.errors import TomrtError
 from tomrt.base.extras import require
@@ -38,6 +38,11 @@ def open_backend(name: str, options: Options, tables: bool | None = None) -> Bac
 
 
 def find_device() -> tuple[Any, str]:
+    if is_forked() and not interpreting():
+        raise TomrtError(
+            "this process was forked from one that had started CUDA, so it cannot use the GPU. "
+            "Use `native`, or start it with multiprocessing's spawn."
+        )
     if not interpreting() and not has_gpu():
         raise TomrtError(
             "no NVIDIA GPU or driver was found. Use `native`, or set TRITON_INTERPRET=1 to run "

@@ -1,9 +1,13 @@
 """Ask the driver about the GPU, without the seconds that importing PyTorch takes."""
 
 import ctypes
+import os
+import sys
 from functools import cache
 
 _withheld = False
+# The process that initialised the driver.
+_started_in: int | None = None
 
 
 @cache
@@ -23,12 +27,26 @@ def has_driver() -> bool:
 def has_gpu() -> bool:
     """It initialises the driver, after which no forked child can use CUDA."""
     driver, count = _driver(), ctypes.c_int(0)
+    if driver:
+        note_start()
     return bool(
         driver
         and driver.cuInit(0) == 0
         and driver.cuDeviceGetCount(ctypes.byref(count)) == 0
         and count.value
     )
+
+
+def note_start() -> None:
+    """This process is about to start CUDA."""
+    global _started_in
+    _started_in = _started_in or os.getpid()
+
+
+def is_forked() -> bool:
+    """Whether a parent process had started CUDA. Its child can neither use that nor start anew."""
+    is_bad_fork = getattr(getattr(sys.modules.get("torch"), "cuda", None), "_is_in_bad_fork", bool)
+    return _started_in not in (None, os.getpid()) or is_bad_fork()
 
 
 def withhold() -> None:

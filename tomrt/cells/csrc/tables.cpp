@@ -112,7 +112,8 @@ class Columns {
     static constexpr int kBytes[] = {1, 1, 2, 2, 4, 4, 8, 8, 4, 8, 0, 4, 8, 16, 4, 8};
     static constexpr std::int64_t kTicks[] = {1, 1'000, 1'000'000, 1'000'000'000};
     const std::string_view format = schema.format;
-    const bool is_timestamp = format.size() >= 4 && format.substr(0, 2) == "ts" && kUnits.find(format[2]) < 4;
+    // A timestamp of another zone than UTC is left to the plain reader.
+    const bool is_timestamp = (format.size() == 4 || (format.size() == 7 && format.substr(4) == "UTC")) && format.substr(0, 2) == "ts" && kUnits.find(format[2]) < 4;
     const char type = format.size() == 1 ? format[0] : format == "vu" ? 'v' : format == "tdD" ? 'D' : is_timestamp ? 'T' : 0;
     Chunk chunk;
     chunk.rows = array.length;

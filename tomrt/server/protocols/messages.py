@@ -163,4 +163,6 @@ def check_explained(task: Served, rows: int, small: bool) -> None:
 
 def read_cells(task: Served, rows: Any, allow_missing: bool) -> tuple[Floats, RowCounts]:
     counts = RowCounts()
+    if task.layout:
+        task.check_own(rows)
     return task.predictor.read(rows, allow_missing, counts), counts
