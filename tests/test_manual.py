@@ -1,5 +1,6 @@
 """The code blocks of the README and the tutorial run as they are written, but for the port."""
 
+import io
 import json
 import os
 import re
@@ -11,6 +12,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from tests import samples
@@ -51,8 +53,10 @@ def test_the_readme(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_tutorial(tmp_path):
-    _, training, forecasts, serving, scores, _ = run_blocks("docs/tutorial.md", tmp_path)
+    _, training, forecasts, totals, serving, scores = run_blocks("docs/tutorial.md", tmp_path)
     assert "a family of 30 tasks" in training and "sold_q0.95" in forecasts
+    easter = pd.read_csv(io.StringIO(totals), index_col="date").loc["2026-03-30"]
+    assert easter.sold_holidays > 0.2 * easter.sold
     before, after = (json.loads(line) for line in serving.splitlines() if line.startswith("{"))
     assert before["checksum"] != after["checksum"] and before["predictions"] != after["predictions"]
     ours, last_value = map(float, re.findall(r"rmse +([0-9.]+)", scores)[:2])
