@@ -69,9 +69,10 @@ def test_a_checkpoint_resumes(folder, tmp_path):
 
 
 def check_family(model, answers, tolerance):
-    rows = pd.DataFrame(expected_in(FAMILY)["rows"]).drop(columns="shop")
+    rows = pd.DataFrame(expected_in(FAMILY)["rows"])
     for name, expected in answers.items():
-        np.testing.assert_allclose(model[name].predict_quantiles(rows), expected, atol=tolerance)
+        found = model[name].predict_quantiles(rows[model[name].columns])
+        np.testing.assert_allclose(found, expected, atol=tolerance)
 
 
 @pytest.mark.parametrize("backend", backends.NAMES)

@@ -64,11 +64,12 @@ def test_a_wide_family_with_its_own_units_and_dates(family_path, tmp_path, name)
 
 
 @pytest.mark.parametrize("name", ["sales", "store2/item3"])
-def test_a_memory_as_it_stands(sales_path, tmp_path, name):
+def test_a_forecaster_as_it_stands(sales_path, tmp_path, name):
     model = tomrt.load(sales_path)
     model["sales"].learn(panel.LATER[0])
     model.save(tmp_path / "later.onnx")
     rows = pd.concat(panel.LATER[1:5]).replace({"store5": "new"})
+    rows = rows if name == "sales" else rows.drop(columns=["store", "item"])
     compiled, cells = check(tmp_path / "later.onnx", name, rows, tmp_path, "-O0")
     assert compiled.answers[-1] == "sold quantile 0.95"
     cells[0, 0] = np.inf

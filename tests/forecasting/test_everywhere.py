@@ -26,7 +26,8 @@ def test_every_backend_learns_alike(model, sales_path, backend):
     for each in (model, other):
         each["sales"].learn(LATER[0])
     for name in ("sales", "store2/item3"):
-        np.testing.assert_allclose(other[name].predict(WEEK), model[name].predict(WEEK), rtol=1e-4)
+        rows = WEEK[model[name].columns]
+        np.testing.assert_allclose(other[name].predict(rows), model[name].predict(rows), rtol=1e-4)
 
 
 def test_a_row_a_dask_frame_and_shapley_values_agree_with_a_batch(model):
@@ -80,14 +81,14 @@ def test_evaluate_is_the_walk_that_a_user_would_make(cli, model, own_path):
 
 
 @pytest.mark.parametrize("name", ["sales", "store2/item3"])
-def test_an_exported_graph_holds_the_memory(cli, model, own_path, name):
+def test_an_exported_graph_holds_the_state(cli, model, own_path, name):
     model["sales"].learn(LATER[0])
     model.save(own_path)
     assert cli("export", own_path, "--task", name, "-o", "task.onnx")[0] == 0
     days = pd.to_datetime(WEEK.date).to_numpy("M8[D]").astype(float)
     feed = {c: WEEK[c].to_numpy() for c in model[name].columns} | {"date": days}
     found = sessions.start(Path("task.onnx").read_bytes(), 1).run(["sold"], feed)[0]
-    np.testing.assert_allclose(found, model[name].predict(WEEK), rtol=1e-4)
+    np.testing.assert_allclose(found, model[name].predict(WEEK[model[name].columns]), rtol=1e-4)
 
 
 def test_the_server_forecasts_as_python_does(model, own_path, tmp_path):

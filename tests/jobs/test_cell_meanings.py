@@ -206,7 +206,7 @@ def test_a_total_needs_no_task_and_no_weight(cli, flags):
     weighted = "--weight-column", "price"
     assert cli("train", "t.csv:profit", "--task-column", "shop", *weighted, *flags, *QUICK)[0] == 0
     assert list(tomrt.load("model.onnx")) == ["a", "b"]
-    status, out, err = cli("evaluate", "model.onnx", "a=t.csv", *weighted)
+    status, out, err = cli("evaluate", "model.onnx", "a=t.csv" if flags else "t.csv", *weighted)
     assert status == 0 and " 80 " in out and "totals: 81" in err
 
 

@@ -48,9 +48,8 @@ def test_any_ordinary_file_trains_the_model_that_a_clean_one_does(cli, name):
     own, clean = (tomrt.load(path)["t"] for path in ("model.onnx", "clean.onnx"))
     assert (own.predict_proba(frame) == clean.predict_proba(frame)).all()
     for command, flag in ("predict", "--proba"), ("evaluate", "--json"):
-        assert cli(command, "model.onnx", name, flag) == cli(
-            command, "model.onnx", "clean.csv", flag
-        )
+        own, clean = (cli(command, "model.onnx", file, flag) for file in (name, "clean.csv"))
+        assert own[:2] == clean[:2] and own[2].count("\n") == own[2].count("Windows-1252")
 
 
 def test_a_file_with_no_header_needs_the_flag_and_then_trains_and_predicts(cli):

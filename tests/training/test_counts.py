@@ -72,6 +72,7 @@ def test_an_exported_task_answers_alike(counted, tmp_path):
     name = list(counted[0])[-1]
     task_to_onnx(counted[1], name, tmp_path / "t.onnx")
     task, frame = tomrt.load(counted[1])[name], sales(20, seed=2)[0]
+    frame = frame[task.columns]
     session = onnxruntime.InferenceSession(tmp_path / "t.onnx")
     found = session.run(None, {i.name: as_input(frame[i.name], i) for i in session.get_inputs()})
     np.testing.assert_allclose(found[0].ravel(), task.predict(frame), rtol=1e-4)
@@ -84,7 +85,9 @@ def test_a_newcomer_keeps_the_link_and_its_bad_row_is_named(counted):
     rows, fresh = sales(80, sizes=(30,))[0], sales(500, 1, sizes=(30,))
     rows = rows.drop(columns="shop")
     grown = add(counted[0], Table("new", rows, "sold"), steps=150, progress=False)
-    assert np.abs(np.log(grown["new"].predict(fresh[0]) / fresh[1])).mean() < 0.15
+    assert (
+        np.abs(np.log(grown["new"].predict(fresh[0].drop(columns="shop")) / fresh[1])).mean() < 0.15
+    )
     rows.loc[4, "sold"] = -2
     with pytest.raises(tomrt.TomrtError, match="new: column 'sold', row 5: -2 does not suit"):
         add(counted[0], Table("new", rows, "sold"))

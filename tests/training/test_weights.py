@@ -56,7 +56,8 @@ def test_so_do_a_family_and_its_newcomers():
     grown = add(
         model, [*tables, Table("b", rows.drop(columns="w"), "y", family="f")], progress=False
     )
-    assert (grown["a"].predict(PROBE) - grown["b"].predict(PROBE)).mean() > 0.2
+    probe = PROBE.drop(columns="shop")
+    assert (grown["a"].predict(probe) - grown["b"].predict(probe)).mean() > 0.2
     assert "left out" not in str(grown.summary)
 
 

@@ -6,7 +6,6 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import columns_in, has_column
 from tomrt.family import Member
 from tomrt.formats.dialect import Dialect
-from tomrt.formats.reading import open_table
 from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.jobs.arguments import FileArgument
@@ -68,6 +67,8 @@ def pick_predictor(
 
 def _has_task_columns(member: Predictor, argument: FileArgument, dialect: Dialect) -> bool:
     """A pipe cannot be read twice. Its rows that name another member are refused later."""
+    from tomrt.formats.reading import open_table  # pyarrow takes a while to import.
+
     assert isinstance(member.schema, Member)
     names, path = member.schema.family.task_columns, argument.path
     if not (path.is_file() or path.is_dir()):
