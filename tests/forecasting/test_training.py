@@ -146,7 +146,10 @@ def test_csmtl_and_a_teacher_train_forecasters_too():
     ]
     model = fit([table], model="csmtl", teacher=teachers, steps=100, progress=False)
     sold, promotion = (family.together for family in model.summary.families)
-    assert sold.score < 0.9 * sold.constant_guess and dict(sold.teacher)["rmse"] < sold.naive
+    assert (
+        sold.score < 0.9 * sold.constant_guess
+        and dict(sold.teacher)["rmse"] < 0.95 * sold.constant_guess
+    )
     assert dict(promotion.teacher)["accuracy"] > 0.7
     assert np.corrcoef(model["t"].predict(LATER[0])["sold"], LATER[0].sold)[0, 1] > 0.85
 

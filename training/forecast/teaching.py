@@ -18,6 +18,8 @@ from tomrt.training.teachers.estimator import Estimator, Teaching
 from tomrt.training.teachers.frames import Framer
 
 _LAGS, _MOST_ROWS = 8, 30_000
+# The few targets beyond this, mostly of made-up events, would take over a squared error.
+_MOST_MISSES = 6
 # A class's channel is one class against the rest. A number is in misses from its level.
 _SHARE, _RELATIVE = Category("target", (False, True)), Number("target", 0.0, 1.0, -1e6, 1e6)
 
@@ -51,7 +53,7 @@ class ForecastTeacher:
             y = (
                 np.column_stack([y < 0.5, y >= 0.5])
                 if target is _SHARE
-                else y.clip(-20, 20)[:, None]
+                else y.clip(-_MOST_MISSES, _MOST_MISSES)[:, None]
             )
             weights = relative(examples.weights[chosen]) if self._has_weights else None
             rows = Rows(self._cells(examples, chosen), y.astype(np.float32), weights)
