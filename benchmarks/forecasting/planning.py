@@ -80,25 +80,28 @@ def with_stock_outs(folder: Path) -> dict[str, float]:
     return found
 
 
+def _grown(folder: Path, stores: int, dropped: list[str]) -> tomrt.Model:
+    """The network is trained on two stores, and the rest join it."""
+    weeks, path = [week.drop(columns=dropped) for week in weeks_of(2, 100, 70)], folder / "m.onnx"
+    train(pd.concat(weeks), path, steps=150)
+    model = tomrt.load(path, "native")
+    model["sales"].learn(weeks_of(stores, 100, 1)[0].assign(date=weeks[-1].date[0]))
+    return model
+
+
 def speed(folder: Path) -> dict[str, float]:
-    """The network is trained on a few stores, and the rest join it. Prices are planned by item."""
-    found = {}
+    """Prices are planned by item. A million series fit in a file only with no known columns."""
+    found, future = {}, pd.concat(weeks_of(1, 100, 83)[70:]).drop(columns=["store", "sold"])
     with tempfile.TemporaryDirectory() as own:
-        path, plan = Path(own, "model.onnx"), Path(own, "plan.parquet")
-        weeks = weeks_of(2, 100, 83)
-        train(pd.concat(weeks[:70]), path, steps=150)
-        future = pd.concat(weeks[70:]).query("store == 'store1'").drop(columns=["store", "sold"])
-        future.to_csv(prices := Path(own, "prices.csv"), index=False)
+        ask = partial(_grown(Path(own), 1_000, [])["sales"].forecast, 13, future=future)
+        calls = {"": ask, " with totals": partial(ask, total_by="store", total_over="month")}
+        for name, call in calls.items():
+            times = sorted(seconds(call) for _ in range(5))
+            found[f"100,000 series{name}, from Python, s"] = times[2]
         for stores in (1_000, 10_000):
-            model, count = tomrt.load(path, "native"), f"{100 * stores:,} series"
-            model["sales"].learn(weeks_of(stores, 100, 1)[0].assign(date=weeks[69].date[0]))
-            model.save(large := Path(own, f"{stores}.onnx"))
-            ask = partial(model["sales"].forecast, 13, future=future)
-            calls = {"": ask, " with totals": partial(ask, total_by="store", total_over="month")}
-            for name, call in calls.items() if stores == 1_000 else ():
-                found[f"{count}{name}, from Python, s"] = sorted(seconds(call) for _ in range(3))[1]
-            del model, ask, calls
-            time, peak = common.watch("forecast", large, "--future", prices, "-o", plan)
+            _grown(Path(own), stores, ["price", "promotion"]).save(path := Path(own, "large.onnx"))
+            time, peak = common.watch("forecast", path, "-o", Path(own, "plan.parquet"))
+            count = f"{100 * stores:,} series"
             found |= {f"{count}, the command, s": time, f"{count}, the command, GB": peak / 1e9}
     return found
 
