@@ -140,7 +140,7 @@ def large_families(folder: Path) -> dict:
     train(pd.concat(weeks_of(2, 100, 70)), path, steps=50, width=32)
     (model := tomrt.load(path))["sales"].learn(weeks_of(100, 100, 71)[-1])
     model.save(path)
-    return found | {"the same with a memory, s": compile_seconds(path, "sales", folder)}
+    return found | {"the same over time, s": compile_seconds(path, "sales", folder)}
 
 
 def main() -> None:

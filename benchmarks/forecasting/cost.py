@@ -95,16 +95,25 @@ def of_many_members(folder: Path) -> dict[str, float]:
     """The network is trained on a few stores for long enough to have seasons. The rest join it."""
     path, weeks = folder / "large.onnx", weeks_of(1_000, 100, 5)
     train(pd.concat(weeks_of(2, 100, 70)), path, steps=150)
-    weeks = [week.assign(date=week.date + pd.Timedelta(weeks=70)) for week in weeks]
-    model = tomrt.load(path, "native")
-    found = {"100,000 members join, s": seconds(lambda: model["sales"].learn(weeks[0]))}
-    times = sorted(seconds(lambda week=week: model["sales"].learn(week)) for week in weeks[1:4])
+    model, start = tomrt.load(path, "native"), weeks[0].date[0] + pd.Timedelta(weeks=70)
+    found = {
+        "100,000 members join, s": seconds(
+            lambda: model["sales"].learn(weeks[0].assign(date=start))
+        )
+    }
+    # A full window costs more to read than a short one.
+    compact = [week.astype(dict.fromkeys([*KEYS, "promotion"], "category")) for week in weeks]
+    dates = start + pd.to_timedelta(7 * np.arange(1, 118), "D")
+    for part in np.split(np.arange(112), 4):
+        model["sales"].learn(pd.concat([compact[i % 5].assign(date=dates[i]) for i in part]))
+    weeks = [week.assign(date=date) for week, date in zip(weeks, dates[112:], strict=True)]
+    times = sorted(seconds(lambda week=week: model["sales"].learn(week)) for week in weeks[:3])
     found["100,000 members learn, µs a row"] = 1e6 * times[1] / len(weeks[1])
     model.save(path)
     weeks[4].to_csv(file := folder / "week.csv", index=False)
     command = "learn", path, file, "-o", folder / "learned.onnx"
-    times = sorted(seconds(lambda: common.tomrt(*command)) for _ in range(5))
-    found["100,000 members: the command, s"] = times[2]
+    times = sorted(seconds(lambda: common.tomrt(*command)) for _ in range(3))
+    found["100,000 members: the command, s"] = times[1]
     return found
 
 
