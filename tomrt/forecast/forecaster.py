@@ -149,7 +149,7 @@ class WindowForecaster(Forecaster):
             self._table.append(self._with_unknown(self._read(self.ended, everyone, threads)[0]))
         return self._table[0]
 
-    @property
+    @cached_property
     def ended(self) -> Window:
         """The window's periods that have ended."""
         return (
@@ -299,7 +299,7 @@ class WindowForecaster(Forecaster):
         return SteadyCells(np.where(least == greatest, least, np.nan), ~np.isnan(least))
 
     def naive_errors(self, target: int) -> Float64s:
-        index, lag = self.design.channel_of(target), next(iter(self.design.season_lengths), 1)
+        index, lag = self.design.channel_of(target), self.design.naive_lag
         values = self.ended.values[:, :, index].astype(np.float64)
         changes = abs(values[:, lag:] - values[:, :-lag]) * self.design.channels[index].scale
         totals, counts = np.nansum(changes, axis=1), (~np.isnan(changes)).sum(axis=1)

@@ -169,6 +169,11 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             "missing_periods": "zero" if self.fills_zeros else None,
         }
 
+    @property
+    def naive_lag(self) -> int:
+        """How far back seasonal naive looks: the shortest season, or one period."""
+        return next(iter(self.season_lengths), 1)
+
     def channel_of(self, target: int) -> int:
         """A number's own, or a class target's first."""
         return [channel.target for channel in self.channels].index(target)

@@ -227,12 +227,13 @@ class _Trainer:
         first = self._stage(UntilNoGain, planned, self._held, held, budget.take(0.55, "training"))
         widening, steps = optimism(self.model, trained, held), first.step
 
-        def factors() -> np.ndarray:
-            own = widening * best_widening(self.model, trained)
-            return np.asarray(own * self.model.factors_at(self._dataset.schema.quantiles))
-
+        levels, at_first = (
+            self._dataset.schema.quantiles,
+            widening * best_widening(self.model, trained),
+        )
+        factors = at_first * self.model.factors_at(levels)
         scored = validation.validated(
-            self._dataset, panel, self._held, asked, held, forecasts(self.model, held), factors()
+            self._dataset, panel, self._held, asked, held, forecasts(self.model, held), factors
         )
         in_held, in_trained = (
             error_covariances(
@@ -241,7 +242,7 @@ class _Trainer:
                 panel,
                 origins,
                 self._labels,
-                widening * best_widening(self.model, trained),
+                at_first,
                 rng,
             )
             for origins in (np.flatnonzero(is_held | ~is_held.any()), _origins(panel, self._held))
@@ -258,7 +259,8 @@ class _Trainer:
             steps += self._stage(
                 LinearDecay, more, 0, held, budget.take(1, "training on all rows")
             ).step
-        return scored, tuple(factors().tolist()), dependence, steps
+            factors = widening * best_widening(self.model, trained) * self.model.factors_at(levels)
+        return scored, tuple(factors.tolist()), dependence, steps
 
     def _stage(
         self, kind: type[Timed], steps: int, held: int, judged: Examples, budget: Budget

@@ -118,7 +118,7 @@ def _seasonal_naive(panel: Panel, asked: Asked, target: int) -> np.ndarray:
     origins, _, steps, rows = (each[:: len(design.channels)] for each in asked)
     channel, season = (
         design.channels[index := design.channel_of(target)],
-        next(iter(design.season_lengths), 1),
+        design.naive_lag,
     )
     last = panel.positions[origins, None]
     values, latest = (panel.values[at, index] for at in (last + 1 + steps % season - season, last))

@@ -39,11 +39,9 @@ class Boosting:
         problem: Problem,
         folds: Folds = random_folds,
         sees_members: bool = False,
-        rising: int | None = None,
     ) -> None:
-        """Its answers never fall with the column at the place `rising`."""
         self._problem, self._folds, self._sees_members = problem, folds, sees_members
-        self._rounds, self._rising = 0, rising
+        self._rounds = 0
         self._booster: Any = None
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
@@ -81,9 +79,6 @@ class Boosting:
             objective = {"objective": "tweedie", "tweedie_variance_power": power}
             objective["max_delta_step"] = 1  # A leaf of small means and one large count overshoots.
             objective["metric"] = "poisson" if power == 1 else "tweedie"  # Which is NaN at 1.
-        if self._rising is not None:
-            places = range(len(self._problem.columns))
-            objective["monotone_constraints"] = [int(place == self._rising) for place in places]
         return objective | {
             "learning_rate": 0.1,
             "num_leaves": int(np.clip(rows**0.5 / 4, 4, 63)),

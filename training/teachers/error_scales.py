@@ -40,10 +40,7 @@ class ErrorScales:
         errors = (rows.targets - left_out) / self._deviation(left_out)
         self._usual = float(np.abs(errors).mean()) + 1e-6
         sizes = np.abs(errors) / self._usual
-        gap = next(
-            (i for i, c in enumerate(problem.columns) if getattr(c, "feature", 0) == 1), None
-        )
-        self._trees = Boosting(Problem((*problem.columns, _POSITIVE), _POSITIVE), folds, rising=gap)
+        self._trees = Boosting(Problem((*problem.columns, _POSITIVE), _POSITIVE), folds)
         given = replace(rows, cells=np.hstack([rows.cells, left_out]), targets=sizes)
         scales = np.maximum(self._trees.fit(given, rng, budget), _FLOOR)[:, 0]
         # A member that is held out whole stands for an unknown one, whose errors nobody has seen.
