@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -164,16 +164,17 @@ class _Field:
         def contender(
             name: str, build: Callable[[int | None], Call], reuses_output: bool = False
         ) -> Contender:
+            def kept(call: Call) -> Call:
+                """A CUDA graph writes each chunk's answers over the last one's."""
+                return (lambda values: call(values).clone()) if reuses_output else call
+
             def prepare(rows: int) -> Entry:
-                size = self._best_chunk(partial(build, None), rows, kind.module.vectors)
+                size = self._best_chunk(lambda: kept(build(None)), rows, kind.module.vectors)
                 try:
                     one, self._built[kind, name, rows] = build(size), size
                 except TomrtError:  # No time is left to compile for another size than before.
                     one = build(size := self._built.get((kind, name, rows), size))
-                kept = (
-                    (lambda values: one(values).clone()) if reuses_output and size < rows else one
-                )
-                call = in_chunks(kept, size, rows, torch.cat)
+                call = in_chunks(kept(one) if size < rows else one, size, rows, torch.cat)
                 if from_host:
                     return kind.entry(lambda x: call(self.to_device(x)).cpu().numpy(), np.asarray)
                 return kind.entry(call, self.to_device)
