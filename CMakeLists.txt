@@ -44,7 +44,7 @@ if(TOMRT_PYTHON)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_native NO_EXTRAS kernels/csrc/module.cpp
     kernels/csrc/array_passes.cpp kernels/csrc/history_module.cpp kernels/csrc/plan_arrays.cpp
-    kernels/csrc/sparse_sums.cpp)
+    kernels/csrc/training_module.cpp kernels/csrc/training_step.cpp)
   target_link_libraries(_native PRIVATE engine)
   pybind11_add_module(_readers NO_EXTRAS tomrt/cells/csrc/records.cpp tomrt/cells/csrc/tables.cpp)
   target_link_libraries(_readers PRIVATE engine)

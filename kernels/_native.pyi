@@ -56,14 +56,58 @@ class Interpolation:
         knots: NDArray[np.float32],
         firsts: NDArray[Any],
         counts: NDArray[Any],
-        label_stride: int,
+        labels: NDArray[Any],
         points: int,
         scaled_sum: bool,
         factor: float,
+        instruction_set: str,
         /,
     ) -> None: ...
-    def sums(self, values: NDArray[np.float32], /) -> NDArray[np.float32]: ...
-    def transposed(self, values: NDArray[np.float32], /) -> NDArray[np.float32]: ...
+
+class TomWeights:
+    def __init__(
+        self,
+        arrays: dict[str, tuple[NDArray[np.float32], NDArray[np.float32]]],
+        encoder_blocks: int,
+        core_blocks: int,
+        decoder_blocks: int,
+        threads: int,
+        instruction_set: str,
+        /,
+    ) -> None: ...
+
+class EncoderPass:
+    def __init__(
+        self,
+        weights: TomWeights,
+        variables: NDArray[Any],
+        owners: NDArray[Any],
+        points: NDArray[np.float32],
+        tables: tuple[Interpolation, ...],
+        /,
+    ) -> None: ...
+    def sums(self) -> NDArray[np.float32]: ...
+    def backward(self, of_sums: NDArray[np.float32], /) -> None: ...
+
+class CorePass:
+    def __init__(
+        self,
+        weights: TomWeights,
+        sums: NDArray[np.float32],
+        kept: Sequence[NDArray[np.float32]],
+        penalty: float,
+        /,
+    ) -> None: ...
+    def states(self) -> NDArray[np.float32]: ...
+    def rectified(self) -> NDArray[np.float32]: ...
+    def backward(
+        self, of_states: NDArray[np.float32], of_rectified: NDArray[np.float32], /
+    ) -> NDArray[np.float32]: ...
+
+class DecoderPass:
+    def __init__(self, core: CorePass, variables: NDArray[Any], counts: list[int], /) -> None: ...
+    def outputs(self) -> NDArray[np.float32]: ...
+    def backward(self, of_outputs: NDArray[np.float32], /) -> NDArray[np.float32]: ...
 
 def window_features(
     settings: object, windows: object, steps: NDArray[Any], threads: int, instruction_set: str

@@ -19,6 +19,11 @@ def inverse_gaps(knots: Float32s) -> Float32s:
     return np.asarray((gaps > 0) / np.maximum(gaps, np.float32(LEAST_GAP)), dtype=np.float32)
 
 
+def knot_counts(knots: Float32s) -> NDArray[np.int64]:
+    """How many knots each row has, before it only repeats its last."""
+    return np.asarray(1 + (knots < knots[..., -1:]).sum(axis=-1))
+
+
 @dataclass(frozen=True)
 class Blocks:
     """For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""

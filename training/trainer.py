@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from tomrt.editing.frozen import Snapshot
 from tomrt.likelihoods import Likelihoods
@@ -20,6 +19,7 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.knots import fixed_knots
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.objective import Objective, batch_shape, chances
+from tomrt.training.loop.optimiser import Bounds
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Schedule
@@ -55,7 +55,7 @@ class _Candidate:
     model: Student
     shape: Architecture
     schemas: dict[Task, Schema]
-    frozen: Tensor | None
+    bounds: Bounds
     steps: int = 0
     # After the first stage, if there is a size to choose.
     errors: dict[Task, float] = field(default_factory=dict)
@@ -158,9 +158,9 @@ class Trainer:
             model, schemas = new_model(datasets, shape, recipe)
         model.to(run.device_for(step_work(shape, schemas, recipe)))
         shared = model.shared if isinstance(model, FamilyModel) else model
-        given = known_embeddings.place(run.known, schemas, shared.embeddings) if run.known else None
+        given = known_embeddings.place(run.known, schemas, shared.embeddings) if run.known else {}
         placed = dict(zip(tasks, schemas, strict=True))
-        return _Candidate(model, shared.shape, placed, given if run.keeps_known else None)
+        return _Candidate(model, shared.shape, placed, given if run.keeps_known else {})
 
     def _train(
         self,
@@ -176,15 +176,17 @@ class Trainer:
         teaching = budget.take(0.55 if is_unlabelled else 0.05)
         budget = budget.take(1, f"{stage.title} at width {candidate.shape.width}")
 
+        threads = budget.watch.most_threads
+
         def objective() -> Objective:
             examples = [
                 replace(task.examples_for(stage, own), schema=schemas[task])
                 for task, own in teaching.each(tasks)
             ]
-            return Objective(candidate.model, examples, recipe, run.rng, run.processes)
+            return Objective(candidate.model, examples, recipe, run.rng, run.processes, threads)
 
         with budget.threads(step_work(candidate.shape, list(schemas.values()), recipe) / _PRODUCTS):
-            done = run.train(candidate.model, objective, recipe, schedule, budget, candidate.frozen)
+            done = run.train(candidate.model, objective, recipe, schedule, budget, candidate.bounds)
         candidate.steps += done.step
 
 

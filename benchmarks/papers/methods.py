@@ -71,7 +71,7 @@ def train(
     if method in BASELINES:
         return _baseline(BASELINES[method], tasks, recipe, steps, rng), None
 
-    model, frozen = (
+    model, bounds = (
         TOM(recipe.architecture, tasks[-1].schema.outputs.stop, recipe.embedding_deviation),
         None,
     )
@@ -79,7 +79,7 @@ def train(
         model.open_blocks()
     if known is not None:
         model.embeddings.detach().copy_(torch.from_numpy(known))
-        frozen = torch.ones(len(known), dtype=torch.bool)
+        bounds = {model.embeddings: (torch.from_numpy(known),) * 2}
 
     def predict(index: int, cells: np.ndarray) -> Tensor:
         return torch.from_numpy(eager.outputs(model.eval(), tasks[index].schema, cells))
@@ -90,7 +90,7 @@ def train(
         predict,
         recipe.loss,
     )
-    optimise(model, criterion, recipe, Cosine(steps, None), frozen=frozen)
+    optimise(model, criterion, recipe, Cosine(steps, None), bounds)
     return criterion.errors, model.embeddings.detach().numpy()
 
 
@@ -104,7 +104,7 @@ def _baseline(
     count = min(recipe.tasks_per_step, len(tasks))
     size = min(recipe.rows_per_step // count, recipe.most_rows_per_task)
 
-    def backward() -> float:
+    def backward() -> None:
         chosen = rng.choice(len(tasks), count, replace=False, p=chances / chances.sum()).tolist()
         drawn = [samplers[index].draw(size) for index in chosen]
         outputs = model.train()(chosen, [torch.from_numpy(rows.cells) for rows in drawn])
@@ -116,7 +116,6 @@ def _baseline(
             / count
         )
         loss.backward()
-        return loss.item()
 
     def predict(index: int, cells: np.ndarray) -> Tensor:
         return model.eval()([index], [torch.from_numpy(cells)])[0]

@@ -9,12 +9,13 @@ from torch.nn import functional
 
 from tomrt.kernels._native import Interpolation
 from tomrt.kernels.folded import KNOTS
+from tomrt.kernels.instruction_sets import instruction_set
 from tomrt.network import Architecture
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine
-from tomrt.training.models import fast_step
-from tomrt.training.models.grid import GROUP, Batch
+from tomrt.training.models.fused_step import FusedStep
+from tomrt.training.models.grid import Batch
 from tomrt.training.models.tom import TOM
 
 RECIPE = Recipe(
@@ -48,6 +49,7 @@ class Universe:
                 "oracle": oracle,
             }[method]
             model.embeddings.requires_grad_(False).copy_(torch.tensor(start))
+        self._fused = FusedStep(model)
         optimise(model, _Criterion(self), recipe, Cosine(steps, None))
         return model
 
@@ -57,21 +59,20 @@ class Universe:
         )
         return function(y, torch.from_numpy(truth))
 
-    def backward(self) -> float:
+    def backward(self) -> None:
         rng, variables = self._rng, self.train.shape[1]
         rows = self.train[rng.integers(len(self.train), size=_ROWS)]
         observed = rng.permutation(variables)[: rng.integers(variables) + 1]
         wanted = rng.permutation(variables)[:_MOST_OUTPUTS]
         knots = np.array([0, rng.uniform(0.1, 0.5), rng.uniform(0.5, 0.9), 1])
         count, points = len(observed), np.tile(_centred(knots), (len(observed), 1))
-        padded = np.pad(points, [(0, 0), (0, KNOTS - GROUP)], "edge")
-        places = GROUP * np.arange(count), np.full(count, GROUP), GROUP, points.size
-        cells = np.ascontiguousarray(_centred(rows[:, observed]))
-        weights = Interpolation(cells, padded, *places, self._model.shape.scaled_sum, 1)
-        batch = Batch(observed, points, weights)
-        loss = self.loss(fast_step.forward(self._model, [wanted], [batch])[0], rows[:, wanted])
-        loss.backward()
-        return loss.item()
+        padded = np.pad(points, [(0, 0), (0, KNOTS - len(knots))], "edge")
+        counts, scaled_sum = np.full(count, len(knots)), self._model.shape.scaled_sum
+        places = len(knots) * np.arange(count), counts, 0 * counts, points.size
+        cells = _centred(rows[:, observed])
+        weights = Interpolation(cells, padded, *places, scaled_sum, 1, instruction_set())
+        sums = self._fused.sums([Batch(observed, counts, points.ravel(), weights)])
+        self.loss(self._fused.outputs(sums, [wanted])[0], rows[:, wanted]).backward()
 
     @torch.no_grad()
     def score(self, rows: np.ndarray) -> tuple[float, float]:
@@ -95,8 +96,8 @@ class Universe:
 class _Criterion:
     universe: Universe
 
-    def backward(self) -> float:
-        return self.universe.backward()
+    def backward(self) -> None:
+        self.universe.backward()
 
     def validation(self) -> float:
         return (

@@ -99,7 +99,7 @@ py::object direct_method(const py::object& self) {
 
 void define_array_passes(py::module_& module);
 void define_history(py::module_& module);
-void define_sparse_sums(py::module_& module);
+void define_training(py::module_& module);
 py::dict plan_arrays(const Plan& plan);
 
 }  // namespace tomrt

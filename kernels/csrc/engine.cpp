@@ -16,6 +16,14 @@ constexpr double kCostPerThread = 4e6;
 
 }  // namespace
 
+Knots knots_for(const float* x, int count) {
+  Knots knots{};
+  std::fill_n(knots.starts, kKnots, INFINITY);
+  std::copy_n(x, std::max(count - 1, 1), knots.starts);
+  for (int k = 0; k + 1 < count; ++k) knots.inverse_gaps[k] = 1 / std::max(x[k + 1] - x[k], kLeastGap);
+  return knots;
+}
+
 float* scratch_for(std::size_t floats) {
   struct Scratch {
     Arena arena;
@@ -92,9 +100,7 @@ void Engine::pack_knots(const Folded& task, Column* columns) {
     if (column->kind != Column::kKnotted) continue;
     const float* x = knots_of(column->number);
     const int count = count_of(x);
-    std::fill_n(fixed->starts, kKnots, INFINITY);
-    std::copy_n(x, std::max(count - 1, 1), fixed->starts);
-    for (int k = 0; k + 1 < count; ++k) fixed->inverse_gaps[k] = 1 / std::max(x[k + 1] - x[k], kLeastGap);
+    *fixed = knots_for(x, count);
     kernels_.encode(encoder, column->number, x, count, encodings, scratch_for(3 * kKnots * encoder.width));
     for (int k = 0; k < count; ++k) std::copy_n(encodings + k * encoder.width, plan_.width, values + k * plan_.width);
     column->low = std::clamp(column->low, x[0], x[count - 1]);

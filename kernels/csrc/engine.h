@@ -11,6 +11,9 @@
 
 namespace tomrt {
 
+// From a column's `count` rising knots.
+Knots knots_for(const float* x, int count);
+
 // This thread's own memory, which the next call reuses.
 float* scratch_for(std::size_t floats);
 

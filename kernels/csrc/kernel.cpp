@@ -2,6 +2,7 @@
 // library: the linker could keep this file's copy and run it on a CPU that lacks the instructions.
 #include "forward.h"
 #include "history.h"
+#include "training.h"
 
 namespace tomrt {
 namespace {
@@ -48,6 +49,6 @@ constexpr Kernel kKernel = {forward<kWidth>, encode_pair<kWidth>, move, finish<k
 
 extern const Kernels TOMRT_KERNELS;
 const Kernels TOMRT_KERNELS = {kKernel<16>, kKernel<32>, kKernel<kAnyWidth>, true_encoding, relu_matmul, burn,
-                               window_features, history_states};
+                               window_features, history_states, &kTrainingKernels};
 
 }  // namespace tomrt

@@ -189,7 +189,7 @@ PYBIND11_MODULE(_native, module) {
       .def("walk", &walk);
   define_array_passes(module);
   define_history(module);
-  define_sparse_sums(module);
+  define_training(module);
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
              "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");

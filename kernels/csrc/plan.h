@@ -114,6 +114,7 @@ struct WindowSettings;
 struct Windows;
 struct WindowFeatures;
 struct HistoryNetwork;
+struct TrainingKernels;
 
 // All that is compiled for one instruction set.
 struct Kernels {
@@ -126,6 +127,7 @@ struct Kernels {
   void (*window_features)(const WindowSettings&, const Windows&, std::ptrdiff_t series, const WindowFeatures&, float* scratch);
   void (*history_states)(const WindowSettings&, const HistoryNetwork&, const Windows&, std::ptrdiff_t first, int count,
                          float* states, float* summaries, float* scratch);
+  const TrainingKernels* training;
 };
 
 }  // namespace tomrt

@@ -34,6 +34,9 @@ class Rows:
 
     def part(self, rows: slice | np.ndarray) -> "Rows":
         weights = of_rows(self.weights, rows)
+        if isinstance(rows, np.ndarray) and rows.dtype != bool:  # `take` is several times faster.
+            cells, targets = self.cells.take(rows, axis=0), self.targets.take(rows, axis=0)
+            return Rows(cells, targets, weights, self.members[rows])
         return Rows(self.cells[rows], self.targets[rows], weights, self.members[rows])
 
     def joined(self, other: "Rows") -> "Rows":

@@ -39,6 +39,7 @@ from tomrt.training.forecast.recipe import RECIPE
 from tomrt.training.forecast.teaching import ForecastTeacher
 from tomrt.training.forecast.validation import Validation
 from tomrt.training.loop import known_embeddings
+from tomrt.training.loop.optimiser import Bounds
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Cosine, LinearDecay
@@ -170,11 +171,11 @@ class _Trainer:
         has_weights = dataset.whole.weights is not None
         self._teacher = ForecastTeacher(run.teaching, design, schema, has_weights)
         sample = self._examples("sample", held, _SAMPLE_WINDOWS, Budget())
-        self.model, self._frozen = self._untrained(schema, sample, recipe)
+        self.model, self._bounds = self._untrained(schema, sample, recipe)
 
     def _untrained(
         self, schema: Schema, sample: Examples, recipe: Recipe
-    ) -> tuple[ForecastModel, torch.Tensor | None]:
+    ) -> tuple[ForecastModel, Bounds]:
         run, shape = self._run, replace(recipe.architecture, scaled_sum=False)
         if recipe.sizes:
             shape = replace(shape, depth=recipe.sizes[0][1])
@@ -189,14 +190,12 @@ class _Trainer:
             weight.detach().mul_(0.1)
         if isinstance(shared, TOM):
             shared.sum_factor = len(schema.columns) ** -0.5
-        given = (
-            known_embeddings.place(run.known, [schema], shared.embeddings) if run.known else None
-        )
+        given = known_embeddings.place(run.known, [schema], shared.embeddings) if run.known else {}
         design, periods = self._panel.design, len(np.unique(self._panel.rows.periods))
         model = ForecastModel(
             design, schema, shared, HistoryModel(design.shape, sample.inputs, periods)
         )
-        return model, given if run.keeps_known else None
+        return model, given if run.keeps_known else {}
 
     def _examples(self, purpose: str, held: int, count: int, budget: Budget) -> Examples:
         rng = self._run.generator(self._dataset.schema.name, purpose)
@@ -274,7 +273,7 @@ class _Trainer:
 
         schedule = partial(kind, steps, budget.deadline, run.processes.clock)
         return cast(
-            Timed, run.train(self.model, objective, self._recipe, schedule, budget, self._frozen)
+            Timed, run.train(self.model, objective, self._recipe, schedule, budget, self._bounds)
         )
 
 

@@ -14,7 +14,8 @@ from tomrt.kernels.window_features import AVERAGES, PER_SEASON, TRENDS, Summary
 from tomrt.schema import Schema, are_numbers, starts, variable_values
 from tomrt.training.forecast.examples import LEARNED, Examples
 from tomrt.training.forecast.recipe import RECIPE
-from tomrt.training.models import eager, fast_step
+from tomrt.training.models import eager
+from tomrt.training.models.fused_step import FusedStep
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.tom import TOM
 
@@ -131,7 +132,7 @@ class ForecastModel(nn.Module):
         if isinstance(shared, TOM) and shared.knots is not None:
             knots = shared.knots.numpy()[: len(schema.inputs)][None, are_numbers(schema.columns)]
             self._grid = Grid(schema, knots, False, shared.sum_factor)
-            count = len(self._learned)
+            self._fused, count = FusedStep(shared), len(self._learned)
             self._ends = np.full((2, count, len(schema.columns)), np.nan, np.float32)
             self._ends[:, range(count), self._learned] = [[-RECIPE.bound], [RECIPE.bound]]
 
@@ -151,14 +152,14 @@ class ForecastModel(nn.Module):
         return np.where(scores == 0, 0, found)
 
     def forward(self, examples: Examples, plain: bool = False) -> Forecast:
-        """With `plain`, the row network runs as it is written, and not by the fast step."""
+        """With `plain`, the row network runs as it is written, and not by the fused step."""
         context, path, sides = self.history(examples)
         baseline = path + torch.from_numpy(examples.effects)
         each = baseline[..., None], context[:, None].expand(-1, path.shape[1], -1), sides
         learned = torch.cat(each, dim=2).flatten(0, 1).clamp(-RECIPE.bound, RECIPE.bound)
         cells = examples.cells.reshape(len(learned), -1)
         run = self._plain_outputs if plain or not self._grid else self._fast_outputs
-        mean, median, *logs = run(cells, learned).view(*path.shape, -1).unbind(dim=2)
+        mean, median, *logs = run(cells, learned).reshape(*path.shape, -1).unbind(dim=2)
         widenings = torch.from_numpy(examples.widenings)
         scales = ((log.clamp(-MOST_LOG_SCALE, MOST_LOG_SCALE) + widenings).exp() for log in logs)
         knee = (path + FREE_MISSES).clamp(
@@ -177,9 +178,9 @@ class ForecastModel(nn.Module):
 
         Those are found by more rows, each of which has that one cell.
         """
-        assert self._grid and isinstance(self.shared, TOM)
+        assert self._grid
         batch = self._grid.interpolate(np.vstack([cells, *self._ends]), np.random.default_rng(0))
-        sums = fast_step.encoded(self.shared, [batch])
+        sums = self._fused.sums([batch])
         h, low, high = sums.split_with_sizes([len(cells), len(self._learned), len(self._learned)])
         h = torch.addmm(h + (low + high).sum(dim=0) / 2, learned, (high - low) / (2 * RECIPE.bound))
-        return fast_step.decoded(self.shared, [self._schema.outputs], h)[0]
+        return self._fused.outputs(h, [self._schema.outputs])[0]

@@ -63,17 +63,13 @@ class Objective:
     def __init__(self, model: ForecastModel, examples: Examples, held: Examples, run: Run) -> None:
         self._model, self._examples, self._held, self._rng = model, examples, held, run.rng
         self._size = max(1, RECIPE.windows_per_step // run.processes.count)
-        self._in_parallel = run.processes.parallel(model)
 
-    def backward(self) -> float:
-        """Add one step's gradients, and return its loss."""
+    def backward(self) -> None:
+        """Add one step's gradients."""
         # The examples are in random order already.
         first = int(self._rng.integers(max(len(self._examples) - self._size, 0) + 1))
         batch, model = self._examples.part(slice(first, first + self._size)), self._model
-        model.train()
-        loss = self._in_parallel(lambda: loss_of(model, batch, model(batch)))
-        torch.autograd.backward(loss)
-        return loss.item()
+        torch.autograd.backward(loss_of(model, batch, model(batch)))
 
     @torch.no_grad()
     def validation(self) -> float:

@@ -3,15 +3,12 @@
 import atexit
 import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, distributed, nn
+from torch import Tensor, distributed
 
 from tomrt.base.errors import TomrtError
-
-Compute = Callable[[], Tensor]
 
 
 @dataclass(frozen=True)
@@ -31,20 +28,10 @@ class ProcessGroup:
         """The first process's time."""
         return self.all_max(0.0 if self.rank else time.monotonic())
 
-    def parallel(self, model: nn.Module) -> Callable[[Compute], Tensor]:
-        """Runs a function of the model's weights, so that its gradients are averaged."""
-        if self.count == 1:
-            return lambda compute: compute()
-        return nn.parallel.DistributedDataParallel(_Computes(model))
-
-
-class _Computes(nn.Module):
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, compute: Compute) -> Tensor:
-        return compute()
+    def average(self, gradient: Tensor) -> None:
+        """Replace it with the mean of every process's. All must call it."""
+        if self.count > 1:
+            distributed.all_reduce(gradient.div_(self.count))
 
 
 def join(device: torch.device) -> tuple[ProcessGroup, torch.device]:

@@ -18,20 +18,34 @@ class Loss:
         self, outputs: Tensor, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> Tensor:
         """`truth` has a column of numbers or label codes for each target."""
+        return self.against(outputs, self.smoothed(truth), weights)
+
+    def smoothed(self, truth: np.ndarray) -> np.ndarray:
+        """The answers that are learned for these true targets."""
         answers = self.likelihoods.answers(truth)
         for likelihood, span in self.likelihoods.pairs:
             if self._smoothing and type(likelihood) is Categorical:
                 answers[:, span] += self._smoothing * (1 / likelihood.size - answers[:, span])
-        return self.against(outputs, answers, weights)
+        return answers
+
+    def gradient(self, outputs: Tensor, answers: np.ndarray, factor: float) -> Tensor:
+        """That of `factor` times `against`, whose value a step has no use for."""
+        answers = np.asfortranarray(answers)
+        y, shares = outputs.detach().cpu().numpy(), self._shares(answers, None) * factor
+        return torch.from_numpy(self.likelihoods.gradient(y, answers, shares)).to(outputs)
+
+    def _shares(self, answers: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        """[rows, targets]: how much each answer counts."""
+        shares = ~np.isnan(answers[:, self._firsts]) * (
+            np.float32(1) if weights is None else weights[:, None]
+        )
+        return np.asarray(shares / (np.maximum(shares.sum(axis=0), 1e-12) * shares.shape[1]))
 
     def against(
         self, outputs: Tensor, answers: np.ndarray, weights: np.ndarray | None = None
     ) -> Tensor:
         """`answers` are soft labels, with a column for each output."""
-        shares = ~np.isnan(answers[:, self._firsts]) * (
-            np.float32(1) if weights is None else weights[:, None]
-        )
-        shares /= np.maximum(shares.sum(axis=0), 1e-12) * shares.shape[1]
+        shares = self._shares(answers, weights)
         y = outputs.detach().cpu().numpy()
         value = float(np.nansum(shares * self.likelihoods.losses(y, answers)))
         gradient = torch.from_numpy(self.likelihoods.gradient(y, answers, shares)).to(outputs)

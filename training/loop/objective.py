@@ -1,7 +1,7 @@
 """What training minimises: a model's loss on a fresh batch, and on rows that it is judged by."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -14,14 +14,16 @@ from tomrt.training.loop.distributed import ProcessGroup
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.sampler import Examples, Sampler, as_trained, keep_subsets
-from tomrt.training.models import fast_step
 from tomrt.training.models.family import FamilyModel, Student
+from tomrt.training.models.fused_step import FusedStep
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.tom import TOM
 
 _JUDGED_CELLS, _CELLS_AT_ONCE = 200_000, 16_384
 # It keeps contexts near each other, so that those between them make sense for a newcomer.
 _CONTEXT_DECAY = 0.02
+# Less dropout than this is not worth its masks.
+_LEAST_DROPOUT = 0.01
 
 
 class Objective:
@@ -32,6 +34,7 @@ class Objective:
         recipe: Recipe,
         rng: np.random.Generator,
         processes: ProcessGroup = ProcessGroup(),  # noqa: B008
+        threads: int = 1,
     ) -> None:
         self._model, self._recipe, self._rng = model, recipe, rng
         self._shared = model.shared if isinstance(model, FamilyModel) else model
@@ -46,13 +49,14 @@ class Objective:
         if recipe.autoencode and recipe.subsets:
             self._judged = [keep_subsets(rows, rng) for rows in self._judged]
         # A GPU is better at the plain model's dense products.
-        is_sparse = isinstance(self._shared, TOM) and not self._shared.embeddings.is_cuda
+        self._device = self._shared.embeddings.device
+        is_sparse = isinstance(self._shared, TOM) and self._device.type == "cpu"
         self._grids = [self._grid(task) for task in tasks if is_sparse and recipe.knots]
+        self._fused = FusedStep(self._shared, threads) if isinstance(self._shared, TOM) else None
         self._chances = chances([task.size for task in tasks], recipe)
         self._count, self._rows = batch_shape(len(tasks), recipe, processes.count)
         # The processes' own gradients are averaged.
         self._scale = processes.count if recipe.sums_gradients else 1 / self._count
-        self._in_parallel = processes.parallel(model)
         for module in model.modules():
             if isinstance(module, nn.Dropout):
                 module.p = recipe.dropout * (not tasks[0].are_soft)
@@ -65,70 +69,68 @@ class Objective:
             knots = fixed.numpy()[None, are_numbers(task.schema.columns)]
         return Grid(task.schema, knots, self._shared.shape.scaled_sum, self._shared.sum_factor)
 
-    def backward(self) -> float:
-        """Add one step's gradients, and return its loss."""
-        chosen = self._rng.choice(len(self._tasks), self._count, replace=False, p=self._chances)
-        drawn = {int(task): self.samplers[task].draw(self._rows) for task in chosen}
-        self._model.train()
+    def backward(self) -> None:
+        """Add one step's gradients."""
+        chosen = [0]
+        if len(self._tasks) > 1:
+            choice = self._rng.choice(len(self._tasks), self._count, replace=False, p=self._chances)
+            chosen = choice.tolist()
+        drawn = {task: self.samplers[task].draw(self._rows) for task in chosen}
         # With no grid, one table at a time: the true encoder holds rows x variables x width.
-        parts = [drawn] if self._grids else [{task: rows} for task, rows in drawn.items()]
-        total = 0.0
-        for part in parts:
-            loss = self._in_parallel(partial(self._penalised_loss, part))
-            torch.autograd.backward(loss * self._scale)
-            total += loss.item() / self._count
-        return total
+        for part in [drawn] if self._grids else [{task: rows} for task, rows in drawn.items()]:
+            outputs, contexts = self._forward(part, is_training=True)
+            gradients = [
+                self._losses[task].gradient(y, self._learned(task, rows), self._scale)
+                for (task, rows), y in zip(part.items(), outputs, strict=True)
+            ]
+            if contexts is not None:
+                outputs.append(contexts)
+                decay = 2 * _CONTEXT_DECAY * self._scale / contexts.numel()
+                gradients.append(decay * contexts.detach())
+            torch.autograd.backward(outputs, gradients)
 
-    def _penalised_loss(self, drawn: Mapping[int, Rows]) -> Tensor:
-        rates = np.array([self._recipe.dropout * self.samplers[task].noise for task in drawn])
-        dropped, terms = partial(self._dropped, rates) if rates.any() else torch.relu, []
-
-        def active(h: Tensor) -> Tensor:
-            passed = dropped(h)
-            if self._recipe.sparsity:
-                terms.append(self._recipe.sparsity * len(drawn) * passed.mean())
-            return passed
-
-        outputs, contexts = self._forward(drawn, active)
-        terms += [] if contexts is None else [_CONTEXT_DECAY * contexts.square().mean()]
-        for (task, rows), y in zip(drawn.items(), outputs, strict=True):
-            loss = self._losses[task]
-            terms.append((loss.against if self._tasks[task].are_soft else loss)(y, rows.targets))
-        return sum(terms[1:], terms[0])
+    def _learned(self, task: int, rows: Rows) -> np.ndarray:
+        is_soft = self._tasks[task].are_soft
+        return rows.targets if is_soft else self._losses[task].smoothed(rows.targets)
 
     def _forward(
-        self, drawn: Mapping[int, Rows], active: Callable[[Tensor], Tensor]
+        self, drawn: Mapping[int, Rows], is_training: bool = False
     ) -> tuple[list[Tensor], Tensor | None]:
         """Each task's outputs, and a family's rows' contexts. A family shares no network."""
-        model, device = self._model, self._shared.embeddings.device
-        (first, rows), contexts = next(iter(drawn.items())), None
+        model, (first, rows), contexts = self._model, next(iter(drawn.items())), None
         if isinstance(model, FamilyModel):
-            contexts = model.contexts(torch.tensor(rows.members, device=device))
-        if not self._grids:
+            contexts = model.contexts(torch.tensor(rows.members, device=self._device))
+        if not (self._grids and self._fused):
             schema = self._tasks[first].schema
-            values = torch.from_numpy(variable_values(schema.columns, rows.cells)).to(device)
+            values = torch.from_numpy(variable_values(schema.columns, rows.cells)).to(self._device)
             return [self._shared.for_task(schema, values, contexts)], contexts
-        assert isinstance(self._shared, TOM)
-        batches = [
-            self._grids[task].interpolate(own.cells, self._rng) for task, own in drawn.items()
-        ]
+        sums = self._fused.sums(
+            [self._grids[task].interpolate(own.cells, self._rng) for task, own in drawn.items()]
+        )
+        sums = sums if contexts is None else sums + contexts
         variables = [self._tasks[task].schema.outputs for task in drawn]
-        return fast_step.forward(self._shared, variables, batches, active, contexts), contexts
+        rates = [self._recipe.dropout * self.samplers[task].noise * is_training for task in drawn]
+        kept = self._dropout_masks(rates, self._fused.relus, sums.shape)
+        penalty = self._recipe.sparsity * len(drawn) * self._scale / sums.numel()
+        return self._fused.outputs(sums, variables, kept, penalty), contexts
 
-    def _dropped(self, rates: np.ndarray, h: Tensor) -> Tensor:
-        """ReLU and each table's dropout. Random bytes are ten times cheaper than random floats."""
-        lost = np.round(256 * rates).astype(np.uint8)[:, None]
-        draws = self._rng.bit_generator.random_raw(-(-h.numel() // 8)).view(np.uint8)
-        kept = draws[: h.numel()].reshape(len(rates), -1) >= lost
-        mask = kept * (256 / (256 - lost.astype(np.float32)))
-        return h.relu() * torch.from_numpy(mask).to(h.device).view_as(h)
+    def _dropout_masks(
+        self, rates: list[float], count: int, shape: tuple[int, ...]
+    ) -> list[np.ndarray]:
+        """Each table has its own rate. Random bytes are ten times cheaper than random floats."""
+        if max(rates) < _LEAST_DROPOUT:
+            return []
+        lost, size = np.round(256 * np.array(rates)).astype(np.uint8)[:, None], math.prod(shape)
+        draws = self._rng.bit_generator.random_raw(-(-count * size // 8)).view(np.uint8)
+        kept = draws[: count * size].reshape(count, len(rates), -1) >= lost
+        return list((kept * (256 / (256 - lost.astype(np.float32)))).reshape(count, *shape))
 
     @torch.no_grad()
     def _outputs(self, task: int, rows: Rows) -> Tensor:
         self._model.eval()
         size = max(8, _CELLS_AT_ONCE // rows.cells.shape[1] // (1 if self._grids else 8))
         parts = (rows.part(slice(start, start + size)) for start in range(0, len(rows), size))
-        return torch.cat([self._forward({task: part}, torch.relu)[0][0] for part in parts]).cpu()
+        return torch.cat([self._forward({task: part})[0][0] for part in parts]).cpu()
 
     def validation(self) -> float:
         """Summed over the tasks."""

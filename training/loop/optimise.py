@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from typing import Protocol
 
-from torch import Tensor, nn
+from torch import nn
 
 from tomrt.base.errors import TomrtError
-from tomrt.training.loop.optimiser import Optimiser
+from tomrt.training.loop.distributed import ProcessGroup
+from tomrt.training.loop.optimiser import Bounds, Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Schedule
 
@@ -16,8 +17,8 @@ _DIVERGED_NORM = 1e12
 
 
 class Criterion(Protocol):
-    def backward(self) -> float:
-        """Add one step's gradients, and return its loss."""
+    def backward(self) -> None:
+        """Add one step's gradients."""
 
     def validation(self) -> float:
         """Lower is better."""
@@ -28,24 +29,27 @@ def optimise(
     criterion: Criterion,
     recipe: Recipe,
     schedule: Schedule,
-    frozen: Tensor | None = None,
-    before_step: Callable[[Optimiser, float], bool] = lambda optimiser, loss: True,
-    agreed: Callable[[float], float] = lambda error: error,
+    bounds: Bounds | None = None,
+    before_step: Callable[[Optimiser], bool] = lambda optimiser: True,
+    processes: ProcessGroup = ProcessGroup(),  # noqa: B008
 ) -> None:
-    """Train in place, and leave the weights with the best validation. `frozen` marks embeddings.
+    """Train in place within the `bounds`, and leave the weights with the best validation.
 
-    `before_step` gets the last step's loss, and says whether to go on.
+    `before_step` says whether to go on.
     """
-    optimiser, loss = Optimiser(model, recipe, frozen), math.nan
+    optimiser = Optimiser(model, recipe, bounds)
+    model.train()
 
     def validate() -> None:
         with optimiser.showing_ema():
-            error = agreed(criterion.validation())
+            error = processes.all_max(criterion.validation())
+        model.train()
         if schedule.is_best(error):
             optimiser.mark_best()
 
-    while schedule.progress < 1 and before_step(optimiser, loss):
-        loss = criterion.backward()
+    while schedule.progress < 1 and before_step(optimiser):
+        criterion.backward()
+        processes.average(optimiser.gradient)
         if not optimiser.clip_gradients() < _DIVERGED_NORM:
             raise TomrtError(
                 f"training diverged at step {schedule.step + 1}, so there is no model. "

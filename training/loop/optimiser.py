@@ -2,43 +2,68 @@
 
 The blocks' matrices learn by Muon if the recipe gives them a rate, and the rest by Adam. Validation
 sees an EMA of the weights, and the best EMA so far is kept, so a stage can end on either.
+
+The weights are moved end to end into one tensor, and so are their gradients. An update is then a
+few operations, however many layers there are.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 from tomrt.training.loop.recipe import Recipe
 
 _NEWTON_SCHULZ_STEPS = 4
+_MOMENTUM = 0.9
+
+# By weight, the least and the most that each of its entries may be.
+Bounds = Mapping[nn.Parameter, tuple[Tensor, Tensor]]
 
 
 class Optimiser:
-    """Adam's classes import PyTorch's compiler, which takes seconds. Its function does not."""
+    """Adam's classes import PyTorch's compiler, which takes seconds. Its kernel does not."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, frozen: Tensor | None) -> None:
-        self._recipe, self._frozen = recipe, frozen
-        self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self.parameters: list[Tensor] = list(self._weights.values())
-        self._current = [p.detach() for p in self.parameters]
-        self._first, self._second = ([torch.zeros_like(p) for p in self._current] for _ in "12")
-        self._counts = [p.new_zeros(()) for p in self._current]
-        self._ema = [p.clone() for p in self._current] if recipe.ema else self._current
-        self._best = [p.clone() for p in self._current]
-        self._matrices = [
-            place
-            for place, name in enumerate(self._weights)
-            if recipe.matrix_rate and name.endswith("linear.weight")
-        ]
-        self._embeddings = self._weights.get("shared.embeddings", self._weights.get("embeddings"))
-        self._known = (
-            None
-            if frozen is None or self._embeddings is None
-            else self._embeddings.detach()[frozen]
+    def __init__(self, model: nn.Module, recipe: Recipe, bounds: Bounds | None = None) -> None:
+        self._recipe = recipe
+        named = {name: p for name, p in model.named_parameters() if p.requires_grad}
+        matrices = [n for n in named if recipe.matrix_rate and n.endswith("linear.weight")]
+        embeddings = [name for name in named if name.endswith("embeddings")]
+        others = [name for name in named if name not in matrices + embeddings]
+        self._weights = {name: named[name] for name in matrices + embeddings + others}
+        self._current = torch.cat([p.detach().ravel() for p in self._weights.values()])
+        self.gradient, self._first, self._second = (torch.zeros_like(self._current) for _ in "123")
+        for name, view in self._by_name(self._current).items():
+            named[name].data = view
+        for name, view in self._by_name(self.gradient).items():
+            named[name].grad = view
+        self._count = self._current.new_zeros(())
+        self._ema = self._current.clone() if recipe.ema else self._current
+        self._best = self._current.clone()
+
+        sizes = [sum(named[n].numel() for n in group) for group in (matrices, embeddings, others)]
+        state = self._current, self.gradient, self._first, self._second
+        self._for_muon, *self._for_adam = zip(
+            *(x.split_with_sizes(sizes) for x in state), strict=True
         )
+        self._matrix_shape = (len(matrices), *named[matrices[0]].shape) if matrices else None
+        self._bounds = self._laid_out(bounds) if bounds else None
+
+    def _by_name(self, whole: Tensor) -> dict[str, Tensor]:
+        parts = whole.split_with_sizes([p.numel() for p in self._weights.values()])
+        return {
+            n: part.view_as(p) for (n, p), part in zip(self._weights.items(), parts, strict=True)
+        }
+
+    def _laid_out(self, bounds: Bounds) -> tuple[Tensor, Tensor]:
+        low, high = (torch.full_like(self._current, end) for end in (-math.inf, math.inf))
+        for side, whole in enumerate((low, high)):
+            for name, view in self._by_name(whole).items():
+                if (weight := self._weights[name]) in bounds:
+                    view.copy_(bounds[weight][side])
+        return low, high
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything, by a name that a checkpoint keeps. Copying into them restores it."""
@@ -46,92 +71,76 @@ class Optimiser:
             "current": self._current,
             "first": self._first,
             "second": self._second,
-            "count": self._counts,
-            "kept": self._ema,  # Its name in checkpoints.
+            "kept": self._ema,
             "best": self._best,
         }
-        return {
-            f"{kind}.{name}": tensor
-            for kind, tensors in kinds.items()
-            for name, tensor in zip(self._weights, tensors, strict=True)
+        found = {
+            f"{kind}.{name}": view
+            for kind, whole in kinds.items()
+            for name, view in self._by_name(whole).items()
         }
+        # Muon's weights have no count in older files, and come first. So Adam's is read last.
+        return found | {f"count.{name}": self._count for name in self._weights}
 
     def clip_gradients(self) -> float:
-        """It gives their norm before that. PyTorch's own checks would take a tenth of a step."""
-        gradients = [p.grad for p in self.parameters if p.grad is not None]
-        norm = float(torch.stack(torch._foreach_norm(gradients)).norm())  # noqa: SLF001
+        """Returns their norm before that."""
+        norm = math.sqrt(self.gradient.dot(self.gradient))
         if norm > self._recipe.gradient_clip:
-            torch._foreach_mul_(gradients, self._recipe.gradient_clip / (norm + 1e-6))
+            self.gradient.mul_(self._recipe.gradient_clip / (norm + 1e-6))
         return norm
 
-    @torch.no_grad()
     def update(self, rate: float, step: int) -> None:
         """Apply the gradients and clear them."""
         recipe = self._recipe
-        if self._matrices:
-            self._update_matrices(rate * recipe.matrix_rate)
-        for is_embedding in (False, True):
-            places = [
-                place
-                for place, (name, p) in enumerate(self._weights.items())
-                if name.endswith("embeddings") == is_embedding and p.grad is not None
-            ]
-            weights, first, second, counts = (
-                [tensors[place] for place in places]
-                for tensors in (self.parameters, self._first, self._second, self._counts)
-            )
-            adam(
-                *(
-                    weights,
-                    [p.grad for p in weights if p.grad is not None],
-                    first,
-                    second,
-                    [],
-                    counts,
-                ),
-                fused=True,
-                decoupled_weight_decay=recipe.decoupled_weight_decay,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=recipe.second_moment,
-                lr=rate * recipe.learning_rate * (recipe.embedding_boost if is_embedding else 1),
-                weight_decay=recipe.weight_decay,
-                eps=1e-8,
-                maximize=False,
-            )
-        for parameter in self.parameters:
-            parameter.grad = None
-        if self._embeddings is not None and self._known is not None:
-            self._embeddings[self._frozen] = self._known
+        if self._matrix_shape:
+            self._update_matrices(rate * recipe.matrix_rate, self._matrix_shape)
+        self._count += 1
+        adam = torch._fused_adamw_ if recipe.decoupled_weight_decay else torch._fused_adam_
+        for (weights, *state), boost in zip(
+            self._for_adam, (recipe.embedding_boost, 1), strict=True
+        ):
+            if len(weights):
+                adam(
+                    *([weights], *([each] for each in state), [], [self._count]),
+                    lr=rate * recipe.learning_rate * boost,
+                    beta1=_MOMENTUM,
+                    beta2=recipe.second_moment,
+                    weight_decay=recipe.weight_decay,
+                    eps=1e-8,
+                    amsgrad=False,
+                    maximize=False,
+                )
+        self.gradient.zero_()
+        if self._bounds:
+            self._current.clamp_(*self._bounds)
         if recipe.ema:
-            torch._foreach_lerp_(self._ema, self._current, 1 / (1 + recipe.ema_share * step))
+            self._ema.lerp_(self._current, 1 / (1 + recipe.ema_share * step))
 
-    def _update_matrices(self, rate: float) -> None:
+    def _update_matrices(self, rate: float, shape: tuple[int, ...]) -> None:
         """Muon (Jordan et al., 2024): momentum, with every direction brought to about one size."""
-        weights = [self.parameters[place] for place in self._matrices]
-        momenta = [self._first[place] for place in self._matrices]
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
-        torch._foreach_lerp_(momenta, gradients, 0.1)
-        update = torch.stack(gradients).lerp_(torch.stack(momenta), 0.9)
-        update /= update.norm(dim=(1, 2), keepdim=True) + 1e-12
+        weights, gradients, momenta, _ = self._for_muon
+        momenta.lerp_(gradients, 1 - _MOMENTUM)
+        update = gradients.lerp_(momenta, _MOMENTUM).view(shape)
+        update = update / torch.linalg.vector_norm(update, dim=(1, 2), keepdim=True).add_(1e-12)
         for _ in range(_NEWTON_SCHULZ_STEPS):
-            square = update @ update.mT
+            square = torch.bmm(update, update.mT)
             polynomial = torch.baddbmm(square, square, square, beta=-4.775, alpha=2.0315)
             update = torch.baddbmm(update, polynomial, update, beta=3.4445)
-        torch._foreach_add_(weights, update.unbind(), alpha=-rate)
-        for weight in weights:
-            weight.grad = None
+        weights.sub_(update.view(-1), alpha=rate)
 
     @contextmanager
     def showing_ema(self) -> Iterator[None]:
         """The model holds the EMA, for a validation."""
-        current = [p.clone() for p in self._current]
-        torch._foreach_copy_(self._current, self._ema)
+        current = self._current.clone()
+        self._current.copy_(self._ema)
         yield
-        torch._foreach_copy_(self._current, current)
+        self._current.copy_(current)
 
     def mark_best(self) -> None:
-        torch._foreach_copy_(self._best, self._ema)
+        self._best.copy_(self._ema)
 
     def settle(self, on_best: bool) -> None:
-        torch._foreach_copy_(self._current, self._best if on_best else self._ema)
+        """Leave the model with its final weights, and no gradients."""
+        self._current.copy_(self._best if on_best else self._ema)
+        for weight in self._weights.values():
+            weight.data, weight.grad = weight.detach().clone(), None

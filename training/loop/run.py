@@ -1,6 +1,5 @@
 """What `fit` and `add` share: the seed, the device, the clock, checkpoints and Ctrl-C."""
 
-import math
 import os
 import signal
 import threading
@@ -12,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from tomrt.base.display import progress_bar
 from tomrt.base.errors import TomrtError, listed
@@ -22,7 +21,7 @@ from tomrt.training.budget import Budget, Watch
 from tomrt.training.loop.checkpoint import FIRST_OF_THIS_RECIPE, Checkpoint
 from tomrt.training.loop.distributed import ProcessGroup, join
 from tomrt.training.loop.optimise import Criterion, optimise
-from tomrt.training.loop.optimiser import Optimiser
+from tomrt.training.loop.optimiser import Bounds, Optimiser
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
 from tomrt.training.teachers.estimator import Teaching
@@ -85,17 +84,18 @@ class Run:
         recipe: Recipe,
         schedule: Callable[[], Schedule],
         budget: Budget,
-        frozen: Tensor | None = None,
+        bounds: Bounds | None = None,
     ) -> Schedule:
         """One stage. One that a checkpoint holds whole needs no `criterion`, and so no teachers."""
         stage, saved = len(self.schedules), self.saved_progress()
         writer = None if self.processes.rank else self.checkpoint
         objective, timed = None if saved == 1 else criterion(), schedule()
-        next_save = time.monotonic() + CHECKPOINT_SECONDS
+        next_save, must_restore = time.monotonic() + CHECKPOINT_SECONDS, saved is not None
 
-        def before_step(optimiser: Optimiser, loss: float) -> bool:
-            nonlocal next_save
-            if self.checkpoint and saved is not None and math.isnan(loss):
+        def before_step(optimiser: Optimiser) -> bool:
+            nonlocal next_save, must_restore
+            if self.checkpoint and must_restore:
+                must_restore = False
                 self.checkpoint.restore(stage, optimiser.tensors(), timed)
                 if self.checkpoint.version < FIRST_OF_THIS_RECIPE and isinstance(timed, Cosine):
                     timed.step = round(timed.progress * timed.planned)  # It had other steps.
@@ -113,7 +113,7 @@ class Run:
             assert self.checkpoint
             self.checkpoint.restore(stage, model.state_dict(), timed)
         else:
-            optimise(model, objective, recipe, timed, frozen, before_step, self.processes.all_max)
+            optimise(model, objective, recipe, timed, bounds, before_step, self.processes)
             if writer and timed.progress >= 1:
                 writer.save(stage, model.state_dict(), timed)
         budget.watch.cut_short |= timed.cut_short

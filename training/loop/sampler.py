@@ -1,5 +1,6 @@
 """A task's examples, and noisy batches of them."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -76,12 +77,16 @@ class Sampler:
             rows = real.part(self._draws.draw(size))
         else:
             rows = real.part(rng.choice(len(real), min(size, len(real)), replace=False))
-        draws = rng.random(rows.cells.shape, dtype=np.float32)
-        draws[:, len(self._task.schema.primary) :] = 0.5  # A context stays as it is.
         if self.noise:
-            row, column = np.nonzero(draws < recipe.swapped_cells * self.noise)
+            row, column = self._some_cells(len(rows), recipe.swapped_cells * self.noise)
             rows.cells[row, column] = real.cells[rng.integers(len(real), size=len(row)), column]
             rows.members[rng.random(len(rows)) < _HIDDEN_MEMBERS] = UNKNOWN
         hidden = min(recipe.hidden_cells, max(recipe.hidden_cells * self.noise, _LEAST_HIDDEN))
-        rows.cells[draws > 1 - hidden] = np.nan
+        rows.cells[self._some_cells(len(rows), hidden)] = np.nan
         return keep_subsets(rows, rng) if recipe.subsets else rows
+
+    def _some_cells(self, rows: int, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of about this share of the cells. A context stays as it is."""
+        columns = len(self._task.schema.primary)
+        count = self._rng.poisson(-math.log1p(-share) * rows * columns)
+        return np.divmod(self._rng.integers(rows * columns, size=count), columns)

@@ -5,41 +5,27 @@ a row is a weighted sum of two of them per column: the encoder's cost does not g
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from tomrt.kernels._native import Interpolation
-from tomrt.kernels.folded import KNOTS, Float32s
+from tomrt.kernels.folded import KNOTS, Float32s, knot_counts
+from tomrt.kernels.instruction_sets import instruction_set
 from tomrt.schema import Number, Schema, starts
 
-# Points come in groups that share a variable, so that FiLM's terms are computed once per group.
-GROUP = 4
 # Of a larger category, a batch has only the labels that are in its rows.
 _FEW_LABELS = 64
 
 
 @dataclass(frozen=True)
 class Batch:
-    variables: NDArray[np.int64]  # [groups]
-    points: Float32s  # [groups, GROUP]
+    """One table's rows. The encoder runs at the `points`, of which each variable has `counts`."""
+
+    variables: NDArray[np.int64]
+    counts: NDArray[np.int64]
+    points: Float32s
     rows: Interpolation
-
-
-class WeightedSums(torch.autograd.Function):
-    """From the encoder's values at a batch's points to its rows' sums."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Tensor, rows: Interpolation) -> Tensor:
-        ctx.rows = rows
-        return torch.from_numpy(rows.sums(values.detach().numpy()))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return torch.from_numpy(ctx.rows.transposed(gradient.numpy())), None
 
 
 class Grid:
@@ -49,36 +35,41 @@ class Grid:
         """`knots` is [grids, numbers, at most KNOTS]. `factor` multiplies every sum."""
         is_number = np.array([isinstance(column, Number) for column in schema.columns])
         self._firsts = schema.first_variable + np.array(starts(schema.columns)[:-1])
-        self._sizes = [column.size for column in schema.columns]
-        self._scaling = (scaled_sum, factor)
-        self._categories = np.flatnonzero(~is_number).tolist()
+        self._labels = np.array([column.size for column in schema.columns]) * ~is_number
+        self._options = scaled_sum, factor, instruction_set()
         self._knots = np.zeros((len(knots), len(is_number), KNOTS), np.float32)
         self._knots[:, is_number] = np.pad(
             knots, [(0, 0), (0, 0), (0, KNOTS - knots.shape[2])], "edge"
         )
-        # Groups that only repeat a column's last knot are left out.
-        self._counts = is_number * (
-            1 + (self._knots < self._knots[..., -1:]).sum(axis=2).max(axis=0)
-        )
-        groups = -(-self._counts // GROUP)
-        self._points = self._knots[:, np.arange(KNOTS) < GROUP * groups[:, None]]
-        self._starts = GROUP * (np.cumsum(groups) - groups)
-        self._variables = self._firsts.repeat(groups)
+        self._counts = is_number * knot_counts(self._knots).max(axis=0)
+        self._large = np.flatnonzero(self._labels > _FEW_LABELS).tolist()
+
+        # The numbers' points come first, then the small categories', and then a batch's others.
+        small = np.flatnonzero(~is_number & (self._labels <= _FEW_LABELS))
+        labels = [self._firsts[place] + np.arange(self._labels[place]) for place in small]
+        self._variables = np.concatenate([self._firsts[is_number], *labels])
+        order = np.concatenate([np.flatnonzero(is_number), small])
+        sizes, self._starts = (self._counts + self._labels)[order], np.zeros_like(self._labels)
+        self._starts[order] = np.cumsum(sizes) - sizes
+        ones = (0, len(self._variables) - int(is_number.sum()))
+        self._point_counts = np.pad(self._counts[is_number], ones, constant_values=1)
+        points = self._knots[:, np.arange(KNOTS) < self._counts[:, None]]
+        self._points = np.pad(points, [(0, 0), ones], constant_values=1)
 
     def interpolate(self, cells: Float32s, rng: np.random.Generator) -> Batch:
-        """On one of the grids."""
-        grid, starts = rng.integers(len(self._points)), self._starts.copy()
-        variables, count = [self._variables], self._points.shape[1]
-        for place in self._categories:
-            labels, codes = np.arange(self._sizes[place]), cells[:, place]
-            if len(labels) > _FEW_LABELS:
-                labels, cells = np.unique(codes[~np.isnan(codes)]).astype(np.int64), cells.copy()
-                cells[:, place] = 0 * codes + labels.searchsorted(codes)
-            starts[place], count = count, count + GROUP * len(labels)
-            variables.append(self._firsts[place] + labels)
-        points = np.ones(count, np.float32)
-        points[: self._points.shape[1]] = self._points[grid]
-        rows = Interpolation(
-            cells, self._knots[grid], starts, self._counts, GROUP, count, *self._scaling
-        )
-        return Batch(np.concatenate(variables), points.reshape(-1, GROUP), rows)
+        """The rows on one of the grids."""
+        grid = rng.integers(len(self._points)) if len(self._points) > 1 else 0
+        variables, counts, points = self._variables, self._point_counts, self._points[grid]
+        firsts, sizes = self._starts, self._labels
+        if self._large:
+            cells, firsts, sizes = cells.copy(), firsts.copy(), sizes.copy()
+        for place in self._large:
+            codes = cells[:, place]
+            labels = np.unique(np.nan_to_num(codes)).astype(np.int64)
+            cells[:, place] = 0 * codes + labels.searchsorted(codes)
+            firsts[place], sizes[place] = len(points), len(labels)
+            variables = np.append(variables, self._firsts[place] + labels)
+            counts = np.append(counts, np.ones_like(labels))
+            points = np.append(points, np.ones(len(labels), np.float32))
+        placed = self._knots[grid], firsts, self._counts, sizes, len(points)
+        return Batch(variables, counts, points, Interpolation(cells, *placed, *self._options))

@@ -32,10 +32,8 @@ class _Criterion:
     loss: Callable[[], Tensor]
     validation: Callable[[], float] = lambda: 0.0  # A tie keeps the latest weights.
 
-    def backward(self) -> float:
-        loss = self.loss()
-        torch.autograd.backward(loss)
-        return loss.item()
+    def backward(self) -> None:
+        torch.autograd.backward(self.loss())
 
 
 class NewTask:

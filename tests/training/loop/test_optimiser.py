@@ -20,8 +20,7 @@ def moves(recipe, make_optimisers):
     others = make_optimisers(dict(theirs.named_parameters()))
     for step in range(5):
         for one, other in zip(ours.parameters(), theirs.parameters(), strict=True):
-            one.grad = torch.randn_like(one)
-            other.grad = one.grad.clone()
+            other.grad = one.grad.normal_().clone()
         optimiser.update(1.0, step)
         for each in others:
             each.step()

@@ -7,12 +7,10 @@ import pytest
 import tomrt
 from tests import samples
 from tomrt.export import to_onnx
-from tomrt.schema import are_numbers, scale_cells, starts
+from tomrt.schema import scale_cells
 from tomrt.training import Table, fit
 from tomrt.training.data.dataset import prepare
 from tomrt.training.data.knots import fixed_knots
-from tomrt.training.models import eager, fast_step
-from tomrt.training.models.grid import Grid
 from tomrt.training.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
@@ -33,22 +31,6 @@ def test_a_column_gets_its_own_few_values_or_else_knots_from_end_to_end():
     np.testing.assert_allclose(skewed[[0, -1]], [column.low, column.high], rtol=1e-6)
     gaps = np.diff(skewed)
     assert 0 < gaps[0] < gaps[-1] / 2 and gaps.max() <= np.ptp(skewed) * 2 / 15
-
-
-@pytest.mark.parametrize("shared", [False, True])
-@pytest.mark.parametrize("depth", [1, 2, 3, 5])
-@pytest.mark.parametrize("columns", [[0, 3, 0, 5, 0, 0, 0], [0], [2]])
-def test_the_fast_step_is_the_plain_model(columns, depth, shared):
-    shape = {"width": 24, "depth": depth, "shared_decoder": shared, "fixed_knots": True}
-    network, schema = samples.random_task(columns, [3, 0], **shape)
-    rng = np.random.default_rng(0)
-    choices = [range(size) if size else rng.uniform(-2.5, 3, 9) for size in columns]
-    cells = np.column_stack([rng.choice([*c, np.nan], 60) for c in choices]).astype(np.float32)
-    knots = network.weights["knots"][: starts(schema.columns)[-1]][are_numbers(schema.columns)]
-    batch = Grid(schema, knots[None], network.architecture.scaled_sum).interpolate(cells, rng)
-    model = eager.from_network(network)
-    for found in fast_step.forward(model, [schema.outputs] * 2, [batch] * 2):
-        np.testing.assert_allclose(found.detach(), eager.outputs(model, schema, cells), atol=1e-4)
 
 
 def test_the_served_function_is_the_validated_one(tmp_path):
