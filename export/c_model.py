@@ -79,10 +79,11 @@ def block_of(schema: Schema, task: Folded, width: int) -> tuple[int, int]:
 
 def _plan(constants: Constants, task: Folded, plan: dict[str, Any]) -> str:
     columns = []
-    for low, high, values, knots in plan["columns"]:
+    for low, high, values, knots, ramps in plan["columns"]:
         fixed = knots and constants.structs("Knots", [tuple(k.tolist() for k in knots)], "float")
-        kind = "Column::kKnotted" if knots else "Column::kCategory"
-        columns.append((kind, low, high, constants.array("float", values), fixed, None, 0))
+        kind = "Category" if not knots else "Knotted" if ramps is None else "Ramped"
+        table = constants.array("float", values)
+        columns.append((f"Column::k{kind}", low, high, table, fixed, None, 0, ramps or 0))
     targets = zip(task.target_sizes.tolist(), *task.target_scaling.tolist(), strict=True)
     fields = (
         *(plan["width"], len(columns), len(task.target_sizes), task.outputs),

@@ -81,7 +81,7 @@ class EncoderPass:
         self,
         weights: TomWeights,
         variables: NDArray[Any],
-        owners: NDArray[Any],
+        counts: NDArray[Any],
         points: NDArray[np.float32],
         tables: tuple[Interpolation, ...],
         /,
@@ -125,3 +125,4 @@ def fma_peak(instruction_set: str) -> float: ...
 def relu_matmul(
     rows: NDArray[np.float32], weight: NDArray[np.float32], instruction_set: str, repeats: int = 1
 ) -> NDArray[np.float32]: ...
+def most_ramps(width: int) -> int: ...

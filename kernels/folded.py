@@ -24,6 +24,11 @@ def knot_counts(knots: Float32s) -> NDArray[np.int64]:
     return np.asarray(1 + (knots < knots[..., -1:]).sum(axis=-1))
 
 
+def distinct_knots(knots: Float32s) -> NDArray[np.int64]:
+    """For each knot, its own place in its row, or that of the knot which it repeats."""
+    return np.minimum(np.arange(KNOTS), knot_counts(knots)[..., None] - 1)
+
+
 @dataclass(frozen=True)
 class Blocks:
     """For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""
@@ -62,6 +67,9 @@ class Folded:
 
     target_sizes: NDArray[np.int32]  # [targets]: its classes, or 0 for a number
     target_scaling: NDArray[np.float64]  # [2, targets]: centre, scale
+
+    # Added to the encoder's values at the knots. A repeated knot repeats its offset.
+    knot_offsets: Float32s | None = None  # [numbers, KNOTS, width]
 
     @property
     def width(self) -> int:

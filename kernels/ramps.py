@@ -42,4 +42,5 @@ def knot_values(task: Folded) -> reference.Float64s:
     h = task.knots.astype(np.float64)[:, :, None] * task.slope[:, None] + task.intercept[:, None]
     blocks = task.encoder
     by_knot = Blocks(blocks.weight, blocks.gain[:, :, None], blocks.shift[:, :, None])
-    return reference.residual(h, by_knot, slice(None))
+    offsets = 0 if task.knot_offsets is None else task.knot_offsets
+    return reference.residual(h, by_knot, slice(None)) + offsets

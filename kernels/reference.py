@@ -25,7 +25,8 @@ def encode(task: Folded, number: int, x: Float64s) -> Float64s:
         return true_encoding(task, number, x)
     knots = task.knots[number].astype(np.float64)
     weights = np.column_stack([np.interp(x, knots, one_hot) for one_hot in np.eye(len(knots))])
-    return weights @ true_encoding(task, number, knots)
+    offsets = 0 if task.knot_offsets is None else task.knot_offsets[number]
+    return weights @ (true_encoding(task, number, knots) + offsets)
 
 
 def film_sum(task: Folded, cells: NDArray[Any]) -> Float64s:

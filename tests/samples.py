@@ -129,6 +129,8 @@ def random_task(column_sizes, target_sizes=(3,), **shape):
             count = [16, 9, 16, 2, 15, 1][variable % 6]
             knots[:] = knots[np.minimum(np.arange(16) + 8 - count // 2, 7 + count - count // 2)]
         network.weights["knots"][: len(schema.inputs)][~are_numbers(schema.columns)] = EVEN_KNOTS
+    if network.architecture.knot_offsets:
+        network.weights["offset_rows"][: len(schema.inputs)][~are_numbers(schema.columns)] = 0
     return network, schema
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -64,6 +64,7 @@ class _Network(Entry, frozen=True):
     shared_decoder: bool
     # Format 1 lacks it.
     fixed_knots: bool | None = None
+    knot_offsets: bool = False
     start: Int64 = 0
     first_member: Int64 = 0
 
@@ -72,6 +73,7 @@ class _Category(Entry, frozen=True):
     name: str
     labels: Annotated[tuple[str | Int64 | float | bool, ...], Meta(min_length=1)]
     spellings: Annotated[tuple[str, ...], Meta(max_length=MAX_CATEGORIES)] = ()
+    positive: Annotated[int, Meta(ge=-1)] = -1
 
 
 class _Number(Entry, frozen=True, kw_only=True):
@@ -91,6 +93,7 @@ class _Number(Entry, frozen=True, kw_only=True):
     loss: str = ""
     counts: bool = False
     zone: Annotated[str, Meta(max_length=4_096)] = ""
+    monotone: Literal[-1, 0, 1] = 0
 
 
 class _Task(Entry, frozen=True):
@@ -198,7 +201,9 @@ def _plain(entry: Entry) -> Object:
     return dict(msgspec.to_builtins(entry, enc_hook=lambda array: array.tolist()))
 
 
-def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
+def version_of(
+    networks: Sequence[Architecture], tasks: Sequence[Schema], families: Sequence[Family]
+) -> int:
     """The oldest format that holds them, so that older releases read all the files they can."""
     schemas = (*tasks, *(family.shared for family in families))
     numbers = [t for task in schemas for t in task.targets if isinstance(t, Number)]
@@ -207,7 +212,9 @@ def version_of(tasks: Sequence[Schema], families: Sequence[Family]) -> int:
     is_new |= any(column.zone or column.order == CLOCK for column in columns)
     fields = [column for task in schemas for column in task.columns]
     if (
-        any(task.forecaster for task in schemas)
+        any(network.knot_offsets for network in networks)
+        or any(task.forecaster or task.constraints for task in schemas)
+        or any(isinstance(t, Category) and t.positive >= 0 for s in schemas for t in s.targets)
         or any(ALTERNATIVE in c.zone or c.zone == OWN_CLOCK for c in columns)
         or any(isinstance(c, Category) and c.spellings for c in fields)
         or any(family.unknown_widening for family in families)
@@ -374,6 +381,7 @@ def _category(given: _Category, most_labels: int) -> Category:
     labels = given.labels
     _check(len(labels) <= most_labels and len({*map(type, labels)}) == 1, "labels")
     _check(_distinct(labels), "labels")
+    _check(given.positive < len(labels), "positive")
     return Category(**msgspec.structs.asdict(given))
 
 

@@ -117,11 +117,10 @@ def _choose(
     return g("If", g("Less", chosen, np.int64(networks[half])), **branches)
 
 
-def _knots(g: Graph, scope: str, inputs: str) -> str:
-    """[inputs, KNOTS]. A caller's embeddings may have more rows than there are knots for."""
-    stored = f"{scope}knots"
-    row = g("Min", inputs, g("Shape", stored, end=1))
-    return g("Gather", g("Concat", stored, EVEN_KNOTS[None], axis=0), row)
+def _of_variables(g: Graph, weight: str, inputs: str, default: NDArray[np.float32]) -> str:
+    """The inputs' rows of a weight. A caller's embeddings may have more, which get the default."""
+    row = g("Min", inputs, g("Shape", weight, end=1))
+    return g("Gather", g("Concat", weight, default[None], axis=0), row)
 
 
 def _hats(g: Graph, x: str, knots: str) -> str:
@@ -129,6 +128,7 @@ def _hats(g: Graph, x: str, knots: str) -> str:
     left, right = (g("Slice", knots, ints(i), ints(KNOTS - 1 + i), ints(1)) for i in (0, 1))
     gaps = g("Max", g("Sub", right, left), np.float32(LEAST_GAP))
     zero, one = np.float32(0), np.float32(1)
+    x = g("Min", x, g("Slice", knots, ints(KNOTS - 1), ints(KNOTS), ints(1)))
     ramps = g("Clip", g("Div", g("Sub", x, left), gaps), zero, one)
     return g(
         "Sub", g("Pad", ramps, ints(1, 0), one, ints(2)), g("Pad", ramps, ints(0, 1), zero, ints(2))
@@ -189,8 +189,12 @@ def _network(
         return blocks("encoder", film("encoder", linear("encoder.input", x), z), z)
 
     if architecture.fixed_knots:
-        knots = _knots(g, scope, variables.inputs)
+        knots = _of_variables(g, f"{scope}knots", variables.inputs, EVEN_KNOTS)
         at_knots = encoder(g("Unsqueeze", knots, ints(2)), g("Unsqueeze", z_in, ints(1)))
+        if architecture.knot_offsets:
+            rows = _of_variables(g, f"{scope}offset_rows", variables.inputs, np.zeros(1, "f4"))
+            rows = g("Squeeze", g.cast(rows, np.int64), ints(1))
+            at_knots = g("Add", at_knots, g("Gather", f"{scope}knot_offsets", rows))
         weights = g("Flatten", g("Mul", observed, _hats(g, x, knots)), axis=1)
         h = g("Unsqueeze", g("MatMul", weights, g("Flatten", at_knots, axis=2)), ints(1))
     else:

@@ -115,11 +115,11 @@ class Contents:
         return found
 
     def properties(self) -> dict[str, str]:
-        architectures = (network.architecture for network in self.networks)
+        architectures = [network.architecture for network in self.networks]
         networks = list(zip(architectures, self.numbering, strict=True))
         schema = metadata.dump(networks, self.tasks, self.families)
         return {
-            VERSION_KEY: str(metadata.version_of(self.tasks, self.families)),
+            VERSION_KEY: str(metadata.version_of(architectures, self.tasks, self.families)),
             SCHEMA_KEY: schema,
             CHECKSUM_KEY: _checksum(schema, self.initializers()),
         } | ({**self.record.foreign, RECORD_KEY: self.record.as_json()} if self.record else {})
@@ -223,10 +223,13 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
     for index, architecture in enumerate(architectures):
         dims = tensors.get(f"{prefix(index)}embeddings", TensorProto()).dims
         variables = max([1, *dims[:1], architecture.embeddings_needed(members[index])])
-        shapes = architecture.shapes(variables, next(iter(members[index]), None))
+        offsets = max([1, *tensors.get(f"{prefix(index)}knot_offsets", TensorProto()).dims[:1]])
+        shapes = architecture.shapes(variables, next(iter(members[index]), None), offsets)
         weights = {name: _weight(tensors, prefix(index) + name, shapes[name]) for name in shapes}
         if architecture.fixed_knots:
             _check_knots(weights["knots"])
+        if architecture.knot_offsets and not np.isin(weights["offset_rows"], range(offsets)).all():
+            raise TomrtError("a variable names a row of offsets that is not there")
         networks.append(Network(architecture, weights))
     families = [_with_vectors(f, tensors, architectures[f.shared.network].width) for f in families]
     origin = record.parse(properties[RECORD_KEY]) if RECORD_KEY in properties else None

@@ -19,7 +19,7 @@ from tomrt.schema import Schema, starts
 
 KINDS = {"tom": "TOM", "csmtl": "csMTL"}
 # The weights that have a row for each variable.
-PER_VARIABLE = ("embeddings", "knots")
+PER_VARIABLE = ("embeddings", "knots", "offset_rows")
 # For a variable with no column to choose them from. A label is observed as 1, which is among them.
 EVEN_KNOTS = np.linspace(-3.5, 4, KNOTS, dtype=np.float32)
 
@@ -37,6 +37,9 @@ class Architecture:
     shared_decoder: bool = False
     # The encoder runs at each variable's row of the weight `knots`, and cells interpolate.
     fixed_knots: bool = False
+    # A number's encoding at each knot also gains a vector of its own: its row of `knot_offsets`,
+    # which `offset_rows` names. Row 0 is all zeros. A shared encoder alone is too stiff.
+    knot_offsets: bool = False
 
     @classmethod
     def csmtl(cls, width: int, depth: int) -> "Architecture":
@@ -48,6 +51,8 @@ class Architecture:
         tom_only = (self.scaled_sum, self.shared_decoder, self.fixed_knots)
         if self.kind == "csmtl" and (any(tom_only) or self.embedding_size != self.width):
             raise TomrtError("csMTL has only a width and a depth.")
+        if self.knot_offsets and not self.fixed_knots:
+            raise TomrtError("offsets need fixed knots.")
         limits = {"width": MAX_WIDTH, "depth": MAX_DEPTH, "embedding_size": MAX_EMBEDDING_SIZE}
         for name, most in limits.items():
             value = getattr(self, name)
@@ -86,7 +91,9 @@ class Architecture:
             count = self.depth + {"encoder": -1, "core": moved, "decoder": -1 - moved}[part]
         return [f"{part}.blocks.{index}" for index in range(count)]
 
-    def shapes(self, variables: int, task: Schema | None = None) -> dict[str, tuple[int, ...]]:
+    def shapes(
+        self, variables: int, task: Schema | None = None, offset_rows: int = 1
+    ) -> dict[str, tuple[int, ...]]:
         """Every weight's name and shape. csMTL's follow from any one of its tasks."""
         width, film = self.width, (2 * self.width, self.embedding_size)
         if self.kind == "csmtl":
@@ -105,6 +112,8 @@ class Architecture:
         shapes: dict[str, tuple[int, ...]] = {"embeddings": (variables, self.embedding_size)}
         if self.fixed_knots:
             shapes["knots"] = (variables, KNOTS)
+        if self.knot_offsets:
+            shapes |= {"offset_rows": (variables, 1), "knot_offsets": (offset_rows, KNOTS, width)}
         for part in ("encoder", "core", "decoder"):
             for block in self.blocks(part):
                 shapes[f"{block}.alpha"] = ()
@@ -131,6 +140,10 @@ class Network:
         )
 
     def with_variables(self, **variables: NDArray[np.floating]) -> "Network":
-        """The same shared weights, under other `embeddings` and, if it has them, `knots`."""
+        """The same shared weights under other `embeddings`, and all else that a variable has."""
         own = {name: variables[name].astype(np.float32) for name in self.variables}
+        if self.architecture.knot_offsets:
+            used = np.union1d(0, own["offset_rows"])
+            own["knot_offsets"] = self.weights["knot_offsets"][used.astype(np.intp)]
+            own["offset_rows"] = used.searchsorted(own["offset_rows"]).astype(np.float32)
         return Network(self.architecture, {**self.weights, **own})

@@ -49,6 +49,9 @@ class Number:
     unit: str = ""
     # Of a date. Other zones' times are taken to it. See base/zones.py for "" and "local".
     zone: str = ""
+    # As an input: 1 if no answer falls as it rises, and -1 if none rises. The answers are each
+    # number with its quantiles, and each positive class's probability.
+    monotone: int = 0
 
     @property
     def size(self) -> int:
@@ -63,10 +66,17 @@ class Category:
     labels: tuple[Label, ...]
     # Unusual ways in which training saw them written. Only an ONNX export needs to be told.
     spellings: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    # As a target: the code of the class that matters, if the user named one.
+    positive: int = -1
 
     @property
     def size(self) -> int:
         return len(self.labels)
+
+    @property
+    def positive_code(self) -> int | None:
+        """That of the class that was named, or else of the second of two."""
+        return self.positive if self.positive >= 0 else 1 if self.size == 2 else None
 
 
 Field = Number | Category
@@ -107,6 +117,11 @@ class Schema:
             found.setdefault(name, column if name == column.name else replace(column, name=name))
         later = self.past_only_columns
         return tuple(column for column in found.values() if column.name not in later)
+
+    @property
+    def constraints(self) -> dict[str, int]:
+        """The direction of each column that has a monotone constraint."""
+        return {c.name: c.monotone for c in self.columns if isinstance(c, Number) and c.monotone}
 
     def names_at(self, places: Sequence[int]) -> list[str]:
         """The user's columns at these places of a forecaster's design."""

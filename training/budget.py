@@ -1,10 +1,11 @@
 """A part of a run: its stretch of the one progress bar, and its share of the time limit."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -64,11 +65,21 @@ class Budget:
         self.watch.cut_short |= is_late
         return is_late or self.watch.interrupted()
 
+    def threads_for(self, multiply_adds: float) -> int:
+        """As many as one operation of this size can use."""
+        return max(1, min(int(multiply_adds / _WORK_PER_THREAD), self.watch.most_threads))
+
+    def in_parallel(self, function: Callable[..., Item], *arguments: Sequence[Any]) -> list[Item]:
+        """`map`, for work that releases the GIL. Idle threads sleep, as OpenMP's do not."""
+        if (count := min(len(arguments[0]), self.watch.most_threads)) <= 1:
+            return list(map(function, *arguments))
+        with ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,)) as pool:
+            return list(pool.map(function, *arguments))
+
     @contextmanager
     def threads(self, multiply_adds: float) -> Iterator[int]:
-        """As many as an operation of this size can use."""
-        before = torch.get_num_threads()
-        count = max(1, min(int(multiply_adds / _WORK_PER_THREAD), self.watch.most_threads))
+        """PyTorch uses as many as an operation of this size can."""
+        before, count = torch.get_num_threads(), self.threads_for(multiply_adds)
         torch.set_num_threads(count)
         try:
             yield count

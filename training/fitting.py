@@ -20,12 +20,12 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
 from tomrt.training.intervals import FORECAST_LEVELS, checked_levels, with_quantiles
 from tomrt.training.loop import known_embeddings
-from tomrt.training.loop.checkpoint import FIRST_OF_THIS_RECIPE, FORMAT_VERSION, Checkpoint
+from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.fingerprint import identify, membership
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run, start
 from tomrt.training.paper import csmtl, tom
-from tomrt.training.plan import DEFAULT, FAMILY_EFFORT, groups_of, train_groups
+from tomrt.training.plan import DEFAULT, FAMILY, groups_of, train_groups
 from tomrt.training.records import as_trained
 from tomrt.training.scoring import Report
 from tomrt.training.settings import Settings, for_recipe
@@ -161,9 +161,10 @@ def _checked_horizon(horizon: int | None, tables: Sequence[Table]) -> int | None
 
 def recipes(settings: Settings, version: int = FORMAT_VERSION) -> tuple[Recipe, Recipe]:
     """Of lone tables, and of families, under this version of a checkpoint's format."""
-    default = DEFAULT if version >= FIRST_OF_THIS_RECIPE else old_checkpoints.recipe_of(version)
+    default, family = (
+        (DEFAULT, FAMILY) if version == FORMAT_VERSION else old_checkpoints.recipes_of(version)
+    )
     lone = {"default": default, "shared": tiny_tables.SHARED, "paper": tom.PAPER}[settings.preset]
-    family = replace(default, effort=FAMILY_EFFORT if version >= FIRST_OF_THIS_RECIPE else 1)
     lone, family = (csmtl.CSMTL, csmtl.FAMILY) if settings.model == "csmtl" else (lone, family)
     return settings.applied(lone), settings.applied(family, is_family=True)
 
@@ -198,7 +199,7 @@ def train(
     contents = train_groups(contents, groups, run, report, run.budget.take(share))
     if published and not (contents.names and run.interrupted()):
         contents = published(contents, lone, for_lone, run, report)
-    elif version < FIRST_OF_THIS_RECIPE and settings.preset == "default":
+    elif version < old_checkpoints.FIRST_WITH_OWN_NETWORKS and settings.preset == "default":
         contents = old_checkpoints.with_copies(contents, lone, for_lone, run, report)
     contents = assembly.in_order(contents, [dataset.schema.name for dataset in lone])
     return settings, report.finished(contents, run)
@@ -222,10 +223,8 @@ def linked(
 ) -> list[Dataset]:
     """With the log link where it is asked for, or where the default finds it better."""
     # csMTL's lone tasks share one scale, and so would have to share a link.
-    is_open = version >= FIRST_OF_THIS_RECIPE and (settings.model, settings.preset) == (
-        "tom",
-        "default",
-    )
+    is_open = (settings.model, settings.preset) == ("tom", "default")
+    is_open &= version >= old_checkpoints.FIRST_WITH_OWN_NETWORKS
     is_open &= not settings.autoencode and settings.loss in (None, "cross-entropy")
     is_open &= (run.steps or LEAST_TAUGHT_STEPS) >= LEAST_TAUGHT_STEPS
     loss = None if is_open else settings.loss or "squared-error"

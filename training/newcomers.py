@@ -35,7 +35,7 @@ from tomrt.training.scoring import Report, validation_scores
 from tomrt.training.summary import FamilyScore
 from tomrt.training.table import Table, as_names, task_columns_of
 from tomrt.training.teachers.members import Alone
-from tomrt.training.teachers.recipes import MOST_LONE_ROWS, lone_teacher
+from tomrt.training.teachers.recipes import MOST_SMALL_ROWS, lone_teacher
 from tomrt.training.teachers.teacher import Problem
 
 # With fewer rows, nobody can tell that a member follows rules of its own.
@@ -142,7 +142,7 @@ def _is_better_alone(network: Network, family: Family, table: Table, loss: str, 
     rows = _prepared(family, _stacked(family, [table]), run).whole
     schema = family.shared
     rng = run.generator(table.name)
-    rows = rows.part(rng.permutation(len(rows))[:MOST_LONE_ROWS])
+    rows = rows.part(rng.permutation(len(rows))[:MOST_SMALL_ROWS])
     kept, held = rows.part(slice(len(rows) // 3, None)), rows.part(slice(len(rows) // 3))
     joiner = Joiner(network, schema, family.prior, family.noise, loss)
     likelihoods = Likelihoods(schema.targets)

@@ -1,4 +1,4 @@
-"""Checkpoints of formats 1 and 2 hold other networks than today's. Their runs finish on those."""
+"""Resume a checkpoint of an older format, whose networks have older shapes and stages."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,15 +9,24 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.models import eager
-from tomrt.training.plan import DEFAULT, train_groups
+from tomrt.training.plan import DEFAULT, FAMILY, train_groups
 from tomrt.training.scoring import Report
 
+# Before this format, lone tables shared one network and had no links.
+FIRST_WITH_OWN_NETWORKS = 3
 _LARGE_ROWS, _MOST_COPIES = 1_000, 200
 
 
-def recipe_of(version: int) -> Recipe:
-    shape = replace(DEFAULT.architecture, width=128, embedding_size=64, fixed_knots=version > 1)
-    return replace(DEFAULT, architecture=shape, sizes=(), shares_network=True, learning_rate=3e-3)
+def recipes_of(version: int) -> tuple[Recipe, Recipe]:
+    """Of lone tables, and of families."""
+    shape = replace(DEFAULT.architecture, knot_offsets=False)
+    sizes = (16, 2), (32, 3), (64, 3), (128, 3)
+    third = replace(FAMILY, architecture=shape, sizes=sizes, most_taught_rows=6_000, effort=1)
+    if version == 3:
+        return third, replace(third, effort=0.6)
+    shape = replace(shape, width=128, embedding_size=64, fixed_knots=version > 1)
+    older = replace(third, architecture=shape, sizes=(), shares_network=True, learning_rate=3e-3)
+    return older, older
 
 
 def with_copies(

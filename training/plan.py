@@ -25,7 +25,7 @@ from tomrt.training.data.holdout import trained_members
 from tomrt.training.data.links import with_totals
 from tomrt.training.forecast.fitting import train_forecaster
 from tomrt.training.intervals import calibrated, unknown_widening
-from tomrt.training.loop.recipe import Recipe, planned_steps
+from tomrt.training.loop.recipe import Recipe, Sizing, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.models.family import Student
 from tomrt.training.scoring import Report
@@ -36,8 +36,9 @@ from tomrt.training.teachers.members import answers_alone
 from tomrt.training.trainer import Trained, Trainer
 
 DEFAULT = Recipe(
-    Architecture(32, 3, 32, shared_decoder=True, fixed_knots=True),
-    sizes=((16, 2), (32, 3), (64, 3), (128, 3)),
+    Architecture(32, 3, 32, shared_decoder=True, fixed_knots=True, knot_offsets=True),
+    sizes=((16, 2), (32, 2), (64, 2), (128, 3)),
+    sizing=Sizing(1.0, 0.02, (0.03, 0.05), 0.01, gain_power=1.3, prunes_knots=True),
     shares_network=False,
     skip_init=False,
     rows_per_step=1_024,
@@ -47,12 +48,22 @@ DEFAULT = Recipe(
     second_moment=0.95,
     matrix_rate=0.03,
     ema=True,
-    teacher_rows=12_000,
+    teacher_rows=30_000,
+    small_table_steps=1_000,
+    # More would blur what it learns of whole rows.
+    least_hidden_cells=0.004,
     noise_fading=1.5,
     sparsity=0.001,
 )
-# Its teachers are smooth, and its members teach each other.
-FAMILY_EFFORT = 0.6
+# Its teachers are smooth, and its members teach each other. One that joins may need any knot.
+FAMILY = replace(
+    DEFAULT,
+    sizing=Sizing(),
+    teacher_rows=12_000,
+    effort=0.8,
+    small_table_steps=0,
+    least_hidden_cells=0.01,
+)
 # Past this many lone tables, several share each network.
 _MOST_NETWORKS = 256
 _CALIBRATING_ROWS = 50_000

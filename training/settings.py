@@ -73,7 +73,7 @@ class Settings:
             # One output must then tell many variables apart, or read a position from its embedding.
             # A caller may give the graph new positions, which have no knots.
             knots = shape.fixed_knots and not self.known_embeddings
-            shape = replace(shape, shared_decoder=False, fixed_knots=knots)
+            shape = replace(shape, shared_decoder=False, fixed_knots=knots, knot_offsets=False)
             if sizes:  # These have no teacher to measure a narrower network by.
                 shape, sizes = replace(shape, width=128, embedding_size=64), ()
                 recipe = replace(
@@ -83,6 +83,8 @@ class Settings:
                     learning_rate=3e-3,
                     most_rows_per_task=512,
                 )
+        if self.known_embeddings:  # They alone are to tell the variables apart.
+            shape = replace(shape, knot_offsets=False)
         asked = {name: getattr(self, name) for name in ("width", "depth", "embedding_size")}
         asked["embedding_size"] = self.width if shape.kind == "csmtl" else self.embedding_size
         given = {

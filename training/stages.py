@@ -15,9 +15,8 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import Constant, Cosine, LinearDecay
-from tomrt.training.teachers.soft_labels import Teachers
+from tomrt.training.teachers.soft_labels import JUDGED_ROWS, Teachers
 
-_JUDGED_ROWS = 2_048
 _STRANGER_SHARE = 0.1
 
 
@@ -75,6 +74,6 @@ class Task:
         if dataset.task_column and stage is LAST:
             count = 1 + int(_STRANGER_SHARE * len(rows))
             rows = rows.joined(teachers.for_strangers(count, rng, budget))
-        judged = min(_JUDGED_ROWS, len(rows) // 6) if stage is FIRST else 0
+        judged = min(JUDGED_ROWS, len(rows) // 6) if stage is FIRST else 0
         parts = rows.part(slice(judged, None)), rows.part(slice(judged))
         return Examples(dataset.schema, *parts, len(real), are_soft=True)

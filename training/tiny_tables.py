@@ -20,9 +20,9 @@ from tomrt.training.loop.run import Run
 from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import Cosine
 from tomrt.training.models.family import snapshot
+from tomrt.training.new_model import new_model
 from tomrt.training.teachers.recipes import can_teach
 from tomrt.training.teachers.soft_labels import Teachers
-from tomrt.training.trainer import new_model
 
 SHARED = Recipe(
     Architecture(48, embedding_size=4, scaled_sum=False, shared_decoder=True, fixed_knots=True),

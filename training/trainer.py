@@ -16,26 +16,27 @@ from tomrt.network import Architecture
 from tomrt.schema import Schema
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.data.knots import fixed_knots
+from tomrt.training.knot_pruning import prune_knots
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.objective import Objective, batch_shape, chances
 from tomrt.training.loop.optimiser import Bounds
-from tomrt.training.loop.recipe import Recipe, planned_steps
+from tomrt.training.loop.recipe import Recipe, Sizing, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Schedule
-from tomrt.training.models.family import FamilyModel, Student, snapshot, untrained
+from tomrt.training.models.family import FamilyModel, Student, snapshot
+from tomrt.training.models.tom import TOM
+from tomrt.training.network_teacher import NetworkTeacher
+from tomrt.training.new_model import new_model
 from tomrt.training.stages import FIRST, LAST, Stage, Task
 from tomrt.training.teachers.soft_labels import Teachers
 
-# Errors here are shares of a constant guess's. A wider network must remove this much more.
-_LEAST_GAIN = 0.005
-# At width 16, and at any other, a network this near to its teachers has nothing left to gain.
-_NEAR_TEACHERS = 0.035, 0.07
 # Fewer steps than this could not learn from a teacher, and it would take longer than they do.
 LEAST_TAUGHT_STEPS = 100
 # About how many large products a step has. Threads meet after each.
 _PRODUCTS = 10
 _ALL_SOFT_CELLS = 1 << 25
+# Past this, a lone table gains little from more made-up rows, and labelling is its largest cost.
+_MANY_SOFT_ROWS = 55_000
 
 
 @dataclass(frozen=True)
@@ -59,10 +60,13 @@ class _Candidate:
     steps: int = 0
     # After the first stage, if there is a size to choose.
     errors: dict[Task, float] = field(default_factory=dict)
+    # Over the network of half its width. The next doubling seldom gains more.
+    gains: dict[Task, float] = field(default_factory=dict)
 
-    def may_improve(self, task: Task) -> bool:
-        enough = _NEAR_TEACHERS[self.shape.width > 16] if task.teachers.teach else _LEAST_GAIN
-        return self.errors[task] > enough
+    def may_improve(self, task: Task, sizing: Sizing, width: int) -> bool:
+        near = sizing.near_teachers[self.shape.width > 16] if task.teachers.teach else 0
+        likely_gain = min(self.errors[task], self.gains.get(task, np.inf))
+        return self.errors[task] > near and likely_gain > sizing.gain_needed(width)
 
 
 class Trainer:
@@ -80,9 +84,12 @@ class Trainer:
         for dataset, own in zip(datasets, drawn, strict=True):
             real, schema = len(dataset.whole), dataset.schema
             wanted = recipe.teacher_rows * (3 if dataset.task_column else 1) + 4 * real
+            wanted = wanted if dataset.task_column else min(wanted, _MANY_SOFT_ROWS + 3 * real // 2)
             room = _ALL_SOFT_CELLS / len(datasets) / (len(schema.columns) + len(schema.outputs))
             most = int(max(min(wanted, own / 4, room), 2 * min(real, own), 24))
-            teachers = Teachers(dataset, run.teaching, by_default)
+            teachers = Teachers(
+                dataset, run.teaching, by_default, recipe.most_taught_rows, NetworkTeacher
+            )
             self._tasks.append(Task(dataset, teachers, run, most))
 
     def networks(self, budget: Budget) -> Iterator[Trained]:
@@ -94,11 +101,12 @@ class Trainer:
         first, *wider = [replace(shape, width=w, depth=d) for w, d in sizes] or [shape]
         best = self._first_stage(tasks, first, budget.take(0.35), is_judged=bool(wider))
         for shape in wider:
-            doubtful = list(filter(best.may_improve, tasks))
+            doubtful = [task for task in tasks if best.may_improve(task, self._sizing(task), shape.width)]
             if not doubtful or budget.watch.cut_short or budget.is_spent():
                 break
             tried = self._first_stage(doubtful, shape, budget.take(0.2), is_judged=True)
-            gaining = [t for t in doubtful if best.errors[t] - tried.errors[t] > _LEAST_GAIN]
+            tried.gains = {task: best.errors[task] - tried.errors[task] for task in doubtful}
+            gaining = [t for t in doubtful if tried.gains[t] > self._sizing(t).gain_needed(shape.width)]
             if not gaining:
                 break
             if staying := [task for task in tasks if task not in gaining]:
@@ -113,6 +121,10 @@ class Trainer:
         network, schemas = snapshot(candidate.model), list(candidate.schemas.values())
         return Trained(self._tasks, schemas, network, network, candidate.steps)
 
+    def _sizing(self, task: Task) -> Sizing:
+        """With no teachers, a network's error is on the real rows, beside a constant guess's."""
+        return self._recipe.sizing if task.teachers.teach else Sizing()
+
     def _schedule(self, stage: Stage, budget: Budget) -> Callable[[], Schedule]:
         first = max(1, round(FIRST.steps * self._steps))
         steps = first if stage is FIRST else max(1, self._steps - first)
@@ -126,7 +138,10 @@ class Trainer:
 
         def errors() -> list[float]:
             network = snapshot(candidate.model)
-            return [_error(network, candidate.schemas[task], task, budget) for task in tasks]
+            return [
+                _error(network, candidate.schemas[task], task, recipe.sizing, budget)
+                for task in tasks
+            ]
 
         if is_judged:
             found = self._run.remembered(errors, len(tasks))
@@ -145,10 +160,27 @@ class Trainer:
             if task.teachers.add_trees(network, run.generator(name), own):
                 run.notes.append(f"{name}: boosted trees bettered its validation, and taught it")
 
+        if self._recipe.sizing.prunes_knots and self._steps >= LEAST_TAUGHT_STEPS:
+            for task in tasks:
+                self._prune(candidate, task, budget)
+
         # Only the kernels for wide networks skip zeros.
         recipe = self._recipe if candidate.shape.width > 32 else replace(self._recipe, sparsity=0)
         self._train(candidate, tasks, LAST, recipe, self._schedule(LAST, budget), budget)
         return Trained(tasks, schemas, validated, snapshot(candidate.model), candidate.steps)
+
+    def _prune(self, candidate: _Candidate, task: Task, budget: Budget) -> None:
+        model, schema = candidate.model, candidate.schemas[task]
+        if not (isinstance(model, TOM) and model.shape.knot_offsets and task.teachers.teach):
+            return
+
+        def errors() -> list[float]:
+            task.examples_for(FIRST, budget.take(0))
+            return list(_units_of_error(task, self._recipe.sizing))
+
+        found = self._run.remembered(errors, len(schema.targets))
+        if not budget.is_spent():
+            prune_knots(model, schema, task.dataset.whole.cells, found)
 
     def _candidate(self, tasks: list[Task], shape: Architecture) -> _Candidate:
         datasets, recipe, run = [task.dataset for task in tasks], self._recipe, self._run
@@ -190,33 +222,22 @@ class Trainer:
         candidate.steps += done.step
 
 
-def _error(network: Snapshot, schema: Schema, task: Task, budget: Budget) -> float:
-    """On the judged rows, over a constant guess's on the real ones, in the worst target."""
+def _units_of_error(task: Task, sizing: Sizing) -> np.ndarray:
+    """For each target, what a network's error is a share of."""
+    of_constant = sizing.of_constant * task.teachers.constant_errors()
+    return np.asarray(sizing.of_teachers * task.teachers.errors() + of_constant + 1e-9)
+
+
+def _error(network: Snapshot, schema: Schema, task: Task, sizing: Sizing, budget: Budget) -> float:
+    """On the judged rows, in the worst target."""
     examples, likelihoods = task.examples_for(FIRST, budget), Likelihoods(schema.targets)
-    rows, real = examples.judged, likelihoods.answers(task.dataset.whole.at_most(5_000).targets)
+    rows = examples.judged
     truth = rows.targets
     if not examples.are_soft:
         truth = likelihoods.answers(truth[:, : len(schema.targets)])
     errors = likelihoods.errors(network.answers(schema, rows.cells, rows.members), truth)
-    usual = likelihoods.errors(np.nanmean(real, axis=0), real)
-    ours, constant = (np.ma.masked_invalid(each).mean(axis=0) for each in (errors, usual))
-    return float((ours / (constant + 1e-9)).filled(0).max())
-
-
-def new_model(
-    datasets: Sequence[Dataset], shape: Architecture, recipe: Recipe
-) -> tuple[Student, list[Schema]]:
-    """An untrained one, and the datasets' schemas as they lie on it."""
-    schemas: list[Schema] = []
-    for schema in (dataset.schema for dataset in datasets):
-        first = schemas[-1].outputs.stop if schemas else 0
-        schemas.append(replace(schema, first_variable=first) if shape.kind == "tom" else schema)
-    model = untrained(shape, schemas, recipe.embedding_deviation, recipe.skip_init)
-    if shape.fixed_knots:
-        model.knots = torch.from_numpy(fixed_knots(datasets))
-    if task_column := datasets[0].task_column:
-        return FamilyModel(model, task_column.size, len(schemas[0].columns)), schemas
-    return model, schemas
+    ours = np.ma.masked_invalid(errors).mean(axis=0)
+    return float((ours / _units_of_error(task, sizing)).filled(0).max())
 
 
 def step_work(shape: Architecture, schemas: Sequence[Schema], recipe: Recipe) -> float:

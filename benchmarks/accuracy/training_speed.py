@@ -15,9 +15,9 @@ from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.run import start
 from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import LinearDecay
+from tomrt.training.new_model import new_model
 from tomrt.training.paper.tom import PAPER
 from tomrt.training.plan import DEFAULT
-from tomrt.training.trainer import new_model
 
 # Each recipe, and its steps in a round.
 LOOPS = {

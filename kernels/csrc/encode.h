@@ -4,6 +4,7 @@
 #pragma once
 
 #include "blocks.h"
+#include "ramps.h"
 #include "scale.h"
 #include "search.h"
 
@@ -94,25 +95,34 @@ class Encoder {
 
   int width() const { return width_of<kWidth>(plan_); }
 
-  void add_tile(const Column* column, int columns) {
-    int c = 0;
-    for (; c + kGroup <= columns; c += kGroup) add_columns<kGroup>(column + c, x_ + c * stride_);
-    for (; c < columns; ++c) add_columns<1>(column + c, x_ + c * stride_);
-    for (c = 0; kWidth == kAnyWidth && c < columns; ++c) add_direct(column[c], x_ + c * stride_, rows_, sums_);
+  // Lists the tile's columns whose cells are looked up in tables, and returns how many they are.
+  static TOMRT_INLINE int looked_up(const Column* tile, int columns, int* listed) {
+    int count = 0;
+    for (int c = 0; c < columns; ++c) listed[count] = c, count += tile[c].kind != Column::kRamped;
+    return count;
+  }
+
+  void add_tile(const Column* tile, int columns) {
+    int listed[kTileColumns], c = 0;
+    const int count = looked_up(tile, columns, listed);
+    for (; c + kGroup <= count; c += kGroup) add_columns<kGroup>(tile, listed + c);
+    for (; c < count; ++c) add_columns<1>(tile, listed + c);
+    for (c = 0; kWidth == kAnyWidth && c < columns; ++c) add_direct(tile[c], x_ + c * stride_, rows_, sums_);
+    RampedColumns<kWidth>(tile, columns, width()).add_rows(x_, stride_, rows_, sums_, counts_, spare_);
   }
 
   // A few columns at a time over all the rows, so that their tables stay in the cache.
   template <int kColumns>
-  void add_columns(const Column* column, const float* x) {
+  void add_columns(const Column* tile, const int* listed) {
     const std::ptrdiff_t width = this->width();
     const bool is_far = kWidth == kAnyWidth && !plan_.fixed_knots;
     const float* values[kColumns];
-    for (int c = 0; c < kColumns; ++c) values[c] = column[c].values;
+    for (int c = 0; c < kColumns; ++c) values[c] = tile[listed[c]].values;
     for (int start = 0; start < rows_; start += kKnotBlockRows) {
       const int count = lesser(kKnotBlockRows, rows_ - start);
       Places<kKnotBlockRows> places[kColumns];
       for (int c = 0; c < kColumns; ++c)
-        place_column(column[c], x + c * stride_ + start, count, places[c], counts_ + start);
+        place_column(tile[listed[c]], x_ + listed[c] * stride_ + start, count, places[c], counts_ + start);
       float* sum = sums_ + start * width;
       for (int r = 0; r < count; ++r, sum += width) {
         for (int c = 0; is_far && c < kColumns && r + kRowsAhead < count; ++c)
@@ -126,24 +136,28 @@ class Encoder {
     }
   }
 
-  void add_row(int row, const Column* column, int columns) {
+  void add_row(int row, const Column* tile, int columns) {
     const int width = this->width();
     const float* x = x_;
     float* sum = sums_ + row * width;
     Places<kTileColumns> places;
-    int seen = 0, done = 0;
+    const float* values[kTileColumns];
+    int seen = 0, done = 0, count = 0;
     for (int c = 0; c < columns; ++c) {
-      place_cell(column[c], x[c], places, c);
+      if (tile[c].kind == Column::kRamped) continue;
+      place_cell(tile[c], x[c], places, count);
+      values[count++] = tile[c].values;
       seen += x[c] == x[c];
     }
-    counts_[row] += static_cast<float>(seen);
     const auto place_of = [&](int c) {
       c += done;
-      return Place{column[c].values + places.segment[c] * width, places.left[c], places.right[c]};
+      return Place{values[c] + places.segment[c] * width, places.left[c], places.right[c]};
     };
-    for (; done + kGroup <= columns; done += kGroup) add_cells<kWidth, kGroup>(place_of, width, sum);
-    for (; done < columns; ++done) add_cells<kWidth, 1>(place_of, width, sum);
-    for (int c = 0; kWidth == kAnyWidth && c < columns; ++c) add_direct(column[c], x + c, 1, sum);
+    for (; done + kGroup <= count; done += kGroup) add_cells<kWidth, kGroup>(place_of, width, sum);
+    for (; done < count; ++done) add_cells<kWidth, 1>(place_of, width, sum);
+    for (int c = 0; kWidth == kAnyWidth && c < columns; ++c) add_direct(tile[c], x + c, 1, sum);
+    if (count < columns) seen += RampedColumns<kWidth>(tile, columns, width).add_row(x, sum);
+    counts_[row] += static_cast<float>(seen);
   }
 
   // A column whose table did not fit the budget has added zeros so far. It runs the encoder itself.

@@ -102,7 +102,16 @@ void Engine::pack_knots(const Folded& task, Column* columns) {
     const int count = count_of(x);
     *fixed = knots_for(x, count);
     kernels_.encode(encoder, column->number, x, count, encodings, scratch_for(3 * kKnots * encoder.width));
-    for (int k = 0; k < count; ++k) std::copy_n(encodings + k * encoder.width, plan_.width, values + k * plan_.width);
+    for (int k = 0; k < count; ++k) {
+      float* own = std::copy_n(encodings + k * encoder.width, plan_.width, values + k * plan_.width) - plan_.width;
+      const std::ptrdiff_t first = (std::ptrdiff_t{column->number} * kKnots + k) * task.width;
+      for (int i = 0; task.knot_offsets && i < task.width; ++i) own[i] += task.knot_offsets[first + i];
+    }
+    // A ramp runs its whole segment, so no cell may be clipped within the knots.
+    if (count - 1 <= most_ramps(plan_.width) && column->low <= x[0] && column->high >= x[count - 1]) {
+      column->kind = Column::kRamped, column->ramps = count - 1;
+      for (int i = count * plan_.width - 1; i >= plan_.width; --i) values[i] -= values[i - plan_.width];
+    }
     column->low = std::clamp(column->low, x[0], x[count - 1]);
     column->high = std::clamp(column->high, x[0], x[count - 1]);
     column->fixed = fixed++;

@@ -23,7 +23,7 @@ struct Folded {
   const float *slope, *intercept, *categories;
   FoldedBlocks encoder, core, decoder;
   const float *linear, *rectified, *bias, *offset;
-  const float* knots = nullptr;
+  const float *knots = nullptr, *knot_offsets = nullptr;
 
   double centre(int column) const { return column_scaling[column]; }
   double scale(int column) const { return column_scaling[columns + column]; }

@@ -64,6 +64,7 @@ class CheckedTask {
     t.knots = take<float>(task, "knots", {numbers, kKnots});
     for (py::ssize_t i = 0; i < numbers * kKnots; ++i)
       require(std::abs(t.knots[i]) <= 1e6 && (i % kKnots == 0 || t.knots[i - 1] <= t.knots[i]), "these knots");
+    if (!task.attr("knot_offsets").is_none()) t.knot_offsets = take<float>(task, "knot_offsets", {numbers, kKnots, t.width});
   }
 
   Folded folded{};
@@ -193,6 +194,7 @@ PYBIND11_MODULE(_native, module) {
   module.def("instruction_sets", &instruction_sets, "Those that this CPU runs, fastest first.");
   module.def("tabulate", &tabulate, "task"_a, "table_bytes"_a,
              "Each numeric column's breakpoints and values under the true encoder, or None if they pass the budget.");
+  module.def("most_ramps", &most_ramps, "width"_a, "The most segments of a column that needs no search.");
   module.def("scratch_floats", &scratch_floats);
   module.def("fma_peak", &fma_peak, "One core's floating-point operations per second.");
   module.def("relu_matmul", &relu_matmul, "rows"_a, "weight"_a, "instruction_set"_a, "repeats"_a = 1);

@@ -14,6 +14,9 @@ constexpr int kBlockRows = 2016, kKnotBlockRows = 144;
 // Columns that are scaled together. An array by column is padded with as many zeros.
 constexpr int kTileColumns = 16;
 constexpr int kKnots = 16;
+// A column of up to this many segments is faster as ramps than with a search. Ramps cost by the width.
+constexpr int kMostRamps = 4;
+constexpr int most_ramps(int width) { return width <= 16 ? kMostRamps : width <= 32 ? 3 : 2; }
 
 // Block i does h += gain[i][v] * (relu(h) @ weights[i]) + shift[i][v], for variable v.
 struct Blocks {
@@ -36,14 +39,16 @@ struct Breakpoints {
 };
 
 struct Column {
-  enum Kind { kKnotted, kTable, kCategory, kDirect } kind;
+  enum Kind { kKnotted, kRamped, kTable, kCategory, kDirect } kind;
   // A scaled cell is clipped to these, which lie within any knots.
   float low, high;
   // The encodings at its knots, or one for each category. One more vector may be read.
+  // A ramped column has its first knot's, and then each segment's step.
   const float* values;
   const Knots* fixed;
   const Breakpoints* table;
   int number;  // Its place among the numeric columns.
+  int ramps;
 };
 
 struct Target {

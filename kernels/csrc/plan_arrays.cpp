@@ -27,7 +27,8 @@ py::tuple column_of(const Column& column, int width) {
             : static_cast<py::ssize_t>(column.high) + 1;
   py::object fixed = py::none();
   if (knots) fixed = py::make_tuple(copied(knots->starts, kKnots), copied(knots->inverse_gaps, kKnots));
-  return py::make_tuple(column.low, column.high, copied(column.values, (segments + 1) * width), fixed);
+  return py::make_tuple(column.low, column.high, copied(column.values, (segments + 1) * width), fixed,
+                        column.kind == Column::kRamped ? py::cast(column.ramps) : py::none());
 }
 
 }  // namespace

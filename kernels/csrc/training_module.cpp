@@ -1,4 +1,6 @@
 // The training step as Python sees it. It checks every shape and index. training/models/fused_step.py uses it.
+#include <numeric>
+
 #include "bindings.h"
 #include "dispatch.h"
 #include "engine.h"
@@ -52,6 +54,12 @@ struct BoundTom : TomWeights {
     variables = static_cast<int>(z.shape(0)), embedding_size = static_cast<int>(z.shape(1));
     width = static_cast<int>(pair_of("encoder.input.bias").first.size());
     embeddings = weight("embeddings", z.size());
+    if (arrays_.contains("knot_offsets")) {
+      const py::ssize_t size = kKnots * width, rows = pair_of("knot_offsets").first.size() / size;
+      knot_offsets = weight("knot_offsets", rows * size);
+      offset_rows = indices_below(pair_of("offset_rows").first, rows);
+      require(offset_rows.size() == std::size_t{1} * variables, "these offsets");
+    }
     input = layer("encoder.input", 1, width), output = layer("decoder.output", width, 1);
     encoder_film = film("encoder"), decoder_film = film("decoder");
     encoder = blocks("encoder", encoder_blocks), core = blocks("core", core_blocks), decoder = blocks("decoder", decoder_blocks);
@@ -90,14 +98,15 @@ struct BoundTom : TomWeights {
 };
 
 struct BoundEncoder {
-  BoundEncoder(const BoundTom& tom, const Array<int>& variables, const Array<int>& owners, const Array<float>& x, const py::tuple& given)
+  BoundEncoder(const BoundTom& tom, const Array<int>& variables, const Array<int>& counts, const Array<float>& x, const py::tuple& given)
       : width(tom.width) {
     const auto tables = given.cast<std::vector<const Interpolation*>>();
     py::ssize_t points = 0;
     for (const Interpolation* table : tables) require(table, "None"), points += table->points;
-    require(owners.size() == points && x.size() == points && points < INT32_MAX / kMaxWidth, "these points");
-    pass.emplace(tom.workers, tom, indices_below(variables, tom.variables), indices_below(owners, variables.size()),
-                 std::vector<float>(x.data(), x.data() + points), tables);
+    const std::vector<int> each = indices_below(counts, kKnots + 1);
+    require(counts.size() == variables.size() && std::accumulate(each.begin(), each.end(), py::ssize_t{0}) == points &&
+                x.size() == points && points < INT32_MAX / kMaxWidth, "these points");
+    pass.emplace(tom.workers, tom, indices_below(variables, tom.variables), each, std::vector<float>(x.data(), x.data() + points), tables);
   }
 
   int width;

@@ -12,6 +12,10 @@ Linear square(const Workers& workers, const TomWeights& weights, const BlockWeig
   return {workers, block.linear.weight, block.linear.bias, weights.width, weights.width, factor};
 }
 
+void add(const float* from, int count, float* TOMRT_RESTRICT to) {
+  for (int i = 0; i < count; ++i) to[i] += from[i];
+}
+
 }  // namespace
 
 Embeddings::Embeddings(const TomWeights& weights, std::vector<int> variables)
@@ -40,11 +44,16 @@ void Film::learn(const Embeddings& z) const {
   to_beta_.add_input_gradient(of_beta[0], of_beta.rows, z.gradient[0]);
 }
 
-EncoderPass::EncoderPass(const Workers& workers, const TomWeights& weights, std::vector<int> variables,
-                         std::vector<int> owners, std::vector<float> x, std::vector<const Interpolation*> tables)
-    : workers_(workers), weights_(weights), z_(weights, std::move(variables)), owners_(std::move(owners)),
+EncoderPass::EncoderPass(const Workers& workers, const TomWeights& weights, const std::vector<int>& variables,
+                         const std::vector<int>& counts, std::vector<float> x, std::vector<const Interpolation*> tables)
+    : workers_(workers), weights_(weights), z_(weights, variables),
       x_(std::move(x)), tables_(std::move(tables)), film_(workers, weights, weights.encoder_film, z_) {
   const int points = static_cast<int>(x_.size()), width = weights.width;
+  for (std::size_t v = 0; v < variables.size(); ++v)
+    for (int k = 0; k < counts[v]; ++k) {
+      const std::ptrdiff_t row = weights.offset_rows.empty() ? 0 : weights.offset_rows[variables[v]];
+      owners_.push_back(static_cast<int>(v)), offsets_.push_back(row ? (row * kKnots + k) * width : -1);
+    }
   const float *slope = weights.input.weight.values, *intercept = weights.input.bias.values;
   const Rows h(points, width);
   for (int p = 0; p < points; ++p) {
@@ -64,6 +73,8 @@ EncoderPass::EncoderPass(const Workers& workers, const TomWeights& weights, std:
       for (int i = 0; i < width; ++i) own[i] += alpha * (gamma[i] * u[i] + beta[i]);
     }
   }
+  for (int p = 0; p < points; ++p)
+    if (offsets_[p] >= 0) add(weights.knot_offsets.values + offsets_[p], width, h[p]);
   int rows = 0, point = 0;
   for (const Interpolation* table : tables_) rows += table->rows;
   sums = Rows(rows, width), rows = 0;
@@ -84,6 +95,8 @@ void EncoderPass::backward(const Rows& of_sums) {
     workers_.kernels->spread_terms(table->terms.data(), table->rows, table->columns, of_sums[row], of_h.width, of_h[point]);
     row += table->rows, point += table->points;
   }
+  for (int p = 0; p < points; ++p)
+    if (offsets_[p] >= 0) add(of_h[p], width, weights_.knot_offsets.gradient + offsets_[p]);
   for (std::size_t index = blocks_.size(); index-- > 0;) {
     const Block& block = blocks_[index];
     const Film& film = block.film;

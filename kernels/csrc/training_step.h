@@ -21,7 +21,9 @@ struct BlockWeights {
 
 struct TomWeights {
   int width, embedding_size, variables;
-  Weight embeddings;
+  Weight embeddings, knot_offsets;
+  // Each variable's row of knot_offsets, where 0 is none. It is empty if the network has no offsets.
+  std::vector<int> offset_rows;
   LayerWeights input, encoder_film, decoder_film, output;
   std::vector<BlockWeights> encoder, core, decoder;
 };
@@ -60,8 +62,8 @@ class Film {
 // The encoder at some points, and then each row's weighted sum of those encodings.
 class EncoderPass {
  public:
-  // Point p is the value x[p] of variables[owners[p]]. The tables' points and rows lie end to end.
-  EncoderPass(const Workers& workers, const TomWeights& weights, std::vector<int> variables, std::vector<int> owners,
+  // Each of the variables has `counts` of the points x. The tables' points and rows lie end to end.
+  EncoderPass(const Workers& workers, const TomWeights& weights, const std::vector<int>& variables, const std::vector<int>& counts,
               std::vector<float> x, std::vector<const Interpolation*> tables);
   void backward(const Rows& of_sums);
   Rows sums;
@@ -76,7 +78,9 @@ class EncoderPass {
   Workers workers_;
   const TomWeights& weights_;
   Embeddings z_;
+  // For each point: its variable among these, and where its offset starts, or -1.
   std::vector<int> owners_;
+  std::vector<std::ptrdiff_t> offsets_;
   std::vector<float> x_;
   std::vector<const Interpolation*> tables_;
   Film film_;

@@ -13,11 +13,15 @@ def random_network(
     """Scaled so that every block matters, and about half of the ReLUs are active."""
     rng = np.random.default_rng(0)
     weights = {}
-    for name, shape in architecture.shapes(variables, task).items():
+    for name, shape in architecture.shapes(variables, task, 1 + variables).items():
         if name.endswith("alpha"):
             value = np.asarray(rng.uniform(0.5, 1) / np.sqrt(architecture.depth))
         elif name == "knots":
             value = np.sort(np.linspace(-3, 3, shape[1]) + rng.uniform(-0.2, 0.2, shape))
+        elif name == "offset_rows":
+            value = 1 + np.arange(variables)[:, None]
+        elif name == "knot_offsets":
+            value = rng.normal(0, 0.2, shape) * (np.arange(1 + variables) > 0)[:, None, None]
         elif name == "embeddings":
             value = rng.normal(size=shape)
         else:

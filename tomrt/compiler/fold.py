@@ -15,7 +15,7 @@ from tomrt.base.errors import TomrtError
 from tomrt.compiler.members import for_member, for_mixed
 from tomrt.family import Member, Mixed
 from tomrt.kernels import reference
-from tomrt.kernels.folded import Blocks, Folded
+from tomrt.kernels.folded import Blocks, Folded, distinct_knots
 from tomrt.network import Network
 from tomrt.schema import Category, Field, Schema, are_numbers, output_scaling, scaling
 
@@ -55,10 +55,14 @@ class Compiler:
         own = self._fold_tom if self._shape.kind == "tom" else self._fold_csmtl
         arrays = own(schema, is_number)
         inputs = slice(schema.inputs.start, schema.inputs.stop)
+        knots = self._weights["knots"][inputs][is_number] if self._shape.fixed_knots else None
+        if knots is not None and self._shape.knot_offsets:
+            rows = self._weights["offset_rows"][inputs][is_number].astype(np.intp)
+            arrays["knot_offsets"] = self._weights["knot_offsets"][rows, distinct_knots(knots)]
         return Folded(
             column_sizes=_sizes(schema.columns),
             column_scaling=scaling(schema.columns),
-            knots=self._weights["knots"][inputs][is_number] if self._shape.fixed_knots else None,
+            knots=knots,
             scaled_sum=self._shape.scaled_sum,
             core=self._core,
             target_sizes=_sizes(schema.output_fields),

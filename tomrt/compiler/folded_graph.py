@@ -75,11 +75,14 @@ def _direct(g: Graph, task: Folded, x: str) -> str:
 
 
 def _from_ramps(g: Graph, ramps: Ramps, x: str, seen: str) -> str:
-    x = g("Add", x, g("Mul", g("Sub", _ONE, seen), np.float32(MISSING)))
-    lines = g("Mul", g("Unsqueeze", g("Transpose", x), ints(2)), ramps.slopes)
-    heights = g("Clip", g("Add", lines, ramps.intercepts), np.float32(0), _ONE)
-    steps = ramps.steps.reshape(-1, ramps.steps.shape[-1]).astype(np.float32)
-    return g("MatMul", g("Flatten", heights, axis=1), steps)
+    """Only the ramps between distinct knots are in the graph."""
+    columns, knots = np.nonzero(ramps.slopes)
+    slopes, intercepts, steps = (
+        each[columns, knots] for each in (ramps.slopes, ramps.intercepts, ramps.steps)
+    )
+    x = g("Gather", g("Add", x, g("Mul", g("Sub", _ONE, seen), np.float32(MISSING))), columns)
+    lines = g("Add", g("Mul", x, slopes[:, None]), intercepts[:, None])
+    return g("Gemm", g("Clip", lines, np.float32(0), _ONE), steps.astype(np.float32), transA=1)
 
 
 def _from_tables(g: Graph, tables: Tables, x: str, seen: str) -> str:

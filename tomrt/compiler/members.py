@@ -23,6 +23,7 @@ def for_member(shared: Folded, member: Member) -> Folded:
         intercept=shared.intercept[numbers],
         encoder=Blocks(encoder.weight, gain, shift),
         knots=None if shared.knots is None else shared.knots[numbers],
+        knot_offsets=None if shared.knot_offsets is None else shared.knot_offsets[numbers],
         categories=shared.categories[labels],
         offset=shared.offset + member.family.contexts[member.row],
         target_scaling=output_scaling(member.output_fields),

@@ -15,7 +15,8 @@ from tomrt.network import Network
 from tomrt.schema import Schema, starts
 
 
-def _on_scaled_cells(network: Network, schema: Schema) -> Folded:
+def on_scaled_cells(network: Network, schema: Schema) -> Folded:
+    """The task, folded to read a dataset's cells, which are scaled already."""
     task, count = fold(network, schema), len(schema.columns)
     scaling = np.vstack([np.zeros(count), np.ones(count), task.column_scaling[2:]])
     return replace(task, column_scaling=scaling)
@@ -29,7 +30,7 @@ class Snapshot:
 
     def answers(self, schema: Schema, cells: Float32s, members: Members) -> Float32s:
         """From a dataset's cells to probabilities and scaled numbers, on the compiled kernel."""
-        task, count = _on_scaled_cells(self.network, schema), len(schema.outputs)
+        task, count = on_scaled_cells(self.network, schema), len(schema.outputs)
         raw = np.array([np.zeros(count), np.ones(count)])
         task = replace(task, target_sizes=np.zeros(count, np.int32), target_scaling=raw)
         if (contexts := self.contexts) is not None:
@@ -48,7 +49,7 @@ class Frozen:
     """A function of the context alone. Its sum is not scaled, and its decoder has one block."""
 
     def __init__(self, network: Network, schema: Schema) -> None:
-        self._task = task = _on_scaled_cells(network, schema)
+        self._task = task = on_scaled_cells(network, schema)
         assert not (task.scaled_sum or len(task.decoder.weight))
         self._blocks = list(zip(task.core.weight * task.core.gain, task.core.shift, strict=True))
         own = slice(starts(schema.targets)[-1])

@@ -45,8 +45,8 @@ from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Cosine, LinearDecay
 from tomrt.training.models.family import FamilyModel, network_of
 from tomrt.training.models.tom import TOM
+from tomrt.training.new_model import new_model
 from tomrt.training.stages import FIRST, LAST, VALIDATING_SHARE
-from tomrt.training.trainer import new_model
 
 Timed = TypeVar("Timed", bound=Cosine)
 
@@ -176,7 +176,7 @@ class _Trainer:
     def _untrained(
         self, schema: Schema, sample: Examples, recipe: Recipe
     ) -> tuple[ForecastModel, Bounds]:
-        run, shape = self._run, replace(recipe.architecture, scaled_sum=False)
+        run, shape = self._run, replace(recipe.architecture, scaled_sum=False, knot_offsets=False)
         if recipe.sizes:
             shape = replace(shape, depth=recipe.sizes[0][1])
         run.device_for(0)  # Its steps are too small for a GPU.

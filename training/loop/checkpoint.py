@@ -17,8 +17,6 @@ from tomrt.base.paths import PathLike, atomic_write, check_output, os_errors
 from tomrt.training.loop.schedule import Schedule
 
 FORMAT_VERSION = 4
-# Format 4 changed only how forecasters are trained.
-FIRST_OF_THIS_RECIPE = 3
 _HEADER = "header.json"
 _DAMAGE = (
     zipfile.BadZipFile,

@@ -79,15 +79,14 @@ class Objective:
         # With no grid, one table at a time: the true encoder holds rows x variables x width.
         for part in [drawn] if self._grids else [{task: rows} for task, rows in drawn.items()]:
             outputs, contexts = self._forward(part, is_training=True)
-            gradients = [
-                self._losses[task].gradient(y, self._learned(task, rows), self._scale)
+            # Each term has its loss's gradient. Passing those to autograd would import a compiler.
+            terms = [
+                (y * self._losses[task].gradient(y, self._learned(task, rows), self._scale)).sum()
                 for (task, rows), y in zip(part.items(), outputs, strict=True)
             ]
             if contexts is not None:
-                outputs.append(contexts)
-                decay = 2 * _CONTEXT_DECAY * self._scale / contexts.numel()
-                gradients.append(decay * contexts.detach())
-            torch.autograd.backward(outputs, gradients)
+                terms.append(_CONTEXT_DECAY * self._scale * contexts.square().mean())
+            torch.autograd.backward(terms)
 
     def _learned(self, task: int, rows: Rows) -> np.ndarray:
         is_soft = self._tasks[task].are_soft

@@ -31,8 +31,11 @@ class Optimiser:
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         matrices = [n for n in named if recipe.matrix_rate and n.endswith("linear.weight")]
         embeddings = [name for name in named if name.endswith("embeddings")]
-        others = [name for name in named if name not in matrices + embeddings]
-        self._weights = {name: named[name] for name in matrices + embeddings + others}
+        offsets = [name for name in named if name.endswith("knot_offsets")]
+        groups = [matrices, embeddings, offsets]
+        groups.append([name for name in named if not any(name in group for group in groups)])
+        self._boosts = recipe.embedding_boost, recipe.offset_boost, 1
+        self._weights = {name: named[name] for group in groups for name in group}
         self._current = torch.cat([p.detach().ravel() for p in self._weights.values()])
         self.gradient, self._first, self._second = (torch.zeros_like(self._current) for _ in "123")
         for name, view in self._by_name(self._current).items():
@@ -43,7 +46,7 @@ class Optimiser:
         self._ema = self._current.clone() if recipe.ema else self._current
         self._best = self._current.clone()
 
-        sizes = [sum(named[n].numel() for n in group) for group in (matrices, embeddings, others)]
+        sizes = [sum(named[n].numel() for n in group) for group in groups]
         state = self._current, self.gradient, self._first, self._second
         self._for_muon, *self._for_adam = zip(
             *(x.split_with_sizes(sizes) for x in state), strict=True
@@ -96,9 +99,7 @@ class Optimiser:
             self._update_matrices(rate * recipe.matrix_rate, self._matrix_shape)
         self._count += 1
         adam = torch._fused_adamw_ if recipe.decoupled_weight_decay else torch._fused_adam_
-        for (weights, *state), boost in zip(
-            self._for_adam, (recipe.embedding_boost, 1), strict=True
-        ):
+        for (weights, *state), boost in zip(self._for_adam, self._boosts, strict=True):
             if len(weights):
                 adam(
                     *([weights], *([each] for each in state), [], [self._count]),

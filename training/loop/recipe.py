@@ -8,10 +8,33 @@ from tomrt.network import Architecture
 
 
 @dataclass(frozen=True)
+class Sizing:
+    """When a wider network is tried and kept, and whether it then drops knots.
+
+    A network's error is against its teachers, as a share of this mix of their own error on real
+    rows and a constant guess's.
+    """
+
+    of_teachers: float = 0.0
+    of_constant: float = 1.0
+    # At width 16, and at any other, a network this near to its teachers has nothing left to gain.
+    near_teachers: tuple[float, float] = (0.035, 0.07)
+    # A wider network must remove this much more.
+    least_gain: float = 0.005
+    # That is so at width 32. It grows as this power of the width, as the network's cost does.
+    gain_power: float = 0
+    prunes_knots: bool = False
+
+    def gain_needed(self, width: int) -> float:
+        return self.least_gain * math.pow(width / 32, self.gain_power)
+
+
+@dataclass(frozen=True)
 class Recipe:
     architecture: Architecture = Architecture()  # noqa: RUF009
     # The widths and depths to choose from, smallest first. With none, the architecture's own.
     sizes: tuple[tuple[int, int], ...] = ()
+    sizing: Sizing = Sizing()
     # Whether all the lone tables train one network.
     shares_network: bool = True
     embedding_deviation: float = 0.1
@@ -33,7 +56,9 @@ class Recipe:
     subsets: bool = False
 
     learning_rate: float = 2e-3
+    # The embeddings and the knots' offsets learn so many times as fast.
     embedding_boost: float = 10
+    offset_boost: float = 6
     weight_decay: float = 0.01
     second_moment: float = 0.999
     # Above 0, the blocks' square matrices learn by Muon at this rate, in place of Adam.
@@ -55,11 +80,17 @@ class Recipe:
     ema_share: float = 0.05
     # The most rows that a teacher labels for a table, in each stage.
     teacher_rows: int = 0
+    # Past this, a lone table's real rows teach a network about as well as a teacher would.
+    most_taught_rows: int = 100_000
     # Multiplies the planned steps.
     effort: float = 1
+    # A small table gets two steps for each row, up to this many, to learn its teachers closely.
+    small_table_steps: int = 0
 
     dropout: float = 0.25
     hidden_cells: float = 0.10
+    # However large or well taught a table is, it needs some practice at missing cells.
+    least_hidden_cells: float = 0.01
     swapped_cells: float = 0.15
     noise_fading: float = 0.5
 
@@ -80,4 +111,6 @@ def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:
     """A larger table gets more steps, with diminishing returns. Tables in one step share it."""
     together = min(len(train_rows), recipe.tasks_per_step) ** 0.9
     steps = 35 * recipe.effort * sum(rows**0.42 for rows in train_rows) / together
-    return min(_MOST_STEPS, max(200, round(steps)))
+    return min(
+        _MOST_STEPS, max(200, round(steps), min(recipe.small_table_steps, 2 * sum(train_rows)))
+    )

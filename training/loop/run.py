@@ -18,7 +18,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.base.extras import require
 from tomrt.record import Record
 from tomrt.training.budget import Budget, Watch
-from tomrt.training.loop.checkpoint import FIRST_OF_THIS_RECIPE, Checkpoint
+from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.distributed import ProcessGroup, join
 from tomrt.training.loop.optimise import Criterion, optimise
 from tomrt.training.loop.optimiser import Bounds, Optimiser
@@ -97,7 +97,7 @@ class Run:
             if self.checkpoint and must_restore:
                 must_restore = False
                 self.checkpoint.restore(stage, optimiser.tensors(), timed)
-                if self.checkpoint.version < FIRST_OF_THIS_RECIPE and isinstance(timed, Cosine):
+                if self.checkpoint.version < FORMAT_VERSION and isinstance(timed, Cosine):
                     timed.step = round(timed.progress * timed.planned)  # It had other steps.
             go_on = not self.interrupted()
             if writer and (time.monotonic() >= next_save or not go_on):

@@ -12,8 +12,6 @@ from tomrt.schema import Number, Schema, autoencoding
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.recipe import Recipe
 
-# However large or well taught a table is, it needs some practice at missing cells.
-_LEAST_HIDDEN = 0.01
 # With no teacher to answer for unknown members, real rows hide theirs now and then.
 _HIDDEN_MEMBERS = 0.06
 
@@ -81,7 +79,9 @@ class Sampler:
             row, column = self._some_cells(len(rows), recipe.swapped_cells * self.noise)
             rows.cells[row, column] = real.cells[rng.integers(len(real), size=len(row)), column]
             rows.members[rng.random(len(rows)) < _HIDDEN_MEMBERS] = UNKNOWN
-        hidden = min(recipe.hidden_cells, max(recipe.hidden_cells * self.noise, _LEAST_HIDDEN))
+        hidden = min(
+            recipe.hidden_cells, max(recipe.hidden_cells * self.noise, recipe.least_hidden_cells)
+        )
         rows.cells[self._some_cells(len(rows), hidden)] = np.nan
         return keep_subsets(rows, rng) if recipe.subsets else rows
 

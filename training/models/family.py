@@ -46,6 +46,7 @@ def network_of(shared: eager.Model) -> Network:
     weights, shape = network.weights, network.architecture
     if isinstance(shared, TOM):
         scaled = [weights["encoder.film.weight"], weights["encoder.film.bias"]]
+        scaled += [weights["knot_offsets"]] if shape.knot_offsets else []
         for block in shape.blocks("encoder"):
             shifts = (weights[f"{block}.film.{part}"][shape.width :] for part in ("weight", "bias"))
             scaled += [weights[f"{block}.linear.bias"], *shifts]

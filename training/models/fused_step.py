@@ -39,8 +39,8 @@ class FusedStep:
             np.concatenate([getattr(batch, part) for batch in batches])
             for part in ("variables", "counts", "points")
         )
-        owners, rows = np.arange(len(counts)).repeat(counts), tuple(b.rows for b in batches)
-        encoder = _native.EncoderPass(self._bound(), variables, owners, points, rows)
+        rows = tuple(batch.rows for batch in batches)
+        encoder = _native.EncoderPass(self._bound(), variables, counts, points, rows)
         return cast(Tensor, _Sums.apply(self._anchor, encoder))  # type: ignore[no-untyped-call]
 
     def outputs(
@@ -101,6 +101,8 @@ class FusedStep:
                 gradient = torch.zeros_like(weight) if weight.grad is None else weight.grad
                 weight.grad = gradient if weight.requires_grad else None
                 arrays[name] = weight.detach().numpy(), gradient.numpy()
+            if self._model.shape.knot_offsets:
+                arrays["offset_rows"] = (rows := self._model.offset_rows.numpy()), rows
             encoder, core, decoder = self._blocks
             self._weights, self._address = (
                 _native.TomWeights(

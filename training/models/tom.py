@@ -6,7 +6,7 @@ With `fixed_knots`, the paper's encoder is run at each variable's knots and inte
 import torch
 from torch import Tensor, nn
 
-from tomrt.kernels.folded import LEAST_GAP
+from tomrt.kernels.folded import KNOTS, LEAST_GAP
 from tomrt.network import EVEN_KNOTS, Architecture, Network
 from tomrt.schema import Schema
 
@@ -97,12 +97,14 @@ class Decoder(nn.Module):
 
 def hats(x: Tensor, knots: Tensor) -> Tensor:
     """Each knot's weight in an interpolation at x: [rows, inputs] to [rows, inputs, knots]."""
+    x = x.minimum(knots[:, -1])  # A knot that only repeats the last has no weight.
     ramps = ((x.unsqueeze(-1) - knots[:, :-1]) / knots.diff().clamp(min=LEAST_GAP)).clamp(0, 1)
     return nn.functional.pad(ramps, (1, 0), value=1) - nn.functional.pad(ramps, (0, 1))
 
 
 class TOM(nn.Module):
     knots: Tensor | None
+    offset_rows: Tensor
     # Only while a family or a forecaster trains: `network_of` moves it into the weights.
     sum_factor = 1.0
 
@@ -112,9 +114,18 @@ class TOM(nn.Module):
         self.embeddings = nn.Parameter(deviation * torch.randn(variables, shape.embedding_size))
         knots = torch.tensor(EVEN_KNOTS).repeat(variables, 1) if shape.fixed_knots else None
         self.register_buffer("knots", knots)
+        if shape.knot_offsets:
+            self.give_offsets(torch.zeros(variables, dtype=torch.bool))
         self.encoder = Encoder(shape)
         self.core = Core(shape)
         self.decoder = Decoder(shape)
+
+    def give_offsets(self, chosen: Tensor) -> None:
+        """These variables, and no others, get offsets of their own, which start at zero."""
+        self.register_buffer("offset_rows", (chosen.cumsum(0) * chosen).float()[:, None])
+        self.knot_offsets = nn.Parameter(
+            torch.zeros(1 + int(chosen.sum()), KNOTS, self.shape.width)
+        )
 
     def forward(
         self,
@@ -123,6 +134,7 @@ class TOM(nn.Module):
         z_out: Tensor,
         knots: Tensor | None = None,
         contexts: Tensor | None = None,
+        offsets: Tensor | float = 0,
     ) -> Tensor:
         """[rows, inputs], with NaN for the unobserved, to [rows, outputs].
 
@@ -134,7 +146,9 @@ class TOM(nn.Module):
             h = (observed.unsqueeze(1) @ self.encoder(x, z_in)).squeeze(1)
         else:
             weights = observed.unsqueeze(-1) * hats(x, knots)
-            h = weights.flatten(1) @ self.encoder(knots, z_in.unsqueeze(1)).flatten(0, 1)
+            h = weights.flatten(1) @ (self.encoder(knots, z_in.unsqueeze(1)) + offsets).flatten(
+                0, 1
+            )
         h = self.sum_factor * h
         return self.after_sum(h if contexts is None else h + contexts, observed, z_out)
 
@@ -164,9 +178,16 @@ class TOM(nn.Module):
         # Most of a large category's variables are in none of these rows.
         seen = ~values.isnan().all(dim=0)
         knots = None if knots is None else knots[seen]
-        y: Tensor = self(values[:, seen], z_in[seen], z_out, knots, contexts)
+        offsets: Tensor | float = 0
+        if self.shape.knot_offsets:
+            rows = self.offset_rows[task.inputs.start : task.inputs.stop][seen].long()
+            offsets = self.knot_offsets[rows[:, 0]] * (rows > 0)[:, None]
+        y: Tensor = self(values[:, seen], z_in[seen], z_out, knots, contexts, offsets)
         return y
 
     @classmethod
     def shaped_like(cls, network: Network) -> "TOM":
-        return cls(network.architecture, len(network.weights["embeddings"]))
+        model = cls(network.architecture, len(network.weights["embeddings"]))
+        if network.architecture.knot_offsets:
+            model.knot_offsets = nn.Parameter(torch.zeros(network.weights["knot_offsets"].shape))
+        return model

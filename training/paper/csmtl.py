@@ -11,11 +11,12 @@ from tomrt.kernels.folded import Float32s
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture, Network
 from tomrt.schema import Category
+from tomrt.training import plan
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.recipe import Recipe, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Cosine
-from tomrt.training.plan import DEFAULT, add_lone_scores
+from tomrt.training.plan import add_lone_scores
 from tomrt.training.scoring import Report
 from tomrt.training.trainer import Trainer
 
@@ -31,7 +32,8 @@ CSMTL = Recipe(
 )
 # With no encoder, its steps are cheap, and its hidden layers have more to do.
 FAMILY = replace(
-    DEFAULT,
+    plan.FAMILY,
+    effort=1,
     architecture=Architecture.csmtl(128, 3),
     sizes=(),
     learning_rate=0.03,

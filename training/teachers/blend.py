@@ -13,6 +13,8 @@ from tomrt.training.budget import Budget
 from tomrt.training.teachers.teacher import Problem, Rng, Teacher
 
 _BALANCING_ROUNDS = 20
+# A smaller share is not worth the time that its teacher takes to label rows.
+_LEAST_SHARE = 0.04
 
 
 class Blend:
@@ -33,7 +35,9 @@ class Blend:
         errors = (
             (left_out[:, common] - judged.targets) * np.sqrt(weights[common, None]) / deviations
         )
-        self.shares = shares_of(errors, self._prior)
+        shares = shares_of(errors, self._prior)
+        shares *= shares >= min(_LEAST_SHARE, shares.max())
+        self.shares = shares / shares.sum()
         portions = given * (self.shares[:, None, None] + np.float32(1e-6))
         with np.errstate(invalid="ignore"):
             blended = (portions * np.nan_to_num(left_out)).sum(axis=0) / portions.sum(axis=0)

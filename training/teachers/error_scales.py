@@ -9,7 +9,8 @@ from tomrt.editing.weights import resampled
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Number
 from tomrt.training.budget import Budget
-from tomrt.training.teachers.boosting import Boosting, Folds, member_folds
+from tomrt.training.teachers.boosting import Boosting
+from tomrt.training.teachers.folds import Folds, member_folds
 from tomrt.training.teachers.teacher import Problem, Rng
 
 # A member's own errors count beside this many rows of the family's.

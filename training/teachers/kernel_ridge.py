@@ -19,7 +19,7 @@ from tomrt.training.teachers.features import Features
 from tomrt.training.teachers.teacher import Linearised, Problem, Rng, Teacher
 
 # The settings are searched on some of the rows, as a search costs the cube of its rows.
-_MOST_ROWS, _SEARCHED_ROWS = 4_000, 700
+_MOST_ROWS, _SEARCHED_ROWS, _JUDGED_ROWS = 4_000, 700, 2_000
 _SHARPNESS = (0.1, 0.4, 1.5, 6.0)
 _RIDGES = (0.003, 0.02, 0.1, 0.5, 2.0, 8.0)
 # A softmax at one of these turns regressed one-hot classes into probabilities.
@@ -44,13 +44,13 @@ class KernelRidge:
         self._matrix = torch.tensor(self._view(self._features(rows.cells)), dtype=torch.float32)
         x, y = self._seen(rows.cells), torch.from_numpy(rows.targets if is_class else linearised.y)
         w = torch.from_numpy(linearised.weights)[:, None]
-        judged = slice(-_SEARCHED_ROWS, None)
+        searched, judged = slice(-_SEARCHED_ROWS, None), slice(-_JUDGED_ROWS, None)
         if self._searched < _SEARCHED_ROWS:
-            self._settings = _search(x[judged], y[judged], w[judged], self._norm, is_class)
+            self._settings = _search(x[searched], y[searched], w[searched], self._norm, is_class)
             self._searched = len(y)
         distances, (sharpness, ridge) = _distances(x, x, self._norm), self._settings
         self._x, self._mean = x, _mean(y, w)
-        self._sharpness = sharpness / max(float(distances[judged, judged].mean()), 1e-9)
+        self._sharpness = sharpness / max(float(distances[searched, searched].mean()), 1e-9)
         kernel = distances.mul_(-self._sharpness).exp_()
         with budget.threads(len(x) ** 3 / 6):
             while True:

@@ -10,18 +10,32 @@ from tomrt.schema import Schema
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.teachers.blend import Blend
-from tomrt.training.teachers.boosting import Boosting, member_folds
+from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.features import MOST_LABELS
+from tomrt.training.teachers.folds import (
+    Folds,
+    member_folds,
+    one_fold,
+    one_fold_at_first,
+    random_folds,
+)
 from tomrt.training.teachers.forest import Forest
 from tomrt.training.teachers.kernel_ridge import kernel_machines
 from tomrt.training.teachers.members import PerMember
 from tomrt.training.teachers.process import GaussianProcess
 from tomrt.training.teachers.teacher import Constant, Problem, Rng, Teacher
 
-# Past this, a lone table's rows teach a network about as well as a teacher would.
-MOST_LONE_ROWS = 6_000
+# Up to the first a table gets a Gaussian process, and up to the second a forest and kernel ridges.
+_MOST_PROCESS_ROWS, MOST_SMALL_ROWS = 2_000, 5_000
 MOST_INPUTS, _MOST_OUTPUTS, _MOST_TARGETS, _LEAST_ROWS = 1_500, 128, 8, 4
-_LEAST_BOOSTED_ROWS, MOST_BOOSTED_CLASSES = 800, 12
+# With fewer rows than this, only the teachers that need no folds are worth their time.
+_LEAST_FOLDED_ROWS = 250
+# Each class has its own trees.
+_MOST_SMALL_CLASSES, MOST_BOOSTED_CLASSES = 5, 12
+_MOST_UNBOOSTED_ROWS = 6_000
+
+# Makes a teacher of networks that learn the real rows.
+Networks = Callable[[Problem, Folds], Teacher]
 
 
 def inputs_of(schema: Schema) -> int:
@@ -29,10 +43,13 @@ def inputs_of(schema: Schema) -> int:
     return sum(min(column.size, MOST_LABELS) for column in schema.columns)
 
 
-def can_teach(dataset: Dataset) -> bool:
+def can_teach(dataset: Dataset, most_rows: int = MOST_SMALL_ROWS) -> bool:
+    """Whether the default teachers suit it. `most_rows` is for a lone table."""
     schema, train = dataset.schema, dataset.train
+    if len(schema.outputs) > MOST_BOOSTED_CLASSES:
+        most_rows = min(most_rows, _MOST_UNBOOSTED_ROWS)
     return bool(
-        (dataset.task_column or len(train) <= MOST_LONE_ROWS)
+        (dataset.task_column or len(train) <= most_rows)
         and (~np.isnan(train.targets)).sum(axis=0).min() >= _LEAST_ROWS
         and inputs_of(schema) <= MOST_INPUTS
         and len(schema.outputs) <= _MOST_OUTPUTS
@@ -40,13 +57,20 @@ def can_teach(dataset: Dataset) -> bool:
     )
 
 
-def lone_teacher(problem: Problem, rows: int) -> Blend:
+def lone_teacher(problem: Problem, rows: int, networks: Networks | None = None) -> Blend:
+    """The blend that suits a table of so many training rows."""
+    teachers: list[Teacher]
+    if rows > MOST_SMALL_ROWS and problem.target.size <= MOST_BOOSTED_CLASSES:
+        teachers = [Boosting(problem, one_fold_at_first())]
+        return Blend(problem, [*teachers, networks(problem, one_fold)] if networks else teachers)
     forest = Forest(problem)
-    teachers: list[Teacher] = [forest, *kernel_machines(problem, rows, lambda: forest.importances)]
-    if rows >= _LEAST_BOOSTED_ROWS and problem.target.size <= 5:
-        teachers.append(Boosting(problem))
-    if problem.likelihood.power:
+    teachers = [forest, *kernel_machines(problem, rows, lambda: forest.importances)]
+    if _LEAST_FOLDED_ROWS <= rows <= _MOST_PROCESS_ROWS or problem.likelihood.power:
         teachers.append(GaussianProcess(problem))
+    if rows >= _LEAST_FOLDED_ROWS and problem.target.size <= _MOST_SMALL_CLASSES:
+        teachers.append(Boosting(problem))
+    if rows >= _LEAST_FOLDED_ROWS and networks:
+        teachers.append(networks(problem, random_folds))
     return Blend(problem, teachers)
 
 

@@ -4,14 +4,17 @@ A network learns a few hundred rows by heart. Given thousands of rows near them,
 predictor's answers, it learns that predictor, and runs a thousand times faster than it.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from tomrt.editing.rows import UNKNOWN, Members, Rows
 from tomrt.editing.weights import evenly_drawn, or_ones
 from tomrt.kernels.folded import Float32s
+from tomrt.likelihoods import Likelihoods
 from tomrt.schema import Number, spans
 from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
@@ -19,14 +22,19 @@ from tomrt.training.data.family import for_strangers
 from tomrt.training.teachers import recipes
 from tomrt.training.teachers.augmentation import augmented, with_borrowed
 from tomrt.training.teachers.blend import Blend
-from tomrt.training.teachers.boosting import Boosting, member_folds, random_folds
+from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.error_scales import ErrorScales
 from tomrt.training.teachers.estimator import Estimator, Teaching
+from tomrt.training.teachers.folds import member_folds, random_folds
 from tomrt.training.teachers.teacher import Problem, Rng, Teacher
 
 # Past this many rows, a member counts by the square root of its rows.
 _LARGE_MEMBER = 500
-_ROWS_AT_ONCE = 16_384
+JUDGED_ROWS, _ROWS_AT_ONCE = 2_048, 16_384
+# The most of the made-up rows that are real ones, with their true numbers.
+_REAL_SHARE = 0.15
+# Of a constant guess's, where a teacher gives no out-of-fold answers.
+_USUAL_ERROR = 0.4
 # Trees teach a large table's network only if they get this share of a blend with it.
 _LEAST_TREES_SHARE, _LEAST_VALIDATION_ROWS = 0.4, 200
 
@@ -38,17 +46,28 @@ class _Taught:
     problem: Problem
     teacher: Teacher
     scales: ErrorScales | None = None
+    # The mean error of its out-of-fold answers, or NaN if it gave none.
+    error: float = math.nan
 
 
 class Teachers:
     """One for each of a dataset's targets."""
 
-    def __init__(self, dataset: Dataset, teaching: Teaching, by_default: bool) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        teaching: Teaching,
+        by_default: bool,
+        most_rows: int = recipes.MOST_SMALL_ROWS,
+        networks: recipes.Networks | None = None,
+    ) -> None:
         """Without `by_default`, only the user's estimator would teach."""
-        self.dataset, schema = dataset, dataset.schema
+        self.dataset, schema, self._networks = dataset, dataset.schema, networks
         users = [teaching.teacher_for(dataset, target) for target in schema.targets]
         # Whether the network learns their answers, or else the real rows.
-        self.teach = all(users) or (recipes.can_teach(dataset) and (by_default or any(users)))
+        self.teach = all(users) or (
+            recipes.can_teach(dataset, most_rows) and (by_default or any(users))
+        )
         self._may_boost, self._has_trees, self.each = by_default, False, list[_Taught]()
         for target, user in zip(schema.targets, users, strict=True):
             problem = Problem(schema.columns, target)
@@ -59,7 +78,7 @@ class Teachers:
     def _default(self, problem: Problem) -> Teacher:
         if self.dataset.task_column:
             return recipes.family_teacher(problem)
-        return recipes.lone_teacher(problem, len(self.dataset.whole))
+        return recipes.lone_teacher(problem, len(self.dataset.train), self._networks)
 
     def _trees(self, problem: Problem) -> Teacher:
         return Boosting(problem, random_folds, sees_members=bool(self.dataset.task_column))
@@ -76,6 +95,10 @@ class Teachers:
             )
             if self.teach or needs_scales:
                 left_out = each.teacher.fit(labelled, rng, own.take(0.8 if needs_scales else 1))
+                errors = each.problem.likelihood.error(left_out, labelled.targets)
+                each.error = float(
+                    np.ma.masked_invalid(errors).mean(keepdims=True).filled(np.nan)[0]
+                )
             if needs_scales:
                 if isinstance(each.teacher, Estimator):
                     left_out = self._trees(each.problem).fit(labelled, rng, own.take(0.5))
@@ -122,18 +145,50 @@ class Teachers:
         chances = or_ones(_chances(rows), len(rows))[order]
         origins = rng.permutation(order[evenly_drawn(chances, count)])
         # Where the rows are many already, the made-up ones stay near them.
-        is_large = len(rows) > recipes.MOST_LONE_ROWS
+        is_large = len(rows) > recipes.MOST_SMALL_ROWS
         distance = rng.random((count, 1), dtype=np.float32) ** (4 if is_large else 1)
         members = rows.members[origins]
         cells = augmented(schema.columns, rows, origins, distance, rng)
         cells = with_borrowed(schema.columns, rows, cells, rng) if is_family else cells
         cells, parts = self._framer.plausible(cells) if self._framer else cells, list[Float32s]()
-        for start in range(0, count, _ROWS_AT_ONCE):
-            if not (parts and budget.is_spent(start / count)):
-                own = slice(start, start + _ROWS_AT_ONCE)
-                parts.append(_labels(self.each, cells[own], members[own]))
+        # The first rows will judge the student. They are few, so that every fold answers for them.
+        edges = [0, *range(min(JUDGED_ROWS, count), count, _ROWS_AT_ONCE), count]
+        chunks = [slice(*pair) for pair in pairwise(edges)]
+        # A user's estimator may not be safe in threads.
+        threads = 1 if self._framer else budget.watch.most_threads
+
+        def labels(own: slice) -> Float32s:
+            return _labels(self.each, cells[own], members[own])
+
+        for first in range(0, len(chunks), threads):
+            if not (len(parts) > 1 and budget.is_spent(first / len(chunks))):
+                parts += budget.in_parallel(labels, chunks[first : first + threads])
         answers = np.vstack(parts)
+        if not (is_family or self._framer):
+            self._put_in_real_rows(cells[: len(answers)], answers, origins)
         return Rows(cells[: len(answers)], answers, None, members[: len(answers)])
+
+    def _put_in_real_rows(self, cells: Float32s, answers: Float32s, origins: Members) -> None:
+        """Where a number has little noise, its true values know what the teachers smoothed away."""
+        if len(self.each) == 1 and isinstance(self.each[0].problem.target, Number):
+            skill = 1 - self.each[0].error / (self.constant_errors()[0] + 1e-12)
+            count = int(_REAL_SHARE * np.nan_to_num(skill).clip(0, 1) * len(answers))
+            real, last = self._rows.part(origins[:count]), slice(len(answers) - count, None)
+            cells[last], answers[last, :1] = real.cells, real.targets
+            if self.each[0].scales:
+                answers[last, 1:] = _labels(self.each, real.cells, real.members)[:, 1:]
+
+    def constant_errors(self) -> np.ndarray:
+        """For each target, the mean error of a constant guess."""
+        likelihoods = Likelihoods(self.dataset.schema.targets)
+        real = likelihoods.answers(self.dataset.whole.at_most(5_000).targets)
+        errors = likelihoods.errors(np.nanmean(real, axis=0), real)
+        return np.asarray(np.ma.masked_invalid(errors).mean(axis=0).filled(0))
+
+    def errors(self) -> np.ndarray:
+        """For each target, its teacher's mean error on real rows, or a guess at that."""
+        known = np.array([each.error for each in self.each])
+        return np.where(np.isnan(known), _USUAL_ERROR * self.constant_errors(), known)
 
     def for_strangers(self, count: int, rng: Rng, budget: Budget) -> Rows:
         """Soft labels for members that the family does not know, from their columns alone."""

@@ -49,6 +49,7 @@ def test_two_tables_get_the_plain_outputs_and_gradients(
     isa, columns, rows, width, depth, shared, scaled
 ):
     shape = {"width": width, "depth": depth, "shared_decoder": shared, "scaled_sum": scaled}
+    shape["knot_offsets"] = shared
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOMRT_ISA", isa)
         network, schema, cells, batch = task(columns, rows, **shape)

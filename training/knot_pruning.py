@@ -1,0 +1,113 @@
+"""Drop the knots that a trained network does not need, so that it predicts faster.
+
+A column of only a few knots needs no search, and one of a single knot needs no work at all. Each
+column keeps the knots at which the time that it would save is no longer worth the error.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+
+from tomrt.editing.frozen import on_scaled_cells
+from tomrt.kernels import reference
+from tomrt.kernels._native import most_ramps
+from tomrt.kernels.folded import KNOTS, Float32s, Folded, knot_counts
+from tomrt.kernels.ramps import knot_values
+from tomrt.kernels.reference import Float64s
+from tomrt.likelihoods import Likelihoods
+from tomrt.schema import Schema, are_numbers
+from tomrt.training.models.family import network_of
+from tomrt.training.models.tom import TOM
+
+# A prediction that takes a share less time may add this times that share to the teachers' error.
+# The last stage of training wins most of that back.
+_ERROR_FOR_TIME = 0.06
+# In the time of one ramp: a search beyond the most ramps, reading a cell, and the rest of a row.
+_SEARCH_TIME, _CELL_TIME, _ROW_TIME = 1.3, 0.8, 16
+# The network's slopes are measured on this many rows times units, by steps of this size.
+_SAMPLE_STATES, _STEP = 1 << 16, 0.05
+# Each knot counts as this many usual rows, so that a thin tail keeps its shape.
+_KNOT_ROWS = 0.25
+
+
+def prune_knots(model: TOM, schema: Schema, cells: Float32s, errors: Sequence[float]) -> None:
+    """Change the task's knots and offsets in place. `errors` are the teachers', by target."""
+    task = on_scaled_cells(network_of(model), schema)
+    assert task.knots is not None and model.knots is not None
+    sample = np.random.default_rng(0).permutation(len(cells))[: _SAMPLE_STATES // task.width]
+    cells = cells[sample]
+    metric, weights = _sensitivity(model, task, schema, cells, errors)
+    most, counts = most_ramps(task.width), knot_counts(task.knots)
+
+    def time(knots: int) -> float:
+        return knots - 1 if knots - 1 <= most else most + _SEARCH_TIME
+
+    whole = sum(map(time, counts.tolist())) + _CELL_TIME * len(schema.columns) + _ROW_TIME
+    whole += time(KNOTS) * np.count_nonzero(task.column_sizes) + len(task.core.weight) * task.width
+    variables = schema.first_variable + np.flatnonzero(are_numbers(schema.columns))
+    each = variables, task.knots, counts, knot_values(task), cells[:, task.column_sizes == 0].T
+    for variable, knots, count, values, x in zip(*each, strict=True):
+        fits = _simpler_fits(knots[:count], values[:count], x, weights, metric)
+        _, kept, fitted = min(
+            fits, key=lambda fit: fit[0] + _ERROR_FOR_TIME * time(len(fit[1])) / whole
+        )
+        places = np.minimum(np.arange(KNOTS), len(kept) - 1)
+        offsets = model.knot_offsets.detach()[int(model.offset_rows[variable])]
+        moves = torch.from_numpy((fitted - values[kept])[places]).to(offsets)
+        offsets[:] = offsets[kept[places]] + moves
+        model.knots[variable] = torch.from_numpy(knots[kept[places]])
+
+
+@torch.no_grad()
+def _sensitivity(
+    model: TOM, task: Folded, schema: Schema, cells: Float32s, errors: Sequence[float]
+) -> tuple[Float64s, Float64s]:
+    """A move d of a row's sum costs about weight * d @ metric @ d. Returns those two.
+
+    The cost is a share of the teachers' error. An error scale's is the square of its logarithm.
+    """
+    moves = _STEP * np.eye(1 + task.width, task.width, -1)
+    states = (reference.film_sum(task, cells)[:, None] + moves).reshape(-1, task.width)
+    observed = (~np.isnan(cells)).sum(axis=1, keepdims=True)
+    states /= np.sqrt(np.maximum(observed, 1).repeat(len(moves), axis=0)) if task.scaled_sum else 1
+    h, (_, z) = torch.from_numpy(states).to(model.embeddings), model.embeddings_of(schema)
+    size = 1 + _SAMPLE_STATES // len(schema.outputs)
+    y = torch.cat([model.decoder(model.core(part)[:, None], z) for part in torch.split(h, size)])
+    outputs, slopes = y.cpu().numpy().reshape(len(cells), len(moves), -1), []
+    likelihoods = Likelihoods(schema.output_fields)
+    for place, (likelihood, span) in enumerate(likelihoods.pairs):
+        means = likelihood.mean(outputs[..., span])
+        unit = _STEP * np.sqrt(errors[place] if place < len(errors) else 1)
+        slopes.append((means[:, 1:] - means[:, :1]) / likelihood.deviation(means[:, :1]) / unit)
+    joined = np.concatenate(slopes, axis=2).astype(np.float64)
+    sizes = np.square(joined).sum(axis=(1, 2)) + 1e-30
+    return np.tensordot(joined, joined, ([0, 2], [0, 2])) / len(cells), sizes / sizes.sum()
+
+
+def _simpler_fits(
+    knots: Float32s, values: Float64s, x: Float32s, weights: Float64s, metric: Float64s
+) -> Iterator[tuple[float, np.ndarray, Float64s]]:
+    """A column's encoding on ever fewer of its knots: the cost, those knots, and their values.
+
+    Each drops the knot that least squares misses least.
+    """
+    seen, kept = ~np.isnan(x), np.arange(len(knots))
+    yield 0.0, kept, values
+    hats = _hats(x[seen], knots[None])[0]
+    gram = hats.T @ (weights[seen, None] * hats) + _KNOT_ROWS / len(x) * np.eye(len(knots))
+    while len(kept) > 1:
+        choices = np.array([np.delete(kept, place) for place in range(len(kept))])
+        bases = _hats(knots, knots[choices])
+        fitted = np.linalg.solve(bases.mT @ gram @ bases, bases.mT @ gram @ values)
+        missed = bases @ fitted - values
+        costs = (gram @ missed * (missed @ metric)).sum(axis=(1, 2))
+        kept = choices[best := costs.argmin()]
+        yield float(costs[best]), kept, fitted[best]
+
+
+def _hats(x: Float32s, knots: Float32s) -> Float64s:
+    """For each row of rising knots, their weights in an interpolation at x: [rows, x, knots]."""
+    left, gaps = knots[:, None, :-1].astype(np.float64), np.diff(knots)[:, None]
+    ramps = ((x[:, None] - left) / gaps).clip(0, 1)
+    return np.asarray(-np.diff(ramps, prepend=1, append=0))
