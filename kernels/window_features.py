@@ -75,6 +75,8 @@ class Settings:
     # How fast the level moves while the slopes are found, and how far they lean on their priors.
     regression_rate: float
     ridge: float
+    # For each regressor: 1 or -1 if its slope must have that sign, and else 0. Empty for none.
+    signs: tuple[int, ...] = ()
 
     @property
     def inputs(self) -> int:

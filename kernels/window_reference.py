@@ -198,6 +198,7 @@ class _Reader:
         trust = min(1, 2 * self.spread / self.prior[Prior.USUAL_SPREAD])
         moments = gram[1:, 0] + settings.ridge * trust * self.prior[Prior.SLOPES + k]
         slopes = np.linalg.solve(own + settings.ridge * np.eye(len(k)), moments)
+        slopes[slopes * (settings.signs or 0) < 0] = 0
         self.summary[Summary.SLOPES + k] = slopes
         self.summary[Summary.EVIDENCE + k] = own.diagonal() / (own.diagonal() + settings.ridge)
         return np.asarray(slopes)

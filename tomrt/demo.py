@@ -51,7 +51,7 @@ def run(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
     rows = []
     for table in tables:
         task = model[table.name]
-        (found,) = scores.evaluate(predictor_of(task), table.frame, "split").values()
+        found = scores.evaluate(predictor_of(task), table.frame, "split")[0].score
         columns = table.frame.select(task.columns)
         times = [_microseconds_per_row(task, columns, count) for count in (1, _BATCH)]
         rows.append([table.name, found.metric, number(found.value), *(f"{t:.2f}" for t in times)])

@@ -17,6 +17,8 @@ MOST_LOG_SCALE = 80
 # Past this, a prediction under a log link would leave float64.
 MOST_LOGARITHM = 700
 
+CONSTRAINT_NAMES = {1: "increasing", -1: "decreasing"}
+
 Label = str | int | float | bool
 
 

@@ -42,6 +42,18 @@ class Task:
         return self._predictor.classes
 
     @property
+    def positive(self) -> Label | dict[str, Label] | None:
+        """The class that matters: the one that training named, or else the second of two."""
+        codes = ((each, each.target.positive_code) for each in self._predictor.classifiers)
+        found = {each.name: each.labels[code] for each, code in codes if code is not None}
+        return found.get(self.targets[0]) if len(self.targets) == 1 else found or None
+
+    @property
+    def constraints(self) -> dict[str, int]:
+        """Its monotone columns: 1 if no answer ever falls as one rises, and -1 if none rises."""
+        return self._predictor.schema.constraints
+
+    @property
     def quantiles(self) -> list[float]:
         """The levels that it was trained with, in the order of `predict_quantiles`."""
         return list(self._predictor.schema.quantiles)
@@ -79,7 +91,8 @@ class Task:
         """Shapley values, as `.values` of [rows, columns] and `.base_values` of [rows].
 
         They add up to the prediction. For a class both have one more axis, and add up to the
-        probabilities. It is a `shap.Explanation` if shap is installed.
+        probabilities. If training named a `positive` class, they are of that class alone. It is a
+        `shap.Explanation` if shap is installed.
         """
         return explain(self._predictor, rows, allow_missing)
 

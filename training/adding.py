@@ -9,7 +9,9 @@ from tomrt.editing import assembly
 from tomrt.likelihoods import LOSSES
 from tomrt.modelfile import Contents
 from tomrt.record import Record, checked_tags
-from tomrt.training.data.grouping import recognised
+from tomrt.schema import Schema
+from tomrt.training.data.constraints import inheriting
+from tomrt.training.data.grouping import input_names, recognised
 from tomrt.training.fitting import linked, recipes, train
 from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
 from tomrt.training.histories import with_histories
@@ -74,7 +76,7 @@ def add(
                 if settings.model == "tom"
                 else []
             )
-            others += [replaced(table, family=False) for table in apart]
+            others += [_in_place_of(family.shared, table) for table in apart]
             if own := [table for table in own if table not in apart]:
                 contents = add_members(
                     contents, family, own, min_skill, for_families.loss, run, report
@@ -84,7 +86,7 @@ def add(
             contents = with_histories(contents, table.name, [table], run)
         others = [table for table in others if table.name not in over_time]
         refitted = [t for t in others if t.name in contents.names and t.task_column is None]
-        others = [replaced(t, family=False) if t in refitted else t for t in others]
+        others = [_in_place_of(contents.schema(t.name), t) if t in refitted else t for t in others]
         taken = {*contents.names, *(f.name for f in contents.families)} - {t.name for t in refitted}
         open_to = (
             "none"
@@ -102,6 +104,11 @@ def add(
         datasets += [for_recipe(each, for_families) for each in families]
         _, grown = train(contents, datasets, settings, run, report)
     return as_changed(grown, record, own_tags, run.member_rows)
+
+
+def _in_place_of(task: Schema, table: Table) -> Table:
+    """As a lone table, with the task's constraints and positive class."""
+    return replaced(inheriting(table, task, list(input_names(table))), family=False)
 
 
 def _settings_of(contents: Contents) -> Settings:

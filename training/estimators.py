@@ -18,6 +18,7 @@ from tomrt.cells.label_counts import count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.inference.loaded import Predictors
 from tomrt.model import Model
+from tomrt.schema import CONSTRAINT_NAMES
 from tomrt.task import Task, predictor_of
 from tomrt.training.fitting import fit
 from tomrt.training.table import Table
@@ -39,12 +40,29 @@ def _weights(sample_weight: Any, rows: int) -> np.ndarray:
     return weights * np.ones(rows)
 
 
+def _constraints(monotonic_cst: Any, columns: list[str]) -> dict[str, list[str]]:
+    """From scikit-learn's -1, 0 or 1 for each column, or a dict of those by name, to `Table`'s."""
+    if monotonic_cst is None:
+        return {}
+    if not isinstance(given := monotonic_cst, dict):
+        if np.shape(given) != (len(columns),):
+            raise TomrtError(f"monotonic_cst needs {len(columns)} numbers, one for each column.")
+        given = dict(zip(columns, np.asarray(given).tolist(), strict=True))
+    if not all(value in (-1, 0, 1) for value in given.values()):
+        raise TomrtError("monotonic_cst holds only 1 for increasing, -1 for decreasing, and 0.")
+    return {
+        option: [name for name, own in given.items() if own == direction]
+        for direction, option in CONSTRAINT_NAMES.items()
+    }
+
+
 class _TOM(BaseEstimator):  # type: ignore[misc]
     # For estimators that were pickled before there were these.
     teacher: Any = None
     teacher_rows: int | None = None
     loss: str | None = None
     quantiles: Any = None
+    monotonic_cst: Any = None
 
     def __init__(
         self,
@@ -61,12 +79,13 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         teacher_rows: int | None = None,
         loss: str | None = None,
         quantiles: Any = None,
+        monotonic_cst: Any = None,
     ) -> None:
         self.preset, self.steps, self.time_limit = preset, steps, time_limit
         self.width, self.depth, self.embedding_size = width, depth, embedding_size
         self.device, self.random_state = device, random_state
         self.teacher, self.teacher_rows = teacher, teacher_rows
-        self.loss, self.quantiles = loss, quantiles
+        self.loss, self.quantiles, self.monotonic_cst = loss, quantiles, monotonic_cst
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -95,15 +114,19 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         return not predictor_of(self._task).reader.all_numbers
 
     def _fit(
-        self, rows: Any, targets: list[NDArray[Any]], is_class: bool, weights: np.ndarray
+        self, rows: Any, targets: list[NDArray[Any]], weights: np.ndarray, last_class: Any = None
     ) -> None:
         columns = self._columns(rows, reset=True)
         check_consistent_length(next(iter(columns.values())), *targets)
         name = _spare("target", columns)
         named = {f"{name}{i or ''}": values for i, values in enumerate(targets)}
         kinds: dict[str, Any] = (
-            {"classification": True, "exact_labels": name} if is_class else {"regression": True}
+            {"classification": True, "exact_labels": name}
+            if last_class is not None
+            else {"regression": True}
         )
+        kinds |= (constraints := _constraints(self.monotonic_cst, list(columns)))
+        kinds["positive"] = last_class if any(constraints.values()) else None
         target = list(named)
         kinds["weight_column"] = _spare("sample_weight", columns)
         named[kinds["weight_column"]] = weights
@@ -112,6 +135,7 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
             frame = rows.set_axis(list(columns), axis=1).assign(**named)  # It keeps its dtypes.
         settings = self.get_params(deep=False)
         settings.pop("class_weight", None)
+        settings.pop("monotonic_cst")
         seed = settings.pop("random_state")
         if not isinstance(seed, int | np.integer):
             seed = check_random_state(seed).randint(2**31)
@@ -130,6 +154,8 @@ class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
     """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns.
 
     `class_weight` is "balanced", or a dict by label. It multiplies any `sample_weight`.
+    `monotonic_cst` has 1, -1 or 0 for each column, or is a dict of those by name. It constrains the
+    probability of the second of two classes.
     """
 
     class_weight: Any = None
@@ -150,8 +176,9 @@ class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
         teacher: Any = None,
         teacher_rows: int | None = None,
         loss: str | None = None,
+        monotonic_cst: Any = None,
     ) -> None:
-        self.class_weight, self.loss = class_weight, loss
+        self.class_weight, self.loss, self.monotonic_cst = class_weight, loss, monotonic_cst
         self.preset, self.steps, self.time_limit = preset, steps, time_limit
         self.width, self.depth, self.embedding_size = width, depth, embedding_size
         self.device, self.random_state = device, random_state
@@ -165,7 +192,7 @@ class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
         as_given = len(count_labels(to_array(classes))) == len(classes)
         labels = classes if as_given else np.arange(len(classes))
         weights = _weights(sample_weight, len(y)) * compute_sample_weight(self.class_weight, y)
-        self._fit(X, [labels[codes]], True, weights)
+        self._fit(X, [labels[codes]], weights, labels.tolist()[-1])
         ours = LabelCodes(list(self._task.classes or ()))
         # A class whose rows all weigh nothing is unknown to the task, and gets -1.
         self._order = [int(ours.code(label)) for label in to_array(labels).to_pylist()]
@@ -182,7 +209,10 @@ class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
 
 
 class TOMRegressor(RegressorMixin, _TOM):  # type: ignore[misc]
-    """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns."""
+    """TOM on one table. The arguments are `fit`'s, and `model_` is what `fit` returns.
+
+    `monotonic_cst` has 1, -1 or 0 for each column, or is a dict of those by name.
+    """
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -191,7 +221,7 @@ class TOMRegressor(RegressorMixin, _TOM):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         y = np.asarray(validate_data(self, y=y, multi_output=True, y_numeric=True), dtype=float)
-        self._fit(X, list(y.reshape(len(y), -1).T), False, _weights(sample_weight, len(y)))
+        self._fit(X, list(y.reshape(len(y), -1).T), _weights(sample_weight, len(y)))
         self._target_shape = y.shape[1:]
         return self
 

@@ -120,6 +120,7 @@ def fit(
         asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
         asked += [run.horizon] * any(table.time_column is not None for table in tables)
         asked += [list(each.meaning) for each in datasets if each.times]
+        asked += [_constraints(each) for each in datasets if each.schema.constraints]
         identify(run, datasets, [*asked, *levels], known)
         with run.stopping_on_ctrl_c():
             settings, trained = train(assembly.NOTHING, datasets, settings, run, Report(), version)
@@ -137,6 +138,11 @@ def fit(
         "device": trained.summary.device,
     }
     return as_trained(trained, used, own_tags, run.member_rows)
+
+
+def _constraints(dataset: Dataset) -> list[object]:
+    targets = dataset.schema.targets
+    return [dataset.schema.constraints, [getattr(t, "positive_code", None) for t in targets]]
 
 
 def _leave_old_checkpoint(run: Run) -> None:
@@ -210,6 +216,8 @@ def _prefers_shared(
 ) -> bool:
     is_open = settings == Settings(width=settings.width, depth=settings.depth)
     if not is_open or run.teaching.names or version == 1 or any(d.times for d in datasets):
+        return False
+    if any(dataset.schema.constraints for dataset in datasets):
         return False
     lone = [dataset for dataset in datasets if not dataset.task_column]
     stage = 2 * (len(datasets) - len(lone))

@@ -24,6 +24,7 @@ from tomrt.formats.file_cells import cells_reader
 from tomrt.inference.loaded import Predictors
 from tomrt.modelfile import Contents
 from tomrt.schema import Category, Schema
+from tomrt.training.data.constraints import check_same
 from tomrt.training.loop.run import Run
 from tomrt.training.table import Table, as_names, task_columns_of
 
@@ -43,6 +44,7 @@ def with_histories(contents: Contents, name: str, tables: Sequence[Table], run: 
                 predictor = predictors.reading(contents.family(name), naming)
             else:
                 predictor = predictors[table.name if table.name in predictors else name]
+            check_same(table, list(frame), predictor.schema)
             if not naming and table.name not in predictors:
                 keys, parts = predictor.schema.task_columns, [table.name]
                 parts = table.name.split(SEPARATOR) if len(keys) > 1 else parts

@@ -71,13 +71,17 @@ _CALIBRATING_ROWS = 50_000
 
 def groups_of(lone: Sequence[Dataset], recipe: Recipe) -> list[Sequence[Dataset]]:
     """The lone tables that will share each network."""
-    if recipe.shares_network and lone and not any(dataset.times for dataset in lone):
+
+    def is_apart(dataset: Dataset) -> bool:
+        return bool(dataset.times or dataset.schema.constraints)
+
+    if recipe.shares_network and lone and not any(map(is_apart, lone)):
         return [lone]
     if len(lone) <= _MOST_NETWORKS:
         return [[dataset] for dataset in lone]
-    timed, lone = ([d for d in lone if bool(d.times) is own] for own in (True, False))
-    if timed:
-        return [*groups_of(lone, recipe), *([dataset] for dataset in timed)]
+    apart, lone = ([d for d in lone if is_apart(d) is own] for own in (True, False))
+    if apart:
+        return [*groups_of(lone, recipe), *([dataset] for dataset in apart)]
     lone = sorted(lone, key=lambda dataset: -len(dataset.train))
     alone, size = _MOST_NETWORKS // 2, -(-2 * len(lone) // _MOST_NETWORKS)
     edges = [*range(alone), *range(alone, len(lone), size), len(lone)]

@@ -112,6 +112,11 @@ def for_recipe(dataset: Dataset, recipe: Recipe) -> Dataset:
     dataset = dataset if recipe.architecture.fixed_knots else narrowed(dataset)
     schema = dataset.schema
     recipe.architecture.check_room(schema)
+    if schema.constraints and not recipe.architecture.knot_offsets:
+        raise TomrtError(
+            f"{schema.name}: --increasing and --decreasing need the default TOM. Leave out "
+            "--model csmtl, --preset, --autoencode and --embeddings."
+        )
     if recipe.autoencode and (wide := [c.name for c in schema.columns if c.size > MAX_CLASSES]):
         raise TomrtError(
             f"{schema.name}: {listed(wide)} has over {MAX_CLASSES:,} categories to predict. "

@@ -14,7 +14,7 @@ from tomrt.cells.containers import index_names, with_index
 from tomrt.cells.names import task_columns_in
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.training_file import read_training_file
-from tomrt.schema import Schema
+from tomrt.schema import Label, Schema
 
 Names = str | Sequence[str]
 
@@ -43,6 +43,10 @@ class Table:
     `available` names a column that is false when nothing could be sold, and `past_only` names
     those that are known only afterwards. `aggregate` joins the rows of each `period`. With
     `missing_periods="zero"`, a period with no row sold nothing.
+
+    `positive` is the class that matters, such as "bad", or one for each target. Of two, it is by
+    default the second in sorted order. No number, quantile or positive class's probability ever
+    falls as a column in `increasing` rises, and none rises with one in `decreasing`.
 
     Validation holds out random rows, or the latest by the column `validate_after`, or whole groups
     of the column `validate_by`. `weight_column` says how much each row counts, and is no input.
@@ -75,6 +79,9 @@ class Table:
     aggregate: Literal["sum", "mean"] | None = None
     period: Literal["hour", "day", "week", "month"] | None = None
     missing_periods: Literal["zero"] | None = None
+    increasing: Names = ()
+    decreasing: Names = ()
+    positive: Label | Sequence[Label] | None = None
 
     @classmethod
     def from_file(
@@ -156,4 +163,5 @@ def _with_index(table: Table, columns: Sequence[str], dates: Sequence[str]) -> T
     wanted = [*columns, *times, *filter(None, options), *task_columns_in(table.task_column, [])]
     for names in (table.target, table.categorical, table.numeric, table.context, table.drop):
         wanted += as_names(names)
+    wanted += [*task_columns_in(table.increasing, []), *task_columns_in(table.decreasing, [])]
     return replace(table, frame=with_index(table.frame, wanted, times or dates))

@@ -19,11 +19,13 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.knot_pruning import prune_knots
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.objective import Objective, batch_shape, chances
-from tomrt.training.loop.optimiser import Bounds
+from tomrt.training.loop.optimiser import Projection
 from tomrt.training.loop.recipe import Recipe, Sizing, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Schedule
+from tomrt.training.models import monotone
 from tomrt.training.models.family import FamilyModel, Student, snapshot
+from tomrt.training.models.monotone import Monotone
 from tomrt.training.models.tom import TOM
 from tomrt.training.network_teacher import NetworkTeacher
 from tomrt.training.new_model import new_model
@@ -32,6 +34,8 @@ from tomrt.training.teachers.soft_labels import Teachers
 
 # Fewer steps than this could not learn from a teacher, and it would take longer than they do.
 LEAST_TAUGHT_STEPS = 100
+# Nor would fewer than this gain from the slower teachers.
+_LEAST_THOROUGH_STEPS = 400
 # About how many large products a step has. Threads meet after each.
 _PRODUCTS = 10
 _ALL_SOFT_CELLS = 1 << 25
@@ -56,7 +60,9 @@ class _Candidate:
     model: Student
     shape: Architecture
     schemas: dict[Task, Schema]
-    bounds: Bounds
+    # At most one of these binds its weights.
+    keep_known: Projection | None
+    monotone: Monotone | None
     steps: int = 0
     # After the first stage, if there is a size to choose.
     errors: dict[Task, float] = field(default_factory=dict)
@@ -80,6 +86,7 @@ class Trainer:
         count, rows = batch_shape(len(datasets), recipe)
         drawn = self._steps * rows * np.minimum(count * chances(sizes, recipe), 1)
         by_default = bool(recipe.teacher_rows) and self._steps >= LEAST_TAUGHT_STEPS
+        networks = NetworkTeacher if self._steps >= _LEAST_THOROUGH_STEPS else None
         self._tasks = []
         for dataset, own in zip(datasets, drawn, strict=True):
             real, schema = len(dataset.whole), dataset.schema
@@ -88,7 +95,7 @@ class Trainer:
             room = _ALL_SOFT_CELLS / len(datasets) / (len(schema.columns) + len(schema.outputs))
             most = int(max(min(wanted, own / 4, room), 2 * min(real, own), 24))
             teachers = Teachers(
-                dataset, run.teaching, by_default, recipe.most_taught_rows, NetworkTeacher
+                dataset, run.teaching, by_default, recipe.most_taught_rows, networks
             )
             self._tasks.append(Task(dataset, teachers, run, most))
 
@@ -101,12 +108,16 @@ class Trainer:
         first, *wider = [replace(shape, width=w, depth=d) for w, d in sizes] or [shape]
         best = self._first_stage(tasks, first, budget.take(0.35), is_judged=bool(wider))
         for shape in wider:
-            doubtful = [task for task in tasks if best.may_improve(task, self._sizing(task), shape.width)]
+            doubtful = [
+                task for task in tasks if best.may_improve(task, self._sizing(task), shape.width)
+            ]
             if not doubtful or budget.watch.cut_short or budget.is_spent():
                 break
             tried = self._first_stage(doubtful, shape, budget.take(0.2), is_judged=True)
             tried.gains = {task: best.errors[task] - tried.errors[task] for task in doubtful}
-            gaining = [t for t in doubtful if tried.gains[t] > self._sizing(t).gain_needed(shape.width)]
+            gaining = [
+                t for t in doubtful if tried.gains[t] > self._sizing(t).gain_needed(shape.width)
+            ]
             if not gaining:
                 break
             if staying := [task for task in tasks if task not in gaining]:
@@ -139,7 +150,7 @@ class Trainer:
         def errors() -> list[float]:
             network = snapshot(candidate.model)
             return [
-                _error(network, candidate.schemas[task], task, recipe.sizing, budget)
+                _error(network, candidate.schemas[task], task, self._sizing(task), budget)
                 for task in tasks
             ]
 
@@ -190,9 +201,11 @@ class Trainer:
             model, schemas = new_model(datasets, shape, recipe)
         model.to(run.device_for(step_work(shape, schemas, recipe)))
         shared = model.shared if isinstance(model, FamilyModel) else model
-        given = known_embeddings.place(run.known, schemas, shared.embeddings) if run.known else {}
+        given = known_embeddings.place(run.known, schemas, shared.embeddings) if run.known else None
+        # A task with constraints has a network to itself.
+        signs = monotone.of_task(shared, schemas[0]) if isinstance(shared, TOM) else None
         placed = dict(zip(tasks, schemas, strict=True))
-        return _Candidate(model, shared.shape, placed, given if run.keeps_known else {})
+        return _Candidate(model, shared.shape, placed, given if run.keeps_known else None, signs)
 
     def _train(
         self,
@@ -208,7 +221,8 @@ class Trainer:
         teaching = budget.take(0.55 if is_unlabelled else 0.05)
         budget = budget.take(1, f"{stage.title} at width {candidate.shape.width}")
 
-        threads = budget.watch.most_threads
+        threads, signs = budget.watch.most_threads, candidate.monotone
+        project = signs.projection() if signs else candidate.keep_known
 
         def objective() -> Objective:
             examples = [
@@ -218,7 +232,7 @@ class Trainer:
             return Objective(candidate.model, examples, recipe, run.rng, run.processes, threads)
 
         with budget.threads(step_work(candidate.shape, list(schemas.values()), recipe) / _PRODUCTS):
-            done = run.train(candidate.model, objective, recipe, schedule, budget, candidate.bounds)
+            done = run.train(candidate.model, objective, recipe, schedule, budget, project)
         candidate.steps += done.step
 
 

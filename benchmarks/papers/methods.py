@@ -71,15 +71,16 @@ def train(
     if method in BASELINES:
         return _baseline(BASELINES[method], tasks, recipe, steps, rng), None
 
-    model, bounds = (
+    model, keep_known = (
         TOM(recipe.architecture, tasks[-1].schema.outputs.stop, recipe.embedding_deviation),
         None,
     )
     if not recipe.skip_init:
         model.open_blocks()
     if known is not None:
-        model.embeddings.detach().copy_(torch.from_numpy(known))
-        bounds = {model.embeddings: (torch.from_numpy(known),) * 2}
+
+        def keep_known() -> None:
+            model.embeddings.detach().copy_(torch.from_numpy(known))
 
     def predict(index: int, cells: np.ndarray) -> Tensor:
         return torch.from_numpy(eager.outputs(model.eval(), tasks[index].schema, cells))
@@ -90,7 +91,7 @@ def train(
         predict,
         recipe.loss,
     )
-    optimise(model, criterion, recipe, Cosine(steps, None), bounds)
+    optimise(model, criterion, recipe, Cosine(steps, None), keep_known)
     return criterion.errors, model.embeddings.detach().numpy()
 
 

@@ -18,11 +18,11 @@ WindowSettings settings_of(const py::object& given) {
   const auto half_lives = given.attr("half_lives").cast<std::vector<float>>();
   const auto may_drift = given.attr("may_drift").cast<std::vector<bool>>();
   const auto explains_peaks = given.attr("explains_peaks").cast<std::vector<bool>>();
-  const auto delays = given.attr("delays").cast<std::vector<int>>();
+  const auto delays = given.attr("delays").cast<std::vector<int>>(), signs = given.attr("signs").cast<std::vector<int>>();
   for (const int delay : delays) require(delay >= 0 && delay <= kMostDelay, "these delays");
   require(lengths.size() == phases.size() && lengths.size() <= kMostSeasons && half_lives.size() == kAverages &&
               may_drift.size() <= kMostRegressors && delays.size() == may_drift.size() &&
-              explains_peaks.size() == may_drift.size(), "these settings");
+              explains_peaks.size() == may_drift.size() && signs.size() <= may_drift.size(), "these settings");
   WindowSettings s{};
   s.length = given.attr("length").cast<int>(), s.lags = given.attr("lags").cast<int>(), s.reach = given.attr("reach").cast<int>();
   s.regressors = may_drift.size(), s.seasons = lengths.size();
@@ -34,6 +34,7 @@ WindowSettings settings_of(const py::object& given) {
   std::copy(lengths.begin(), lengths.end(), s.season_lengths), std::copy(phases.begin(), phases.end(), s.season_phases);
   std::copy(half_lives.begin(), half_lives.end(), s.half_lives), std::copy(may_drift.begin(), may_drift.end(), s.may_drift);
   std::copy(delays.begin(), delays.end(), s.delays), std::copy(explains_peaks.begin(), explains_peaks.end(), s.explains_peaks);
+  std::copy(signs.begin(), signs.end(), s.signs);
   return s;
 }
 

@@ -32,7 +32,7 @@ struct WindowSettings {
   int season_lengths[kMostSeasons], season_phases[kMostSeasons];
   float half_lives[kAverages];
   bool may_drift[kMostRegressors], explains_peaks[kMostRegressors];
-  int delays[kMostRegressors];
+  int delays[kMostRegressors], signs[kMostRegressors];
   float regression_rate, ridge;
 };
 

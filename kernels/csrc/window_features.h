@@ -271,7 +271,7 @@ class WindowReader {
       }
     }
     for (int i = 1; i <= count; ++i) {
-      const float slope = out_.summary[kOwnSlopes + i - 1] = gram[i][0];
+      const float slope = out_.summary[kOwnSlopes + i - 1] = gram[i][0] * s_.signs[i - 1] < 0 ? 0 : gram[i][0];
       for (int t = 0; t < n_; ++t) rest_[t] -= slope * deviations_[t * kAverages + i];
       drift_ -= slope * trends[i];
       for (int step = 0; step < kMostDelay; ++step) delayed_effects_[step] += slope * coming[i - 1][step];

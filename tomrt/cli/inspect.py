@@ -14,10 +14,13 @@ def inspect(
     model: Annotated[Path | None, typer.Argument(metavar="[MODEL]", show_default=False)] = None,
     plot: Annotated[
         Path | None,
-        typer.Option(help="Draw the embeddings, relatedness or importance: .png, .svg or .pdf."),
+        typer.Option(help="Draw the embeddings, or what else is asked for: .png, .svg or .pdf."),
     ] = None,
     relatedness: Annotated[
         bool, typer.Option("--relatedness", help="How alike a family's or csMTL's tasks are.")
+    ] = False,
+    effects: Annotated[
+        bool, typer.Option("--effects", help="How the answers move with each column.")
     ] = False,
     importance: Annotated[
         Path | None,
@@ -37,17 +40,24 @@ def inspect(
     allow_missing: flags.AllowMissing = False,
 ) -> None:
     """Show a model's tasks and columns, and which backends work here."""
-    if as_json:
-        if model is None or plot or relatedness or importance:
-            raise TomrtError("--json needs a model, and no --plot, --relatedness or --importance.")
-        print(describe_as_json(model))
-        return
-    if importance is None:
+    views = {"--json": as_json, "--effects": effects, "--importance": importance}
+    asked = [flag for flag, given in (views | {"--relatedness": relatedness}).items() if given]
+    if len(asked) > 1 or (as_json and plot):
+        raise TomrtError(f"{asked[0]} does not go with {[*asked, '--plot'][1]}. Leave one out.")
+    if not any(views.values()):
         print(describe(model, plot, relatedness, task))
-        return
-    if model is None or relatedness:
-        raise TomrtError("--importance needs a model, and does not go with --relatedness.")
-    from tomrt.jobs.importance import describe_importance
+    elif model is None:
+        raise TomrtError(f"{asked[0]} needs a model. Name its file.")
+    elif importance:
+        from tomrt.jobs.importance import describe_importance
 
-    dialect = flags.dialect(decimal, na, header, sheet, dates, encoding)
-    print(describe_importance(model, importance, dialect, plot, task, task_column, allow_missing))
+        dialect = flags.dialect(decimal, na, header, sheet, dates, encoding)
+        print(
+            describe_importance(model, importance, dialect, plot, task, task_column, allow_missing)
+        )
+    elif effects:
+        from tomrt.jobs.effects import describe_effects
+
+        print(describe_effects(model, plot, task))
+    else:
+        print(describe_as_json(model))

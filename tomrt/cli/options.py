@@ -53,6 +53,12 @@ Numeric = Annotated[Names, _names("COLUMNS", "Take these inputs as numbers.")]
 Drop = Annotated[Names, _names("COLUMNS", "Leave these columns out.")]
 Context = Annotated[Names, _names("COLUMNS", "csMTL's context: identifiers or real values.")]
 ExactLabels = Annotated[Names, _names("COLUMNS", "Keep labels apart that differ only in case.")]
+Increasing = Annotated[Names, _names("COLUMNS", "No answer ever falls as one of these rises.")]
+Decreasing = Annotated[Names, _names("COLUMNS", "No answer ever rises as one of these rises.")]
+Positive = Annotated[Names, _names("LABEL", "The class that matters, such as bad.")]
+Thresholds = Annotated[
+    Names, _names("[LABEL=]P", "Choose that class, or the positive one, from this probability.")
+]
 SplitColumn = Annotated[
     str | None, typer.Option(help="Holds train, val or test. Test rows are never read.")
 ]

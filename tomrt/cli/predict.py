@@ -16,13 +16,16 @@ from tomrt.cli.options import (
     Header,
     ModelPath,
     Na,
+    Positive,
     Precision,
     Sheet,
     TaskColumn,
     TaskName,
     Threads,
+    Thresholds,
     WeightColumn,
     dialect,
+    note,
 )
 from tomrt.inference.loaded import load_predictors
 from tomrt.jobs.arguments import parse_file_argument
@@ -34,9 +37,10 @@ def predict(
     task: TaskName = None,
     task_column: TaskColumn = None,
     proba: Annotated[bool, typer.Option("--proba", help="Add a column per class.")] = False,
-    threshold: Annotated[
-        float | None,
-        typer.Option(metavar="P", help="Choose the second of two classes from this probability."),
+    threshold: Thresholds = None,
+    positive: Positive = None,
+    reasons: Annotated[
+        int | None, typer.Option(metavar="N", help="Add the columns that count most against a row.")
     ] = None,
     explain: Annotated[
         bool, typer.Option("--explain", help="Add each column's Shapley value.")
@@ -75,19 +79,24 @@ def predict(
     from tomrt.jobs.predict import predict_path
     from tomrt.jobs.predict_file import OutputOptions
 
-    predict_path(
+    asked = proba, fill, keep or (), skip_empty_rows, allow_missing, explain, reasons
+    notes = predict_path(
         model,
         file,
         output,
-        OutputOptions(proba, fill, keep or (), skip_empty_rows, allow_missing, threshold, explain),
+        OutputOptions(*asked),
         dialect(decimal, na, header, sheet, dates, encoding),
         task,
         scheduler,
         task_column,
+        positive or (),
+        threshold or (),
         backend=backend,
         threads=threads,
         precision=precision,
     )
+    for text in notes:
+        note(text)
 
 
 def evaluate(
@@ -101,11 +110,13 @@ def evaluate(
         str | None, typer.Option(help="Score only the rows where this column is test.")
     ] = None,
     weight_column: WeightColumn = None,
+    threshold: Thresholds = None,
+    positive: Positive = None,
     horizon: Annotated[
         int | None, typer.Option(help="Over time, score up to so many periods ahead.")
     ] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Over time, draw the answers: .png, .svg or .pdf.")
+        Path | None, typer.Option(help="Draw curves, residuals or forecasts: .png, .svg or .pdf.")
     ] = None,
     output: Annotated[
         Path | None,
@@ -140,5 +151,7 @@ def evaluate(
         task_column,
         weight_column,
         WalkOptions(horizon, plot, output),
+        positive or (),
+        threshold or (),
     )
     print(scores_as_json(scores) if as_json else scores_as_text(scores))

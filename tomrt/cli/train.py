@@ -64,6 +64,9 @@ def train(
     categorical: flags.Categorical = None,
     numeric: flags.Numeric = None,
     drop: flags.Drop = None,
+    increasing: flags.Increasing = None,
+    decreasing: flags.Decreasing = None,
+    positive: flags.Positive = None,
     split_column: flags.SplitColumn = None,
     validate_after: flags.ValidateAfter = None,
     validate_by: flags.ValidateBy = None,
@@ -144,6 +147,7 @@ def train(
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
     rows = validate_after, validate_by, weight_column, time_column
+    decisions = increasing, decreasing, positive
     meaning = {
         "holidays": holidays,
         "available": available,
@@ -153,7 +157,7 @@ def train(
         "missing_periods": missing_periods,
     }
     stated = ColumnFlags(
-        *kinds, split_column, target, task_column, family, no_family, *rows, meaning
+        *kinds, split_column, target, task_column, family, no_family, *rows, *decisions, meaning
     )
     summary = train_files(
         [parse_file_argument(text) for text in tables],
@@ -201,6 +205,9 @@ def add(
     categorical: flags.Categorical = None,
     numeric: flags.Numeric = None,
     drop: flags.Drop = None,
+    increasing: flags.Increasing = None,
+    decreasing: flags.Decreasing = None,
+    positive: flags.Positive = None,
     context: flags.Context = None,
     split_column: flags.SplitColumn = None,
     validate_after: flags.ValidateAfter = None,
@@ -231,7 +238,10 @@ def add(
     _spare_the_collector()
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
     rows = validate_after, validate_by, weight_column, time_column
-    stated = ColumnFlags(*kinds, split_column, target, task_column, family, no_family, *rows)
+    decisions = increasing, decreasing, positive
+    stated = ColumnFlags(
+        *kinds, split_column, target, task_column, family, no_family, *rows, *decisions
+    )
     summary = add_files(
         model,
         [parse_file_argument(text) for text in tables],

@@ -73,6 +73,8 @@ class Regressor(Entry, frozen=True):
     delay: Annotated[int, Meta(ge=0, le=MOST_DELAY)] = 0
     # One of the holidays' patterns, which it is in place of a column, or -1.
     pattern: Annotated[int, Meta(ge=-1)] = -1
+    # Under a monotone constraint, the sign that every series' slope has, unless it is zero.
+    sign: Literal[-1, 0, 1] = 0
 
     def of(self, cell: Formula) -> Formula:
         if self.label >= 0:
@@ -151,6 +153,7 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             tuple(each.pattern >= 0 for each in self.regressors),
             self.regression_rate,
             self.ridge,
+            tuple(each.sign for each in self.regressors),
         )
 
     @cached_property

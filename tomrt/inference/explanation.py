@@ -12,7 +12,7 @@ from tomrt.base.extras import require
 from tomrt.cells.dates import CLOCK
 from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.inference.predictor import Predictor
-from tomrt.inference.shapley import shapley_values
+from tomrt.inference.shapley import named_class, shapley_values
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Category, Field
 
@@ -31,7 +31,9 @@ class Explanation:
 
 def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
     cells = predictor.read(rows, allow_missing)
-    by_target, reader = shapley_values(predictor, cells), predictor.reader
+    every, reader = shapley_values(predictor, cells), predictor.reader
+    named = {target.name: named_class(target) for target in predictor.schema.targets}
+    by_target = {name: own.of_class(named[name]) for name, own in every.items()}
     if isinstance(reader, DerivedRowReader):
         cells = reader.as_given(predictor.with_every_column(rows) if allow_missing else rows)
     # shap computes with `data`, and prints `display_data`.
@@ -47,7 +49,7 @@ def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
             data=data,
             display_data=shown,
             feature_names=list(predictor.columns),
-            output_names=labels.get(name),
+            output_names=labels.get(name) if named[name] is None else None,
         )
         for name, own in by_target.items()
     }

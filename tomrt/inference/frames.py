@@ -11,10 +11,11 @@ from tomrt.cells.arrays import is_text, text_bytes, to_array
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.notation import PERCENT, as_sure_text
 from tomrt.cells.rows import RowCounts
+from tomrt.inference.decisions import Decisions, reasons
 from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.filling import fill
 from tomrt.inference.predictor import Predictor, undecoded
-from tomrt.inference.shapley import shapley_values
+from tomrt.inference.shapley import Shapley, shapley_values
 from tomrt.kernels.folded import Floats
 from tomrt.schema import Category, Field
 
@@ -32,24 +33,25 @@ def predicted_table(
     rows: Any,
     proba: bool,
     counts: RowCounts | None = None,
-    threshold: float | None = None,
+    decisions: Decisions = Decisions(),  # noqa: B008
     explain: bool = False,
+    reason_count: int = 0,
 ) -> pa.Table:
     """A column per target and quantile and, with `proba`, one named TARGET_CLASS per class.
 
-    Of two classes, the second is chosen where its probability is at least the `threshold`.
+    Any reasons and Shapley values follow.
     """
     columns: list[tuple[str, Any]] = []
-    if explain:
+    if explain or reason_count:
         first_row, read = counts.rows if counts else 0, predictor.read(rows, counts=counts)
-        answers = predictor.answers(read, first_row)
+        answers, shapley = predictor.answers(read, first_row), shapley_values(predictor, read)
     else:
         answers = predictor.run_in_chunks(rows, undecoded, counts)
     for decoder in predictor.decoders:
         cells = decoder.cells(answers)
         if isinstance(decoder, ClassDecoder):
-            if threshold is not None and len(decoder.labels) == 2:
-                cells = decoder.probabilities(answers)[:, 1] >= threshold
+            if threshold := decisions.thresholds.get(decoder.name):
+                cells = threshold.choices(decoder.probabilities(answers))
             cells = pa.DictionaryArray.from_arrays(cells.astype(np.int32), list(decoder.labels))
         columns.append((decoder.name, cells))
     for number in predictor.with_quantiles:
@@ -58,20 +60,38 @@ def predicted_table(
     for decoder in predictor.classifiers if proba or explain else ():
         names = (f"{decoder.name}_{label}" for label in decoder.labels)
         columns += zip(names, decoder.probabilities(answers).T, strict=True)
-    return _table([*columns, *(_shapley_columns(predictor, read) if explain else ())])
+    targets = [decisions.target(decoder.target) for decoder in predictor.decoders]
+    for target in targets if reason_count else ():
+        columns += _reason_columns(predictor, target, shapley[target.name], reason_count)
+    for target in targets if explain else ():
+        columns += _shapley_columns(predictor, target, shapley[target.name])
+    return _table(columns)
 
 
-def _shapley_columns(predictor: Predictor, cells: Floats) -> Iterator[tuple[str, Floats]]:
-    """For each number and each class, its base value and then each column's share."""
-    found = shapley_values(predictor, cells)
-    for decoder in predictor.decoders:
-        own, names = found[decoder.name], [decoder.name]
-        if isinstance(decoder, ClassDecoder):
-            names = [f"{decoder.name}_{label}" for label in decoder.labels]
-        shares = np.concatenate([own.base_values[:, None], own.values], axis=1)
-        for name, each in zip(names, np.atleast_3d(shares).T, strict=True):
-            titles = [f"{name}_base", *(f"{name}_shap_{column}" for column in predictor.columns)]
-            yield from zip(titles, each, strict=True)
+def _reason_columns(
+    predictor: Predictor, target: Field, own: Shapley, count: int
+) -> Iterator[tuple[str, pa.Array]]:
+    """A cell is empty where no further column counts against its row."""
+    own = own.of_class(target.positive_code) if isinstance(target, Category) else own
+    # A row's member is no reason that anyone could act on.
+    names = predictor.columns[: len(predictor.columns) - len(predictor.schema.task_columns)]
+    for rank, places in enumerate(reasons(own.values[:, : len(names)], count).T, 1):
+        codes = pa.array(places.astype(np.int32), mask=places < 0)
+        yield f"{target.name}_reason_{rank}", pa.DictionaryArray.from_arrays(codes, names)
+
+
+def _shapley_columns(
+    predictor: Predictor, target: Field, own: Shapley
+) -> Iterator[tuple[str, Floats]]:
+    """The base value and then each column's share: of a number, the named class, or every class."""
+    each = {target.name: own}
+    if isinstance(target, Category):
+        codes = [target.positive] if target.positive >= 0 else range(target.size)
+        each = {f"{target.name}_{target.labels[code]}": own.of_class(code) for code in codes}
+    for name, shares in each.items():
+        yield f"{name}_base", shares.base_values
+        titles = (f"{name}_shap_{column}" for column in predictor.columns)
+        yield from zip(titles, shares.values.T, strict=True)
 
 
 def joined(kept: pa.Table, predicted: pa.Table) -> pa.Table:

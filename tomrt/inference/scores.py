@@ -16,6 +16,8 @@ from tomrt.cells.columns import to_codes, to_numbers, to_weights
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TEST, read_split
+from tomrt.inference.class_scores import ClassScores, class_scores, events_of
+from tomrt.inference.decisions import Decisions
 from tomrt.inference.decoding import Decoder, NumberDecoder
 from tomrt.inference.predictor import Predictor, undecoded
 from tomrt.likelihoods import deviance
@@ -39,6 +41,19 @@ class Score:
         return dict([(self.metric, self.value), *self.others])
 
 
+@dataclass(frozen=True)
+class Evaluation:
+    """One target's scores, and the rows that count: their predictions, truth and weights."""
+
+    target: Field
+    score: Score
+    found: NDArray[Any]
+    truth: NDArray[Any]
+    weights: NDArray[np.float64]
+    # Only for a class.
+    classes: ClassScores | None
+
+
 def score(
     target: Field, found: NDArray[Any], truth: NDArray[Any], weights: NDArray[Any] | None = None
 ) -> Score:
@@ -57,7 +72,7 @@ def score(
     if is_class:
         is_true = truth[:, None] == np.arange(target.size)
         likelihood = np.maximum((found * is_true).sum(axis=1), _LEAST_PROBABILITY)
-        others = {"log_loss": -mean(np.log(likelihood)), "auc": _auc(found, is_true, shares)}
+        others = {"log_loss": -mean(np.log(likelihood)), "auc": _auc(found, truth, shares)}
         main = "accuracy", mean(found.argmax(axis=1) == truth)
     else:
         squared, variance = mean(np.square(found - truth)), mean(np.square(truth - mean(truth)))
@@ -99,15 +114,9 @@ def interval_scores(
     return (coverage, pinball) if len(levels) > 1 else (pinball,)
 
 
-def _auc(probabilities: NDArray[Any], is_true: NDArray[np.bool_], weights: NDArray[Any]) -> float:
+def _auc(found: NDArray[Any], truth: NDArray[Any], weights: NDArray[Any]) -> float:
     """The mean over the classes that occur, each against the rest. A tie counts half."""
-    each = []
-    for own, positive in zip(probabilities.T, is_true.T, strict=True):
-        if positive.any() and not positive.all():
-            ranks = np.unique(own, return_inverse=True)[1]
-            others = np.bincount(ranks, weights * ~positive)
-            below = (others.cumsum() - others / 2) / others.sum()
-            each.append(np.average(below[ranks], weights=weights * positive))
+    each = [own for event in events_of(found, truth, weights) if not math.isnan(own := event.auc)]
     return float(np.mean(each)) if each else math.nan
 
 
@@ -151,27 +160,32 @@ def evaluate(
     table: Any,
     split_column: str | None = None,
     weight_column: str | None = None,
-) -> dict[str, Score]:
-    """Each target's score on the `scored_rows`."""
+    decisions: Decisions = Decisions(),  # noqa: B008
+) -> list[Evaluation]:
+    """Each target's scores on the `scored_rows`."""
     rows, weights = scored_rows(predictor, table, split_column, weight_column)
     try:
         answers = predictor.run(table.take(rows), undecoded)
     except TomrtError:
         predictor.run(table, undecoded)  # Raises the error with its row in the whole table.
         raise
-    scores, places = {}, positions(predictor.targets, table.column_names)
+    evaluations, places = [], positions(predictor.targets, table.column_names)
     for decoder, place in zip(predictor.decoders, places, strict=True):
-        target, cells = decoder.target, to_array(table.column(place)).take(rows)
+        target, cells = decisions.target(decoder.target), to_array(table.column(place)).take(rows)
         if isinstance(target, Category):
             truth = to_codes(cells, LabelCodes(target.labels))
             _name_unknown_labels(target, cells, truth)
         else:
             truth = to_numbers(cells, target.name, rows)
-        scores[target.name] = score_answers(predictor, decoder, answers, truth, weights)
-        if not scores[target.name].rows:
+        if not (own := score_answers(predictor, decoder, answers, truth, weights)).rows:
             kind = "row" if split_column is None else "test row"
             raise TomrtError(f"no {kind} has a value for {target.name!r}. Add rows to score.")
-    return scores
+        known, shares = _counted(truth, weights)
+        counted, classes = (decoder.scored(answers)[known], truth[known], shares), None
+        if isinstance(target, Category):
+            classes = class_scores(target, *counted, decisions.thresholds.get(target.name))
+        evaluations.append(Evaluation(target, own, *counted, classes))
+    return evaluations
 
 
 def _name_unknown_labels(target: Category, cells: Any, codes: NDArray[np.float64]) -> None:

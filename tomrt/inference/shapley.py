@@ -16,7 +16,7 @@ from tomrt.inference.decoding import Decoder
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels import walks
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Schema, scaling, source_of
+from tomrt.schema import Category, Field, Schema, scaling, source_of
 
 _FLOATS_AT_ONCE = 1 << 21
 
@@ -27,6 +27,27 @@ class Shapley:
 
     values: NDArray[np.float64]  # [rows, the user's columns]
     base_values: NDArray[np.float64]  # [rows]
+
+    def of_class(self, code: int | None) -> "Shapley":
+        """Those of one class alone. With no code, they stay as they are."""
+        return (
+            self if code is None else Shapley(self.values[..., code], self.base_values[..., code])
+        )
+
+
+def named_class(target: Field) -> int | None:
+    """The code of the positive class, if the user named one. It alone is then explained."""
+    return target.positive if isinstance(target, Category) and target.positive >= 0 else None
+
+
+def background_cells(schema: Schema) -> NDArray[np.float64]:
+    """The task's stored rows, in the user's units. A family's lack its task column."""
+    columns = schema.columns[: len(schema.background)]
+    centre, scale, _, _ = scaling(columns)
+    cells: NDArray[np.float64] = np.array(schema.background, dtype=np.float64).T * scale + centre
+    for place, code in schema.key_places.items() if isinstance(schema, Member) else ():
+        cells[:, place] = code if code < columns[place].size else np.nan
+    return cells
 
 
 def check_explainable(predictor: Predictor) -> None:
@@ -63,8 +84,7 @@ class _Explainer:
     def __init__(self, schema: Schema) -> None:
         self._family = schema.family if isinstance(schema, Mixed) else None
         columns = schema.columns[: len(schema.background)]
-        centre, scale, _, _ = scaling(columns)
-        self._background = np.array(schema.background, dtype=np.float64).T * scale + centre
+        self._background = background_cells(schema)
         # A date's parts are one column to the user. A member keeps its family's orders.
         places = schema.places if isinstance(schema, Member) else range(len(columns))
         firsts: dict[str, int] = {}
@@ -80,8 +100,6 @@ class _Explainer:
         self._task_columns = len(schema.task_columns)
         self._shown = [players[c.name] for c in schema.given if c.name not in schema.task_columns]
         self._keys = [i for i, column in enumerate(columns) if column.name in schema.task_columns]
-        for place, code in schema.key_places.items() if isinstance(schema, Member) else ():
-            self._background[:, place] = code if code < columns[place].size else np.nan
 
     def __call__(
         self, predictor: Predictor, cells: Floats, answers: Floats

@@ -34,6 +34,10 @@ class ColumnFlags:
     validate_by: str | None = None
     weight_column: str | None = None
     time_column: str | None = None
+    increasing: Names = None
+    decreasing: Names = None
+    # Labels, each for the tables that have it.
+    positive: Names = None
     # What the tables over time mean, as arguments of `Table`.
     meaning: Mapping[str, Any] = field(default_factory=dict)
 

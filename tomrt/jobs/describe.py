@@ -12,7 +12,7 @@ from tomrt.family import Mixed
 from tomrt.jobs import embeddings
 from tomrt.jobs import relatedness as related
 from tomrt.record import Record
-from tomrt.schema import Category, Field, Schema
+from tomrt.schema import CONSTRAINT_NAMES, Category, Field, Schema
 
 
 def describe(
@@ -44,6 +44,15 @@ def describe_as_json(model: Path) -> str:
             "columns": [column.name for column in task.given],
             "targets": [target.name for target in task.targets],
             "classes": {t.name: t.labels for t in task.targets if isinstance(t, Category)},
+            "positive": {
+                t.name: t.labels[t.positive_code]
+                for t in task.targets
+                if isinstance(t, Category) and t.positive_code is not None
+            },
+            **{
+                name: [column for column, own in task.constraints.items() if own == direction]
+                for direction, name in CONSTRAINT_NAMES.items()
+            },
             "quantiles": task.quantiles,
             "width": contents.network_of(task).architecture.width,
             "depth": contents.network_of(task).architecture.depth,
@@ -126,7 +135,10 @@ def _columns(contents: modelfile.Contents) -> str:
 
 def _holds(field: Field, noun: str, task: Schema) -> str:
     if isinstance(field, Category):
-        return f"{field.size} {noun}: {listed(field.labels, 6)}"
+        held = f"{field.size} {noun}: {listed(field.labels, 6)}"
+        if field.positive >= 0 or (task.constraints and field in task.targets):
+            held += f"; {field.labels[field.positive_code or 0]!r} is positive"
+        return held
     if task.forecaster and field.name in task.time_columns:
         return f"times, in periods of {task.forecaster.design.frequency.name}"
     if field.source:
@@ -134,6 +146,7 @@ def _holds(field: Field, noun: str, task: Schema) -> str:
     kind = f"numbers, by the {field.loss} loss" if field.loss else "numbers"
     mean = f"mean {field.scale if field.loss else field.centre:.6g}"
     usual = "relative to each task's level" if task.forecaster and field in task.targets else mean
+    kind += f", {CONSTRAINT_NAMES[field.monotone]}" if field.monotone else ""
     return f"{kind}{', with quantiles' * bool(field.conformal_factors)}, {usual}"
 
 

@@ -7,20 +7,23 @@ from typing import Any
 import numpy as np
 
 from tomrt.base.charts import check_chart
-from tomrt.base.display import figures, number, text_table
+from tomrt.base.display import figures, number, printable, text_table
 from tomrt.base.errors import TomrtError, about
 from tomrt.base.paths import check_output
 from tomrt.editing.observing import for_learning
 from tomrt.formats.dialect import Dialect
+from tomrt.inference.class_scores import ClassScores
+from tomrt.inference.decisions import decisions_for
 from tomrt.inference.loaded import Predictors
-from tomrt.inference.scores import Score, evaluate
+from tomrt.inference.scores import Evaluation, evaluate
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.evaluate_over_time import WalkOptions, WalkScores, evaluate_over_time
+from tomrt.jobs.evaluation_plots import draw_evaluations
 from tomrt.jobs.predict_file import read_for
 
 # By task: each target's score, or the scores of a walk through time.
-Scores = dict[str, dict[str, Score] | WalkScores]
+Scores = dict[str, list[Evaluation] | WalkScores]
 _DEFAULT_WALK = WalkOptions()
 
 
@@ -34,11 +37,14 @@ def evaluate_files(
     task_column: str | None = None,
     weight_column: str | None = None,
     walk: WalkOptions = _DEFAULT_WALK,
+    positive: Sequence[str] = (),
+    thresholds: Sequence[str] = (),
 ) -> Scores:
     if (walk.plot or walk.output) and len(files) > 1:
         raise TomrtError("--plot and -o are for one file. Evaluate them one at a time.")
     if walk.plot:
         check_chart(walk.plot)
+        check_output(walk.plot, [files[0].path])
     if walk.output:
         check_output(walk.output, [files[0].path])
     scores: Scores = {}
@@ -47,47 +53,74 @@ def evaluate_files(
         name, rows = predictor.name, (split_column, weight_column)
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
-        if not predictor.schema.forecaster and walk != _DEFAULT_WALK:
+        if not predictor.schema.forecaster and (walk.output or walk.horizon is not None):
+            raise TomrtError(f"-o and --horizon need times. Train {name!r} with --time-column.")
+        if predictor.schema.forecaster and (positive or thresholds):
             raise TomrtError(
-                f"--plot, -o and --horizon need times. Train {name!r} with --time-column."
+                "--positive and --threshold do not score a forecaster. Leave them out."
             )
+        with about(name):
+            decisions = decisions_for(predictor.schema.targets, positive, thresholds)
         reading = for_learning(predictor) if predictor.schema.forecaster else predictor
         table = read_for(reading, file.path, dialect, allow_missing, weight_column)
         with about(file.path):
             if predictor.schema.forecaster:
                 scores[name] = evaluate_over_time(predictors, predictor, table, *rows, walk)
             else:
-                scores[name] = evaluate(predictor, table, *rows)
+                scores[name] = evaluations = evaluate(predictor, table, *rows, decisions)
+                if walk.plot:
+                    draw_evaluations(evaluations, walk.plot)
     return scores
 
 
 def scores_as_text(scores: Scores) -> str:
+    each = [(task, e) for task, own in scores.items() if isinstance(own, list) for e in own]
     rows = [
-        [task, target, found.metric, number(found.value), f"{found.rows:,}", figures(found.others)]
-        for task, targets in scores.items()
-        if isinstance(targets, dict)
-        for target, found in targets.items()
+        [task, e.target.name, s.metric, number(s.value), f"{s.rows:,}", figures(s.others)]
+        for task, e in each
+        for s in [e.score]
     ]
     header = ["task", "target", "metric", "score", "rows", "also"]
+    classes = [_classes_as_text(task, e.target.name, e.classes) for task, e in each if e.classes]
     walks = [own.as_text(task) for task, own in scores.items() if isinstance(own, WalkScores)]
-    return "\n\n".join([text_table(header, rows), *walks] if rows else walks)
+    return "\n\n".join([text_table(header, rows), *classes, *walks] if rows else walks)
+
+
+def _classes_as_text(task: str, target: str, scores: ClassScores) -> str:
+    subject = "its likeliest class" if scores.positive is None else f"the class {scores.positive!r}"
+    title = printable(f"{task}, {target}, {subject}: {figures(list(scores.metrics.items()))}")
+    rows = [
+        [f"{b.low:.3f} to {b.high:.3f}", f"{b.rows:,}", f"{b.predicted:.3f}", f"{b.observed:.3f}"]
+        for b in scores.event.calibration()
+    ]
+    return f"{title}\n{text_table(['probability', 'rows', 'predicted', 'observed'], rows)}"
 
 
 def scores_as_json(scores: Scores) -> str:
     tasks = {
-        task: _entry(own) if isinstance(own, dict) else _entry(own.first) | own.as_json()
+        task: _entry({e.target.name: e.score.metrics | _classes_entry(e.classes) for e in own})
+        if isinstance(own, list)
+        else _entry({name: score.metrics for name, score in own.first.items()}) | own.as_json()
         for task, own in scores.items()
     }
     return json.dumps({"tasks": tasks}, indent=2)
 
 
-def _entry(scores: Mapping[str, Score]) -> dict[str, Any]:
-    """A task's entry: its metrics, averaged if it has several targets, and then each target's."""
-    each = {name: s.metrics for name, s in scores.items()}
-    entry: dict[str, Any] = {
-        metric: float(np.mean([own[metric] for own in each.values() if metric in own]))
-        for metric in dict.fromkeys(metric for own in each.values() for metric in own)
+def _classes_entry(scores: ClassScores | None) -> dict[str, Any]:
+    if scores is None:
+        return {}
+    bins = [each._asdict() for each in scores.event.calibration()]
+    return scores.metrics | {"positive": scores.positive, "calibration": bins}
+
+
+def _entry(targets: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
+    """A task's entry: its one target's, or else its metrics' means and then each target's."""
+    if len(targets) == 1:
+        return next(iter(targets.values()))
+    names = dict.fromkeys(name for own in targets.values() for name in own)
+    means = {
+        name: float(np.mean([own[name] for own in targets.values() if name in own]))
+        for name in names
+        if name not in ("positive", "calibration")
     }
-    if len(scores) > 1:
-        entry["targets"] = each
-    return entry
+    return means | {"targets": targets}

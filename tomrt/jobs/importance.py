@@ -12,7 +12,7 @@ from tomrt.cells.rows import RowCounts
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.loaded import load_predictors
 from tomrt.inference.predictor import Predictor
-from tomrt.inference.shapley import check_explainable, shapley_values
+from tomrt.inference.shapley import check_explainable, named_class, shapley_values
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.predict_file import read_for
@@ -63,12 +63,13 @@ def describe_importance(
 
 def _importances(predictor: Predictor, cells: Floats) -> Importances:
     found = {}
-    for target, own in shapley_values(predictor, cells).items():
-        sizes = np.abs(own.values).mean(axis=0)
+    every = shapley_values(predictor, cells)
+    for target in predictor.schema.targets:
+        sizes = np.abs(every[target.name].of_class(named_class(target)).values).mean(axis=0)
         # What one class gains another loses, so half of their sum is the probability that moves.
         sizes = sizes.sum(axis=1) / 2 if sizes.ndim > 1 else sizes
         pairs = zip(predictor.columns, sizes.tolist(), strict=True)
-        found[target] = sorted(pairs, key=lambda pair: -pair[1])
+        found[target.name] = sorted(pairs, key=lambda pair: -pair[1])
     return found
 
 

@@ -1,9 +1,12 @@
 """From FILE:TARGET arguments and the flags about columns to training's tables."""
 
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tomrt.base.errors import TomrtError, about, listed
+from tomrt.cells.arrays import to_array
+from tomrt.cells.columns import to_codes
+from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, positions, task_columns_in
 from tomrt.cells.values import loose_name
 from tomrt.formats.dialect import Dialect
@@ -28,10 +31,19 @@ def load_tables(
     tasks, headers = [file.task for file in files], [frame.column_names for frame in frames]
     classes = _assign("--classification", flags.classification, tasks, targets)
     numbers = _assign("--regression", flags.regression, tasks, targets)
-    categorical, numeric, drop, context, exact = (
+    categorical, numeric, drop, context, exact, increasing, decreasing = (
         _assign(f"--{name.replace('_', '-')}", getattr(flags, name), tasks, headers)
-        for name in ("categorical", "numeric", "drop", "context", "exact_labels")
+        for name in (
+            "categorical",
+            "numeric",
+            "drop",
+            "context",
+            "exact_labels",
+            "increasing",
+            "decreasing",
+        )
     )
+    positive = _where_labelled(flags.positive or [], frames, targets)
     # A file without the task column is one task, beside the long tables.
     task_columns = _where_present("--task-column", flags.task_column, files, headers)
     time_columns = _where_present("--time-column", flags.time_column, files, headers)
@@ -53,6 +65,9 @@ def load_tables(
                 drop=drop[i],
                 context=context[i],
                 exact_labels=exact[i],
+                increasing=increasing[i],
+                decreasing=decreasing[i],
+                positive=positive[i] or None,
                 dates=dialect.dates,
                 decimal=dialect.decimal,
                 na=dialect.na,
@@ -82,6 +97,24 @@ def _where_present(
         if own or (column is not None and not any(found)):
             with about(file.path):
                 positions(names(header), header, f"Check {flag}")
+    return found
+
+
+def _where_labelled(
+    labels: list[str], frames: Sequence[Any], targets: Sequence[list[str]]
+) -> list[list[str]]:
+    """Each file's labels. One that no file's targets hold goes to all, and is refused there."""
+    found: list[list[str]] = [[] for _ in frames]
+    for label in labels:
+        has_it = [
+            any(
+                (to_codes(to_array(frame.column(name)), LabelCodes([label])) == 0).any()
+                for name in names
+            )
+            for frame, names in zip(frames, targets, strict=True)
+        ]
+        for own, has in zip(found, has_it, strict=True):
+            own += [label] * (has or not any(has_it))
     return found
 
 

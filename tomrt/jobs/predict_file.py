@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +24,7 @@ from tomrt.formats.margins import filled_rows
 from tomrt.formats.reading import open_table
 from tomrt.formats.source import Source, numbered
 from tomrt.formats.writing import write_table
+from tomrt.inference.decisions import Decisions
 from tomrt.inference.frames import completed, filled_table, joined, predicted_table
 from tomrt.inference.predictor import Predictor
 
@@ -37,8 +38,9 @@ class OutputOptions:
     keep: Sequence[str] = ()
     skip_empty_rows: bool = False
     allow_missing: bool = False
-    threshold: float | None = None
     explain: bool = False
+    reasons: int | None = None
+    decisions: Decisions = field(default_factory=Decisions)
 
 
 def predict_file(
@@ -86,8 +88,9 @@ def predict_file(
                             table,
                             options.proba,
                             counts,
-                            options.threshold,
+                            options.decisions,
                             options.explain,
+                            options.reasons or 0,
                         ),
                     )
                 yield found.filter(filled) if options.skip_empty_rows else found

@@ -16,7 +16,7 @@ from tomrt.editing.weights import relative
 from tomrt.family import SAME_UNITS
 from tomrt.forecast.interface import no_time
 from tomrt.schema import Category, Number, Schema, scaling, source_of
-from tomrt.training.data import holdout, leakage
+from tomrt.training.data import constraints, holdout, leakage
 from tomrt.training.data.background import background
 from tomrt.training.data.fields import CLIP, encode
 from tomrt.training.data.inputs import Inputs, described, encoded_like
@@ -158,6 +158,11 @@ def prepare(
     weights = None if inputs.weights is None else relative(inputs.weights[rows])
     whole = Rows(cells, truth, weights, *(() if members is None else (members[rows],)))
     meaning = Meaning() if like else meaning_of(table, inputs.names)
+    if like is None:
+        schema = constraints.constrained(schema, table, inputs.names, meaning)
+        notes += constraints.notes_on(schema, whole)
+    else:
+        constraints.check_same(table, inputs.names, like)
     leaks = leakage.leaks(schema, cells, truth) if columns else []
     notes += [note for note in leaks if not any(repr(name) in note for name in meaning.columns)]
     origins = targets[0].rows[rows]

@@ -15,6 +15,7 @@ from tomrt.cells.label_counts import Column, count_labels, with_labels
 from tomrt.cells.names import positions
 from tomrt.schema import Category, Field, Schema, scale_cells, source_of
 from tomrt.training.data import fields
+from tomrt.training.data.constraints import directions_of
 from tomrt.training.data.date_fields import date_fields, serial_date_notes
 from tomrt.training.data.fields import encode
 from tomrt.training.data.meaning import availability_field, meaning_of
@@ -44,7 +45,7 @@ def described(
     )
     own_notes: list[str] = []
     meaning = meaning_of(table, inputs.names)
-    codes = MissingCodes()
+    codes, stated = MissingCodes(), {*meaning.columns, *directions_of(table, inputs.names)}
 
     def kept() -> Iterator[tuple[Column, Field]]:
         for place in sorted(range(len(inputs.names)), key=lambda place: place in context):
@@ -75,9 +76,7 @@ def described(
                 column = replace(column, array=to_array(found))
                 codes.look(column.name, found)
                 own_notes.extend(serial_date_notes(column.name, found))
-            keep = (
-                keep_idle or place in numeric or place in context or column.name in meaning.columns
-            )
+            keep = keep_idle or place in numeric or place in context or column.name in stated
             field = fields.input_field(column, rows, labels, keep, own_notes)
             if field and place in context:
                 own_notes.append(_context_note(field, labels))

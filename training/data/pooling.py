@@ -9,6 +9,7 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.label_counts import with_labels
+from tomrt.cells.positive import with_positive
 from tomrt.cells.values import loose_name
 from tomrt.schema import Category, Field, Number, Schema, starts
 from tomrt.training.data import fields
@@ -75,7 +76,9 @@ def _merged(group: list[tuple[Field, int]], clip: float) -> Field:
         )
     if categories:
         merged = reduce(lambda first, other: with_labels(first, other.labels), categories)
-        return replace(merged, labels=tuple(sorted(merged.labels)))
+        named = [own.labels[own.positive] for own in categories if own.positive >= 0]
+        merged = replace(merged, labels=tuple(sorted(merged.labels)), positive=-1)
+        return with_positive((merged,), named)[0]
     centres, scales, lows, highs = np.array([(n.centre, n.scale, n.low, n.high) for n in numbers]).T
     weights = [rows for _, rows in group]
     centre = float(np.average(centres, weights=weights))

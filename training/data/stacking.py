@@ -17,12 +17,14 @@ from tomrt.cells.label_counts import Column, count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.notation import Notation
+from tomrt.cells.positive import positive_labels
 from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import loose_label, loose_name
 from tomrt.editing.members import known_among, members_of
 from tomrt.family import Layout
 from tomrt.schema import Schema, source_of
 from tomrt.training.data.common_columns import check_kinds, joined
+from tomrt.training.data.constraints import directions_of
 from tomrt.training.data.fields import FEW_VALUES
 from tomrt.training.data.leakage import is_row_id
 from tomrt.training.data.meaning import Meaning, meaning_of
@@ -102,6 +104,8 @@ class _Part:
     rows: NDArray[np.intp]
     weights: NDArray[np.float64] | None
     notations: dict[str, Notation]
+    # Of each of its inputs: 1, -1, or 0 for no monotone constraint.
+    directions: dict[str, int]
 
 
 def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> LongTable:
@@ -134,6 +138,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             f"{name}: its tables differ in their holidays, stock or periods. State the same in all."
         )
     meaning = next(iter(meanings), Meaning())
+    directions = _directions(name, parts, are_joining=like is not None)
     stated["categorical"] += keys
     task_column = ",".join(keys) or next(
         (own[0] for own in map(task_columns_of, tables) if own), None
@@ -145,6 +150,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             *targets,
             *next(iter(times), ()),
             *meaning.columns,
+            *directions,
         },
         {},
     )
@@ -188,6 +194,9 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         weight_column=weight_column,
         decimal=".",
         time_column=next(iter(times), None),
+        increasing=[column for column, own in directions.items() if own > 0],
+        decreasing=[column for column, own in directions.items() if own < 0],
+        positive=[label for table in tables for label in positive_labels(table.positive)],
         **meaning._asdict(),
     )
     layout_of, members = _members(parts, notes)
@@ -288,9 +297,33 @@ def _part(
     found = inputs.notations.found([column.name for column in columns.values()])
     notations = {long: found[column.name] for long, column in columns.items()}
     is_validation = split[has_target] != TRAIN
+    stated = directions_of(table, inputs.names)
+    directions = {long: stated.get(name, 0) for name, long in pairs}
     return _Part(
-        table, columns, layout, labels, keys, members, is_validation, rows, weights, notations
+        table,
+        columns,
+        layout,
+        labels,
+        keys,
+        members,
+        is_validation,
+        rows,
+        weights,
+        notations,
+        directions,
     )
+
+
+def _directions(family: str, parts: Sequence[_Part], are_joining: bool) -> dict[str, int]:
+    """The monotone constraints. A table that joins a family need not state them again."""
+    found: dict[str, int] = {}
+    for column, own in (pair for part in parts for pair in part.directions.items()):
+        if (own or not are_joining) and found.setdefault(column, own) != own:
+            raise TomrtError(
+                f"{family}: its tables differ in their constraints on {column!r}. State the same "
+                "in all."
+            )
+    return {column: own for column, own in found.items() if own}
 
 
 def _gaps(column: Column) -> NDArray[np.bool_]:

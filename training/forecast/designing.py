@@ -24,6 +24,7 @@ from tomrt.kernels.window_features import (
 from tomrt.schema import Category, Field, Number
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.units import Moments
+from tomrt.training.forecast.constraints import with_signs
 from tomrt.training.forecast.frequencies import seasons_of
 from tomrt.training.forecast.holiday_effects import holidays_of
 from tomrt.training.forecast.panel import Panel
@@ -54,7 +55,8 @@ def designed(
         _channels(dataset, rows),
         frequency.has_dates and frequency.mean_length < 1,
     )
-    regressors = (*of_holidays, *_regressors(columns, periods, is_intraday))[:MOST_REGRESSORS]
+    of_columns = with_signs(_regressors(columns, periods, is_intraday), dataset.schema)
+    regressors = (*of_holidays, *of_columns)[:MOST_REGRESSORS]
     seasons = seasons_of(frequency, times, rows.periods, rows.members, rows.targets[:, 0])
     zone = getattr(times.fields[0], "zone", "") if frequency.mean_length < 1 else ""
     numbers = len(channels) * (

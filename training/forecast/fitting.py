@@ -23,6 +23,7 @@ from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.forecast import validation
 from tomrt.training.forecast.calibration import best_widening, optimism
+from tomrt.training.forecast.constraints import constrain
 from tomrt.training.forecast.dependence import dependence_of, error_covariances, lags_of
 from tomrt.training.forecast.designing import are_doubled_by_mistake, designed, with_priors
 from tomrt.training.forecast.examples import (
@@ -39,7 +40,7 @@ from tomrt.training.forecast.recipe import RECIPE
 from tomrt.training.forecast.teaching import ForecastTeacher
 from tomrt.training.forecast.validation import Validation
 from tomrt.training.loop import known_embeddings
-from tomrt.training.loop.optimiser import Bounds
+from tomrt.training.loop.optimiser import Projection
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.run import Run
 from tomrt.training.loop.schedule import Cosine, LinearDecay
@@ -171,12 +172,14 @@ class _Trainer:
         has_weights = dataset.whole.weights is not None
         self._teacher = ForecastTeacher(run.teaching, design, schema, has_weights)
         sample = self._examples("sample", held, _SAMPLE_WINDOWS, Budget())
-        self.model, self._bounds = self._untrained(schema, sample, recipe)
+        self.model, self._project = self._untrained(schema, sample, recipe)
 
     def _untrained(
         self, schema: Schema, sample: Examples, recipe: Recipe
-    ) -> tuple[ForecastModel, Bounds]:
-        run, shape = self._run, replace(recipe.architecture, scaled_sum=False, knot_offsets=False)
+    ) -> tuple[ForecastModel, Projection | None]:
+        run, task = self._run, self._dataset.schema
+        # Offsets would only help it to overfit, but a constrained feature has nothing else.
+        shape = replace(recipe.architecture, scaled_sum=False, knot_offsets=bool(task.constraints))
         if recipe.sizes:
             shape = replace(shape, depth=recipe.sizes[0][1])
         run.device_for(0)  # Its steps are too small for a GPU.
@@ -190,12 +193,17 @@ class _Trainer:
             weight.detach().mul_(0.1)
         if isinstance(shared, TOM):
             shared.sum_factor = len(schema.columns) ** -0.5
-        given = known_embeddings.place(run.known, [schema], shared.embeddings) if run.known else {}
+        given = (
+            known_embeddings.place(run.known, [schema], shared.embeddings) if run.known else None
+        )
+        project = given if run.keeps_known else None
+        if task.constraints and isinstance(shared, TOM):
+            project = constrain(shared, self._panel.design, task, schema).projection()
         design, periods = self._panel.design, len(np.unique(self._panel.rows.periods))
         model = ForecastModel(
             design, schema, shared, HistoryModel(design.shape, sample.inputs, periods)
         )
-        return model, given if run.keeps_known else {}
+        return model, project
 
     def _examples(self, purpose: str, held: int, count: int, budget: Budget) -> Examples:
         rng = self._run.generator(self._dataset.schema.name, purpose)
@@ -273,7 +281,7 @@ class _Trainer:
 
         schedule = partial(kind, steps, budget.deadline, run.processes.clock)
         return cast(
-            Timed, run.train(self.model, objective, self._recipe, schedule, budget, self._bounds)
+            Timed, run.train(self.model, objective, self._recipe, schedule, budget, self._project)
         )
 
 

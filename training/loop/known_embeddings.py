@@ -5,12 +5,12 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import nn
+from torch import Tensor
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.values import loose_name
 from tomrt.schema import Schema, variable_names
-from tomrt.training.loop.optimiser import Bounds
+from tomrt.training.loop.optimiser import Projection
 
 
 def checked(known: Mapping[str, ArrayLike], size: int | None) -> dict[str, NDArray[np.float32]]:
@@ -39,16 +39,21 @@ def check_names(known: Collection[str], tasks: Sequence[Schema]) -> None:
 
 
 def place(
-    known: Mapping[str, NDArray[np.float32]], tasks: Sequence[Schema], embeddings: nn.Parameter
-) -> Bounds:
-    """Write in those of these tasks. Returns the bounds that would keep them as they are."""
-    rows = _rows_by_name(tasks)
-    low, high = (torch.full_like(embeddings, end) for end in (-np.inf, np.inf))
+    known: Mapping[str, NDArray[np.float32]], tasks: Sequence[Schema], embeddings: Tensor
+) -> Projection:
+    """Write in those of these tasks. Returns a function that does so again."""
+    rows, values = _rows_by_name(tasks), embeddings.detach().clone()
+    given = torch.zeros(len(embeddings), dtype=torch.bool, device=embeddings.device)
     # A name for one task is longer than the same name for all, and so wins.
     for name in sorted(known, key=lambda name: len(str(name))):
         own = rows.get(loose_name(name), [])
-        embeddings.detach()[own] = low[own] = high[own] = torch.tensor(known[name]).to(embeddings)
-    return {embeddings: (low, high)}
+        values[own], given[own] = torch.tensor(known[name]).to(embeddings), True
+
+    def write() -> None:
+        embeddings.detach()[given] = values[given]
+
+    write()
+    return write
 
 
 def _rows_by_name(tasks: Sequence[Schema]) -> dict[str, list[int]]:

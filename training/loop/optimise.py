@@ -8,7 +8,7 @@ from torch import nn
 
 from tomrt.base.errors import TomrtError
 from tomrt.training.loop.distributed import ProcessGroup
-from tomrt.training.loop.optimiser import Bounds, Optimiser
+from tomrt.training.loop.optimiser import Optimiser, Projection
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Schedule
 
@@ -29,15 +29,15 @@ def optimise(
     criterion: Criterion,
     recipe: Recipe,
     schedule: Schedule,
-    bounds: Bounds | None = None,
+    project: Projection | None = None,
     before_step: Callable[[Optimiser], bool] = lambda optimiser: True,
     processes: ProcessGroup = ProcessGroup(),  # noqa: B008
 ) -> None:
-    """Train in place within the `bounds`, and leave the weights with the best validation.
+    """Train in place, and leave the weights with the best validation.
 
-    `before_step` says whether to go on.
+    `project` follows each update, and `before_step` says whether to go on.
     """
-    optimiser = Optimiser(model, recipe, bounds)
+    optimiser = Optimiser(model, recipe, project)
     model.train()
 
     def validate() -> None:

@@ -8,7 +8,7 @@ few operations, however many layers there are.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -19,15 +19,16 @@ from tomrt.training.loop.recipe import Recipe
 _NEWTON_SCHULZ_STEPS = 4
 _MOMENTUM = 0.9
 
-# By weight, the least and the most that each of its entries may be.
-Bounds = Mapping[nn.Parameter, tuple[Tensor, Tensor]]
+# Moves a model's weights, in place, back to values that they may have.
+Projection = Callable[[], None]
 
 
 class Optimiser:
     """Adam's classes import PyTorch's compiler, which takes seconds. Its kernel does not."""
 
-    def __init__(self, model: nn.Module, recipe: Recipe, bounds: Bounds | None = None) -> None:
-        self._recipe = recipe
+    def __init__(self, model: nn.Module, recipe: Recipe, project: Projection | None = None) -> None:
+        self._recipe, self._project = recipe, project or (lambda: None)
+        self._project()
         named = {name: p for name, p in model.named_parameters() if p.requires_grad}
         matrices = [n for n in named if recipe.matrix_rate and n.endswith("linear.weight")]
         embeddings = [name for name in named if name.endswith("embeddings")]
@@ -52,21 +53,12 @@ class Optimiser:
             *(x.split_with_sizes(sizes) for x in state), strict=True
         )
         self._matrix_shape = (len(matrices), *named[matrices[0]].shape) if matrices else None
-        self._bounds = self._laid_out(bounds) if bounds else None
 
     def _by_name(self, whole: Tensor) -> dict[str, Tensor]:
         parts = whole.split_with_sizes([p.numel() for p in self._weights.values()])
         return {
             n: part.view_as(p) for (n, p), part in zip(self._weights.items(), parts, strict=True)
         }
-
-    def _laid_out(self, bounds: Bounds) -> tuple[Tensor, Tensor]:
-        low, high = (torch.full_like(self._current, end) for end in (-math.inf, math.inf))
-        for side, whole in enumerate((low, high)):
-            for name, view in self._by_name(whole).items():
-                if (weight := self._weights[name]) in bounds:
-                    view.copy_(bounds[weight][side])
-        return low, high
 
     def tensors(self) -> dict[str, Tensor]:
         """Everything, by a name that a checkpoint keeps. Copying into them restores it."""
@@ -112,8 +104,7 @@ class Optimiser:
                     maximize=False,
                 )
         self.gradient.zero_()
-        if self._bounds:
-            self._current.clamp_(*self._bounds)
+        self._project()
         if recipe.ema:
             self._ema.lerp_(self._current, 1 / (1 + recipe.ema_share * step))
 
@@ -143,5 +134,6 @@ class Optimiser:
     def settle(self, on_best: bool) -> None:
         """Leave the model with its final weights, and no gradients."""
         self._current.copy_(self._best if on_best else self._ema)
+        self._project()  # An average of allowed weights is allowed, but for rounding.
         for weight in self._weights.values():
             weight.data, weight.grad = weight.detach().clone(), None

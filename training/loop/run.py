@@ -21,7 +21,7 @@ from tomrt.training.budget import Budget, Watch
 from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.loop.distributed import ProcessGroup, join
 from tomrt.training.loop.optimise import Criterion, optimise
-from tomrt.training.loop.optimiser import Bounds, Optimiser
+from tomrt.training.loop.optimiser import Optimiser, Projection
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine, Schedule
 from tomrt.training.teachers.estimator import Teaching
@@ -84,7 +84,7 @@ class Run:
         recipe: Recipe,
         schedule: Callable[[], Schedule],
         budget: Budget,
-        bounds: Bounds | None = None,
+        project: Projection | None = None,
     ) -> Schedule:
         """One stage. One that a checkpoint holds whole needs no `criterion`, and so no teachers."""
         stage, saved = len(self.schedules), self.saved_progress()
@@ -113,7 +113,7 @@ class Run:
             assert self.checkpoint
             self.checkpoint.restore(stage, model.state_dict(), timed)
         else:
-            optimise(model, objective, recipe, timed, bounds, before_step, self.processes)
+            optimise(model, objective, recipe, timed, project, before_step, self.processes)
             if writer and timed.progress >= 1:
                 writer.save(stage, model.state_dict(), timed)
         budget.watch.cut_short |= timed.cut_short

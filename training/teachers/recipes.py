@@ -58,14 +58,14 @@ def can_teach(dataset: Dataset, most_rows: int = MOST_SMALL_ROWS) -> bool:
 
 
 def lone_teacher(problem: Problem, rows: int, networks: Networks | None = None) -> Blend:
-    """The blend that suits a table of so many training rows."""
+    """The blend that suits a table of so many training rows. With no `networks` it is a quick one."""
     teachers: list[Teacher]
     if rows > MOST_SMALL_ROWS and problem.target.size <= MOST_BOOSTED_CLASSES:
         teachers = [Boosting(problem, one_fold_at_first())]
         return Blend(problem, [*teachers, networks(problem, one_fold)] if networks else teachers)
     forest = Forest(problem)
     teachers = [forest, *kernel_machines(problem, rows, lambda: forest.importances)]
-    if _LEAST_FOLDED_ROWS <= rows <= _MOST_PROCESS_ROWS or problem.likelihood.power:
+    if (networks and _LEAST_FOLDED_ROWS <= rows <= _MOST_PROCESS_ROWS) or problem.likelihood.power:
         teachers.append(GaussianProcess(problem))
     if rows >= _LEAST_FOLDED_ROWS and problem.target.size <= _MOST_SMALL_CLASSES:
         teachers.append(Boosting(problem))

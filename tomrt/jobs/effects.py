@@ -1,0 +1,127 @@
+"""`tomrt inspect --effects`: how a task's answers move as each column runs through its range.
+
+Each of the task's stored background rows gives one curve, with its other cells held still.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tomrt.base.charts import chart, check_chart
+from tomrt.base.display import number, printable, text_table
+from tomrt.base.paths import check_output
+from tomrt.family import Mixed
+from tomrt.inference.decoding import ClassDecoder, Decoder
+from tomrt.inference.loaded import load_predictors
+from tomrt.inference.predictor import Predictor
+from tomrt.inference.shapley import background_cells, check_explainable
+from tomrt.jobs.choose_task import pick_task
+from tomrt.schema import CONSTRAINT_NAMES, Category, Field, Number, source_of
+
+_POINTS, _MOST_LABELS = 121, 30
+_MOST_PANELS, _PANELS_ACROSS = 36, 4
+# A move of less than this share of the answers' size is rounding.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class Effect:
+    column: Field
+    # What is drawn: a number, or one class's probability.
+    answer: str
+    # Numbers in the user's units, or label codes.
+    points: NDArray[np.float64]
+    curves: NDArray[np.float64]  # [background rows, points]
+
+    @property
+    def size(self) -> float:
+        return float(np.ptp(self.curves.mean(axis=0)))
+
+    @property
+    def constraint(self) -> str:
+        return CONSTRAINT_NAMES.get(getattr(self.column, "monotone", 0), "")
+
+    @property
+    def shape(self) -> str:
+        """What every curve does."""
+        if isinstance(self.column, Category):
+            return ""
+        least = _ROUNDING * np.abs(self.curves).max()
+        rises = (self.curves - np.minimum.accumulate(self.curves, axis=1)).max() > least
+        falls = (np.maximum.accumulate(self.curves, axis=1) - self.curves).max() > least
+        return [["is flat", "only falls"], ["only rises", "rises and falls"]][int(rises)][
+            int(falls)
+        ]
+
+
+def describe_effects(model: Path, plot: Path | None = None, task: str | None = None) -> str:
+    """A family is shown by its first member."""
+    predictors = load_predictors(model, "native")
+    predictor = predictors[
+        task or predictors.contents.only_task or pick_task(predictors.contents, None)
+    ]
+    if isinstance(predictor.schema, Mixed):
+        predictor = predictors[predictor.schema.family.members[0]]
+    check_explainable(predictor)
+    if plot is not None:
+        check_chart(plot)
+        check_output(plot, [model])
+    found = sorted(effects(predictor), key=lambda each: (not each.constraint, -each.size))
+    title = printable(f"The effect of each column on {predictor.name!r}")
+    if plot is not None:
+        _draw(found[:_MOST_PANELS], title, plot)
+    rows = [[e.column.name, e.constraint, e.answer, number(e.size), e.shape] for e in found]
+    header = ["column", "constraint", "answer", "range of its mean", "the answer"]
+    return f"{title}\n{text_table(header, rows)}"
+
+
+def effects(predictor: Predictor) -> list[Effect]:
+    """For each target, and each of the user's columns that is no date."""
+    schema, rows, found = predictor.schema, background_cells(predictor.schema), []
+    shown = {column.name for column in schema.given} - {*schema.time_columns}
+    for place, column in enumerate(schema.columns):
+        if column.name not in shown or source_of(column) != column.name:
+            continue
+        points = np.arange(min(column.size, _MOST_LABELS), dtype=np.float64)
+        if isinstance(column, Number):
+            points = column.centre + column.scale * np.linspace(column.low, column.high, _POINTS)
+        cells = rows.repeat(len(points), axis=0)
+        cells[:, place] = np.tile(points, len(rows))
+        answers = predictor.answers(cells)
+        for decoder in predictor.decoders:
+            for answer, values in _drawn(decoder, answers).items():
+                found.append(Effect(column, answer, points, values.reshape(len(rows), -1)))
+    return found
+
+
+def _drawn(decoder: Decoder, answers: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """Of many classes with no positive one, the one that moves most."""
+    if not isinstance(decoder, ClassDecoder):
+        return {decoder.name: decoder.predictions(answers)}
+    probabilities, code = decoder.probabilities(answers), decoder.target.positive_code
+    code = int(probabilities.var(axis=0).argmax()) if code is None else code
+    return {f"P({decoder.name} = {decoder.labels[code]})": probabilities[:, code]}
+
+
+def _draw(found: list[Effect], title: str, path: Path) -> None:
+    across = max(1, min(len(found), _PANELS_ACROSS))
+    down = max(1, -(-len(found) // across))
+    with chart(path, max(5, 3.2 * across), 0.5 + 2.6 * down) as figure:
+        figure.suptitle(f"{title}\nThe mean, over the curves of usual rows")
+        for index, effect in enumerate(found, 1):
+            _draw_one(effect, figure.add_subplot(down, across, index))
+
+
+def _draw_one(effect: Effect, axes: Any) -> None:
+    column, colour = effect.column, "C1" if effect.constraint else "C0"
+    style = {"marker": "o", "linestyle": ""} if isinstance(column, Category) else {}
+    axes.plot(effect.points, effect.curves.T, color=colour, alpha=0.15, linewidth=0.8, **style)
+    axes.plot(effect.points, effect.curves.mean(axis=0), color="black", linewidth=2, **style)
+    if isinstance(column, Category):
+        labels = [printable(str(label))[:14] for label in column.labels[: len(effect.points)]]
+        axes.set_xticks(effect.points, labels, rotation=60, ha="right", size=7)
+    name = printable(column.name)[:30] + f" ({effect.constraint})" * bool(effect.constraint)
+    axes.set(xlabel=name, ylabel=printable(effect.answer)[:30])
