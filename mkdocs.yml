@@ -30,6 +30,7 @@ nav:
       - docs/guides/forecasting.md
       - docs/guides/planning.md
       - docs/guides/small-tables.md
+      - docs/guides/risk-scoring.md
       - docs/guides/intervals.md
       - docs/guides/deploying.md
       - docs/guides/from-lightgbm.md

@@ -122,11 +122,12 @@ def schema_of(column_sizes, target_sizes):
 
 def random_task(column_sizes, target_sizes=(3,), **shape):
     schema = schema_of(column_sizes, target_sizes)
+    shape.setdefault("knot_offsets", shape.get("fixed_knots", False))
     network = random_network(Architecture(embedding_size=8, **shape), schema.outputs.stop)
     if network.architecture.fixed_knots:
         # Some columns have few values, and so repeat their last knot.
         for variable, knots in enumerate(network.weights["knots"]):
-            count = [16, 9, 16, 2, 15, 1][variable % 6]
+            count = [16, 9, 3, 2, 15, 1, 5, 4, 16][variable % 9]
             knots[:] = knots[np.minimum(np.arange(16) + 8 - count // 2, 7 + count - count // 2)]
         network.weights["knots"][: len(schema.inputs)][~are_numbers(schema.columns)] = EVEN_KNOTS
     if network.architecture.knot_offsets:
@@ -148,8 +149,9 @@ def widened(trained, variables):
     rows = [*rng.choice(parts.inputs, variables), *parts.outputs]
     embeddings = network.weights["embeddings"][rows]
     embeddings = embeddings + rng.normal(0, 0.02, embeddings.shape)
-    return network.with_variables(
-        embeddings=embeddings, knots=network.weights["knots"][rows]
+    own = {name: weight[rows] for name, weight in network.variables.items()}
+    return replace(
+        network, weights={**network.weights, **own, "embeddings": embeddings.astype("f4")}
     ), schema
 
 

@@ -46,6 +46,15 @@ def run_blocks(page, tmp_path):
     return printed
 
 
+@pytest.mark.slow
+def test_the_guide_to_scoring_a_risk(tmp_path):
+    _, effects, _, scores = run_blocks("docs/guides/risk-scoring.md", tmp_path)
+    assert effects.count("only rises") == effects.count("only falls") == 2
+    assert "the class 'bad'" in scores and len(list(tmp_path.glob("*.png"))) == 2
+    decisions = pd.read_csv(tmp_path / "decisions.csv")
+    assert ((decisions.outcome == "bad") == (decisions.outcome_bad >= 0.2)).all()
+
+
 def test_the_readme(tmp_path):
     commands, python = run_blocks("README.md", tmp_path)
     assert "learned 30 rows" in commands and 80 < float(python.strip("[]\n")) < 160

@@ -18,12 +18,13 @@ from tomrt.base.paths import check_output, os_errors
 from tomrt.export import to_onnx
 from tomrt.formats.writing import write_table
 from tomrt.inference import scores
-from tomrt.simulation import simulated_sales, simulated_shops
+from tomrt.simulation import simulated_loans, simulated_sales, simulated_shops
 from tomrt.task import predictor_of
 from tomrt.training import Table, fit
 
 _TRAINING_SECONDS = 60
 _BATCH = 1_024
+_LOANS = 2_000
 _SHOPS, _DAYS = 40, 25
 _STORES, _ITEMS, _PAST_WEEKS, _LATER_WEEKS = 6, 5, 104, 26
 _HORIZON = 18
@@ -123,6 +124,8 @@ def write_tables(folder: Path) -> None:
         folder / "planned_prices.csv": pa.concat_tables(weeks[:_HORIZON]).drop_columns("sold"),
         folder / "last_week.csv": weeks[0],
         folder / "later.csv": pa.concat_tables(weeks[1:]),
+        folder / "loans.csv": simulated_loans(_LOANS),
+        folder / "later_loans.csv": simulated_loans(_LOANS, seed=1),
     }
     simulated = listed(map(str, files))
     files |= {folder / f"{t.name}.csv": t.frame.drop_columns("split") for t in bundled_tables()}

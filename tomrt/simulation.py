@@ -1,4 +1,4 @@
-"""Simulated shops, as examples of families. None of it is real data."""
+"""Simulated shops and loans, for the demo and the benchmarks. None of it is real data."""
 
 import numpy as np
 import pyarrow as pa
@@ -73,3 +73,17 @@ def simulated_sales(
         "sold": rng.poisson(np.exp(level + season + 0.35 * promotion) * (usual / price) ** 1.5),
     }
     return pa.table({name: cells.ravel() for name, cells in columns.items()})
+
+
+def simulated_loans(rows: int, seed: int = 0) -> pa.Table:
+    """Applicants, and whether each loan went bad. Debt and late payments raise that risk."""
+    rng = np.random.default_rng(seed)
+    age, late_payments = rng.integers(20, 70, rows), rng.poisson(0.6, rows)
+    income = (rng.lognormal(10.4, 0.45, rows) * (age / 40) ** 0.3).round(-2)
+    debt = (income**0.5 * rng.gamma(2, 30, rows)).round(-2)
+    home = rng.choice(["own", "mortgage", "rent"], rows)
+    odds = 3.5 * np.minimum(debt / income, 1) + 0.7 * late_payments + 0.5 * (home == "rent")
+    odds += 1.2 * np.exp((20 - age) / 12) - 4.2
+    is_bad = rng.logistic(size=rows) < odds
+    columns = {"income": income, "debt": debt, "age": age, "late_payments": late_payments}
+    return pa.table(columns | {"home": home, "outcome": np.where(is_bad, "bad", "good")})

@@ -192,7 +192,7 @@ class TOMClassifier(ClassifierMixin, _TOM):  # type: ignore[misc]
         as_given = len(count_labels(to_array(classes))) == len(classes)
         labels = classes if as_given else np.arange(len(classes))
         weights = _weights(sample_weight, len(y)) * compute_sample_weight(self.class_weight, y)
-        self._fit(X, [labels[codes]], weights, labels.tolist()[-1])
+        self._fit(X, [labels[codes]], weights, next(reversed(labels.tolist()), ""))
         ours = LabelCodes(list(self._task.classes or ()))
         # A class whose rows all weigh nothing is unknown to the task, and gets -1.
         self._order = [int(ours.code(label)) for label in to_array(labels).to_pylist()]

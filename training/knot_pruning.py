@@ -4,12 +4,14 @@ A column of only a few knots needs no search, and one of a single knot needs no 
 column keeps the knots at which the time that it would save is no longer worth the error.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from tomrt.editing.frozen import on_scaled_cells
+from tomrt.editing.frozen import Snapshot, on_scaled_cells
 from tomrt.kernels import reference
 from tomrt.kernels._native import most_ramps
 from tomrt.kernels.folded import KNOTS, Float32s, Folded, knot_counts
@@ -20,9 +22,10 @@ from tomrt.schema import Schema, are_numbers
 from tomrt.training.models.family import network_of
 from tomrt.training.models.tom import TOM
 
-# A prediction that takes a share less time may add this times that share to the teachers' error.
-# The last stage of training wins most of that back.
-_ERROR_FOR_TIME = 0.06
+# A column drops knots if saving a share of the time adds less than a price times that share to the
+# teachers' error. The dearest price is taken at which all the columns together add no more than
+# _MOST_ERROR, most of which the last stage of training wins back.
+_PRICES, _MOST_ERROR = (0.3, 0.15, 0.07, 0.03, 0.012, 0.004, 0), 0.05
 # In the time of one ramp: a search beyond the most ramps, reading a cell, and the rest of a row.
 _SEARCH_TIME, _CELL_TIME, _ROW_TIME = 1.3, 0.8, 16
 # The network's slopes are measured on this many rows times units, by steps of this size.
@@ -31,14 +34,30 @@ _SAMPLE_STATES, _STEP = 1 << 16, 0.05
 _KNOT_ROWS = 0.25
 
 
-def prune_knots(model: TOM, schema: Schema, cells: Float32s, errors: Sequence[float]) -> None:
-    """Change the task's knots and offsets in place. `errors` are the teachers', by target."""
+class _Fit(NamedTuple):
+    """A column's encoding on some of its knots."""
+
+    # As a share of the teachers' error, if no other column changed.
+    cost: float
+    kept: NDArray[np.intp]
+    values: Float64s
+
+
+def prune_knots(model: TOM, schema: Schema, cells: Float32s, errors: Float64s) -> None:
+    """Change the task's knots and offsets in place.
+
+    `cells` are rows that the network has not learned, and `errors` are the teachers', by target.
+    """
     task = on_scaled_cells(network_of(model), schema)
     assert task.knots is not None and model.knots is not None
-    sample = np.random.default_rng(0).permutation(len(cells))[: _SAMPLE_STATES // task.width]
-    cells = cells[sample]
-    metric, weights = _sensitivity(model, task, schema, cells, errors)
-    most, counts = most_ramps(task.width), knot_counts(task.knots)
+    metric, weights = _sensitivity(
+        model, task, schema, some := cells[: _SAMPLE_STATES // task.width], errors
+    )
+    counts, tables = knot_counts(task.knots), knot_values(task)
+    each = zip(task.knots, counts, tables, some[:, task.column_sizes == 0].T, strict=True)
+    fits = [list(_simpler_fits(k[:n], table[:n], x, weights, metric)) for k, n, table, x in each]
+
+    most = most_ramps(task.width)
 
     def time(knots: int) -> float:
         return knots - 1 if knots - 1 <= most else most + _SEARCH_TIME
@@ -46,22 +65,28 @@ def prune_knots(model: TOM, schema: Schema, cells: Float32s, errors: Sequence[fl
     whole = sum(map(time, counts.tolist())) + _CELL_TIME * len(schema.columns) + _ROW_TIME
     whole += time(KNOTS) * np.count_nonzero(task.column_sizes) + len(task.core.weight) * task.width
     variables = schema.first_variable + np.flatnonzero(are_numbers(schema.columns))
-    each = variables, task.knots, counts, knot_values(task), cells[:, task.column_sizes == 0].T
-    for variable, knots, count, values, x in zip(*each, strict=True):
-        fits = _simpler_fits(knots[:count], values[:count], x, weights, metric)
-        _, kept, fitted = min(
-            fits, key=lambda fit: fit[0] + _ERROR_FOR_TIME * time(len(fit[1])) / whole
-        )
-        places = np.minimum(np.arange(KNOTS), len(kept) - 1)
-        offsets = model.knot_offsets.detach()[int(model.offset_rows[variable])]
-        moves = torch.from_numpy((fitted - values[kept])[places]).to(offsets)
-        offsets[:] = offsets[kept[places]] + moves
-        model.knots[variable] = torch.from_numpy(knots[kept[places]])
+    rows, likelihoods = model.offset_rows[variables, 0].long(), Likelihoods(schema.output_fields)
+    knots, offsets = model.knots[variables], model.knot_offsets.detach()[rows]
+    units = np.pad(errors, (0, len(likelihoods.each) - len(errors)), constant_values=1)
+
+    def answers() -> Float32s:
+        return Snapshot(network_of(model)).answers(schema, cells, np.zeros(len(cells), np.intp))
+
+    before = answers()
+    for price in _PRICES:
+        for number, own in enumerate(fits):
+            fit = min(own, key=lambda fit: fit.cost + price * time(len(fit.kept)) / whole)
+            places = np.minimum(np.arange(KNOTS), len(fit.kept) - 1)
+            moves = torch.from_numpy(fit.values - tables[number, fit.kept]).to(offsets)
+            model.knots[variables[number]] = knots[number, fit.kept[places]]
+            model.knot_offsets.detach()[rows[number]] = (offsets[number, fit.kept] + moves)[places]
+        if (likelihoods.errors(answers(), before).mean(axis=0) / units).max() <= _MOST_ERROR:
+            break
 
 
 @torch.no_grad()
 def _sensitivity(
-    model: TOM, task: Folded, schema: Schema, cells: Float32s, errors: Sequence[float]
+    model: TOM, task: Folded, schema: Schema, cells: Float32s, errors: Float64s
 ) -> tuple[Float64s, Float64s]:
     """A move d of a row's sum costs about weight * d @ metric @ d. Returns those two.
 
@@ -87,13 +112,10 @@ def _sensitivity(
 
 def _simpler_fits(
     knots: Float32s, values: Float64s, x: Float32s, weights: Float64s, metric: Float64s
-) -> Iterator[tuple[float, np.ndarray, Float64s]]:
-    """A column's encoding on ever fewer of its knots: the cost, those knots, and their values.
-
-    Each drops the knot that least squares misses least.
-    """
+) -> Iterator[_Fit]:
+    """A column's encoding on ever fewer knots. Each drops the one that least squares misses least."""
     seen, kept = ~np.isnan(x), np.arange(len(knots))
-    yield 0.0, kept, values
+    yield _Fit(0.0, kept, values)
     hats = _hats(x[seen], knots[None])[0]
     gram = hats.T @ (weights[seen, None] * hats) + _KNOT_ROWS / len(x) * np.eye(len(knots))
     while len(kept) > 1:
@@ -103,7 +125,7 @@ def _simpler_fits(
         missed = bases @ fitted - values
         costs = (gram @ missed * (missed @ metric)).sum(axis=(1, 2))
         kept = choices[best := costs.argmin()]
-        yield float(costs[best]), kept, fitted[best]
+        yield _Fit(float(costs[best]), kept, fitted[best])
 
 
 def _hats(x: Float32s, knots: Float32s) -> Float64s:

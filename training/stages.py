@@ -75,5 +75,8 @@ class Task:
             count = 1 + int(_STRANGER_SHARE * len(rows))
             rows = rows.joined(teachers.for_strangers(count, rng, budget))
         judged = min(JUDGED_ROWS, len(rows) // 6) if stage is FIRST else 0
-        parts = rows.part(slice(judged, None)), rows.part(slice(judged))
-        return Examples(dataset.schema, *parts, len(real), are_soft=True)
+        rows, unlearned = rows.part(slice(judged, None)), rows.part(slice(judged))
+        # Rows near those that it learns are easier than new ones, and far ones are harder.
+        if judged and len(held) and not (dataset.task_column or teaching.names):
+            unlearned = teachers.near(held, judged, rng).joined(unlearned.part(slice(judged // 2)))
+        return Examples(dataset.schema, rows, unlearned, len(real), are_soft=True)

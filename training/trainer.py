@@ -185,13 +185,11 @@ class Trainer:
         if not (isinstance(model, TOM) and model.shape.knot_offsets and task.teachers.teach):
             return
 
-        def errors() -> list[float]:
-            task.examples_for(FIRST, budget.take(0))
-            return list(_units_of_error(task, self._recipe.sizing))
-
-        found = self._run.remembered(errors, len(schema.targets))
-        if not budget.is_spent():
-            prune_knots(model, schema, task.dataset.whole.cells, found)
+        # A resumed run restores the knots with its last stage's weights, if that has ended.
+        if self._run.saved_progress() != 1:
+            judged = task.examples_for(FIRST, budget.take(0)).judged
+            prune_knots(model, schema, judged.cells, _units_of_error(task, self._recipe.sizing))
+            self._run.processes.copy_first(model.knots, model.knot_offsets)
 
     def _candidate(self, tasks: list[Task], shape: Architecture) -> _Candidate:
         datasets, recipe, run = [task.dataset for task in tasks], self._recipe, self._run
@@ -238,7 +236,8 @@ class Trainer:
 
 def _units_of_error(task: Task, sizing: Sizing) -> np.ndarray:
     """For each target, what a network's error is a share of."""
-    of_constant = sizing.of_constant * task.teachers.constant_errors()
+    shares = [sizing.of_constant[target.size > 1] for target in task.dataset.schema.targets]
+    of_constant = shares * task.teachers.constant_errors()
     return np.asarray(sizing.of_teachers * task.teachers.errors() + of_constant + 1e-9)
 
 

@@ -37,7 +37,7 @@ CONSTRAINTS = {
     "hotel_rates": {"adults": 1, "children": 1, "historical_adr": 1},
     "Default": {"balance": 1},
     "flchain": {"age": 1, "kappa": 1, "lambda": 1, "creatinine": 1},
-    "Bank_Customer_Churn": {"credit_score": -1, "active_member": -1, "balance": 1},
+    "Bank_Customer_Churn": {"credit_score": -1, "balance": 1},
     "concrete_compressive_strength": {"cement": 1, "slag": 1, "age": 1, "water": -1},
     "credit-g": {"duration": 1, "installment_rate": 1, "age": -1},
     "healthcare_insurance_expenses": {"age": 1, "bmi": 1, "children": 1},

@@ -29,7 +29,7 @@ def test_the_file_is_standard_onnx_with_its_schema(model_path):
     onnx.checker.check_model(proto, full_check=True)
     assert {node.domain for node in proto.graph.node} == {""}
     properties = {entry.key: entry.value for entry in proto.metadata_props}
-    assert properties["tomrt.format_version"] == "3"
+    assert properties["tomrt.format_version"] == "4"
     assert json.loads(properties["tomrt.schema"])["tasks"][0]["targets"][0]["labels"][0] == "auk"
 
 
@@ -63,7 +63,8 @@ def test_a_caller_may_add_embeddings_without_knots(trained, one_network):
         "output_variables": len(own) + ints(*schema.outputs),
         "embeddings": np.vstack([own, network.weights["embeddings"]]),
     }
-    even = network.with_variables(**{**network.variables, "knots": np.tile(EVEN_KNOTS, (8, 1))})
+    plain = {"knots": np.tile(EVEN_KNOTS, (8, 1)), "offset_rows": np.zeros((8, 1))}
+    even = network.with_variables(**network.variables | plain)
     expected = eager.outputs(eager.from_network(even), schema, values)
     found = onnxruntime.InferenceSession(one_network).run(None, feed)[0]
     np.testing.assert_allclose(found, expected, atol=1e-4)

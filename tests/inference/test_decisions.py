@@ -2,6 +2,7 @@
 
 import io
 import json
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -127,7 +128,7 @@ def test_the_scores_are_scikit_learns_and_scipys(rows, digits):
     np.testing.assert_allclose(event.precision_and_recall(0.3), expected)
     bins = event.calibration()
     assert sum(each.rows for each in bins) == rows and len(bins) <= 10
-    assert all(a.high < b.low for a, b in zip(bins, bins[1:], strict=False))
+    assert all(a.high < b.low for a, b in pairwise(bins))
 
 
 def test_evaluate_scores_the_positive_class(paths, predict, cli):

@@ -55,7 +55,7 @@ def test_the_summary_leads_with_auc_for_a_rare_class(constant, lead):
 def test_evaluate_gives_more_metrics_and_names_unknown_labels(cli, model_path):
     samples.birds().replace("auk", "puffin").to_csv("birds.csv", index=False)
     _, out, err = cli("evaluate", model_path, "birds.csv", "--json")
-    assert list(json.loads(out)["tasks"]["birds"]) == ["accuracy", "log_loss", "auc"]
+    assert list(json.loads(out)["tasks"]["birds"])[:3] == ["accuracy", "log_loss", "auc"]
     assert "does not know: 'puffin'" in err
     samples.birds().assign(species=1).to_csv("birds.csv", index=False)
     status, _, err = cli("evaluate", model_path, "birds.csv")

@@ -149,6 +149,7 @@ def test_a_task_that_is_fitted_again_keeps_them(path):
     assert (task.constraints, task.positive) == (DIRECTIONS, {"outcome": "good"})
 
 
+@pytest.mark.filterwarnings("ignore:rows of unknown tasks")
 @pytest.mark.parametrize("target", ["sold", "busy"])
 def test_a_higher_price_never_raises_a_forecast(target, tmp_path):
     rng, is_contrary = np.random.default_rng(0), panel.PAST.store == "store1"

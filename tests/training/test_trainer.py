@@ -43,7 +43,7 @@ def test_a_large_table_gets_its_own_network_and_starves_no_small_one():
 
 
 def test_a_large_noisy_table_is_not_learned_by_heart(monkeypatch):
-    monkeypatch.setattr(recipes, "MOST_LONE_ROWS", 0)
+    monkeypatch.setattr(recipes, "can_teach", lambda *_: False)
     x = RNG(0).normal(size=(6_000, 6))
     frame = pd.DataFrame(x, columns=list("abcdef")).assign(y=x[:, 0] + RNG(1).normal(size=6_000))
     model = fit([Table("t", frame[:3_000], "y")], steps=300, **SMALL)

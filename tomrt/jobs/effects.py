@@ -107,7 +107,7 @@ def _drawn(decoder: Decoder, answers: NDArray[np.float64]) -> dict[str, NDArray[
 
 
 def _draw(found: list[Effect], title: str, path: Path) -> None:
-    across = max(1, min(len(found), _PANELS_ACROSS))
+    across = max(1, min(len(found), 3 if len(found) <= 6 else _PANELS_ACROSS))
     down = max(1, -(-len(found) // across))
     with chart(path, max(5, 3.2 * across), 0.5 + 2.6 * down) as figure:
         figure.suptitle(f"{title}\nThe mean, over the curves of usual rows")
@@ -123,5 +123,7 @@ def _draw_one(effect: Effect, axes: Any) -> None:
     if isinstance(column, Category):
         labels = [printable(str(label))[:14] for label in column.labels[: len(effect.points)]]
         axes.set_xticks(effect.points, labels, rotation=60, ha="right", size=7)
+    else:
+        axes.locator_params(axis="x", nbins=4)
     name = printable(column.name)[:30] + f" ({effect.constraint})" * bool(effect.constraint)
     axes.set(xlabel=name, ylabel=printable(effect.answer)[:30])

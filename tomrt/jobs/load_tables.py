@@ -1,7 +1,7 @@
 """From FILE:TARGET arguments and the flags about columns to training's tables."""
 
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.arrays import to_array
@@ -10,6 +10,7 @@ from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, positions, task_columns_in
 from tomrt.cells.values import loose_name
 from tomrt.formats.dialect import Dialect
+from tomrt.formats.stored import StoredTable
 from tomrt.formats.training_file import read_training_file
 from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, ColumnFlags, FileArgument
 
@@ -101,21 +102,20 @@ def _where_present(
 
 
 def _where_labelled(
-    labels: list[str], frames: Sequence[Any], targets: Sequence[list[str]]
+    labels: list[str], frames: Sequence[StoredTable], targets: Sequence[list[str]]
 ) -> list[list[str]]:
     """Each file's labels. One that no file's targets hold goes to all, and is refused there."""
     found: list[list[str]] = [[] for _ in frames]
     for label in labels:
-        has_it = [
-            any(
-                (to_codes(to_array(frame.column(name)), LabelCodes([label])) == 0).any()
-                for name in names
-            )
-            for frame, names in zip(frames, targets, strict=True)
-        ]
+        has_it = [_holds(*each, label) for each in zip(frames, targets, strict=True)]
         for own, has in zip(found, has_it, strict=True):
             own += [label] * (has or not any(has_it))
     return found
+
+
+def _holds(frame: StoredTable, names: list[str], label: str) -> bool:
+    columns = (to_array(frame.column(place)) for place in positions(names, frame.column_names))
+    return any((to_codes(column, LabelCodes([label])) == 0).any() for column in columns)
 
 
 def _spellings(

@@ -28,6 +28,12 @@ class ProcessGroup:
         """The first process's time."""
         return self.all_max(0.0 if self.rank else time.monotonic())
 
+    def copy_first(self, *tensors: Tensor | None) -> None:
+        """Give every process the first one's values, in place. All must call it."""
+        for tensor in tensors if self.count > 1 else ():
+            if tensor is not None:
+                distributed.broadcast(tensor.detach(), 0)
+
     def average(self, gradient: Tensor) -> None:
         """Replace it with the mean of every process's. All must call it."""
         if self.count > 1:

@@ -16,7 +16,8 @@ class Sizing:
     """
 
     of_teachers: float = 0.0
-    of_constant: float = 1.0
+    # For a number, and for a class.
+    of_constant: tuple[float, float] = (1.0, 1.0)
     # At width 16, and at any other, a network this near to its teachers has nothing left to gain.
     near_teachers: tuple[float, float] = (0.035, 0.07)
     # A wider network must remove this much more.

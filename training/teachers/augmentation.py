@@ -25,12 +25,28 @@ def augmented(
         rows.members[order].searchsorted(rows.members[origins], s) for s in ("left", "right")
     )
     cells[row, column] = rows.cells[order[rng.integers(first[row], end[row])], column]
-    is_measured = [
+    is_measured = _are_measured(columns, rows)
+    cells += _MOST_JITTER * distance * rng.standard_normal(cells.shape, dtype="f4") * is_measured
+    return np.asarray(cells.clip(*scaling(columns)[2:].astype(np.float32)))
+
+
+def _are_measured(columns: tuple[Field, ...], rows: Rows) -> list[bool]:
+    return [
         isinstance(field, Number) and len(np.unique(values)) > _FEW_VALUES
         for field, values in zip(columns, rows.at_most(5_000).cells.T, strict=True)
     ]
-    cells += _MOST_JITTER * distance * rng.standard_normal(cells.shape, dtype="f4") * is_measured
-    return np.asarray(cells.clip(*scaling(columns)[2:].astype(np.float32)))
+
+
+def mixed(
+    columns: tuple[Field, ...], rows: Rows, origins: Members, distance: Float32s, rng: Rng
+) -> Float32s:
+    """The rows at `origins`, with their measurements moved up to halfway to another row's.
+
+    Unlike swaps and jitter, this keeps to the directions in which correlated columns really vary.
+    """
+    cells, others = rows.cells[origins], rows.cells[rng.integers(len(rows), size=len(origins))]
+    moves = np.nan_to_num(others - cells) * _are_measured(columns, rows)
+    return np.asarray(cells + distance / 2 * moves, np.float32)
 
 
 def with_borrowed(columns: tuple[Field, ...], rows: Rows, cells: Float32s, rng: Rng) -> Float32s:

@@ -1,5 +1,6 @@
 """Several teachers as one. Least squares on their out-of-fold answers gives each its share."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,9 +22,16 @@ class Blend:
     def __init__(self, problem: Problem, teachers: Sequence[Teacher], prior: float = 8) -> None:
         """`prior` is how hard the shares are pulled towards equal ones, in rows' errors."""
         self._problem, self._teachers, self._prior = problem, teachers, prior
+        self.shares: Float32s = np.empty(0, np.float32)
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
-        """The first teacher is always fitted, and the others while there is time."""
+        """The first teacher is always fitted, and the others while there is time.
+
+        One that got no share in an earlier fit is left out.
+        """
+        earlier = itertools.chain(self.shares[1:], itertools.repeat(1))
+        first, *others = self._teachers
+        self._teachers = [first, *itertools.compress(others, earlier)]
         answers: list[Float32s] = []
         for teacher, own in budget.each(self._teachers):
             if not (answers and budget.is_spent()):

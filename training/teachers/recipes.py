@@ -46,7 +46,8 @@ def inputs_of(schema: Schema) -> int:
 def can_teach(dataset: Dataset, most_rows: int = MOST_SMALL_ROWS) -> bool:
     """Whether the default teachers suit it. `most_rows` is for a lone table."""
     schema, train = dataset.schema, dataset.train
-    if len(schema.outputs) > MOST_BOOSTED_CLASSES:
+    # Boosted trees would lose to the network itself.
+    if len(schema.outputs) > MOST_BOOSTED_CLASSES or inputs_of(schema) < len(schema.inputs):
         most_rows = min(most_rows, _MOST_UNBOOSTED_ROWS)
     return bool(
         (dataset.task_column or len(train) <= most_rows)
@@ -58,7 +59,7 @@ def can_teach(dataset: Dataset, most_rows: int = MOST_SMALL_ROWS) -> bool:
 
 
 def lone_teacher(problem: Problem, rows: int, networks: Networks | None = None) -> Blend:
-    """The blend that suits a table of so many training rows. With no `networks` it is a quick one."""
+    """The blend for a table of so many training rows. With no `networks` it is a quick one."""
     teachers: list[Teacher]
     if rows > MOST_SMALL_ROWS and problem.target.size <= MOST_BOOSTED_CLASSES:
         teachers = [Boosting(problem, one_fold_at_first())]

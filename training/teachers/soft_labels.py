@@ -20,7 +20,7 @@ from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family import for_strangers
 from tomrt.training.teachers import recipes
-from tomrt.training.teachers.augmentation import augmented, with_borrowed
+from tomrt.training.teachers.augmentation import augmented, mixed, with_borrowed
 from tomrt.training.teachers.blend import Blend
 from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.error_scales import ErrorScales
@@ -33,6 +33,8 @@ _LARGE_MEMBER = 500
 JUDGED_ROWS, _ROWS_AT_ONCE = 2_048, 16_384
 # The most of the made-up rows that are real ones, with their true numbers.
 _REAL_SHARE = 0.15
+# Of a lone table's made-up rows, this share lies between two real ones.
+_MIXED_SHARE = 0.4
 # Of a constant guess's, where a teacher gives no out-of-fold answers.
 _USUAL_ERROR = 0.4
 # Trees teach a large table's network only if they get this share of a blend with it.
@@ -140,16 +142,11 @@ class Teachers:
 
     def soft_labels(self, count: int, rng: Rng, budget: Budget) -> Rows:
         """Fewer if the time runs out. Their `targets` are answers for every output."""
-        rows, schema, is_family = self._rows, self.dataset.schema, self.dataset.task_column
+        rows, is_family = self._rows, self.dataset.task_column
         order = rng.permutation(len(rows))
         chances = or_ones(_chances(rows), len(rows))[order]
         origins = rng.permutation(order[evenly_drawn(chances, count)])
-        # Where the rows are many already, the made-up ones stay near them.
-        is_large = len(rows) > recipes.MOST_SMALL_ROWS
-        distance = rng.random((count, 1), dtype=np.float32) ** (4 if is_large else 1)
-        members = rows.members[origins]
-        cells = augmented(schema.columns, rows, origins, distance, rng)
-        cells = with_borrowed(schema.columns, rows, cells, rng) if is_family else cells
+        members, cells = rows.members[origins], self._made_up(rows, origins, rng)
         cells, parts = self._framer.plausible(cells) if self._framer else cells, list[Float32s]()
         # The first rows will judge the student. They are few, so that every fold answers for them.
         edges = [0, *range(min(JUDGED_ROWS, count), count, _ROWS_AT_ONCE), count]
@@ -167,6 +164,23 @@ class Teachers:
         if not (is_family or self._framer):
             self._put_in_real_rows(cells[: len(answers)], answers, origins)
         return Rows(cells[: len(answers)], answers, None, members[: len(answers)])
+
+    def near(self, held: Rows, count: int, rng: Rng) -> Rows:
+        """Soft labels for rows that are like new ones: close to some that were `held` out."""
+        origins, distance = np.arange(count) % len(held), rng.random((count, 1), np.float32) ** 4
+        cells = augmented(self.dataset.schema.columns, held, origins, distance, rng)
+        return Rows(cells, _labels(self.each, cells, held.members[origins]))
+
+    def _made_up(self, rows: Rows, origins: Members, rng: Rng) -> Float32s:
+        columns, distance = self.dataset.schema.columns, rng.random((len(origins), 1), np.float32)
+        # Where the rows are many already, the made-up ones stay near them.
+        distance **= 4 if len(rows) > recipes.MOST_SMALL_ROWS else 1
+        cells = augmented(columns, rows, origins, distance, rng)
+        if self.dataset.task_column:
+            return with_borrowed(columns, rows, cells, rng)
+        some = rng.random(len(cells)) < _MIXED_SHARE
+        cells[some] = mixed(columns, rows, origins[some], distance[some], rng)
+        return cells
 
     def _put_in_real_rows(self, cells: Float32s, answers: Float32s, origins: Members) -> None:
         """Where a number has little noise, its true values know what the teachers smoothed away."""

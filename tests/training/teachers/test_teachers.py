@@ -19,6 +19,7 @@ RNG = np.random.default_rng
 @pytest.mark.parametrize("norm", [1, 2])
 def test_left_out_answers_are_those_of_a_fit_without_the_row(norm, monkeypatch):
     monkeypatch.setattr(kernel_ridge, "_SEARCHED_ROWS", 20)
+    monkeypatch.setattr(kernel_ridge, "_JUDGED_ROWS", 20)
     monkeypatch.setattr(kernel_ridge, "_RIDGES", (0.1,))
     monkeypatch.setattr(kernel_ridge, "_SHARPNESS", (1.0,))
     x, schema = RNG(0).normal(size=(50, 3)).astype("f4"), samples.schema_of([0] * 3, [0])
