@@ -18,7 +18,23 @@ from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 
 KINDS = {
-    "two classes": ["pima", "breast-cancer-wisc-diag", "spambase", "musk-1"],
+    "two classes": [
+        *(
+            "pima",
+            "magic",
+            "bank",
+            "statlog-german-credit",
+            "breast-cancer-wisc-diag",
+            "ionosphere",
+        ),
+        *(
+            "chess-krvkp",
+            "oocytes_merluccius_nucleus_4d",
+            "spambase",
+            "conn-bench-sonar-mines-rocks",
+        ),
+        *("ozone", "musk-1"),
+    ],
     "many classes": [
         *("iris", "wine-quality-red", "statlog-vehicle", "waveform-noise", "libras", "arrhythmia")
     ],

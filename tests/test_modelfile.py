@@ -84,10 +84,11 @@ def test_the_writer_leaves_out_no_field():
         unit="%",
         loss="poisson",
         counts=True,
+        monotone=1,
     )
     schema = replace(
         SCHEMA,
-        columns=(number, Category("c", ("a",), ("A ",))),
+        columns=(number, Category("c", ("a",), ("A ",), 0)),
         quantiles=(0.5,),
         background=((0.0,), (0.0,)),
     )

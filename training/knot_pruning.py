@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from tomrt.editing.frozen import Snapshot, on_scaled_cells
+from tomrt.editing.rows import Rows
 from tomrt.kernels import reference
 from tomrt.kernels._native import most_ramps
 from tomrt.kernels.folded import KNOTS, Float32s, Folded, knot_counts
@@ -22,10 +23,12 @@ from tomrt.schema import Schema, are_numbers
 from tomrt.training.models.family import network_of
 from tomrt.training.models.tom import TOM
 
-# A column drops knots if saving a share of the time adds less than a price times that share to the
-# teachers' error. The dearest price is taken at which all the columns together add no more than
-# _MOST_ERROR, most of which the last stage of training wins back.
-_PRICES, _MOST_ERROR = (0.3, 0.15, 0.07, 0.03, 0.012, 0.004, 0), 0.05
+# A column drops knots if the share of the time that this saves, at a price, outweighs its cost. The
+# columns' costs do not simply add up, so each price is tried, from the dearest down.
+_PRICES = 1.5, 0.7, 0.3, 0.15, 0.07, 0.03, 0.012, 0.004, 0
+# One is taken if the network's error then rises by no more than these shares of the teachers' error
+# and of its own, times the share of the time saved. The last stage wins most of that back.
+_OF_TEACHERS, _OF_OWN = 0.025, 0.4
 # In the time of one ramp: a search beyond the most ramps, reading a cell, and the rest of a row.
 _SEARCH_TIME, _CELL_TIME, _ROW_TIME = 1.3, 0.8, 16
 # The network's slopes are measured on this many rows times units, by steps of this size.
@@ -43,12 +46,12 @@ class _Fit(NamedTuple):
     values: Float64s
 
 
-def prune_knots(model: TOM, schema: Schema, cells: Float32s, errors: Float64s) -> None:
+def prune_knots(model: TOM, schema: Schema, judged: Rows, errors: Float64s) -> None:
     """Change the task's knots and offsets in place.
 
-    `cells` are rows that the network has not learned, and `errors` are the teachers', by target.
+    It has not learned the `judged` rows' soft labels. `errors` are the teachers', by target.
     """
-    task = on_scaled_cells(network_of(model), schema)
+    task, cells = on_scaled_cells(network_of(model), schema), judged.cells
     assert task.knots is not None and model.knots is not None
     metric, weights = _sensitivity(
         model, task, schema, some := cells[: _SAMPLE_STATES // task.width], errors
@@ -69,18 +72,21 @@ def prune_knots(model: TOM, schema: Schema, cells: Float32s, errors: Float64s) -
     knots, offsets = model.knots[variables], model.knot_offsets.detach()[rows]
     units = np.pad(errors, (0, len(likelihoods.each) - len(errors)), constant_values=1)
 
-    def answers() -> Float32s:
-        return Snapshot(network_of(model)).answers(schema, cells, np.zeros(len(cells), np.intp))
+    def error() -> Float64s:
+        found = Snapshot(network_of(model)).answers(schema, cells, judged.members)
+        return np.asarray(likelihoods.errors(found, judged.targets).mean(axis=0) / units)
 
-    before = answers()
+    before = error()
     for price in _PRICES:
+        saved = 0.0
         for number, own in enumerate(fits):
             fit = min(own, key=lambda fit: fit.cost + price * time(len(fit.kept)) / whole)
             places = np.minimum(np.arange(KNOTS), len(fit.kept) - 1)
             moves = torch.from_numpy(fit.values - tables[number, fit.kept]).to(offsets)
             model.knots[variables[number]] = knots[number, fit.kept[places]]
             model.knot_offsets.detach()[rows[number]] = (offsets[number, fit.kept] + moves)[places]
-        if (likelihoods.errors(answers(), before).mean(axis=0) / units).max() <= _MOST_ERROR:
+            saved += (time(counts[number]) - time(len(fit.kept))) / whole
+        if (error() - before <= saved * (_OF_TEACHERS + _OF_OWN * before)).all():
             break
 
 
@@ -113,7 +119,7 @@ def _sensitivity(
 def _simpler_fits(
     knots: Float32s, values: Float64s, x: Float32s, weights: Float64s, metric: Float64s
 ) -> Iterator[_Fit]:
-    """A column's encoding on ever fewer knots. Each drops the one that least squares misses least."""
+    """A column's fits by least squares on ever fewer knots. Each drops the cheapest one."""
     seen, kept = ~np.isnan(x), np.arange(len(knots))
     yield _Fit(0.0, kept, values)
     hats = _hats(x[seen], knots[None])[0]

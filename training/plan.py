@@ -38,7 +38,7 @@ from tomrt.training.trainer import Trained, Trainer
 DEFAULT = Recipe(
     Architecture(32, 3, 32, shared_decoder=True, fixed_knots=True, knot_offsets=True),
     sizes=((16, 2), (32, 2), (64, 2), (128, 3)),
-    sizing=Sizing(1.0, (0.02, 0.12), (0.03, 0.05), 0.012, gain_power=1.3, prunes_knots=True),
+    sizing=Sizing((0.02, 0.1), (0.04, 0.06), 0.015, gain_power=1.3, prunes_knots=True),
     shares_network=False,
     skip_init=False,
     rows_per_step=1_024,

@@ -36,6 +36,8 @@ from tomrt.training.teachers.soft_labels import Teachers
 LEAST_TAUGHT_STEPS = 100
 # Nor would fewer than this gain from the slower teachers.
 _LEAST_THOROUGH_STEPS = 400
+# Of a constant guess's error: the least that teachers count as having removed.
+_SIGNAL_FLOOR = 0.03
 # About how many large products a step has. Threads meet after each.
 _PRODUCTS = 10
 _ALL_SOFT_CELLS = 1 << 25
@@ -188,7 +190,7 @@ class Trainer:
         # A resumed run restores the knots with its last stage's weights, if that has ended.
         if self._run.saved_progress() != 1:
             judged = task.examples_for(FIRST, budget.take(0)).judged
-            prune_knots(model, schema, judged.cells, _units_of_error(task, self._recipe.sizing))
+            prune_knots(model, schema, judged, _units_of_error(task, self._recipe.sizing))
             self._run.processes.copy_first(model.knots, model.knot_offsets)
 
     def _candidate(self, tasks: list[Task], shape: Architecture) -> _Candidate:
@@ -236,9 +238,12 @@ class Trainer:
 
 def _units_of_error(task: Task, sizing: Sizing) -> np.ndarray:
     """For each target, what a network's error is a share of."""
-    shares = [sizing.of_constant[target.size > 1] for target in task.dataset.schema.targets]
-    of_constant = shares * task.teachers.constant_errors()
-    return np.asarray(sizing.of_teachers * task.teachers.errors() + of_constant + 1e-9)
+    constant = task.teachers.constant_errors() + 1e-9
+    if not sizing.noise_floors:
+        return constant
+    floors = [sizing.noise_floors[target.size > 1] for target in task.dataset.schema.targets]
+    noise = np.minimum(task.teachers.errors() / constant, 1)
+    return np.asarray(constant / (1 / (noise + floors) + 1 / (1 - noise + _SIGNAL_FLOOR)))
 
 
 def _error(network: Snapshot, schema: Schema, task: Task, sizing: Sizing, budget: Budget) -> float:

@@ -1,5 +1,6 @@
 """Lone tables against CatBoost: errors and CPU seconds, and the same under monotone constraints."""
 
+import importlib
 import statistics
 import time
 import warnings
@@ -106,9 +107,8 @@ def worst_violation(predict: Predict, split: Split, constraints: dict[str, int])
 
 def run(method: Callable, split: Split, constraints: dict[str, int]) -> dict[str, float]:
     warnings.simplefilter("ignore")
-    method(
-        Split(split.train[:: len(split.train) // 150], split.test, split.is_class), {}
-    )  # Imports.
+    for library in ("catboost", "lightgbm", "sklearn.ensemble", "scipy.optimize"):
+        importlib.import_module(library)  # Before the clock starts.
     started = time.process_time()
     predict = method(split, constraints)
     found = {"seconds": time.process_time() - started, "error": split.error(predict(split.test))}

@@ -11,13 +11,12 @@ from tomrt.network import Architecture
 class Sizing:
     """When a wider network is tried and kept, and whether it then drops knots.
 
-    A network's error is against its teachers, as a share of this mix of their own error on real
-    rows and a constant guess's.
+    A network's error is against its teachers, as a share of a constant guess's on the real rows.
     """
 
-    of_teachers: float = 0.0
-    # For a number, and for a class.
-    of_constant: tuple[float, float] = (1.0, 1.0)
+    # With these, it is a share of about the lesser of the teachers' own error and what they remove.
+    # Their error counts as so much more of the constant's, for a number and for a class.
+    noise_floors: tuple[float, float] | None = None
     # At width 16, and at any other, a network this near to its teachers has nothing left to gain.
     near_teachers: tuple[float, float] = (0.035, 0.07)
     # A wider network must remove this much more.
