@@ -99,7 +99,7 @@ sanitize: $(VENV)/.dev
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
 		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
-		tests/kernels/test_history.py tests/kernels/test_sparse_sums.py tests/forecasting/test_learning.py \
+		tests/kernels/test_history.py tests/training/models/test_fused_step.py tests/forecasting/test_learning.py \
 		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.

@@ -240,7 +240,7 @@ def _units_of_error(task: Task, sizing: Sizing) -> np.ndarray:
     """For each target, what a network's error is a share of."""
     constant = task.teachers.constant_errors() + 1e-9
     if not sizing.noise_floors:
-        return constant
+        return np.asarray(constant)
     floors = [sizing.noise_floors[target.size > 1] for target in task.dataset.schema.targets]
     noise = np.minimum(task.teachers.errors() / constant, 1)
     return np.asarray(constant / (1 / (noise + floors) + 1 / (1 - noise + _SIGNAL_FLOOR)))

@@ -73,9 +73,10 @@ def lightgbm(split: Split, constraints: dict[str, int]) -> Predict:
     kinds = {name: split.train[name].astype("category").dtype for name in split.categories}
 
     def inputs(frame: pd.DataFrame) -> pd.DataFrame:
-        return frame.drop(columns="target").astype(kinds)
+        # By position: LightGBM refuses names with punctuation.
+        return frame.drop(columns="target").astype(kinds).set_axis(range(len(signs)), axis=1)
 
-    signs = [constraints.get(name, 0) for name in inputs(split.train)]
+    signs = [constraints.get(name, 0) for name in split.train.drop(columns="target")]
     options = {"monotone_constraints": signs, "monotone_constraints_method": "advanced"}
     kind = LGBMClassifier if split.is_class else LGBMRegressor
     model = kind(n_jobs=1, verbose=-1, **(options if constraints else {}))
