@@ -23,7 +23,7 @@ from tomrt.compiler.probes import TOLERANCES
 from tomrt.kernels.folded import Floats, Folded
 
 # Measured through `predict_proba`, on an H100 and its host: see docs/gpu.md.
-LAUNCH_SECONDS, _COPY_SECONDS_PER_CELL = 2.4e-4, 1.44e-9
+LAUNCH_SECONDS, _COPY_SECONDS_PER_CELL = 1.2e-4, 1.44e-9
 _THREAD_RATE, _GPU_RATE = 8.9e10, 4e13  # Multiply-adds a second.
 _THREAD_SCALING = 0.81  # 16 threads were 9.4 times as fast as one.
 # Estimates: importing PyTorch and starting CUDA, loading the kernel, and packing one task.
