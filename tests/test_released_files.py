@@ -17,6 +17,7 @@ from tomrt.training import Table, add, fit
 
 FOLDERS = [Path(__file__).parent / f"format{version}" for version in (1, 2)]
 FAMILY, THIRD = FOLDERS[1] / "family", Path(__file__).parent / "format3"
+FOURTH = Path(__file__).parent / "format4"
 FORECASTERS = [Path(__file__).parent / f"format{version}" / "forecasters" for version in (3, 4)]
 each_format = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
@@ -164,6 +165,30 @@ def test_a_checkpoint_of_format_3_resumes(tmp_path):
     np.testing.assert_allclose(
         model["visits"].predict(expected["times"]), expected["resumed"], 1e-3
     )
+
+
+def check_loans(task, tolerance):
+    expected = expected_in(FOURTH)
+    assert (task.positive, task.constraints) == ("bad", {"debt": 1, "age": -1})
+    found = task.predict_proba(expected["rows"])
+    np.testing.assert_allclose(found, expected["probabilities"], atol=tolerance)
+
+
+@pytest.mark.parametrize("backend", backends.NAMES)
+def test_knot_offsets_constraints_and_a_positive_class_open_whole(backend):
+    model = tomrt.load(FOURTH / "model.onnx", backend)
+    assert model.checksum == expected_in(FOURTH)["checksum"]
+    check_loans(model["loans"], 1e-4)
+
+
+def test_so_do_their_pickle_and_their_checkpoint(tmp_path):
+    check_loans(pickle.loads((FOURTH / "loans.pickle").read_bytes()), 1e-4)
+    expected = expected_in(FOURTH)
+    shutil.copytree(FOURTH / "checkpoint", tmp_path / "saved")
+    table = Table("loans", expected["table"], "outcome", **expected["roles"])
+    model = fit([table], checkpoint=tmp_path / "saved", progress=False, **expected["settings"])
+    assert "resumed from the checkpoint" in model.summary.notes
+    check_loans(model["loans"], 0.01)  # It was saved two steps from its end.
 
 
 def unpickled(name, release=0):
