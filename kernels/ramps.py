@@ -1,8 +1,11 @@
 """An encoder of fixed knots as a sum of ramps, which makes the sum over variables a matmul.
 
-Ramp k of a column is clip(slope * x + intercept, 0, 1). It rises from knot k - 1 to knot k, and
+Ramp k of a column is clip((x - start) * slope, 0, 1). It rises from knot k - 1 to knot k, and
 weighs the step between their values. Ramp 0 is 1 for any observed cell, and weighs the first value.
 A cell that is MISSING lies below them all.
+
+The subtraction comes first because it is exact near a knot. One multiply-add would miss the ends of
+a steep ramp, which is where a column's common values lie.
 """
 
 from dataclasses import dataclass
@@ -14,21 +17,20 @@ from .folded import Blocks, Float32s, Folded, inverse_gaps
 
 # Scaled cells and knots are within a million of zero.
 MISSING = -1e9
-_FIRST_INTERCEPT = 2e6
+_FIRST_START = -2e6
 
 
 @dataclass(frozen=True)
 class Ramps:
+    starts: Float32s  # [columns, KNOTS]
     slopes: Float32s  # [columns, KNOTS]
-    intercepts: Float32s  # [columns, KNOTS]
     steps: reference.Float64s  # [columns, KNOTS, width]
 
 
 def ramps_through(knots: Float32s, values: reference.Float64s) -> Ramps:
-    slopes = np.roll(inverse_gaps(knots), 1, axis=1)
-    intercepts = -np.roll(knots, 1, axis=1) * slopes
-    slopes[:, 0], intercepts[:, 0] = 1, _FIRST_INTERCEPT
-    return Ramps(slopes, intercepts, np.diff(values, axis=1, prepend=0))
+    starts, slopes = np.roll(knots, 1, axis=1), np.roll(inverse_gaps(knots), 1, axis=1)
+    starts[:, 0], slopes[:, 0] = _FIRST_START, 1
+    return Ramps(starts, slopes, np.diff(values, axis=1, prepend=0))
 
 
 def number_ramps(task: Folded) -> Ramps:

@@ -57,7 +57,8 @@ def _ramp_sum(
         part = tl.zeros((ROWS, WIDTH), tl.float32)
         for knot in tl.range(group * knots, (group + 1) * knots, num_stages=STAGES):
             line = lines + knot * (2 * COLUMNS) + lane
-            heights = tl.minimum(tl.maximum(x * tl.load(line) + tl.load(line + COLUMNS), 0.0), 1.0)
+            rise = (x - tl.load(line)) * tl.load(line + COLUMNS)
+            heights = tl.minimum(tl.maximum(rise, 0.0), 1.0)
             matrix = steps + knot * (PARTS * WIDTH * COLUMNS)
             part = add_product(part, heights, matrix, COLUMNS, COLUMNS, PARTS)
         total += part

@@ -31,7 +31,7 @@ class RampEncoder:
 
     layout: Tensor  # [slots, 2]: its place among the cells or -1, and its first vector
     scaling: Tensor  # [slots, 4]: centre, 1 / scale, low, high
-    lines: Tensor  # [groups, knots, 2, group size]: slopes and intercepts
+    lines: Tensor  # [groups, knots, 2, group size]: starts and slopes
     steps: Tensor  # [groups, knots, parts, width, group size]
     vectors: Tensor  # The large categories' encodings.
     groups: int
@@ -105,7 +105,7 @@ def pack_ramps(
     return RampEncoder(
         upload(np.stack([order, starts[order]], axis=1).astype(np.int32), device),
         upload(np.stack([centre, 1 / deviation, low, high], axis=1), device),
-        upload(grouped(np.stack([ramps.slopes, ramps.intercepts], axis=2)), device),
+        upload(grouped(np.stack([ramps.starts, ramps.slopes], axis=2)), device),
         in_parts(upload(grouped(scale * ramps.steps), device).float(), config),
         pad_vectors(upload(scale * vectors.astype(np.float64), device), config),
         groups,

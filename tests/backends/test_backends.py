@@ -86,11 +86,10 @@ def test_steep_ramps_between_close_knots_lose_no_precision(backend):
     task = fold(*random_task([0], width=32, fixed_knots=True, shared_decoder=True))
     knots = np.array([[-1, 2.5, 2.5001, 2.5002, *[3] * 12]], dtype=np.float32)
     task = replace(task, knots=knots, column_scaling=np.array([[0.0], [1], [-1], [3]]))
-    cells = np.linspace(2.4999, 2.5003, 41)[:, None]
-    assert (
-        difference(task, runner(backend, task).answers(cells), reference.answers(task, cells))
-        < 2e-5
-    )
+    cells = np.linspace(2.4999, 2.5003, 41, dtype=np.float32).astype(float)[:, None]
+    expected = reference.answers(task, cells)
+    assert np.ptp(expected, axis=0).max() > 0.01
+    assert difference(task, runner(backend, task).answers(cells), expected) < 2e-6
 
 
 @pytest.mark.parametrize("backend", backends.NAMES)

@@ -77,11 +77,11 @@ def _direct(g: Graph, task: Folded, x: str) -> str:
 def _from_ramps(g: Graph, ramps: Ramps, x: str, seen: str) -> str:
     """Only the ramps between distinct knots are in the graph."""
     columns, knots = np.nonzero(ramps.slopes)
-    slopes, intercepts, steps = (
-        each[columns, knots] for each in (ramps.slopes, ramps.intercepts, ramps.steps)
+    starts, slopes, steps = (
+        each[columns, knots] for each in (ramps.starts, ramps.slopes, ramps.steps)
     )
     x = g("Gather", g("Add", x, g("Mul", g("Sub", _ONE, seen), np.float32(MISSING))), columns)
-    lines = g("Add", g("Mul", x, slopes[:, None]), intercepts[:, None])
+    lines = g("Mul", g("Sub", x, starts[:, None]), slopes[:, None])
     return g("Gemm", g("Clip", lines, np.float32(0), _ONE), steps.astype(np.float32), transA=1)
 
 
