@@ -13,6 +13,7 @@ from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import medians, parser, save
 from benchmarks.tree_peers import Peer, tree_peers
 from tomrt import modelfile
+from  import instruction_set
 from tomrt.base.display import number, text_table
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit
@@ -127,7 +128,7 @@ def main() -> None:
                 table = read_table(name, args.data, args.raw)
                 tables[name] = compare(table, kind != "regression", args.widths, folder)
             show(kind, tables)
-    isa = tomrt.backends.instruction_set()
+    isa = instruction_set()
     save(args.results / f"trees_{isa}.json", results)
 
 
