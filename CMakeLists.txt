@@ -9,7 +9,19 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Only explicit multiply-adds are fused, so a row rounds alike on every code path.
-add_compile_options(-Wall -Wextra -ffp-contract=off -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
+if(MSVC)
+  add_compile_options(/W3 /utf-8 /permissive- /fp:precise
+    $<IF:$<CXX_COMPILER_ID:Clang>,/clang:-ffp-contract=off,/Zc:lambda>)
+  set(AVX2_FLAGS /arch:AVX2)
+  set(AVX512_FLAGS /arch:AVX512)
+else()
+  add_compile_options(-Wall -Wextra -Wpedantic -ffp-contract=off -fno-strict-aliasing -fno-math-errno -fno-trapping-math)
+  set(AVX2_FLAGS -mavx2 -mfma)
+  set(AVX512_FLAGS -mavx512f)
+endif()
+if(MINGW AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  message(FATAL_ERROR "GCC does not align Windows' stack for AVX. Build with MSVC or Clang.")
+endif()
 if(TOMRT_SANITIZE)
   add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -g)
   add_link_options(-fsanitize=address,undefined)
@@ -17,8 +29,8 @@ endif()
 
 find_package(Threads REQUIRED)
 add_library(engine STATIC
-  kernels/csrc/dispatch.cpp kernels/csrc/engine.cpp kernels/csrc/pool.cpp kernels/csrc/tables.cpp
-  kernels/csrc/walks.cpp)
+  kernels/csrc/dispatch.cpp kernels/csrc/engine.cpp kernels/csrc/pool.cpp kernels/csrc/system.cpp
+  kernels/csrc/tables.cpp kernels/csrc/walks.cpp)
 target_include_directories(engine PUBLIC kernels/csrc)
 target_link_libraries(engine PUBLIC Threads::Threads)
 
@@ -32,10 +44,17 @@ function(add_instruction_set name)
 endfunction()
 
 add_instruction_set(plain)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  add_instruction_set(avx2 -mavx2 -mfma)
-  add_instruction_set(avx512 -mavx512f)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+# A Mac may build for the other kind of processor.
+set(PROCESSOR ${CMAKE_SYSTEM_PROCESSOR})
+if(APPLE AND CMAKE_OSX_ARCHITECTURES)
+  set(PROCESSOR ${CMAKE_OSX_ARCHITECTURES})
+endif()
+if(PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  target_compile_definitions(engine PRIVATE TOMRT_X86)
+  add_instruction_set(avx2 ${AVX2_FLAGS})
+  add_instruction_set(avx512 ${AVX512_FLAGS})
+elseif(PROCESSOR MATCHES "^(aarch64|arm64)$")
+  target_compile_definitions(engine PRIVATE TOMRT_ARM)
   add_instruction_set(neon)
 endif()
 

@@ -8,13 +8,14 @@ from functools import lru_cache
 from typing import Any, cast
 
 from tomrt.base.errors import listed
+from tomrt.base.system import after_fork
 from tomrt.inference import loaded
 from tomrt.modelfile import Contents
 from tomrt.task import Task
 
 # One call learns at a time. A fork gets a new lock, since it could inherit this one held.
 _locks = [threading.RLock()]
-os.register_at_fork(after_in_child=lambda: _locks.__setitem__(0, threading.RLock()))
+after_fork(lambda: _locks.__setitem__(0, threading.RLock()))
 
 
 class Model(Mapping[str, Task]):

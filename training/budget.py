@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from tomrt.base.system import openmp_threads
+
 Item = TypeVar("Item")
 # A thread's share of one operation, in multiply-adds. On less, threads only wait for each other.
 _WORK_PER_THREAD = 5e8
@@ -80,7 +82,7 @@ class Budget:
     def threads(self, multiply_adds: float) -> Iterator[int]:
         """PyTorch uses as many as an operation of this size can."""
         before, count = torch.get_num_threads(), self.threads_for(multiply_adds)
-        torch.set_num_threads(count)
+        torch.set_num_threads(openmp_threads(count))
         try:
             yield count
         finally:

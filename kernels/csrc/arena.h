@@ -1,10 +1,7 @@
 // Owns the kernel's memory: zeroed, aligned to cache lines, and padded as the kernel wants it.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <new>
@@ -12,6 +9,7 @@
 #include <vector>
 
 #include "matrix.h"
+#include "system.h"
 
 namespace tomrt {
 
@@ -58,11 +56,9 @@ class Arena {
   void grow(std::size_t size) {
     const std::size_t unit = bytes_ + size > kHugePage / 2 ? kHugePage : kLine;
     const std::size_t rounded = (size + unit - 1) / unit * unit;
-    std::unique_ptr<void, Free> block(std::aligned_alloc(unit, rounded));
-    if (!block) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-    if (unit == kHugePage) madvise(block.get(), rounded, MADV_HUGEPAGE);
-#endif
+    const std::align_val_t alignment{unit};
+    std::unique_ptr<void, Free> block(::operator new(rounded, alignment), Free{alignment});
+    if (unit == kHugePage) advise_huge_pages(block.get(), rounded);
     blocks_.push_back(std::move(block));
     next_ = static_cast<char*>(blocks_.back().get());
     room_ = rounded;
@@ -70,7 +66,8 @@ class Arena {
   }
 
   struct Free {
-    void operator()(void* block) const { std::free(block); }
+    std::align_val_t alignment;
+    void operator()(void* block) const { ::operator delete(block, alignment); }
   };
   std::vector<std::unique_ptr<void, Free>> blocks_;
   char* next_ = nullptr;

@@ -3,17 +3,18 @@
 #include <stdexcept>
 #include <utility>
 
+#include "system.h"
+
 namespace tomrt {
 
 extern const Kernels plain_kernels, avx2_kernels, avx512_kernels, neon_kernels;
 
 static std::vector<std::pair<std::string, const Kernels*>> supported() {
   std::vector<std::pair<std::string, const Kernels*>> found;
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx512f")) found.emplace_back("avx512", &avx512_kernels);
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
-    found.emplace_back("avx2", &avx2_kernels);
-#elif defined(__aarch64__)
+#if defined(TOMRT_X86)
+  if (has_avx512()) found.emplace_back("avx512", &avx512_kernels);
+  if (has_avx2()) found.emplace_back("avx2", &avx2_kernels);
+#elif defined(TOMRT_ARM)
   found.emplace_back("neon", &neon_kernels);
 #endif
   found.emplace_back("plain", &plain_kernels);

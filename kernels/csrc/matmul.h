@@ -62,7 +62,7 @@ inline int list_bits(uint32_t given, int first, Listed* list) {
   const __m512i positions = _mm512_add_epi32(lanes, _mm512_set1_epi32(first));
   const __m512i set = _mm512_mask_compress_epi32(positions, bits, positions);
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(list), _mm512_maskz_cvtepi32_epi16(0xffff, set));
-  return __builtin_popcount(bits);
+  return set_bits(bits);
 }
 
 #else

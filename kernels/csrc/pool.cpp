@@ -1,12 +1,12 @@
 #include "pool.h"
 
-#include <pthread.h>
-
 #include <condition_variable>
 #include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
+
+#include "system.h"
 
 namespace tomrt {
 namespace {
@@ -73,7 +73,7 @@ class Pool {
 // Never destroyed, so that exit does not wait for workers. A forked child has none of the parent's
 // threads and may hold its locks, so it starts a pool of its own.
 Pool* pool = [] {
-  pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+  after_fork([] { pool = new Pool; });
   return new Pool;
 }();
 

@@ -16,11 +16,13 @@
 #include "compiler.h"
 
 #if !defined(TOMRT_AVX512) && !defined(TOMRT_AVX2) && !defined(TOMRT_NEON) && !defined(TOMRT_PLAIN)
-#if defined(__GNUC__) && defined(__AVX512F__)
+#if defined(__MINGW32__) && !defined(__clang__)
+#define TOMRT_PLAIN  // GCC does not align Windows' stack for AVX, and so crashes on a spilled vector.
+#elif defined(__AVX512F__)
 #define TOMRT_AVX512
-#elif defined(__GNUC__) && defined(__AVX2__) && defined(__FMA__)
+#elif defined(__AVX2__) && (defined(__FMA__) || !defined(TOMRT_GNU_EXTENSIONS))  // MSVC never names FMA.
 #define TOMRT_AVX2
-#elif defined(__GNUC__) && defined(__aarch64__)
+#elif defined(TOMRT_GNU_EXTENSIONS) && defined(__aarch64__)
 #define TOMRT_NEON
 #endif
 #endif
@@ -33,6 +35,27 @@
 
 namespace tomrt {
 namespace {
+
+// MSVC's vectors are unions, which have no operators.
+#if !defined(TOMRT_GNU_EXTENSIONS) && defined(TOMRT_AVX512)
+TOMRT_INLINE __m512 operator+(__m512 a, __m512 b) { return _mm512_add_ps(a, b); }
+TOMRT_INLINE __m512 operator-(__m512 a, __m512 b) { return _mm512_sub_ps(a, b); }
+TOMRT_INLINE __m512 operator*(__m512 a, __m512 b) { return _mm512_mul_ps(a, b); }
+TOMRT_INLINE __m512 operator/(__m512 a, __m512 b) { return _mm512_div_ps(a, b); }
+TOMRT_INLINE __m512d operator+(__m512d a, __m512d b) { return _mm512_add_pd(a, b); }
+TOMRT_INLINE __m512d operator-(__m512d a, __m512d b) { return _mm512_sub_pd(a, b); }
+TOMRT_INLINE __m512d operator*(__m512d a, __m512d b) { return _mm512_mul_pd(a, b); }
+TOMRT_INLINE __m512d operator/(__m512d a, __m512d b) { return _mm512_div_pd(a, b); }
+#elif !defined(TOMRT_GNU_EXTENSIONS) && defined(TOMRT_AVX2)
+TOMRT_INLINE __m256 operator+(__m256 a, __m256 b) { return _mm256_add_ps(a, b); }
+TOMRT_INLINE __m256 operator-(__m256 a, __m256 b) { return _mm256_sub_ps(a, b); }
+TOMRT_INLINE __m256 operator*(__m256 a, __m256 b) { return _mm256_mul_ps(a, b); }
+TOMRT_INLINE __m256 operator/(__m256 a, __m256 b) { return _mm256_div_ps(a, b); }
+TOMRT_INLINE __m256d operator+(__m256d a, __m256d b) { return _mm256_add_pd(a, b); }
+TOMRT_INLINE __m256d operator-(__m256d a, __m256d b) { return _mm256_sub_pd(a, b); }
+TOMRT_INLINE __m256d operator*(__m256d a, __m256d b) { return _mm256_mul_pd(a, b); }
+TOMRT_INLINE __m256d operator/(__m256d a, __m256d b) { return _mm256_div_pd(a, b); }
+#endif
 
 #if defined(TOMRT_AVX512)
 

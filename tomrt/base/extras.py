@@ -4,6 +4,7 @@ import importlib
 from types import ModuleType
 
 from tomrt.base.errors import TomrtError, first_line
+from tomrt.base.system import cure_for_library
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -12,6 +13,5 @@ def require(module: str, extra: str) -> ModuleType:
     except (ImportError, OSError) as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name == module
         state = "is not installed" if absent else f"does not load ({first_line(error)})"
-        raise TomrtError(
-            f"{module} {state}. In tomrt's folder, run: pip install '.[{extra}]'"
-        ) from None
+        cure = cure_for_library(error) or f"In tomrt's folder, run: pip install '.[{extra}]'"
+        raise TomrtError(f"{module} {state}. {cure}") from None

@@ -1,16 +1,15 @@
 """Open and replace files, with errors that name the file and the cure."""
 
 import errno
-import fcntl
 import os
 import re
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from tomrt.base import system
 from tomrt.base.errors import TomrtError
 
 PathLike = str | os.PathLike[str]
@@ -23,7 +22,7 @@ _CROWD, _crowded = 1_000, set[Path]()
 _CURES = {
     errno.ENOENT: "Check the path.",
     errno.EISDIR: "Name a file.",
-    errno.EACCES: "Check its permissions.",
+    errno.EACCES: "Check its permissions, and close any program that has it open.",
     errno.ENOSPC: "Free some space.",
 }
 
@@ -32,9 +31,9 @@ _CURES = {
 def os_errors(path: PathLike, verb: str) -> Iterator[None]:
     try:
         yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
+    except OSError as raised:
+        if isinstance(error := system.as_posix_error(raised), BrokenPipeError):
+            raise error from None
         raise failed(path, verb, error) from None
 
 
@@ -69,18 +68,15 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         target = Path(path).resolve()
         _remove_abandoned_drafts(target)
         with draft_of(target) as draft, draft.open("xb") as file:
-            with suppress(OSError):  # Some file systems have no locks.
-                fcntl.flock(file, fcntl.LOCK_EX)
+            system.mark_in_use(file)
             yield file
             file.flush()
             os.fsync(file.fileno())
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
+            system.move_into_place(file, target)
 
 
 def _remove_abandoned_drafts(target: Path) -> None:
-    """Those of a killed process. A writer holds its draft's lock from before its first byte."""
+    """Those of a killed process."""
     if target.parent in _crowded:
         return
     pattern = re.compile(re.escape(f".{target.name[:50]}.") + r"[0-9a-f]+\.tmp")
@@ -88,10 +84,8 @@ def _remove_abandoned_drafts(target: Path) -> None:
         if len(files := list(target.parent.iterdir())) > _CROWD:
             _crowded.add(target.parent)
         for draft in (file for file in files if pattern.fullmatch(file.name) and file.is_file()):
-            with suppress(OSError), draft.open("r+b") as file:  # NFS locks it only for a writer.
-                if (status := draft.stat()).st_size or time.time() - status.st_mtime > 1:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    draft.unlink()
+            with suppress(OSError):
+                system.remove_unless_in_use(draft)
 
 
 def _descriptor(path: Path) -> int | None:

@@ -1,14 +1,14 @@
 """Time several calls in turns, and measure the memory of one."""
 
-import ctypes
 import gc
 import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from tomrt.base.system import trim_heap
 
 Call = Callable[[Any], Any]
 Clock = Callable[[Call, Any], float]
@@ -54,8 +54,7 @@ def peak_host_bytes(work: Callable[[], Any]) -> int | None:
         found = re.search(rf"{field}:\s*([0-9]+)", Path("/proc/self/status").read_text())
         return int(found[1]) if found else 0
 
-    with suppress(OSError, AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
+    trim_heap()
     try:
         Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     except OSError:

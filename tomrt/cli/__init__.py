@@ -15,6 +15,7 @@ import typer
 from tomrt.base.display import silence
 from tomrt.base.errors import TomrtError
 from tomrt.base.paths import failed, remove_drafts
+from tomrt.base.system import TERMINAL_SIGNAL, as_posix_error
 from tomrt.cli import bench, demo, export, forecast, inspect, learn, predict, serve, train
 from tomrt.cli.options import fill_bare_flags, note
 
@@ -83,7 +84,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1)
     except OSError as error:
         silence(sys.stdout)
-        if not isinstance(error, BrokenPipeError):  # Else the reader has gone, as `head` does.
+        # A broken pipe means that the reader has gone, as `head` does.
+        if not isinstance(as_posix_error(error), BrokenPipeError):
             note(f"error: {failed(error.filename or 'standard output', 'write', error)}")
         sys.exit(1)
 
@@ -91,7 +93,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 @contextmanager
 def _tidy_on_termination() -> Iterator[None]:
     """By default these signals end Python at once, and would leave a draft of the output."""
-    numbers = [n for n in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) == signal.SIG_DFL]
+    ending = signal.SIGTERM, TERMINAL_SIGNAL
+    numbers = [n for n in ending if signal.getsignal(n) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():
         numbers = []
     for number in numbers:

@@ -7,7 +7,7 @@ import typer
 
 from tomrt.base.display import printable
 from tomrt.cli import options as flags
-from tomrt.jobs.arguments import parse_file_argument
+from tomrt.jobs.arguments import parse_file_arguments
 
 
 def learn(
@@ -30,7 +30,7 @@ def learn(
     from tomrt.jobs.learn import learn_files
 
     dialect = flags.dialect(decimal, na, header, sheet, dates, encoding)
-    given = [parse_file_argument(text) for text in files]
+    given = parse_file_arguments(files)
     for line in learn_files(model, given, output, dialect, task, task_column, allow_missing):
         print(printable(line))
     print(f"Wrote {output}.")

@@ -8,7 +8,7 @@ import typer
 from tomrt.base.display import printable, tell
 from tomrt.base.errors import TomrtError
 from tomrt.formats.dialect import Dialect
-from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, Names, parse_file_argument
+from tomrt.jobs.arguments import EVERY_TARGET, KIND_FLAGS, Names, parse_file_arguments
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `tomrt train`.")]
 TaskName = Annotated[str | None, typer.Option("--task", help="Needed if there are several.")]
@@ -114,7 +114,7 @@ def fill_bare_flags(arguments: list[str]) -> list[str]:
     for argument, following in zip(arguments, [*arguments[1:], "-"], strict=False):
         filled.append(argument)
         if argument in KIND_FLAGS and (
-            following.startswith("-") or parse_file_argument(following).path.is_file()
+            following.startswith("-") or parse_file_arguments([following])[0].path.is_file()
         ):
             filled.append(EVERY_TARGET)
     return filled

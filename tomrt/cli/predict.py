@@ -28,7 +28,7 @@ from tomrt.cli.options import (
     note,
 )
 from tomrt.inference.loaded import load_predictors
-from tomrt.jobs.arguments import parse_file_argument
+from tomrt.jobs.arguments import parse_file_arguments
 
 
 def predict(
@@ -143,7 +143,7 @@ def evaluate(
 
     scores = evaluate_files(
         load_predictors(model, backend, threads, precision),
-        [parse_file_argument(text) for text in files],
+        parse_file_arguments(files),
         dialect(decimal, na, header, sheet, dates, encoding),
         task,
         split_column,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tomrt.base.extras import require
+from tomrt.base.system import EVENT_LOOP
 from tomrt.cli.options import BackendName, ModelPath, Precision, Threads
 
 
@@ -24,7 +25,7 @@ def serve(
 
     If TOMRT_TOKEN is set, requests must carry it as a bearer token.
     """
-    modules = ["aiohttp", "orjson", "prometheus_client", "uvloop"]
+    modules = ["aiohttp", "orjson", "prometheus_client", EVENT_LOOP]
     for module in modules + ["grpc"] * (grpc_port is not None):
         require(module, "serve")
     from tomrt.server import launch

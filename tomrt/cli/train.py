@@ -21,7 +21,7 @@ from tomrt.cli.options import (
     Sheet,
     dialect,
 )
-from tomrt.jobs.arguments import ColumnFlags, parse_file_argument
+from tomrt.jobs.arguments import ColumnFlags, parse_file_arguments
 
 _SPEC = "[NAME=]FILE[:TARGETS]"
 
@@ -160,7 +160,7 @@ def train(
         *kinds, split_column, target, task_column, family, no_family, *rows, *decisions, meaning
     )
     summary = train_files(
-        [parse_file_argument(text) for text in tables],
+        parse_file_arguments(tables),
         output,
         stated,
         dialect(decimal, na, header, sheet, dates, encoding),
@@ -244,7 +244,7 @@ def add(
     )
     summary = add_files(
         model,
-        [parse_file_argument(text) for text in tables],
+        parse_file_arguments(tables),
         output,
         stated,
         dialect(decimal, na, header, sheet, dates, encoding),

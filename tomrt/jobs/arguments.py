@@ -1,7 +1,8 @@
 """Files, tasks and columns as they are named on a command line."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import glob
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,16 +56,35 @@ class FileArgument:
         return self.name or table_name(self.path)
 
 
-def parse_file_argument(text: str) -> FileArgument:
-    """A path or a column may itself hold = or :, so prefer a reading whose file exists."""
+def parse_file_arguments(texts: Sequence[str]) -> list[FileArgument]:
+    """The files that the texts name. A pattern such as *.csv:sold gives each of its files.
+
+    Windows' shells expand no patterns, and no shell expands one that is followed by a target.
+    """
+    return [argument for text in texts for argument in _files_of(_readings(text))]
+
+
+def _readings(text: str) -> list[FileArgument]:
+    """The likeliest first. A path or a column may itself hold = or :, as a drive letter does."""
     name, equals, rest = text.partition("=")
-    named = [(name, rest)] if equals and name and ":" not in name and "/" not in name else []
+    is_name = equals and name and ":" not in name and len(Path(f"{name}=").parts) == 1
     readings = []
-    for given, spec in [*named, (None, text)]:
-        cuts = [place for place, character in enumerate(spec) if character == ":"]
+    for given, spec in [*[(name, rest)] * bool(is_name), (None, text)]:
+        cuts = [place for place in range(len(Path(spec).drive), len(spec)) if spec[place] == ":"]
         for cut in [*reversed(cuts), len(spec)]:
             readings.append(FileArgument(given, Path(spec[:cut]).expanduser(), spec[cut + 1 :]))
-    return next((argument for argument in readings if _exists(argument.path)), readings[0])
+    return readings
+
+
+def _files_of(readings: list[FileArgument]) -> list[FileArgument]:
+    """A reading whose file exists, or else one that matches files, or else the likeliest."""
+    if existing := next((reading for reading in readings if _exists(reading.path)), None):
+        return [existing]
+    for reading in readings:
+        matches = map(Path, sorted(glob.glob(str(reading.path))))  # noqa: PTH207, it may be absolute
+        if found := [replace(reading, path=path) for path in matches if _exists(path)]:
+            return found
+    return readings[:1]
 
 
 def _exists(path: Path) -> bool:

@@ -6,7 +6,6 @@ That process holds one model. It is sent each model's file once, and then only t
 import asyncio
 import gc
 import multiprocessing
-import os
 import pickle
 import signal
 import socket
@@ -17,6 +16,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from tomrt.backends.gpu import driver
+from tomrt.base.system import STOP_SIGNALS, lower_priority
 from tomrt.server import drift, heap, limits
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import start_log
@@ -119,9 +119,9 @@ def _work(connection: socket.socket, has_the_gpu: bool) -> None:
     if not has_the_gpu:
         driver.withhold()
     # A signal to the whole group must leave it running until its worker has drained.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    os.nice(5)
+    lower_priority()
     start_log()
     connection.setblocking(True)
     current: CurrentModel | None = None

@@ -2,11 +2,11 @@
 
 import ipaddress
 import os
-import resource
 import socket
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
+from tomrt.base import system
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_THREADS
@@ -30,8 +30,13 @@ def serve(file: ModelFile, host: str, port: int, grpc_port: int | None, workers:
         raise TomrtError(f"--workers must be from 1 to {MAX_THREADS}, not {workers}.")
     watcher, file = Watcher(file), file.read()
     described, checksum = _checked(file)
-    _allow_many_files()
+    # Else the usual limit of 1,024 would be met before ours, which answers politely.
+    system.allow_open_files(2 * limits.CONNECTIONS)
     start_log()
+    can_share = system.WORKERS_SHARE_SOCKETS if grpc_port is None else system.WORKERS_SHARE_PORTS
+    if workers > 1 and not can_share:
+        log.warning("workers cannot share a port on this system, so one runs, not %s.", workers)
+        workers = 1
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(host, port, "--port"))
         grpc_address = (
@@ -65,12 +70,15 @@ def _address_of(bound: socket.socket) -> str:
 def _reserved(host: str, port: int) -> Iterator[str]:
     """Each worker's gRPC server listens on it too. The first try finds out if another one does."""
     with _listen(host, port, "--grpc-port") as trial:
-        family, address = trial.family, trial.getsockname()
+        family, address, name = trial.family, trial.getsockname(), _address_of(trial)
+    if not system.WORKERS_SHARE_PORTS:
+        yield name
+        return
     with socket.socket(family) as holder:
         for option in (socket.SO_REUSEADDR, socket.SO_REUSEPORT):
             holder.setsockopt(socket.SOL_SOCKET, option, 1)
         holder.bind(address)
-        yield _address_of(holder)
+        yield name
 
 
 def _listen(host: str, port: int, flag: str) -> socket.socket:
@@ -83,12 +91,3 @@ def _listen(host: str, port: int, flag: str) -> socket.socket:
         raise TomrtError(
             f"cannot listen on {host}:{port}: {reason}. Choose another --host or {flag}."
         ) from None
-
-
-def _allow_many_files() -> None:
-    """Else the usual limit of 1,024 would be met before ours, which answers politely."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 2 * limits.CONNECTIONS if hard < 0 else min(hard, 2 * limits.CONNECTIONS)
-    if 0 <= soft < wanted:
-        with suppress(OSError, ValueError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from tomrt.base.system import STOP_SIGNALS
 from tomrt.server import heap, worker
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import log
@@ -47,7 +48,7 @@ class _Worker:
 
 def supervise(doors: worker.Doors, file: ModelFile, watcher: Watcher, count: int) -> None:
     stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stopping.set())
     with tempfile.TemporaryDirectory(prefix="tomrt-metrics-") as name:
         folder = Path(name)

@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-import signal
+import importlib
 import socket
 import threading
 from contextlib import suppress
@@ -11,12 +11,12 @@ from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 from time import monotonic, sleep
 
-import uvloop
 from aiohttp import web
 
 from tomrt.backends.gpu import driver
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError
+from tomrt.base.system import EVENT_LOOP, on_stop_signal
 from tomrt.server import heap, limits
 from tomrt.server.connections import IDLE, Clients, Connection
 from tomrt.server.current_model import CurrentModel, ModelFile
@@ -56,7 +56,7 @@ def run(doors: Doors, file: ModelFile, files: Watcher | Pipe, folder: Path | Non
     service = Service(CurrentModel(file), doors.token, Metrics(folder))
     service.counts.checksum = service.current.model.checksum
     try:
-        uvloop.run(_serve(doors, service, files))
+        importlib.import_module(EVENT_LOOP).run(_serve(doors, service, files))
     finally:
         service.counts.share()
 
@@ -94,8 +94,7 @@ async def _after_a_swap(service: Service) -> None:
 
 async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        loop.add_signal_handler(number, stop.set)
+    on_stop_signal(loop, stop.set)
     threading.Thread(target=_follow, args=(service, files, loop, stop), daemon=True).start()
     clients = Clients()
     routes = Routes(service, clients)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tomrt.base.extras import require
+from tomrt.base.system import openmp_threads
 from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
 from tomrt.schema import Category
@@ -46,7 +47,7 @@ class Boosting:
         used = np.flatnonzero(rng.random(len(rows)) * len(rows) < _MOST_ROWS)
         each, settings = np.unique(folds[folds >= 0]).tolist(), self._settings(len(rows), rng)
         work = _WORK_PER_CELL * len(used) * rows.cells.shape[1]
-        settings["num_threads"] = max(1, budget.threads_for(work) // len(each))
+        settings["num_threads"] = openmp_threads(max(1, budget.threads_for(work) // len(each)))
         whole = self._dataset(rows.part(used), settings)
         for fold in each:
             kept, held = (np.flatnonzero((folds[used] == fold) == side) for side in (False, True))

@@ -5,6 +5,8 @@ import os
 import sys
 from functools import cache
 
+from tomrt.base.system import CUDA_DRIVER
+
 _withheld = False
 # The process that initialised the driver.
 _started_in: int | None = None
@@ -13,7 +15,7 @@ _started_in: int | None = None
 @cache
 def _driver() -> ctypes.CDLL | None:
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL(CUDA_DRIVER)
     except OSError:
         return None
 

@@ -1,0 +1,61 @@
+#!/usr/bin/env bash
+# Builds tomrt's wheel for Windows on Linux, and tests it under Wine. All of it lives in
+# build/windows. With no argument it takes every step below, in order; `run` starts a Windows program.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+root=$PWD/build/windows tools=$PWD/build/cross/bin
+python=$root/python version=3.12
+
+export WINEPREFIX=$root/prefix WINEDEBUG=-all WINEPATH="Z:$python;Z:$python/Library/bin;Z:$python/Scripts"
+# No .NET or browser is installed, Wine's WMI is slow, and NumPy needs Microsoft's C runtime.
+export WINEDLLOVERRIDES='mscoree,mshtml,wbemprox=;ucrtbase=n,b'
+# Intel's OpenMP asks about the processors in a way that Wine lacks.
+export KMP_AFFINITY=disabled ORT_DISABLE_TELEMETRY=1
+unset PYTHONDONTWRITEBYTECODE PYTHONPATH
+
+set_up() {
+  for program in wine clang++ ld.lld x86_64-w64-mingw32-windres micromamba; do
+    command -v $program > /dev/null || {
+      echo "$program is missing. Install micromamba, and Debian's wine, wine64, clang, lld and" \
+        "g++-mingw-w64-x86-64-posix." >&2
+      exit 1
+    }
+  done
+  [ -e "$python/python.exe" ] ||
+    micromamba create -q -y -p "$python" --platform win-64 -c conda-forge python=$version
+  rm -rf "${python:?}/lib"  # To Windows it would be the same folder as Lib.
+  "$tools/uv" pip install -q --system-certs --python "$tools/python" --target "$python/Lib/site-packages" \
+    --python-platform windows --python-version $version --only-binary :all: \
+    -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip
+  wine winecfg -v win10
+}
+
+build() {
+  rm -rf "$root/wheel"
+  local tag=cp${version/./}
+  PATH=$tools:$PATH "$tools/pip" wheel -q --no-deps --no-build-isolation -w "$root/wheel" . \
+    -Cbuild-dir="$root/cmake" -Ccmake.python-hints=false \
+    -Ccmake.args="-DCMAKE_TOOLCHAIN_FILE=$PWD/cross/windows.cmake;-DPYBIND11_USE_CROSSCOMPILING=ON" \
+    -Ccmake.define.Python_INCLUDE_DIR="$python/include" \
+    -Ccmake.define.Python_LIBRARY="$python/libs/python${version/./}.lib" \
+    -Ccmake.define.PYTHON_MODULE_EXTENSION=".$tag-win_amd64.pyd" \
+    -Ccmake.define.PYTHON_MODULE_DEBUG_POSTFIX= -Ccmake.define.PYTHON_IS_DEBUG=OFF
+  "$tools/wheel" tags --remove --python-tag "$tag" --abi-tag "$tag" --platform-tag win_amd64 "$root"/wheel/*.whl
+  run python -m pip install -q --no-index --no-deps --force-reinstall --no-compile "Z:$(echo "$root"/wheel/*.whl)"
+}
+
+# Wine needs real pipes for a program's standard streams.
+run() { : | wine "$@" 2>&1 | cat; }
+
+# The first block of commands in the README, and then its Python.
+readme() (
+  block() { awk "/^\`\`\`$1/ { on = 1; next } on && /^\`\`\`/ { exit } on" "$OLDPWD/README.md"; }
+  rm -rf "$root/readme" && mkdir "$root/readme" && cd "$root/readme"
+  tomrt() { run tomrt "$@"; }
+  eval "$(block sh)"
+  block python > example.py && run python example.py
+)
+
+tests() { OMP_NUM_THREADS=1 run pytest -q -n 2 --dist worksteal -m 'not slow' "$@"; }
+
+if [ $# -gt 0 ]; then "$@"; else set_up; build; readme; tests; fi
