@@ -26,7 +26,8 @@ set_up() {
   rm -rf "${python:?}/lib"  # To Windows it would be the same folder as Lib.
   "$tools/uv" pip install -q --system-certs --python "$tools/python" --target "$python/Lib/site-packages" \
     --python-platform windows --python-version $version --only-binary :all: \
-    -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip
+    -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip ziglang
+  x86_64-w64-mingw32-gcc-posix -shared -o "$python/bcryptprimitives.dll" cross/bcryptprimitives.c
   wine winecfg -v win10
 }
 
@@ -56,6 +57,11 @@ readme() (
   block python > example.py && run python example.py
 )
 
-tests() { OMP_NUM_THREADS=1 run pytest -q -n 2 --dist worksteal -m 'not slow' "$@"; }
+# Zig is the compiler that builds the exported C++ there.
+tests() {
+  local zig="Z:$python/Lib/site-packages/ziglang/zig.exe"
+  CC="$zig cc" CXX="$zig c++ -fno-sanitize=undefined" OMP_NUM_THREADS=1 \
+    run pytest -q -n 2 --dist worksteal -m 'not slow' "$@"
+}
 
 if [ $# -gt 0 ]; then "$@"; else set_up; build; readme; tests; fi

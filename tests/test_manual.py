@@ -16,11 +16,16 @@ import pandas as pd
 import pytest
 
 from tests import samples
+from tests.systems import needs_signals
+
+# They run in bash, whose process group is then killed. `make windows-check` runs the README apart.
+pytestmark = needs_signals
 
 
 def run_blocks(page, tmp_path):
     """What each one prints."""
-    blocks = re.findall(r"```(sh|python)\n(.*?)```", (samples.ROOT / page).read_text(), re.DOTALL)
+    text = (samples.ROOT / page).read_text("utf-8")
+    blocks = re.findall(r"```(sh|python)\n(.*?)```", text, re.DOTALL)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -1,7 +1,6 @@
 """`auto` on a machine with an NVIDIA driver: when it opens the GPU, and that it never must."""
 
 import os
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,12 @@ import torch
 
 import tomrt
 from tests import samples
+from tests.export.c_programs import CC, run
 from tests.server.serving import serving
+from tests.systems import needs_forks
 from tomrt.backends import auto
 from tomrt.backends.gpu import driver
+from tomrt.base.system import CUDA_DRIVER
 from tomrt.bench.synthetic import random_model
 from tomrt.compiler.fold import fold
 from tomrt.export import to_onnx
@@ -21,26 +23,30 @@ from tomrt.training import fit
 
 # It has one device, and notes each process that initialises it.
 DRIVER = r"""
-#include <cstdio>
-#include <cstdlib>
+#include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
-extern "C" int cuInit(unsigned) {
+int cuInit(unsigned flags) {
   FILE* log = fopen(getenv("DRIVER_LOG"), "a");
   fprintf(log, "%d\n", getpid());
   return fclose(log);
 }
-extern "C" int cuDeviceGetCount(int* count) { return *count = 1, 0; }
+int cuDeviceGetCount(int* count) { return *count = 1, 0; }
 """
 
 
 @pytest.fixture
 def stand_in_driver(tmp_path):
     """The environment of a process that finds it."""
-    command = ["c++", "-shared", "-fPIC", "-xc++", "-", "-o", tmp_path / "libcuda.so.1"]
-    subprocess.run(command, input=DRIVER, text=True, check=True)
+    (tmp_path / "driver.c").write_text(DRIVER)
+    run(*CC, "-shared", "-fPIC", "driver.c", "-o", CUDA_DRIVER, cwd=tmp_path)
     (tmp_path / "driver.log").touch()
     log = str(tmp_path / "driver.log")
-    return {"LD_LIBRARY_PATH": str(tmp_path), "DRIVER_LOG": log, "TRITON_INTERPRET": "0"}
+    search = {
+        "LD_LIBRARY_PATH": str(tmp_path),
+        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
+    }
+    return search | {"DRIVER_LOG": log, "TRITON_INTERPRET": "0"}
 
 
 @pytest.fixture(scope="module")
@@ -85,9 +91,9 @@ def test_a_server_worker_opens_the_gpu_in_one_process(wide_path, stand_in_driver
     eager = "from tomrt.backends import auto\n"
     eager += "auto.STARTING_SECONDS = auto.KERNEL_SECONDS = 0\n"
     eager += "auto.TASK_SECONDS = auto.LAUNCH_SECONDS = 0\n"
-    (tmp_path / "sitecustomize.py").write_text(eager)
-    environment = {**stand_in_driver, "PYTHONPATH": str(tmp_path)}
-    with serving(wide_path, tmp_path / "log", **environment) as server:
+    with (tmp_path / "sitecustomize.py").open("a") as start_up:
+        start_up.write(eager)
+    with serving(wide_path, tmp_path / "log", **stand_in_driver) as server:
         assert server.ask("/predict/parts", {"rows": [[0.0] * 9] * 20})[0] == 200
         assert not initialised_by(stand_in_driver)
         assert server.ask("/predict/parts", {"rows": [[0.0] * 9] * 20_000})[0] == 200
@@ -138,6 +144,7 @@ def test_the_gpu_opens_once_it_would_have_paid(trained, model_path, cheap_gpu):
     assert cheap_gpu[2:] == [50, 11]  # After its check.
 
 
+@needs_forks
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_leaves_its_parents_gpu_alone(model_path, cheap_gpu):
     task, rows = tomrt.load(model_path)["parts"], np.zeros((120, 9))

@@ -8,8 +8,9 @@ import pytest
 
 import tomrt
 from tests import samples
+from tests.systems import ON_WINDOWS
 from tomrt import demo
-from tomrt.jobs.arguments import parse_file_argument
+from tomrt.jobs.arguments import parse_file_arguments
 
 QUICK = ("--steps", 3, "--width", 8)
 
@@ -137,13 +138,38 @@ def test_a_mistake_gets_one_line_and_no_output(cli, command, message):
     [
         ("a.csv.gz", "a.csv.gz:y,z", "a", "y,z"),
         ("k=v.csv", "k=v.csv:y", "k=v", "y"),
-        ("a:b.csv", "n=a:b.csv:x=y:z", "n", "x=y:z"),
+        ("[ab].csv", "[ab].csv:y", "[ab]", "y"),
+        (
+            WITH_COLON := "ab.csv" if ON_WINDOWS else "a:b.csv",
+            f"n={WITH_COLON}:x=y:z",
+            "n",
+            "x=y:z",
+        ),
     ],
 )
 def test_names_may_hold_the_separators(file, typed, task, targets):
     Path(file).touch()
-    source = parse_file_argument(typed)
+    (source,) = parse_file_arguments([typed])
     assert (source.task, source.path, source.targets) == (task, Path(file), targets)
+
+
+@pytest.mark.parametrize("exists", [True, False])
+@pytest.mark.parametrize("targets", ["", "sold"])
+def test_a_drive_letter_is_part_of_the_path(tmp_path, exists, targets):
+    path = tmp_path / "k=v.csv"
+    exists and path.touch()
+    (source,) = parse_file_arguments([f"{path}:{targets}".rstrip(":")])
+    assert (source.name, source.path, source.targets) == (None, path, targets)
+
+
+def test_a_pattern_stands_for_its_files(cli):
+    Path("in/folder.csv").mkdir(parents=True)
+    for name in "ba":
+        samples.meters(30).to_csv(f"in/{name}.csv", index=False)
+    assert cli("train", "--regression", "in/*.csv:reading", "--no-family", "--steps", 2)[0] == 0
+    assert list(tomrt.load("model.onnx")) == ["a", "b"]
+    assert cli("evaluate", "model.onnx", "in/?.csv")[1].count("rmse") == 2
+    assert "*.tsv" in cli("train", "in/*.tsv:reading")[2]
 
 
 def test_the_demo_scores_and_times_every_table(capfd):

@@ -11,6 +11,7 @@ import pytest
 
 import tomrt
 from tests import samples
+from tests.systems import needs_signals
 
 TOMRT = [sys.executable, "-m", "tomrt"]
 
@@ -31,6 +32,7 @@ def test_training_goes_on_when_nobody_reads_its_progress():
     assert list(tomrt.load("model.onnx")) == ["meters"]
 
 
+@pytest.mark.skipif(not Path("/dev/fd/1").exists(), reason="needs /dev/stdout")
 def test_a_log_is_added_to(model_path):
     Path("log").write_text("before\n")
     with Path("log").open("a") as log:
@@ -57,6 +59,7 @@ def test_a_full_standard_output_is_one_line(model_path, command):
     )
 
 
+@needs_signals
 def test_termination_leaves_no_draft(model_path):
     Path("meters.csv").write_text("clock,load\n" + "1,2\n" * 500_000)
     process = subprocess.Popen([*TOMRT, "predict", model_path, "meters.csv", "-o", "o.xlsx"])
@@ -67,3 +70,32 @@ def test_termination_leaves_no_draft(model_path):
     process.terminate()
     assert process.wait() == -signal.SIGTERM
     assert [path.name for path in Path().iterdir()] == ["meters.csv"]
+
+
+def test_ctrl_c_leaves_no_draft_and_the_old_output(cli, model_path, monkeypatch):
+    Path("o.csv").write_text("old")
+    monkeypatch.setattr(os, "fsync", lambda _: signal.default_int_handler(signal.SIGINT, None))
+    assert cli("predict", model_path, "meters.csv", "-o", "o.csv")[0] == 130
+    assert sorted(os.listdir()) == ["meters.csv", "o.csv"] and Path("o.csv").read_text() == "old"  # noqa: PTH208
+
+
+def test_a_reader_that_has_left_is_no_error(model_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*TOMRT, "predict", model_path, "meters.csv"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert done.stderr == b""
+
+
+def test_output_survives_a_pipe_in_windows_1252(cli):
+    samples.meters(40).rename(columns={"reading": "é量"}).to_csv("meters.csv", index=False)
+    assert cli("train", "meters.csv:é量", "--steps", 2)[0] == 0
+
+    def printed(*command):
+        environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+        done = subprocess.run([*TOMRT, *command], capture_output=True, env=environment, check=True)
+        return done.stdout
+
+    assert "é\\u91cf" in printed("inspect", "model.onnx").decode("cp1252")
+    assert printed("predict", "model.onnx", "meters.csv").decode().startswith("é量\n")

@@ -9,7 +9,7 @@ import numpy as np
 from tomrt.export import task_to_c
 from tomrt.task import predictor_of
 
-CXX = os.environ.get("CXX", "c++")
+CC, CXX = os.environ.get("CC", "cc").split(), os.environ.get("CXX", "c++").split()
 STRICT = "-std=c++17 -Wall -Wextra -Wpedantic -Wshadow -Werror -fno-exceptions -fno-rtti".split()  # noqa: SIM905
 
 
@@ -20,10 +20,11 @@ def run(*command, **options):
 
 
 class Compiled:
-    def __init__(self, model, task, folder, *flags, compiler=CXX):
+    def __init__(self, model, task, folder, *flags):
         self.header, source = task_to_c(model, task, folder, "m")
-        run(compiler, *STRICT, "-shared", "-fPIC", *flags, source, "-o", folder / "m.so")
-        self.library = library = ctypes.CDLL(folder / "m.so")
+        run(*CXX, *STRICT, "-c", "-fPIC", *flags, source, "-o", folder / "m.o")
+        run(*CC, "-shared", folder / "m.o", "-lm", "-o", folder / "m.so")
+        self.library = library = ctypes.CDLL(str(folder / "m.so"))
         library.m_code.restype = ctypes.c_double
         library.m_code.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t
         library.m_predict.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p

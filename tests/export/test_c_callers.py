@@ -55,7 +55,7 @@ def test_each_build_agrees_with_python(case, build):
     # The system's own headers need the macro, so they come first.
     headers = "math.h string.h float.h stdint.h cstdint cstddef limits".split()  # noqa: SIM905
     (folder / "PORTABLE").write_text(
-        "".join(f"#include <{h}>\n" for h in headers) + "#undef __GNUC__\n"
+        "".join(f"#include <{h}>\n" for h in headers) + "#undef __GNUC__\n#undef __clang__\n"
     )
     quiet = ["-Wno-unused"] * ("PORTABLE" in flags)
     run(compiler, *STRICT, *flags.split(), *quiet, "-c", "m.cpp", cwd=folder)

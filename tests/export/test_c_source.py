@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
-from tests.export.c_programs import CXX, STRICT, Compiled, python_answers, run
+from tests.export.c_programs import CC, CXX, STRICT, Compiled, python_answers, run
 from tests.forecasting import panel
 from tomrt.cells.labels import LabelCodes
 from tomrt.export import task_to_c, to_onnx
@@ -107,7 +107,8 @@ def test_no_name_breaks_out_of_its_string_or_comment(labelled):
     compiled, _ = labelled
     assert compiled.library.m_column_name(0).decode() == HOSTILE[0]
     assert f"{HOSTILE[2]}={HOSTILE[3]}" in compiled.answers
-    run("cc", "-std=c89", "-pedantic", "-Wall", "-Werror", "-fsyntax-only", "-xc", compiled.header)
+    strict = "-std=c89", "-pedantic", "-Wall", "-Werror"
+    run(*CC, *strict, "-c", "-xc", compiled.header, "-o", compiled.header.with_name("h.o"))
 
 
 SPELLINGS = [
@@ -158,7 +159,7 @@ def test_any_bytes_give_a_code_or_nan(labelled, data):
 def test_two_models_link_into_a_c_program_with_no_heap_or_mutable_global(cli, model_path, tmp_path):
     for task in ("birds", "meters"):
         assert cli("export", model_path, "--task", task, "--format", "c", "-o", "out/")[0] == 0
-        run(CXX, *STRICT, "-fno-pie", "-c", f"out/{task}.cpp")
+        run(*CXX, *STRICT, "-fno-pie", "-c", f"out/{task}.cpp", "-o", f"{task}.o")
     kinds = dict(line.split()[:2] for line in run("nm", "-P", "birds.o").splitlines())
     assert not set(kinds.values()) & set("bBdD")
     assert not [name for name in kinds if re.search("alloc|^_Zn[wa]|__cxa", name)]
@@ -167,12 +168,12 @@ def test_two_models_link_into_a_c_program_with_no_heap_or_mutable_global(cli, mo
         "int main(void) { double x[4] = {0}, y[3]; int fault = birds_predict(x, 1, y); x[0] = 1e9;"
         'fault |= meters_predict(x, 1, y); printf("%.17g", y[0]); return fault; }'
     )
-    run("cc", "-no-pie", "main.c", "birds.o", "meters.o", "-lm")
+    run(*CC, "-no-pie", "main.c", "birds.o", "meters.o", "-lm", "-o", "a.out")
     assert float(run("./a.out")) == pytest.approx(
         tomrt.load(model_path)["meters"].predict([1e9, 0])[0], abs=1e-4
     )
     with pytest.raises(AssertionError, match="without fast math"):
-        run(CXX, "-E", "-o", "unused", "-ffast-math", "out/birds.cpp")
+        run(*CXX, "-E", "-o", "unused", "-ffast-math", "out/birds.cpp")
 
 
 def test_names_and_refusals(cli, labelled, model_path, tmp_path):

@@ -1,7 +1,6 @@
 """Folders and Dask frames, on a cluster on loopback."""
 
 import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import dask.dataframe
 import distributed
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import tomrt
@@ -60,7 +60,7 @@ def test_every_row_is_written_once_though_a_worker_is_killed(cluster, model_path
     def report(done, _):
         progress.append(done)
         if len(progress) == 3:
-            os.kill(victim, signal.SIGKILL)
+            psutil.Process(victim).kill()
 
     job = (tmp_path / "in", tmp_path / "out", OutputOptions(keep=["id"]), Dialect())
     with ThreadPoolExecutor(1) as pool:

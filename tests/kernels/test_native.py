@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.samples import random_task
+from tests.systems import needs_forks
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import difference, probe_cells
 from tomrt.inference.loaded import load_predictors
@@ -221,6 +222,7 @@ def test_many_threads_share_one_model_while_it_forgets_tasks(model_path, monkeyp
     assert [name for name, task in model.items() if predictor_of(task).runner] == ["parts"]
 
 
+@needs_forks
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("backend", ["native", "onnxruntime"])
 def test_a_forked_child_predicts_on_threads_of_its_own(model_path, backend):

@@ -14,11 +14,20 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.systems import ON_WINDOWS
 from tomrt.inference.loaded import load_predictors
 from tomrt.server.served import ServedModel
 
 BIRD = {"wing": 24.5, "island": "South", "mass": 3_000, "ringed": True}
 ONE = {"rows": [BIRD]}
+STOPS_WHEN_ASKED = """
+import os, signal, threading, time
+def watch():
+    while not os.path.exists({!r}):
+        time.sleep(0.05)
+    signal.raise_signal(signal.SIGINT)
+threading.Thread(target=watch, daemon=True).start()
+"""
 
 
 def served(path):
@@ -58,6 +67,10 @@ class Server:
         found = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
         return [int(c) for c in found if b"spawn_main" in Path(f"/proc/{c}/cmdline").read_bytes()]
 
+    def stop(self):
+        """In good order. Windows cannot send it a signal, so there it is asked to raise one."""
+        self.log.with_suffix(".stop").touch() if ON_WINDOWS else self.process.terminate()
+
     def raw(self, request):
         """All that comes back to a client that sends this and closes its sending side."""
         with socket.create_connection(("127.0.0.1", self.port), timeout=5) as connection:
@@ -81,18 +94,21 @@ class Server:
 
 @contextmanager
 def serving(model, log, *flags, limits=None, **environment):
-    code = f"from tomrt.server import limits; vars(limits).update({limits or {}}); "
+    (asked := log.with_suffix(".stop")).unlink(missing_ok=True)
+    code = STOPS_WHEN_ASKED.format(str(asked)) * ON_WINDOWS
+    code += f"from tomrt.server import limits; vars(limits).update({limits or {}}); "
     code += "from tomrt.cli import main; main()"
     command = [sys.executable, "-c", code, "serve", model, "--port", "0", *flags]
     with log.open("w") as errors:
         process = subprocess.Popen(command, stderr=errors, env=os.environ | environment)
+    server = Server(process, log, 0)
     try:
         address = r"http://127\.0\.0\.1:([0-9]+)"
         wait_for(lambda: re.search(address, log.read_text()) or process.poll() is not None)
         assert process.poll() is None, log.read_text()
-        server = Server(process, log, int(re.search(address, log.read_text())[1]))
+        server.port = int(re.search(address, log.read_text())[1])
         server.ask("/v2/health/ready")
         yield server
     finally:
-        process.terminate()
+        server.stop()
         process.wait(60)

@@ -1,5 +1,6 @@
 """gRPC, through NVIDIA's client."""
 
+import sys
 import threading
 
 import grpc
@@ -116,6 +117,7 @@ def test_the_token_holds_for_every_worker(model_path, tmp_path):
         found = client.infer("parts", inputs, headers={"authorization": "Bearer s3"})
         assert found.as_numpy("length").shape == (1,)
     assert server.process.returncode == 0 and "Traceback" not in server.log.read_text()
+    assert ("so one runs, not 2" in server.log.read_text()) == (sys.platform != "linux")
 
 
 def test_stalled_senders_hold_up_nobody_and_their_deadlines_count(server, client):

@@ -330,7 +330,7 @@ def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path
         body = json.dumps(ONE).encode()
         with server.begin("/predict/birds", len(body)) as unfinished:
             server.ask("/v2")
-            server.process.terminate()
+            server.stop()
             wait_for(lambda: socket.socket().connect_ex(("127.0.0.1", server.port)))
             unfinished.sendall(body)
             assert b'"predictions":["G"]' in unfinished.makefile("rb").read()

@@ -1,0 +1,10 @@
+"""Marks for the tests that need what Windows lacks."""
+
+import os
+import sys
+
+import pytest
+
+ON_WINDOWS = sys.platform == "win32"
+needs_forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs forks")
+needs_signals = pytest.mark.skipif(ON_WINDOWS, reason="sends a signal to another process")
