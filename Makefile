@@ -12,7 +12,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # The tests import a small part of what is installed, so only that is compiled, and once.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: typed docs messages demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check
+.PHONY: typed docs messages demo test test-all lint floors-check ecosystem-check sanitize export-check neon-check web-check triton-check gpu-check windows-check macos-check workflow-check
 
 demo: $(VENV)/.train
 	$(BIN)/tomrt demo
@@ -97,7 +97,7 @@ sanitize: $(VENV)/.dev
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
-		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
+		$(BIN)/python -S -P -m pytest -q --capture=sys \
 		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
 		tests/kernels/test_history.py tests/training/models/test_fused_step.py tests/forecasting/test_learning.py \
 		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py
@@ -130,6 +130,23 @@ triton-check: $(VENV)/.dev
 	$(BIN)/pip install -q --upgrade --no-deps --target build/triton \
 		$$(grep -m 1 -oE 'triton>=[0-9.]+' pyproject.toml | sed 's/>=/==/')
 	PYTHONPATH=$(abspath build/triton) OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 tests/kernels/test_gpu_compile.py
+
+# Each script says what it needs. See docs/systems.md.
+windows-check: build/cross
+	cross/windows.sh
+
+macos-check: build/cross
+	cross/macos.sh
+
+# Needs actionlint.
+workflow-check: build/cross
+	actionlint
+	for system in linux macos windows; do \
+		build/cross/bin/cibuildwheel --print-build-identifiers --platform $$system || exit; done
+
+build/cross:
+	$(PYTHON) -m venv $@ && $@/bin/pip install -q cibuildwheel cmake ninja pybind11 scikit-build-core uv wheel ziglang \
+		|| { rm -rf $@; false; }
 
 # Needs no network: it builds against what $(PYTHON) already has. See docs/gpu.md.
 RESULTS ?= benchmarks/results

@@ -60,8 +60,8 @@ readme() (
 # Zig is the compiler that builds the exported C++ there.
 tests() {
   local zig="Z:$python/Lib/site-packages/ziglang/zig.exe"
-  CC="$zig cc" CXX="$zig c++ -fno-sanitize=undefined" OMP_NUM_THREADS=1 \
-    run pytest -q -n 2 --dist worksteal -m 'not slow' "$@"
+  CC="$zig cc" CXX="$zig c++ -fno-sanitize=undefined" OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 \
+    run python -m pytest -q -n 2 --dist worksteal -m 'not slow' "$@"
 }
 
 if [ $# -gt 0 ]; then "$@"; else set_up; build; readme; tests; fi

@@ -1,4 +1,6 @@
 import os
+import re
+from importlib.util import find_spec
 
 from tomrt.backends.gpu.driver import has_gpu
 
@@ -24,7 +26,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+# Triton has no build for macOS.
+HAS_TRITON = find_spec("triton") is not None
+NEED_TRITON = ["kernels/test_film_sum.py", "kernels/test_gpu_compile.py"]
+NEED_TRITON += ["backends/test_gpu.py", "backends/test_auto.py", "benchmarks/test_gpu_check.py"]
+collect_ignore = [] if HAS_TRITON else NEED_TRITON
+
+
 def pytest_runtest_setup(item):
+    if not HAS_TRITON and re.search(r"\[.*triton", item.name):
+        pytest.skip("needs Triton")
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a CUDA device")
 

@@ -42,10 +42,10 @@ def stand_in_driver(tmp_path):
     run(*CC, "-shared", "-fPIC", "driver.c", "-o", CUDA_DRIVER, cwd=tmp_path)
     (tmp_path / "driver.log").touch()
     log = str(tmp_path / "driver.log")
-    search = {
-        "LD_LIBRARY_PATH": str(tmp_path),
-        "PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}",
-    }
+    # Windows has no variable for where libraries lie.
+    added = f"import os\ngetattr(os, 'add_dll_directory', str)({str(tmp_path)!r})\n"
+    (tmp_path / "sitecustomize.py").write_text(added)
+    search = {"LD_LIBRARY_PATH": str(tmp_path), "PYTHONPATH": str(tmp_path)}
     return search | {"DRIVER_LOG": log, "TRITON_INTERPRET": "0"}
 
 

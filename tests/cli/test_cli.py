@@ -139,12 +139,8 @@ def test_a_mistake_gets_one_line_and_no_output(cli, command, message):
         ("a.csv.gz", "a.csv.gz:y,z", "a", "y,z"),
         ("k=v.csv", "k=v.csv:y", "k=v", "y"),
         ("[ab].csv", "[ab].csv:y", "[ab]", "y"),
-        (
-            WITH_COLON := "ab.csv" if ON_WINDOWS else "a:b.csv",
-            f"n={WITH_COLON}:x=y:z",
-            "n",
-            "x=y:z",
-        ),
+        ("ab.csv", "n=ab.csv:x=y:z", "n", "x=y:z"),
+        *[("a:b.csv", "n=a:b.csv:x=y:z", "n", "x=y:z")] * (not ON_WINDOWS),
     ],
 )
 def test_names_may_hold_the_separators(file, typed, task, targets):
