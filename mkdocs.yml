@@ -45,6 +45,7 @@ nav:
       - docs/runtime.md
       - docs/serving.md
       - docs/gpu.md
+      - docs/systems.md
       - docs/csmtl.md
       - docs/format.md
   - Measurements:
