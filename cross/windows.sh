@@ -7,8 +7,9 @@ root=$PWD/build/windows tools=$PWD/build/cross/bin
 python=$root/python version=3.12
 
 export WINEPREFIX=$root/prefix WINEDEBUG=-all WINEPATH="Z:$python;Z:$python/Library/bin;Z:$python/Scripts"
-# No .NET or browser is installed, Wine's WMI is slow, and NumPy needs Microsoft's C runtime.
-export WINEDLLOVERRIDES='mscoree,mshtml,wbemprox=;ucrtbase=n,b'
+# No .NET or browser is installed, and Wine's WMI is slow. Microsoft's runtimes take the place of
+# Wine's, on which NumPy fails and LightGBM learns nothing.
+export WINEDLLOVERRIDES='mscoree,mshtml,wbemprox=;ucrtbase,msvcp140,vcomp140,vcruntime140,vcruntime140_1=n,b'
 # Intel's OpenMP asks about the processors in a way that Wine lacks.
 export KMP_AFFINITY=disabled ORT_DISABLE_TELEMETRY=1
 unset PYTHONDONTWRITEBYTECODE PYTHONPATH
@@ -26,7 +27,7 @@ set_up() {
   rm -rf "${python:?}/lib"  # To Windows it would be the same folder as Lib.
   "$tools/uv" pip install -q --system-certs --python "$tools/python" --target "$python/Lib/site-packages" \
     --python-platform windows --python-version $version --only-binary :all: \
-    -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip ziglang
+    -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip
   x86_64-w64-mingw32-gcc-posix -shared -o "$python/bcryptprimitives.dll" cross/bcryptprimitives.c
   wine winecfg -v win10
 }
@@ -57,10 +58,13 @@ readme() (
   block python > example.py && run python example.py
 )
 
-# Zig is the compiler that builds the exported C++ there.
+# The tests of exported C++ use Linux's cross-compilers, and run what those build under Wine.
 tests() {
-  local zig="Z:$python/Lib/site-packages/ziglang/zig.exe"
-  CC="$zig cc" CXX="$zig c++ -fno-sanitize=undefined" OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 \
+  local linux="python Z:$PWD/cross/on_linux.py" target=x86_64-w64-mingw32 headers
+  headers=$(echo /usr/lib/gcc/$target/*-posix/include/c++)
+  CC="$linux $target-gcc-posix" NM="$linux $target-nm" \
+    CXX="$linux clang++ --target=$target -isystem $headers -isystem $headers/$target" \
+    OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 \
     run python -m pytest -q -n 2 --dist worksteal -m 'not slow' "$@"
 }
 

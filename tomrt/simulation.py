@@ -62,7 +62,7 @@ def simulated_sales(
     usual, promotion = rng.uniform(2, 5, items), rng.random(shape) < 0.2
     price = (usual * rng.uniform(0.85, 1.15, shape)).round(2)
     season = 0.3 * np.sin(2 * np.pi * (week / 52 + item / items))
-    dates = np.datetime64("2024-01-01") + 7 * week
+    dates = np.datetime64("2024-01-01") + np.timedelta64(7, "D") * week
     season += _HOLIDAY_LIFT * has_holidays * np.isin(dates, _HOLIDAY_WEEKS)
     columns = {
         "date": dates,

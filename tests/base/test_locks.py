@@ -1,5 +1,6 @@
 """No change to a model's file is lost."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 import tomrt
 from tests.forecasting.panel import LATER
+from tests.systems import ON_WINDOWS
 from tomrt.base.paths import atomic_write
 
 HOLDER = """
@@ -50,5 +52,7 @@ def test_a_killed_writer_frees_the_lock_and_the_next_clears_its_draft(sales_path
             pass
         assert len(list(tmp_path.glob(".*.tmp"))) == 1  # A live writer's draft stays.
         holder.kill()
+    if ON_WINDOWS:  # There a draft is left alone for some seconds.
+        os.utime(*tmp_path.glob(".*.tmp"), (0, 0))
     tomrt.load(sales_path).save(path)
     assert not list(tmp_path.glob(".*.tmp")) and len(tomrt.load(path)) == 35

@@ -1,6 +1,7 @@
 """What the benchmark checks and reports. No test here judges a speed."""
 
 import json
+import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -66,7 +67,8 @@ def test_contenders_take_turns():
 
 
 def test_peak_memory_sees_a_buffer_that_is_freed_again():
-    assert 70e6 < timing.peak_host_bytes(lambda: np.ones(10_000_000).sum()) < 100e6
+    peak = timing.peak_host_bytes(lambda: np.ones(10_000_000).sum())
+    assert 70e6 < peak < 100e6 if sys.platform == "linux" else peak is None
 
 
 @pytest.mark.slow

@@ -9,7 +9,9 @@ import numpy as np
 from tomrt.export import task_to_c
 from tomrt.task import predictor_of
 
-CC, CXX = os.environ.get("CC", "cc").split(), os.environ.get("CXX", "c++").split()
+CC, CXX, NM = (
+    os.environ.get(*each).split() for each in [("CC", "cc"), ("CXX", "c++"), ("NM", "nm")]
+)
 STRICT = "-std=c++17 -Wall -Wextra -Wpedantic -Wshadow -Werror -fno-exceptions -fno-rtti".split()  # noqa: SIM905
 
 

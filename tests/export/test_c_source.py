@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
-from tests.export.c_programs import CC, CXX, STRICT, Compiled, python_answers, run
+from tests.export.c_programs import CC, CXX, NM, STRICT, Compiled, python_answers, run
 from tests.forecasting import panel
 from tomrt.cells.labels import LabelCodes
 from tomrt.export import task_to_c, to_onnx
@@ -160,7 +160,7 @@ def test_two_models_link_into_a_c_program_with_no_heap_or_mutable_global(cli, mo
     for task in ("birds", "meters"):
         assert cli("export", model_path, "--task", task, "--format", "c", "-o", "out/")[0] == 0
         run(*CXX, *STRICT, "-fno-pie", "-c", f"out/{task}.cpp", "-o", f"{task}.o")
-    kinds = dict(line.split()[:2] for line in run("nm", "-P", "birds.o").splitlines())
+    kinds = dict(line.split()[:2] for line in run(*NM, "-P", "birds.o").splitlines())
     assert not set(kinds.values()) & set("bBdD")
     assert not [name for name in kinds if re.search("alloc|^_Zn[wa]|__cxa", name)]
     (tmp_path / "main.c").write_text(

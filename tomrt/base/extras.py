@@ -13,5 +13,5 @@ def require(module: str, extra: str) -> ModuleType:
     except (ImportError, OSError) as error:
         absent = isinstance(error, ModuleNotFoundError) and error.name == module
         state = "is not installed" if absent else f"does not load ({first_line(error)})"
-        cure = cure_for_library(error) or f"In tomrt's folder, run: pip install \".[{extra}]\""
+        cure = cure_for_library(error) or f'In tomrt\'s folder, run: pip install ".[{extra}]"'
         raise TomrtError(f"{module} {state}. {cure}") from None
