@@ -7,9 +7,9 @@ root=$PWD/build/windows tools=$PWD/build/cross/bin
 python=$root/python version=3.12
 
 export WINEPREFIX=$root/prefix WINEDEBUG=-all WINEPATH="Z:$python;Z:$python/Library/bin;Z:$python/Scripts"
-# No .NET or browser is installed, and Wine's WMI is slow. Microsoft's runtimes take the place of
-# Wine's, on which NumPy fails and LightGBM learns nothing.
-export WINEDLLOVERRIDES='mscoree,mshtml,wbemprox=;ucrtbase,msvcp140,vcomp140,vcruntime140,vcruntime140_1=n,b'
+# No .NET or browser is installed, Wine's WMI is slow, and its mount manager slows every `stat` tenfold.
+# Microsoft's runtimes take the place of Wine's, on which NumPy fails and LightGBM learns nothing.
+export WINEDLLOVERRIDES='mscoree,mshtml,wbemprox,mountmgr.sys=;ucrtbase,msvcp140,vcomp140,vcruntime140,vcruntime140_1=n,b'
 # Intel's OpenMP asks about the processors in a way that Wine lacks.
 export KMP_AFFINITY=disabled ORT_DISABLE_TELEMETRY=1
 unset PYTHONDONTWRITEBYTECODE PYTHONPATH
@@ -29,6 +29,8 @@ set_up() {
     --python-platform windows --python-version $version --only-binary :all: \
     -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip
   x86_64-w64-mingw32-gcc-posix -shared -o "$python/bcryptprimitives.dll" cross/bcryptprimitives.c
+  # Wine 8 lacks this function, and `shutil` does without.
+  echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' > "$python/Lib/site-packages/wine.pth"
   wine winecfg -v win10
 }
 

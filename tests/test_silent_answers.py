@@ -12,6 +12,7 @@ import pytest
 
 import tomrt
 from tests.server.serving import serving
+from tests.systems import needs_forks
 from tomrt.backends.gpu import driver
 from tomrt.export import task_to_onnx, to_onnx
 from tomrt.simulation import simulated_shops
@@ -113,6 +114,7 @@ def test_every_user_may_take_a_models_lock(tmp_path):
         assert stat.S_IMODE(Path(tmp_path / ".m.onnx.lock").stat().st_mode) == 0o666
 
 
+@needs_forks
 def test_a_new_model_in_a_forked_child_leaves_the_gpu_alone(monkeypatch):
     from tomrt.backends.auto import _Auto
     from tomrt.backends.interface import Options

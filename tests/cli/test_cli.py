@@ -1,5 +1,6 @@
 import io
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -110,7 +111,7 @@ main(["export", "m.onnx", "--task", "parts", "-o", "t.onnx"])
         ("train birds.csv -o out", "FILE:TARGET"),
         ("train birds.csv:species birds.csv:mass -o out", "NAME=FILE:TARGET"),
         ("train birds.csv:species --drop beak -o out", "--drop names 'beak'"),
-        ("train birds.csv:species -o nowhere/out", "cannot write nowhere/out"),
+        ("train birds.csv:species -o nowhere/out", f"cannot write nowhere{os.sep}out"),
         ("train birds.csv:species -o birds.csv", "also an input"),
         ("train birds.csv:species --encoding klingon -o out", "no encoding 'klingon'"),
         ("predict nothing.onnx birds.csv -o out", "cannot read nothing.onnx"),

@@ -11,7 +11,7 @@ import pytest
 
 import tomrt
 from tests import samples
-from tests.systems import needs_signals
+from tests.systems import ON_WINDOWS, needs_linux, needs_signals
 
 TOMRT = [sys.executable, "-m", "tomrt"]
 
@@ -32,7 +32,7 @@ def test_training_goes_on_when_nobody_reads_its_progress():
     assert list(tomrt.load("model.onnx")) == ["meters"]
 
 
-@pytest.mark.skipif(not Path("/dev/fd/1").exists(), reason="needs /dev/stdout")
+@pytest.mark.skipif(ON_WINDOWS, reason="needs /dev/stdout")
 def test_a_log_is_added_to(model_path):
     Path("log").write_text("before\n")
     with Path("log").open("a") as log:
@@ -42,7 +42,7 @@ def test_a_log_is_added_to(model_path):
     assert Path("log").read_text().startswith("before\nreading\n")
 
 
-@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@needs_linux
 @pytest.mark.parametrize("command", ["predict", "evaluate"])
 def test_a_full_standard_output_is_one_line(model_path, command):
     with Path("/dev/full").open("w") as full:

@@ -8,7 +8,6 @@ import socket
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import jsonschema
 import numpy as np
@@ -19,6 +18,7 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.server.serving import BIRD, ONE, served, serving, wait_for
+from tests.systems import needs_linux
 from tomrt import modelfile
 from tomrt.server import limits
 from tomrt.server.protocols import open_inference, rows_json
@@ -337,7 +337,7 @@ def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path
         assert server.process.wait(30) == 0
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the workers in /proc")
+@needs_linux
 def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path, tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(model_path.read_bytes())
     with serving(path, tmp_path / "log", "--workers", "2", TOMRT_TOKEN="s3") as server:
@@ -366,7 +366,7 @@ def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path,
     assert server.process.returncode == 0 and "Traceback" not in server.log.read_text()
 
 
-@pytest.mark.skipif(not Path("/proc/self/task").exists(), reason="finds the process in /proc")
+@needs_linux
 def test_the_process_for_large_requests_is_replaced(server):
     (helper,) = server.children()
     os.kill(helper, signal.SIGKILL)

@@ -26,6 +26,8 @@ EVENT_LOOP = "asyncio" if sys.platform == "win32" else "uvloop"
 WORKERS_SHARE_SOCKETS = sys.platform != "win32"
 # Whether the system spreads connections over the sockets that listen on one port, as gRPC needs.
 WORKERS_SHARE_PORTS = sys.platform == "linux"
+# Whether /proc describes the machine and this process.
+HAS_PROC = sys.platform == "linux"
 # The other signal that a terminal sends: as it closes, or on Windows for Ctrl+Break.
 TERMINAL_SIGNAL = signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP
 # What stops a server in good order. No process can send another SIGTERM on Windows.

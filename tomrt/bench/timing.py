@@ -5,10 +5,11 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tomrt.base.system import trim_heap
+from tomrt.base.system import HAS_PROC, trim_heap
 
 Call = Callable[[Any], Any]
 Clock = Callable[[Call, Any], float]
@@ -55,9 +56,11 @@ def peak_host_bytes(work: Callable[[], Any]) -> int | None:
         return int(found[1]) if found else 0
 
     trim_heap()
-    try:
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
-    except OSError:
+    was_reset = False
+    if HAS_PROC:
+        with suppress(OSError):  # A container may forbid it.
+            was_reset = bool(Path("/proc/self/clear_refs").write_text("5"))  # The high-water mark.
+    if not was_reset:
         work()
         return None
     before = kilobytes("VmRSS")
