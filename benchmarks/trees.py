@@ -13,9 +13,9 @@ from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import medians, parser, save
 from benchmarks.tree_peers import Peer, tree_peers
 from tomrt import modelfile
-from  import instruction_set
 from tomrt.base.display import number, text_table
 from tomrt.export import to_onnx
+from tomrt.kernels.instruction_sets import instruction_set
 from tomrt.training import Table, fit
 
 KINDS = {

@@ -8,6 +8,7 @@ import numpy as np
 import tomrt
 import tomrt.dask
 from tests import samples
+from tests.systems import needs_linux
 from tomrt.bench import timing
 from tomrt.bench.synthetic import random_network
 from tomrt.modelfile import Contents
@@ -22,6 +23,7 @@ def many_tasks(count, width=128):
     return Contents((random_network(shape, 3 * count),), tasks)
 
 
+@needs_linux
 def test_tasks_of_one_network_share_its_core():
     model = samples.model_of(many_tasks(300), "native")
     core = 4 * 128 * 128 * 4

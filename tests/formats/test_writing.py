@@ -22,7 +22,7 @@ def test_labels_stay_text_in_a_spreadsheet(tmp_path):
         for name in ("o.csv", "o.xlsx"):
             write_table(iter([pa.table({"=y": RISKY + SAFE})]), tmp_path / name)
     assert len(caught) == 1
-    with (tmp_path / "o.csv").open(newline="") as file:
+    with (tmp_path / "o.csv").open(newline="", encoding="utf-8") as file:
         assert [cell for (cell,) in csv.reader(file)] == [f"'{c}" for c in ["=y", *RISKY]] + SAFE
     cells = [cell for (cell,) in openpyxl.load_workbook(tmp_path / "o.xlsx").active]
     assert [(c.value, c.data_type) for c in cells] == [(c, "s") for c in ["=y", *RISKY, *SAFE]]
