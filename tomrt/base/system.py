@@ -29,7 +29,10 @@ WORKERS_SHARE_PORTS = sys.platform == "linux"
 # Whether /proc describes the machine and this process.
 HAS_PROC = sys.platform == "linux"
 # The other signal that a terminal sends: as it closes, or on Windows for Ctrl+Break.
-TERMINAL_SIGNAL = signal.SIGBREAK if sys.platform == "win32" else signal.SIGHUP
+if sys.platform == "win32":
+    TERMINAL_SIGNAL = signal.SIGBREAK
+else:
+    TERMINAL_SIGNAL = signal.SIGHUP
 # What stops a server in good order. No process can send another SIGTERM on Windows.
 STOP_SIGNALS = signal.SIGINT, TERMINAL_SIGNAL if sys.platform == "win32" else signal.SIGTERM
 
