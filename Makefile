@@ -97,7 +97,7 @@ sanitize: $(VENV)/.dev
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
-		$(BIN)/python -S -P -m pytest -q --capture=sys \
+		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
 		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
 		tests/kernels/test_history.py tests/training/models/test_fused_step.py tests/forecasting/test_learning.py \
 		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py

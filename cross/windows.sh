@@ -67,7 +67,7 @@ tests() {
   CC="$linux $target-gcc-posix" NM="$linux $target-nm" \
     CXX="$linux clang++ --target=$target -isystem $headers -isystem $headers/$target" \
     OMP_NUM_THREADS=1 PYTHONSAFEPATH=1 \
-    run python -m pytest -q -n 2 --dist worksteal -m 'not slow' "$@"
+    run python -m pytest --import-mode=append -q -n 2 --dist worksteal -m 'not slow' "$@"
 }
 
 if [ $# -gt 0 ]; then "$@"; else set_up; build; readme; tests; fi
