@@ -65,6 +65,7 @@ def test_the_readme(tmp_path):
     assert "learned 30 rows" in commands and 80 < float(python.strip("[]\n")) < 160
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_the_tutorial(tmp_path):
     _, training, forecasts, totals, serving, scores = run_blocks("docs/tutorial.md", tmp_path)
