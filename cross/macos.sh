@@ -13,6 +13,8 @@ zig_as() {
   chmod +x "$root/$1"
 }
 zig_as c++ 'c++ -target aarch64-macos.14.0'
+# Zig's linker crashes on a bundle, and Python loads a shared library just as well.
+sed -i '2i for flag; do shift; [ "$flag" = -bundle ] \&\& flag=-shared; set -- "$@" "$flag"; done' "$root/c++"
 zig_as ar ar
 zig_as ranlib ranlib
 
