@@ -17,7 +17,7 @@ from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
-from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.recipe import NARROW_NETWORK
 from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import Cosine
 from tomrt.training.models.family import snapshot
@@ -25,17 +25,8 @@ from tomrt.training.new_model import new_model
 from tomrt.training.teachers.folds import Folds
 from tomrt.training.teachers.teacher import Problem, Rng
 
-_RECIPE = Recipe(
-    Architecture(32, 2, 32, shared_decoder=True, fixed_knots=True),
-    skip_init=False,
-    rows_per_step=1_024,
-    most_rows_per_task=1_024,
-    label_smoothing=0,
-    learning_rate=8e-3,
-    second_moment=0.95,
-    matrix_rate=0.03,
-    ema=True,
-    noise_fading=1.5,
+_RECIPE = replace(
+    NARROW_NETWORK, architecture=Architecture(32, 2, 32, shared_decoder=True, fixed_knots=True)
 )
 # A network takes this many steps times its rows to this power.
 _STEPS, _STEP_POWER = 10, 0.42

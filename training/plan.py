@@ -25,7 +25,7 @@ from tomrt.training.data.holdout import trained_members
 from tomrt.training.data.links import with_totals
 from tomrt.training.forecast.fitting import train_forecaster
 from tomrt.training.intervals import calibrated, unknown_widening
-from tomrt.training.loop.recipe import Recipe, Sizing, planned_steps
+from tomrt.training.loop.recipe import NARROW_NETWORK, Recipe, Sizing, planned_steps
 from tomrt.training.loop.run import Run
 from tomrt.training.models.family import Student
 from tomrt.training.scoring import Report
@@ -35,24 +35,16 @@ from tomrt.training.summary import FamilyScore, TargetScore
 from tomrt.training.teachers.members import answers_alone
 from tomrt.training.trainer import Trained, Trainer
 
-DEFAULT = Recipe(
-    Architecture(32, 3, 32, shared_decoder=True, fixed_knots=True, knot_offsets=True),
+DEFAULT = replace(
+    NARROW_NETWORK,
+    architecture=Architecture(32, 3, 32, shared_decoder=True, fixed_knots=True, knot_offsets=True),
     sizes=((16, 2), (32, 2), (64, 2), (128, 3)),
     sizing=Sizing((0.02, 0.1), (0.04, 0.06), 0.015, gain_power=1.3, prunes_knots=True),
     shares_network=False,
-    skip_init=False,
-    rows_per_step=1_024,
-    most_rows_per_task=1_024,
-    label_smoothing=0,
-    learning_rate=8e-3,
-    second_moment=0.95,
-    matrix_rate=0.03,
-    ema=True,
     teacher_rows=30_000,
     small_table_steps=1_000,
     # More would blur what it learns of whole rows.
     least_hidden_cells=0.004,
-    noise_fading=1.5,
     sparsity=0.001,
 )
 # Its teachers are smooth, and its members teach each other. One that joins may need any knot.

@@ -104,6 +104,18 @@ class Recipe:
         )
 
 
+# How a narrow network learns in few steps, whether it is the student or one of its teachers.
+NARROW_NETWORK = Recipe(
+    skip_init=False,
+    rows_per_step=1_024,
+    most_rows_per_task=1_024,
+    label_smoothing=0,
+    learning_rate=8e-3,
+    second_moment=0.95,
+    matrix_rate=0.03,
+    ema=True,
+    noise_fading=1.5,
+)
 _MOST_STEPS = 50_000
 
 
