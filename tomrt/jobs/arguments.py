@@ -68,8 +68,9 @@ def _readings(text: str) -> list[FileArgument]:
     """The likeliest first. A path or a column may itself hold = or :, as a drive letter does."""
     name, equals, rest = text.partition("=")
     is_name = equals and name and ":" not in name and len(Path(f"{name}=").parts) == 1
+    named = [(name, rest)] if is_name else []
     readings = []
-    for given, spec in [*[(name, rest)] * bool(is_name), (None, text)]:
+    for given, spec in [*named, (None, text)]:
         cuts = [place for place in range(len(Path(spec).drive), len(spec)) if spec[place] == ":"]
         for cut in [*reversed(cuts), len(spec)]:
             readings.append(FileArgument(given, Path(spec[:cut]).expanduser(), spec[cut + 1 :]))

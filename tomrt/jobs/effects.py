@@ -52,9 +52,9 @@ class Effect:
         least = _ROUNDING * np.abs(self.curves).max()
         rises = (self.curves - np.minimum.accumulate(self.curves, axis=1)).max() > least
         falls = (np.maximum.accumulate(self.curves, axis=1) - self.curves).max() > least
-        return [["is flat", "only falls"], ["only rises", "rises and falls"]][int(rises)][
-            int(falls)
-        ]
+        if rises:
+            return "rises and falls" if falls else "only rises"
+        return "only falls" if falls else "is flat"
 
 
 def describe_effects(model: Path, plot: Path | None = None, task: str | None = None) -> str:

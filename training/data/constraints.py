@@ -9,11 +9,11 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import columns_in, positions, task_columns_in
 from tomrt.cells.positive import positive_labels, with_positive
 from tomrt.editing.rows import Rows
-from tomrt.schema import Category, Field, Number, Schema, source_of
+from tomrt.schema import CONSTRAINT_NAMES, Category, Field, Number, Schema, source_of
 from tomrt.training.data.meaning import Meaning
 from tomrt.training.table import Table, task_columns_of, time_columns_of
 
-FLAGS = {1: "--increasing", -1: "--decreasing"}
+FLAGS = {direction: f"--{name}" for direction, name in CONSTRAINT_NAMES.items()}
 # In standard errors: a column that runs so clearly against its constraint gets a note.
 _CLEAR_CORRELATION, _JUDGED_ROWS = 5, 20_000
 
