@@ -15,9 +15,9 @@ export KMP_AFFINITY=disabled ORT_DISABLE_TELEMETRY=1
 unset PYTHONDONTWRITEBYTECODE PYTHONPATH
 
 set_up() {
-  for program in wine clang++ ld.lld x86_64-w64-mingw32-windres micromamba; do
+  for program in wine clang++ x86_64-w64-mingw32-gcc-posix micromamba; do
     command -v $program > /dev/null || {
-      echo "$program is missing. Install micromamba, and Debian's wine, wine64, clang, lld and" \
+      echo "$program is missing. Install micromamba, and Debian's wine, wine64, clang and" \
         "g++-mingw-w64-x86-64-posix." >&2
       exit 1
     }
@@ -34,16 +34,19 @@ set_up() {
   wine winecfg -v win10
 }
 
+# With Zig's Clang. Debian's MinGW libraries emulate `thread_local`, and free a thread's variables
+# before their destructors have run.
 build() {
   rm -rf "$root/wheel"
+  source cross/zig.sh
+  use_zig x86_64-windows-gnu
   local tag=cp${version/./}
-  PATH=$tools:$PATH "$tools/pip" wheel -q --no-deps --no-build-isolation -w "$root/wheel" . \
-    -Cbuild-dir="$root/cmake" -Ccmake.python-hints=false \
-    -Ccmake.args="-DCMAKE_TOOLCHAIN_FILE=$PWD/cross/windows.cmake;-DPYBIND11_USE_CROSSCOMPILING=ON" \
+  CMAKE_ARGS="-DCMAKE_SYSTEM_NAME=Windows -DCMAKE_SYSTEM_PROCESSOR=AMD64 ${cross_tools[*]}" \
+    PATH=$tools:$PATH "$tools/pip" wheel -q --no-deps --no-build-isolation -w "$root/wheel" . \
+    -Cbuild-dir="$root/cmake" -Ccmake.python-hints=false -Cinstall.strip=false \
     -Ccmake.define.Python_INCLUDE_DIR="$python/include" \
     -Ccmake.define.Python_LIBRARY="$python/libs/python${version/./}.lib" \
-    -Ccmake.define.PYTHON_MODULE_EXTENSION=".$tag-win_amd64.pyd" \
-    -Ccmake.define.PYTHON_MODULE_DEBUG_POSTFIX= -Ccmake.define.PYTHON_IS_DEBUG=OFF
+    -Ccmake.define.PYTHON_MODULE_EXTENSION=".$tag-win_amd64.pyd"
   "$tools/wheel" tags --remove --python-tag "$tag" --abi-tag "$tag" --platform-tag win_amd64 "$root"/wheel/*.whl
   run python -m pip install -q --no-index --no-deps --force-reinstall --no-compile "Z:$(echo "$root"/wheel/*.whl)"
 }

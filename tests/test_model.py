@@ -4,12 +4,12 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import psutil
 
 import tomrt
 import tomrt.dask
 from tests import samples
-from tests.systems import needs_linux
-from tomrt.bench import timing
+from tomrt.base.system import trim_heap
 from tomrt.bench.synthetic import random_network
 from tomrt.modelfile import Contents
 from tomrt.network import Architecture
@@ -23,14 +23,15 @@ def many_tasks(count, width=128):
     return Contents((random_network(shape, 3 * count),), tasks)
 
 
-@needs_linux
 def test_tasks_of_one_network_share_its_core():
     model = samples.model_of(many_tasks(300), "native")
     core = 4 * 128 * 128 * 4
-    peak = timing.peak_host_bytes(
-        lambda: [predictor_of(task).compiled() for task in model.values()]
-    )
-    assert peak < 300 * core / 2 and predictor_of(model["7"]).compiled().nbytes < core / 2
+    trim_heap()
+    before = psutil.Process().memory_info().rss
+    for task in model.values():
+        predictor_of(task).compiled()
+    grown = psutil.Process().memory_info().rss - before
+    assert grown < 300 * core / 2 and predictor_of(model["7"]).compiled().nbytes < core / 2
 
 
 def test_going_round_more_tasks_than_fit_still_finds_most_of_them(monkeypatch):

@@ -11,7 +11,7 @@ import pytest
 
 import tomrt
 from tests import samples
-from tests.systems import ON_WINDOWS, needs_linux, needs_signals
+from tests.systems import ON_WINDOWS, needs_signals
 
 TOMRT = [sys.executable, "-m", "tomrt"]
 
@@ -42,7 +42,7 @@ def test_a_log_is_added_to(model_path):
     assert Path("log").read_text().startswith("before\nreading\n")
 
 
-@needs_linux
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 @pytest.mark.parametrize("command", ["predict", "evaluate"])
 def test_a_full_standard_output_is_one_line(model_path, command):
     with Path("/dev/full").open("w") as full:

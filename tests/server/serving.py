@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.systems import ON_WINDOWS
@@ -62,10 +63,10 @@ class Server:
     def grpc_address(self):
         return re.search(r"gRPC at (\S+)", self.log.read_text())[1]
 
-    def children(self, pid=None):
-        pid = pid or self.process.pid
-        found = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        return [int(c) for c in found if b"spawn_main" in Path(f"/proc/{c}/cmdline").read_bytes()]
+    def children(self):
+        """The processes that it has spawned to work."""
+        found = psutil.Process(self.process.pid).children()
+        return [child for child in found if "spawn_main" in " ".join(child.cmdline())]
 
     def stop(self):
         """In good order. Windows cannot send it a signal, so there it is asked to raise one."""

@@ -1,9 +1,7 @@
 import gzip
 import json
-import os
 import re
 import select
-import signal
 import socket
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +16,7 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.server.serving import BIRD, ONE, served, serving, wait_for
-from tests.systems import needs_linux
+from tests.systems import needs_shared_sockets
 from tomrt import modelfile
 from tomrt.server import limits
 from tomrt.server.protocols import open_inference, rows_json
@@ -337,7 +335,7 @@ def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path
         assert server.process.wait(30) == 0
 
 
-@needs_linux
+@needs_shared_sockets
 def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path, tmp_path):
     (path := tmp_path / "m.onnx").write_bytes(model_path.read_bytes())
     with serving(path, tmp_path / "log", "--workers", "2", TOMRT_TOKEN="s3") as server:
@@ -358,7 +356,7 @@ def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path,
         path.write_bytes(b"damaged")
         wait_for(lambda: server.counter("tomrt_model_swaps_total", token, result="refused") == 1)
         for worker in server.children():
-            os.kill(worker, signal.SIGKILL)
+            worker.kill()
         for rows in (1, 300):
             found = server.ask("/predict/birds", {"rows": [BIRD] * rows}, token)[1]
             assert found["checksum"] == checksum
@@ -366,10 +364,9 @@ def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path,
     assert server.process.returncode == 0 and "Traceback" not in server.log.read_text()
 
 
-@needs_linux
 def test_the_process_for_large_requests_is_replaced(server):
     (helper,) = server.children()
-    os.kill(helper, signal.SIGKILL)
+    helper.kill()
     wait_for(lambda: server.ask("/predict/birds", {"rows": [BIRD] * 300})[0] == 200)
 
 
