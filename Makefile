@@ -29,7 +29,7 @@ test-all: lint $(VENV)/.dev
 typed:
 	rm -rf build/typed/tomrt && mkdir -p build/typed && cp -r tomrt pyproject.toml build/typed/
 	cp -r kernels training export build/typed/tomrt/
-	touch build/typed/tomrt/_readers.py build/typed/tomrt/kernels/_native.py
+	touch build/typed/tomrt/cells/_readers.py build/typed/tomrt/kernels/_native.py
 
 lint: $(VENV)/.dependencies typed
 	$(BIN)/ruff check .
@@ -99,7 +99,7 @@ sanitize: $(VENV)/.dev
 	PYTHONPATH="$(abspath build/sanitize):$(SITE)" \
 		$(BIN)/python -S -P -m pytest -q --capture=sys --import-mode=append \
 		tests/kernels/test_native.py tests/kernels/test_walks.py tests/kernels/test_array_passes.py \
-		tests/kernels/test_history.py tests/training/models/test_fused_step.py tests/forecasting/test_learning.py \
+		tests/kernels/test_history.py tests/training/models/test_fused_step.py tests/forecast/test_learning.py \
 		tests/cells/test_rows.py tests/cells/test_tables.py tests/test_fuzz.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user, and CMake.

@@ -21,18 +21,18 @@ from tomrt.bench.modules import PublishedTask, RampTask
 from tomrt.bench.peers import Peers, in_chunks
 from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import Workload
-from tomrt.export.model_file import write_model
+from tomrt.export.model_file import write_checked_model
 from tomrt.export.task_graph import task_graph
-from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels import _native
 from tomrt.kernels.instruction_sets import instruction_set
-from tomrt.kernels.reference import answers
-from tomrt.modelfile import Contents
-from tomrt.schema import Category
-from tomrt.task import predictor_of
+from tomrt.kernels.reference import predictions
+from tomrt.model.predictors import Predictors
+from tomrt.model.task import predictor_of
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import Category
 from tomrt.training import Table, fit
-from tomrt.training.plan import DEFAULT
+from tomrt.training.default.recipes import DEFAULT
 
 WIDTHS = (4, 30, 256)
 RNG = np.random.default_rng(0)
@@ -87,10 +87,10 @@ def folded_graph(kind: type, contents: Contents, variables: int) -> float:
     feed = {f"x{i}": column.copy() for i, column in enumerate(cells.T)}
     values = workload.peers_rows(cells)
     np.testing.assert_allclose(
-        folded.run(None, feed)[1], answers(workload.folded, cells), atol=1e-4
+        folded.run(None, feed)[1], predictions(workload.folded, cells), atol=1e-4
     )
     task = workload.expected_of(peer.as_published)
-    np.testing.assert_allclose(plain(values), answers(task, cells), atol=1e-4)
+    np.testing.assert_allclose(plain(values), predictions(task, cells), atol=1e-4)
     seconds = medians(
         {"plain": (plain, [values]), "folded": (lambda f: folded.run(None, f), [feed])}
     )
@@ -133,7 +133,7 @@ def preprocessing() -> dict[str, float]:
             }
         )
         cells = predictor.read(frame)
-        calls = {"network": (predictor.compiled().answers, [np.asfortranarray(cells)])}
+        calls = {"network": (predictor.compiled().predictions, [np.asfortranarray(cells)])}
         for name, table in {"pandas": frame, "Arrow": pa.table(frame)}.items():
             calls[name] = (lambda given: list(predictor.reader.in_chunks(given)[1]), [table])
         seconds = medians(calls)
@@ -192,7 +192,7 @@ def start_up() -> dict[str, float]:
     """Seconds from starting Python to one answer, with 120 tasks of 30 variables."""
     code = "import sys, tomrt; tomrt.load(sys.argv[1])['60'].predict([0.0] * 30)"
     with tempfile.TemporaryDirectory() as folder:
-        write_model(many_tasks(120, 30), Path(folder, "m.onnx"))
+        write_checked_model(many_tasks(120, 30), Path(folder, "m.onnx"))
         command = [sys.executable, "-c", code, "m.onnx"]
         return medians(
             {"seconds": (lambda c: subprocess.run(c, cwd=folder, check=True), [command])}

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from benchmarks.common import parser, save
-from tomrt import modelfile
 from tomrt.bench import report
 from tomrt.bench.plot import draw
 from tomrt.bench.run import run
 from tomrt.bench.workloads import FULL_ROWS, Workload
+from tomrt.modelfile.reader import read_model
 
 TASKS = ("iris", "breast-cancer-wisc-diag", "arrhythmia")
 
@@ -16,7 +16,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("model", type=Path, help="from `benchmarks.accuracy.uci --keep`")
     args = options.parse_args()
-    contents = modelfile.read(args.model)
+    contents = read_model(args.model)
     tasks = {task.name: task for task in contents.tasks}
     workloads = [Workload(contents.network_of(tasks[name]), tasks[name]) for name in TASKS]
     results = run(workloads, FULL_ROWS)

@@ -40,7 +40,7 @@ TESTS = [
     ["tests/backends/test_auto.py"],
     # Those that train need LightGBM, and no GPU.
     ["tests/test_released_files.py", "-k", "triton"],
-    ["tests/training/loop/test_run.py", "-m", "gpu"],
+    ["tests/training/run/test_run.py", "-m", "gpu"],
 ]
 # Variables, outputs, rows, width and precision. The default width's come first.
 FIRST_CASES = [(30, 2, rows, 32, "float32") for rows in (1 << 20, 65_536, 1)]

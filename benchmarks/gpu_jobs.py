@@ -25,11 +25,11 @@ from tomrt.bench.synthetic import random_model, random_network
 from tomrt.bench.workloads import of_model
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
+from tomrt.demo.simulation import simulated_sales
 from tomrt.export import to_onnx
 from tomrt.kernels import reference
 from tomrt.kernels.gpu import config, launch
-from tomrt.network import Architecture
-from tomrt.simulation import simulated_sales
+from tomrt.schema.network import Architecture
 from tomrt.training import Table, fit
 
 Job = partial[Iterator[dict | str | None]]
@@ -70,7 +70,7 @@ def sweep(
     pack = launch.on_ramps if on_ramps else partial(launch.direct, tables=None)
     default, cells = choose(width, precision, capability), probe_cells(task, rows)
     picked = slice(None, None, 1 + rows // 100)
-    expected, sent = reference.answers(task, cells[picked]), torch.from_numpy(cells).to(device)
+    expected, sent = reference.predictions(task, cells[picked]), torch.from_numpy(cells).to(device)
     records, calls = [], {}
     for index, tile in enumerate(tiles):
         records.append({"for": config.tuned_key(kernel, default, capability), "tile": tile})

@@ -13,7 +13,7 @@ import tomrt as runtime
 from benchmarks.common import parser, save, watch
 from tomrt.base.display import text_table
 from tomrt.export import to_onnx
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
 from tomrt.training import Table, fit
 
 PART_ROWS = 500_000
@@ -57,7 +57,7 @@ def main() -> None:
         predictor = predictor_of(runtime.load(model)["t"])
         chunks = [cells for _, cells in predictor.reader.in_chunks(sample)[1]]
         kernel = parts * np.median(
-            [sum(seconds_of(predictor.answers, c) for c in chunks) for _ in range(5)]
+            [sum(seconds_of(predictor.predictions, c) for c in chunks) for _ in range(5)]
         )
         for suffix, (writer, read, write) in FORMATS.items():
             source, output = Path(name, f"t.{suffix}"), Path(name, f"out.{suffix}")
@@ -70,10 +70,10 @@ def main() -> None:
                     "predict", model, source, "--keep", "id", "--proba", "-o", output
                 )
                 peaks.append(peak / 1e6)
-            answers = read(output)
-            assert np.array_equal(answers["id"], np.arange(parts * PART_ROWS))
+            predictions = read(output)
+            assert np.array_equal(predictions["id"], np.arange(parts * PART_ROWS))
             arrow = min(seconds_of(read, source) for _ in range(2)) + seconds_of(
-                write, answers, output
+                write, predictions, output
             )
             figures = {"tomrt": ours, "pyarrow": arrow, "kernel": kernel}
             found[suffix] = {**figures, "MB at a fifth": peaks[0], "MB": peaks[1]}

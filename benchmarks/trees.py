@@ -12,10 +12,10 @@ from benchmarks.accuracy.raw_files import FILES, read_frame
 from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import medians, parser, save
 from benchmarks.tree_peers import Peer, tree_peers
-from tomrt import modelfile
 from tomrt.base.display import number, text_table
 from tomrt.export import to_onnx
 from tomrt.kernels.instruction_sets import instruction_set
+from tomrt.modelfile.reader import read_model
 from tomrt.training import Table, fit
 
 KINDS = {
@@ -84,7 +84,7 @@ def compare(table: tuple, is_class: bool, widths: list[int], folder: Path) -> di
     }
     field |= tree_peers(x[~is_test], y[~is_test], is_class, folder)
     classes, test = np.unique(y[~is_test]) if is_class else None, x[is_test]
-    shape = modelfile.read(folder / "None.onnx").networks[0].architecture
+    shape = read_model(folder / "None.onnx").networks[0].architecture
     found = {"columns": x.shape[1], "width": shape.width, "depth": shape.depth}
     found["score"] = {
         n: score(p.run(p.convert(test)), y[is_test], classes) for n, p in field.items()

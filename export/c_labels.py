@@ -11,7 +11,8 @@ from tomrt.cells.labels import LabelCodes
 from tomrt.cells.notation import PERCENT, UNITS
 from tomrt.cells.values import NUMBER_PATTERN
 from tomrt.export.c_constants import Constants
-from tomrt.schema import Category, Schema
+from tomrt.schema.fields import Category
+from tomrt.schema.tasks import Schema
 
 # No letter past this has a case or a decomposition.
 _LAST_FOLDED = 0x2FFFF

@@ -9,8 +9,10 @@ from tomrt.export.c_constants import Constants
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Folded
 from tomrt.kernels.transform import LAST, Transform
-from tomrt.schema import MOST_LOG_SCALE, MOST_LOGARITHM, Category, Field, Schema
-from tomrt.transforms import around_network, deriving, is_derived
+from tomrt.schema.fields import MOST_LOG_SCALE, Category, Field
+from tomrt.schema.scaling import MOST_LOGARITHM
+from tomrt.schema.tasks import Schema
+from tomrt.schema.transforms import around_network, deriving, is_derived
 
 # Rows in one pass: the most whose buffers fit the stack's budget, or else the last.
 _BLOCK_ROWS, _STACK_BYTES = (96, 48, 16, 1), 96 << 10
@@ -43,15 +45,15 @@ def model_fields(
     cells = [len(kinds), *(len(transform.program.columns) for transform in before)]
     first = [_transform(constants, *pair, tables) for pair in zip(before, cells, strict=False)]
     last = [_transform(constants, around.after, cells[-1], tables)] if around.after else []
-    answers = [] if schema.forecaster else [_answer(constants, t) for t in schema.targets]
+    predictions = [] if schema.forecaster else [_answer(constants, t) for t in schema.targets]
     return (
         _plan(constants, task, plan),
-        *(len(kinds), len(answer_names(schema)), len(answers)),
+        *(len(kinds), len(answer_names(schema)), len(predictions)),
         constants.array("int", kinds),
         *(len(missing), constants.array("double", missing)),
         *(len(first), constants.structs("Transform", first), constants.structs("Transform", last)),
         *(_widest(schema), around.passes),
-        constants.structs("Answer", answers),
+        constants.structs("Answer", predictions),
         *(MOST_LOGARITHM, MOST_LOG_SCALE),
     )
 

@@ -5,7 +5,7 @@ import unicodedata
 from pathlib import Path
 from string import Template
 
-from tomrt import kernels, modelfile
+from tomrt import kernels
 from tomrt.base.errors import TomrtError
 from tomrt.base.paths import PathLike, atomic_write, check_output, os_errors
 from tomrt.base.zones import is_named
@@ -14,7 +14,9 @@ from tomrt.compiler.fold import fold
 from tomrt.export.c_constants import Constants, literal, quoted
 from tomrt.export.c_labels import label_tables
 from tomrt.export.c_model import answer_names, block_of, model_fields, plan_of
-from tomrt.schema import Category, Field, Number, Schema
+from tomrt.modelfile.reader import read_model
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.schema.tasks import Schema
 
 _FOLDERS = Path(__file__).parent / "csrc", Path(kernels.__file__).parent / "csrc"
 _LONGEST_NAME = 100
@@ -25,7 +27,7 @@ def task_to_c(model: PathLike, task: str, folder: PathLike, name: str | None = N
 
     `name` starts each of its functions. By default it is the task's, made into an identifier.
     """
-    contents = modelfile.read(model)
+    contents = read_model(model)
     schema, name = contents.schema(task), _identifier(task) if name is None else name
     if not re.fullmatch(f"[A-Za-z][A-Za-z0-9_]{{0,{_LONGEST_NAME - 1}}}", name):
         raise TomrtError(

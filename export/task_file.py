@@ -5,32 +5,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.base.paths import PathLike, atomic_write, check_output
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import random_cells
 from tomrt.export.checks import check_gap
 from tomrt.export.task_graph import task_graph
-from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, decoders_of
 from tomrt.kernels import reference
 from tomrt.kernels.folded import Folded
-from tomrt.schema import (
-    Category,
-    Field,
-    Schema,
-    scaling,
-    source_of,
-)
-from tomrt.transforms import around_network, deriving
+from tomrt.modelfile.reader import read_model
+from tomrt.schema.fields import Category, Field, source_of
+from tomrt.schema.scaling import scaling
+from tomrt.schema.tasks import Schema
+from tomrt.schema.transforms import around_network, deriving
 
 _PROBE_ROWS = 64
 
 
 def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     """Write one task of a model file as a graph that onnxruntime runs without tomrt."""
-    contents = modelfile.read(model)
+    contents = read_model(model)
     schema = contents.schema(task)
     check_output(path, [model])
     network = contents.network_of(schema)
@@ -39,19 +34,19 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
     given = probe_rows(schema, _PROBE_ROWS)
     feed = {c.name: _as_input(c, own) for c, own in zip(schema.given, given.T, strict=True)}
     outputs = iter(sessions.start(data, threads=1).run(None, feed))
-    answers, moved = _reference_answers(schema, folded, given)
+    predictions, moved = _reference_predictions(schema, folded, given)
     gaps = []
     for decoder in decoders_of(schema):
         predicted = next(outputs)
         if isinstance(decoder, ClassDecoder):
-            gaps.append(next(outputs) - decoder.probabilities(answers))
+            gaps.append(next(outputs) - decoder.probabilities(predictions))
             continue
-        expected = decoder.predictions(answers)
-        unit = abs(decoder.predictions(moved) - expected) + 1e-9 * decoder.target.scale
+        expected = decoder.decode(predictions)
+        unit = abs(decoder.decode(moved) - expected) + 1e-9 * decoder.target.scale
         unit = (unit + (not schema.forecaster) * (expected == 0) * decoder.target.scale)[:, None]
         gaps.append((predicted - expected)[:, None] / unit)
         if schema.quantiles:
-            expected = decoder.quantiles(answers)
+            expected = decoder.quantiles(predictions)
             # Two quantiles that agree may still round to neighbouring counts.
             apart = (abs(next(outputs) - expected) - decoder.target.counts).clip(0)
             gaps.append(apart / (unit + np.ptp(expected, axis=1, keepdims=True)))
@@ -62,12 +57,12 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
         file.write(data)
 
 
-def _reference_answers(schema: Schema, folded: Folded, given: NDArray[np.float64]) -> list[Any]:
+def _reference_predictions(schema: Schema, folded: Folded, given: NDArray[np.float64]) -> list[Any]:
     """In NumPy alone. In the second each output is larger by its scale, to show their units."""
     cells, around = deriving(schema).reference(given, given), around_network(schema)
     for transform in around.before:
         cells = transform.reference(cells, cells)
-    outputs = reference.answers(folded, cells.reshape(len(cells) * around.passes, -1))
+    outputs = reference.predictions(folded, cells.reshape(len(cells) * around.passes, -1))
     scales = folded.target_scaling[1].repeat(np.maximum(folded.target_sizes, 1))
     both = [each.reshape(len(cells), -1) for each in (outputs, outputs + scales)]
     return [around.after.reference(each, cells) for each in both] if around.after else both
@@ -80,8 +75,8 @@ def probe_rows(schema: Schema, rows: int) -> NDArray[np.float64]:
     given: dict[str, NDArray[Any]] = {}
     for column, own in zip(schema.columns, cells.T, strict=True):
         given.setdefault(source_of(column), own)
-    if isinstance(schema, Mixed) and (keys := schema.family.keys):
-        codes = rng.choice(schema.family.key_codes, rows) + 0 * cells[:, -1:]
+    if keys := schema.keys:
+        codes = rng.choice(schema.key_codes, rows) + 0 * cells[:, -1:]
         given |= {key.name: own for key, own in zip(keys, codes.T, strict=True)}
     if forecaster := schema.forecaster:
         # Times in several columns keep the cells that they have.

@@ -13,20 +13,13 @@ from tomrt.compiler.fold import fold
 from tomrt.compiler.graph_builder import Graph, ints
 from tomrt.export.transform_graph import TransformGraph
 from tomrt.kernels.folded import Folded
-from tomrt.metadata import task_entry
-from tomrt.modelfile import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
-from tomrt.network import Network
-from tomrt.schema import (
-    MOST_LOG_SCALE,
-    MOST_LOGARITHM,
-    Category,
-    Field,
-    Number,
-    Schema,
-    extra_names,
-    starts,
-)
-from tomrt.transforms import around_network, deriving
+from tomrt.modelfile.contents import FORMAT_VERSION, ONE_TASK_KEY, VERSION_KEY
+from tomrt.modelfile.metadata import task_entry
+from tomrt.schema.fields import MOST_LOG_SCALE, Category, Field, Number, starts
+from tomrt.schema.network import Network
+from tomrt.schema.scaling import MOST_LOGARITHM
+from tomrt.schema.tasks import Schema, extra_names
+from tomrt.schema.transforms import around_network, deriving
 
 # It is true in the rows that have a label that the model does not know.
 UNKNOWN_OUTPUT = "has_unknown_label"
@@ -48,8 +41,8 @@ def task_graph(network: Network, schema: Schema) -> bytes:
     for transform in around.before:
         columns = transforms.columns(transform, columns, columns)
     outputs = _network_outputs(g, task, columns, around.passes)
-    answers = transforms.columns(around.after, outputs, columns) if around.after else outputs
-    error_scales, own = iter(answers[starts(schema.targets)[-1] :]), iter(answers)
+    predictions = transforms.columns(around.after, outputs, columns) if around.after else outputs
+    error_scales, own = iter(predictions[starts(schema.targets)[-1] :]), iter(predictions)
     for target in schema.targets:
         if isinstance(target, Category):
             probabilities = _stacked(g, [next(own) for _ in target.labels], axis=1)
@@ -87,8 +80,8 @@ def _network_outputs(g: Graph, task: Folded, columns: Sequence[str], passes: int
     if passes > 1:
         columns = [g("Concat", *columns[place::size], axis=0) for place in range(size)]
     sums = folded_graph.film_sum(g, task, _stacked(g, columns, axis=0))
-    answers = g("Concat", *folded_graph.target_answers(g, task, *sums), axis=1)
-    outputs = [g("Gather", answers, np.int64(output), axis=1) for output in range(task.outputs)]
+    predictions = g("Concat", *folded_graph.target_predictions(g, task, *sums), axis=1)
+    outputs = [g("Gather", predictions, np.int64(output), axis=1) for output in range(task.outputs)]
     if passes == 1:
         return outputs
     each = [g.several("Split", passes, output, num_outputs=passes) for output in outputs]

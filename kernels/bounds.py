@@ -6,9 +6,9 @@ state's length.
 
 import numpy as np
 
-from .folded import Float32s, Folded
-from .reference import Float64s
-from .sharing import once_per_array
+from tomrt.kernels.folded import Float32s, Folded
+from tomrt.kernels.reference import Float64s
+from tomrt.kernels.sharing import once_per_array
 
 
 @once_per_array

@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
-from . import _native
-from .folded import Float32s
-from .instruction_sets import instruction_set
-from .window_features import Features, Settings, Summary, Windows
+from tomrt.kernels import _native
+from tomrt.kernels.folded import Float32s
+from tomrt.kernels.instruction_sets import instruction_set
+from tomrt.kernels.window_features import WindowFeatures, Windows, WindowSettings, WindowSummary
 
 GAP_TERMS = 3
 
@@ -34,7 +34,7 @@ class State(IntEnum):
 
 @dataclass(frozen=True)
 class Shape:
-    settings: Settings
+    settings: WindowSettings
     width: int
     context: int
     # Paths that only the row network reads, beside the forecast itself.
@@ -97,7 +97,7 @@ class HistoryNetwork:
         """[windows, slots], and the windows' summaries."""
         return self._kernel.states(windows, threads)
 
-    def reference(self, features: Features) -> Float32s:
+    def reference(self, features: WindowFeatures) -> Float32s:
         """The same states in NumPy, from features for every step within reach."""
         shape, weights, (summaries, inputs, candidates) = self.shape, self.weights, features
         h = inputs
@@ -107,20 +107,27 @@ class HistoryNetwork:
         context, mixture, free = np.split(h, np.cumsum(shape.head_sizes)[:-1], axis=1)
         mixture = mixture.reshape(len(h), -1, GAP_TERMS + shape.side_paths)
         candidates = (
-            candidates * (summaries[:, Summary.SPREAD] / summaries[:, Summary.MISS])[:, None, None]
+            candidates
+            * (summaries[:, WindowSummary.SPREAD] / summaries[:, WindowSummary.MISS])[:, None, None]
         )
         sums = mixture.transpose(0, 2, 1) @ candidates[:, 1:]
         path = candidates[:, 0] + (sums[:, :GAP_TERMS] * shape.gap_terms).sum(axis=1)
         path[:, : shape.free_steps] += free + inputs @ weights["skip.weight"].T
 
-        scaling = [Summary.LATENESS, *(Summary[each.name] for each in list(State)[1:-1])]
-        miss, regressors = summaries[:, [Summary.MISS]], np.arange(len(shape.settings.may_drift))
+        scaling = [
+            WindowSummary.LATENESS,
+            *(WindowSummary[each.name] for each in list(State)[1:-1]),
+        ]
+        miss, regressors = (
+            summaries[:, [WindowSummary.MISS]],
+            np.arange(len(shape.settings.may_drift)),
+        )
         return np.hstack(
             [
                 summaries[:, scaling],
                 context,
-                summaries[:, Summary.SLOPES + regressors] / miss,
-                -summaries[:, Summary.USUAL + regressors],
+                summaries[:, WindowSummary.SLOPES + regressors] / miss,
+                -summaries[:, WindowSummary.USUAL + regressors],
                 path,
                 sums[:, GAP_TERMS:].reshape(len(h), -1),
             ]

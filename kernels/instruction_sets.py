@@ -3,8 +3,7 @@
 import os
 
 from tomrt.base.errors import TomrtError, listed
-
-from . import _native
+from tomrt.kernels import _native
 
 
 def instruction_set() -> str:

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .gpu.config import capability_of, config_for
-from .gpu.film_sum import partial_sums
-from .gpu.packing import Encoder, pad_vectors, split_matrices
+from tomrt.kernels.gpu.config import capability_of, config_for
+from tomrt.kernels.gpu.film_sum import partial_sums
+from tomrt.kernels.gpu.packing import Encoder, pad_vectors, split_matrices
 
 __all__ = ["film_sum"]
 

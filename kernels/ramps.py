@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from . import reference
-from .folded import Blocks, Float32s, Folded, inverse_gaps
+from tomrt.kernels import reference
+from tomrt.kernels.folded import Blocks, Float32s, Folded, inverse_gaps
 
 # Scaled cells and knots are within a million of zero.
 MISSING = -1e9

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .folded import Blocks, Folded
+from tomrt.kernels.folded import Blocks, Folded
 
 Float64s = NDArray[np.float64]
 
@@ -43,7 +43,7 @@ def film_sum(task: Folded, cells: NDArray[Any]) -> Float64s:
     return total
 
 
-def answers(task: Folded, cells: NDArray[Any]) -> Float64s:
+def predictions(task: Folded, cells: NDArray[Any]) -> Float64s:
     """Class probabilities and unscaled numbers, as [rows, outputs]."""
     h = film_sum(task, cells)
     if task.scaled_sum:

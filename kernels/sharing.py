@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from typing import TypeVar
 
-from .folded import Float32s
+from tomrt.kernels.folded import Float32s
 
 T = TypeVar("T")
 

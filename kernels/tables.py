@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from . import reference
-from ._native import tabulate
-from .folded import Float32s, Folded
+from tomrt.kernels import reference
+from tomrt.kernels._native import tabulate
+from tomrt.kernels.folded import Float32s, Folded
 
 
 @dataclass(frozen=True)

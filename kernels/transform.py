@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from .folded import Floats
-from .formulas import NONE, Formula, Op, Program
+from tomrt.kernels import _native
+from tomrt.kernels.folded import Floats
+from tomrt.kernels.formulas import NONE, Formula, Op, Program
 
 # In place of a column of members: the last of the cells.
 LAST = -2

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from .folded import Floats
+from tomrt.kernels.folded import Floats
 
 Walk = Callable[[Floats, NDArray[np.int32]], NDArray[np.float64]]
 
@@ -13,7 +13,7 @@ _CELLS_AT_ONCE = 1 << 21
 
 
 def walk(
-    answers: Callable[[Floats], NDArray[np.float64]], ends: Floats, turns: NDArray[np.int32]
+    predictions: Callable[[Floats], NDArray[np.float64]], ends: Floats, turns: NDArray[np.int32]
 ) -> NDArray[np.float64]:
     """Both rows of each pair take the other's cells, step by step, and are answered on the way.
 
@@ -22,11 +22,11 @@ def walk(
     the rows have only changed places.
     """
     pairs, steps = len(ends), int(turns.max())
-    found = np.empty((pairs * steps, 2, answers(ends[:0, 0]).shape[1]))
+    found = np.empty((pairs * steps, 2, predictions(ends[:0, 0]).shape[1]))
     size = max(1, _CELLS_AT_ONCE // ends.shape[2])
     for start in range(0, len(found), size):
         pair, step = np.divmod(np.arange(start, min(start + size, len(found))), steps)
         swapped = (turns[pair % len(turns)] <= step[:, None])[:, None]
         cells = np.where(swapped, ends[pair, ::-1], ends[pair]).reshape(2 * len(pair), -1)
-        found[start : start + size] = answers(cells).reshape(len(pair), 2, -1)
+        found[start : start + size] = predictions(cells).reshape(len(pair), 2, -1)
     return found.reshape(pairs, steps, 2, found.shape[2])

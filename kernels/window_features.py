@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
-from .folded import Float32s
-from .instruction_sets import instruction_set
+from tomrt.kernels import _native
+from tomrt.kernels.folded import Float32s
+from tomrt.kernels.instruction_sets import instruction_set
 
 AVERAGES, MOST_REGRESSORS, MOST_SEASONS, MOST_DELAY = 8, 7, 3, 16
 TRENDS, RAW_LAGS, GAP_LAGS, PER_SEASON = 3, 8, 4, 7
@@ -31,7 +31,7 @@ class Prior(IntEnum):
     SLOPES = STRENGTHS + MOST_SEASONS
 
 
-class Summary(IntEnum):
+class WindowSummary(IntEnum):
     """The entries of a window's summary. A value is OFFSET + UNIT * sinh(z)."""
 
     OFFSET = 0
@@ -55,11 +55,11 @@ class Summary(IntEnum):
     EVIDENCE = USUAL + MOST_REGRESSORS
 
 
-PRIORS, SUMMARIES = Prior.SLOPES + MOST_REGRESSORS, Summary.EVIDENCE + MOST_REGRESSORS
+PRIORS, SUMMARIES = Prior.SLOPES + MOST_REGRESSORS, WindowSummary.EVIDENCE + MOST_REGRESSORS
 
 
 @dataclass(frozen=True)
-class Settings:
+class WindowSettings:
     length: int
     lags: int
     reach: int
@@ -108,7 +108,7 @@ class Windows(NamedTuple):
     phase_starts: NDArray[np.integer]
 
 
-class Features(NamedTuple):
+class WindowFeatures(NamedTuple):
     summaries: Float32s  # [windows, SUMMARIES]
     inputs: Float32s  # [windows, inputs]
     # [windows, 1 + candidates, steps], in spreads. The first is a baseline forecast of z less the
@@ -117,7 +117,9 @@ class Features(NamedTuple):
 
 
 def window_features(
-    settings: Settings, windows: Windows, steps: NDArray[np.integer], threads: int = 1
-) -> Features:
+    settings: WindowSettings, windows: Windows, steps: NDArray[np.integer], threads: int = 1
+) -> WindowFeatures:
     """`steps` are [windows, any number] of periods ahead, less 1."""
-    return Features(*_native.window_features(settings, windows, steps, threads, instruction_set()))
+    return WindowFeatures(
+        *_native.window_features(settings, windows, steps, threads, instruction_set())
+    )

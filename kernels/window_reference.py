@@ -8,17 +8,17 @@ history network some inputs, and some candidates for the forecast.
 import numpy as np
 from numpy.typing import NDArray
 
-from .window_features import (
+from tomrt.kernels.window_features import (
     GAP_LAGS,
     MOST_DELAY,
     MOST_DEVIATION,
     RAW_LAGS,
     SUMMARIES,
-    Features,
     Prior,
-    Settings,
-    Summary,
+    WindowFeatures,
     Windows,
+    WindowSettings,
+    WindowSummary,
 )
 
 Array = NDArray[np.float64]
@@ -35,20 +35,27 @@ _LONG_SEASON, _USUAL_DAYS = 200, 29
 _TREND_AVERAGES = [2, 4, 6]
 
 
-def window_features(settings: Settings, windows: Windows, steps: NDArray[np.integer]) -> Features:
+def window_features(
+    settings: WindowSettings, windows: Windows, steps: NDArray[np.integer]
+) -> WindowFeatures:
     count, channels = len(steps), windows.values.shape[2] - len(settings.may_drift)
     shapes = (SUMMARIES,), (settings.inputs,), (1 + settings.candidates, steps.shape[1])
-    found = Features(*(np.zeros((count, *shape), np.float32) for shape in shapes))
+    found = WindowFeatures(*(np.zeros((count, *shape), np.float32) for shape in shapes))
     for index, (summary, inputs, candidates) in enumerate(zip(*found, strict=True)):
         values = windows.values[windows.members[index]].astype(np.float64)
         y, prior = values[:, windows.channels[index]], windows.priors[windows.prior_rows[index]]
         if not len(known := np.flatnonzero(~np.isnan(y))):
-            summary[: Summary.MISS + 1] = prior[Prior.EMPTY + np.array([0, 1, 2, 3, 3])]
-            summary[[Summary.LATENESS, Summary.LOW_FENCE, Summary.HIGH_FENCE]] = np.nan
-            summary[Summary.HEADROOM] = 3
-            summary[Summary.USUAL :][: len(settings.may_drift)] = np.nan
+            summary[: WindowSummary.MISS + 1] = prior[Prior.EMPTY + np.array([0, 1, 2, 3, 3])]
+            summary[[WindowSummary.LATENESS, WindowSummary.LOW_FENCE, WindowSummary.HIGH_FENCE]] = (
+                np.nan
+            )
+            summary[WindowSummary.HEADROOM] = 3
+            summary[WindowSummary.USUAL :][: len(settings.may_drift)] = np.nan
             continue
-        own, summary[Summary.LATENESS] = slice(known[0], known[-1] + 1), len(y) - known[-1] - 1
+        own, summary[WindowSummary.LATENESS] = (
+            slice(known[0], known[-1] + 1),
+            len(y) - known[-1] - 1,
+        )
         phases = windows.phases[:, windows.phase_starts[index] + known[0] :]
         reader = _Reader(settings, prior.astype(np.float64), summary, phases, steps[index])
         inputs[:], candidates[:] = reader.read(y[own], values[own, channels:])
@@ -77,7 +84,7 @@ def _padded(values: Array, count: int, before: float = 0) -> Array:
 class _Reader:
     def __init__(
         self,
-        settings: Settings,
+        settings: WindowSettings,
         prior: Array,
         summary: np.ndarray,
         phases: np.ndarray,
@@ -147,8 +154,12 @@ class _Reader:
         self.middle = np.average(z[kept], weights=weights[kept])
         variance = np.average((z[kept] - self.middle) ** 2, weights=weights[kept])
         self.spread = np.sqrt(variance + prior[Prior.USUAL_SPREAD] ** 2 * (1 / seen**2 + 1e-4))
-        self.summary[[Summary.OFFSET, Summary.UNIT, Summary.SPREAD]] = offset, unit, self.spread
-        self.summary[[Summary.LOW_FENCE, Summary.HIGH_FENCE]] = low, high
+        self.summary[[WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.SPREAD]] = (
+            offset,
+            unit,
+            self.spread,
+        )
+        self.summary[[WindowSummary.LOW_FENCE, WindowSummary.HIGH_FENCE]] = low, high
 
     def _deviations(self, x: Array) -> tuple[Array, Array]:
         """Each regressor less its usual value, and how fast that rises.
@@ -159,7 +170,7 @@ class _Reader:
         deviations, trends = np.zeros(x.shape), np.zeros(x.shape[1])
         time, decay = np.arange(1 - len(x), 1), _decay(self.settings.length / 8)
         for k, (column, may_drift) in enumerate(zip(x.T, self.settings.may_drift, strict=True)):
-            self.summary[Summary.USUAL + k], is_known = np.nan, ~np.isnan(column)
+            self.summary[WindowSummary.USUAL + k], is_known = np.nan, ~np.isnan(column)
             if not is_known.any():
                 continue
             t, latest = time[is_known], column[is_known][-1]
@@ -172,7 +183,7 @@ class _Reader:
                 deviations[place, k] = column[place] - mean - drift * (once + twice - mean)
                 change = np.clip(column[place] - once, -3 * MOST_DEVIATION, 3 * MOST_DEVIATION)
                 once, twice = once + (1 - decay) * change, twice + (1 - decay) * (change - twice)
-            self.summary[Summary.USUAL + k] = mean + drift * (once + twice - mean)
+            self.summary[WindowSummary.USUAL + k] = mean + drift * (once + twice - mean)
             trends[k] = drift * (1 - decay) * twice
         return _squashed(deviations.clip(-MOST_DEVIATION, MOST_DEVIATION)), trends
 
@@ -199,8 +210,10 @@ class _Reader:
         moments = gram[1:, 0] + settings.ridge * trust * self.prior[Prior.SLOPES + k]
         slopes = np.linalg.solve(own + settings.ridge * np.eye(len(k)), moments)
         slopes[slopes * (settings.signs or 0) < 0] = 0
-        self.summary[Summary.SLOPES + k] = slopes
-        self.summary[Summary.EVIDENCE + k] = own.diagonal() / (own.diagonal() + settings.ridge)
+        self.summary[WindowSummary.SLOPES + k] = slopes
+        self.summary[WindowSummary.EVIDENCE + k] = own.diagonal() / (
+            own.diagonal() + settings.ridge
+        )
         return np.asarray(slopes)
 
     def _trend(self, length: int) -> Array:
@@ -246,7 +259,7 @@ class _Reader:
         belief, pairs = 8 * (1.05 - np.clip(own, 0, 1)), slow.sum()
         usual = self.prior[Prior.STRENGTHS + season]
         strength = np.clip((pairs * own + belief * usual) / (pairs + belief), 0, 0.999)
-        self.summary[Summary.STRENGTHS + season] = strength
+        self.summary[WindowSummary.STRENGTHS + season] = strength
 
         def trusted(weight: Array) -> Array:
             return np.asarray(weight * strength / (weight * strength + 1 - strength))
@@ -321,7 +334,12 @@ class _Reader:
         evidence = max(run - longest, 0) * np.log(
             (others[-1] + 2 - len(others)) / (others[-1] + 2) + 0.01
         )
-        faded = [Summary.LEVEL, Summary.SPREAD, Summary.MISS, *range(Summary.SLOPES, Summary.USUAL)]
+        faded = [
+            WindowSummary.LEVEL,
+            WindowSummary.SPREAD,
+            WindowSummary.MISS,
+            *range(WindowSummary.SLOPES, WindowSummary.USUAL),
+        ]
         self.summary[faded] /= 1 + min((evidence / 35) ** 4, 1e3)
 
     def _smooth(self) -> None:
@@ -354,11 +372,11 @@ class _Reader:
         # A rise in the misses counts sooner than a fall.
         lately = max((long + 2 * lately) / 3, lately) + 0.03 * self.spread
         self.miss = max(lately, 0.15 * self.spread) + self.spread / len(values) + of_zeros
-        self.summary[[Summary.LEVEL, Summary.MISS]] = self.level, self.miss
+        self.summary[[WindowSummary.LEVEL, WindowSummary.MISS]] = self.level, self.miss
         room = (
             max(self.highest - self.level, 0) + self.prior[Prior.USUAL_SPREAD] / 2 + self.zero_share
         )
-        self.summary[Summary.HEADROOM] = (room + 2 / len(values)) / self.miss
+        self.summary[WindowSummary.HEADROOM] = (room + 2 / len(values)) / self.miss
 
         w = decays[_TREND_AVERAGES, None] ** np.arange(len(values))[::-1]
         t = times - (w @ times / w.sum(axis=1))[:, None]
@@ -394,7 +412,7 @@ class _Reader:
                 np.log(
                     [
                         spread / prior[Prior.USUAL_SPREAD],
-                        self.summary[Summary.UNIT] / prior[Prior.USUAL_UNIT],
+                        self.summary[WindowSummary.UNIT] / prior[Prior.USUAL_UNIT],
                     ]
                 ),
                 *of_seasons,

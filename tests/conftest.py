@@ -16,7 +16,7 @@ import pytest
 from hypothesis import settings
 
 from tests import samples
-from tests.forecasting import panel
+from tests.forecast import panel
 from tomrt.cli import main
 from tomrt.export import to_onnx
 from tomrt.training import Table, fit

@@ -14,14 +14,15 @@ from tomrt.backends.interface import Options
 from tomrt.bench.synthetic import random_network
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import difference, probe_cells
-from tomrt.inference.loaded import Predictors
-from tomrt.modelfile import Contents
-from tomrt.network import EVEN_KNOTS, Architecture
-from tomrt.schema import Category, Number, Schema, are_numbers
+from tomrt.model.predictors import Predictors
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import Category, Number, are_numbers
+from tomrt.schema.network import EVEN_KNOTS, Architecture
+from tomrt.schema.tasks import Schema
 from tomrt.training import Table
 from tomrt.training.data.dataset import prepare
 from tomrt.training.models import eager
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 ROOT = Path(__file__).parents[1]
 
@@ -174,11 +175,11 @@ def runner(backend, task, threads=1, precision="float32"):
 def gap_to_pytorch(network, schema, compile_task, row_counts):
     """The worst difference over batches of these sizes, with missing cells and one empty row."""
     task = fold(network, schema)
-    answers = compile_task(task).answers
+    predictions = compile_task(task).predictions
     cells = probe_cells(task, max(row_counts))
     cells[1:2] = np.nan
-    expected = eager.answerer(network, schema)(cells)
-    return max(difference(task, answers(cells[:rows]), expected[:rows]) for rows in row_counts)
+    expected = eager.eager_predictor(network, schema)(cells)
+    return max(difference(task, predictions(cells[:rows]), expected[:rows]) for rows in row_counts)
 
 
 def python(code, *arguments, cwd=None, **environment):

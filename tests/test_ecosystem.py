@@ -13,18 +13,19 @@ import pytest
 import tomrt
 import tomrt.mlflow
 from tests import samples
-from tests.forecasting.panel import LATER
+from tests.forecast.panel import LATER
 from tests.server.serving import serving
-from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
-from tomrt.editing.assembly import assembled
-from tomrt.export.model_file import write_model
-from tomrt.model_graph import inputs_for
-from tomrt.schema import scale_cells, variable_values
+from tomrt.demo.simulation import simulated_shops
+from tomrt.export.model_file import write_checked_model
+from tomrt.family.schemas import FamilySchema
+from tomrt.modelfile.changes import assembled
+from tomrt.modelfile.graph import inputs_for
+from tomrt.modelfile.reader import read_model
+from tomrt.schema.scaling import scale_cells, variable_values
 from tomrt.server.protocols.grpc_messages import DESCRIPTORS
-from tomrt.simulation import simulated_shops
 
 pytestmark = pytest.mark.slow
 
@@ -145,13 +146,13 @@ def test_the_manuals_spark_example(cli):
 def test_openvino_runs_every_network_and_member(family_path, tmp_path):
     python, path = installed("openvino") / "bin" / "python", tmp_path / "m.onnx"
     lone = samples.several_networks(6)
-    families = modelfile.read(family_path)
+    families = read_model(family_path)
     contents = assembled(
         lone.networks, lone.tasks, [(families.network_of(f.shared), f) for f in families.families]
     )
-    write_model(contents, path)
+    write_checked_model(contents, path)
     session = sessions.start(path.read_bytes(), 1)
-    for task in (*contents.tasks, contents.families[0].mixed()):
+    for task in (*contents.tasks, FamilySchema.of(contents.families[0])):
         cells = probe_cells(fold(contents.network_of(task), task), 30)
         values = variable_values(task.columns, scale_cells(task.columns, cells))
         np.savez(tmp_path / "feed.npz", **(feed := inputs_for(contents, task, values)))

@@ -14,16 +14,18 @@ from hypothesis import strategies as st
 from onnx import ModelProto
 
 from tests import samples
-from tomrt import TomrtError, backends, modelfile
+from tomrt import TomrtError, backends
 from tomrt.cells.rows import RowCounts
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import random_cells
-from tomrt.inference.frames import predicted_table
+from tomrt.inference.output_tables import predicted_table
 from tomrt.kernels import _native
 from tomrt.kernels.folded import Blocks
-from tomrt.network import PER_VARIABLE
-from tomrt.schema import scaling
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
+from tomrt.modelfile.contents import CHECKSUM_KEY, SCHEMA_KEY, Contents
+from tomrt.modelfile.reader import parse_model
+from tomrt.schema.network import PER_VARIABLE
+from tomrt.schema.scaling import scaling
 
 NAMES = ["format1/model", "format2/model", "format2/family/model", "format3/model"]
 FILES = [(Path(__file__).parent / f"{name}.onnx").read_bytes() for name in NAMES]
@@ -51,7 +53,7 @@ VALUES = st.sampled_from(
 
 def is_refused_or_answers(data):
     try:
-        contents = modelfile.parse(data, "m.onnx")
+        contents = parse_model(data, "m.onnx")
         model = samples.model_of(contents, "native")
         for task in (model[name] for name in (*model.families, *list(model)[:3])):
             predictor, empty = predictor_of(task), [dict.fromkeys(task.columns)]
@@ -60,7 +62,7 @@ def is_refused_or_answers(data):
             sizes = np.array([len(getattr(c, "labels", ())) for c in schema.columns])
             with np.errstate(all="ignore"):
                 cells = np.nan_to_num(random_cells(scaling(schema.columns), sizes, 9), nan=np.nan)
-                assert np.isfinite(predictor.answers(cells, 0)).all()
+                assert np.isfinite(predictor.predictions(cells, 0)).all()
                 if schema.forecaster:
                     learns(task, schema)
     except TomrtError as error:
@@ -86,7 +88,7 @@ def signed(proto, schema):
     digest = hashlib.sha256(schema.encode())
     for tensor in weights_of(proto):
         digest.update(tensor.raw_data)
-    new = {modelfile.SCHEMA_KEY: schema, modelfile.CHECKSUM_KEY: digest.hexdigest()}
+    new = {SCHEMA_KEY: schema, CHECKSUM_KEY: digest.hexdigest()}
     for entry in proto.metadata_props:
         entry.value = new.get(entry.key, entry.value)
     return proto.SerializeToString()
@@ -94,7 +96,7 @@ def signed(proto, schema):
 
 def opened(file):
     proto = ModelProto.FromString(file)
-    return proto, next(e.value for e in proto.metadata_props if e.key == modelfile.SCHEMA_KEY)
+    return proto, next(e.value for e in proto.metadata_props if e.key == SCHEMA_KEY)
 
 
 def places(node):
@@ -106,7 +108,7 @@ def places(node):
 
 @each_format
 def test_the_fuzzer_gets_past_the_checksum(file):
-    assert len(modelfile.parse(signed(*opened(file)), "m.onnx").names) >= 2
+    assert len(parse_model(signed(*opened(file)), "m.onnx").names) >= 2
 
 
 @each_format
@@ -151,7 +153,7 @@ def test_finite_weights_that_overflow_give_no_answer(backend, default):
         for name, w in network.weights.items()
         if name.startswith("core.blocks") and "linear" in name
     }
-    contents = modelfile.Contents((replace(network, weights=network.weights | huge),), (schema,))
+    contents = Contents((replace(network, weights=network.weights | huge),), (schema,))
     with pytest.raises(TomrtError, match=r"overflow|too large"):
         samples.model_of(contents, backend)["task"].predict([[7.0]])
 
@@ -197,8 +199,8 @@ def test_the_kernels_entry_points(where, change, value, row, instruction_set, fi
     try:
         _native.tabulate(task, 1 << 20)
         engine = _native.Engine(task, 1 << 20, 2, instruction_set)
-        assert engine.answers(np.tile(np.array(row, float), (70, 1))).shape == (70, 3)
-        assert engine.answers(np.array([row], float)).shape == (1, 3)
+        assert engine.predictions(np.tile(np.array(row, float), (70, 1))).shape == (70, 3)
+        assert engine.predictions(np.array([row], float)).shape == (1, 3)
     except (ValueError, ArithmeticError) as error:
         assert str(error).startswith(("the kernel refuses", "a cell is", "an answer is"))
 
@@ -208,4 +210,4 @@ def test_the_kernels_entry_points(where, change, value, row, instruction_set, fi
 )
 def test_cells_of_another_shape_or_type(cells):
     with pytest.raises(ValueError, match="the kernel refuses"):
-        _native.Engine(TASK, 1 << 20, 1, _native.instruction_sets()[0]).answers(cells)
+        _native.Engine(TASK, 1 << 20, 1, _native.instruction_sets()[0]).predictions(cells)

@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 
 import tomrt
-from tomrt import backends, modelfile
+from tomrt import backends
 from tomrt.backends import sessions
 from tomrt.export import task_to_onnx, to_onnx
+from tomrt.modelfile.reader import read_model
 from tomrt.training import Table, add, fit
 
 FOLDERS = [Path(__file__).parent / f"format{version}" for version in (1, 2)]
@@ -28,12 +29,14 @@ def expected_in(folder):
 
 def check_answers(model, folder, file):
     expected = expected_in(folder)
-    for name, answers in expected[file].items():
+    for name, predictions in expected[file].items():
         found = model[name].predict(expected["rows"])
-        assert found["size"].tolist() == answers["size"]
-        np.testing.assert_allclose(found["price"], answers["price"], atol=1e-3)
+        assert found["size"].tolist() == predictions["size"]
+        np.testing.assert_allclose(found["price"], predictions["price"], atol=1e-3)
         np.testing.assert_allclose(
-            model[name].predict_proba(expected["rows"])["size"], answers["probabilities"], atol=1e-4
+            model[name].predict_proba(expected["rows"])["size"],
+            predictions["probabilities"],
+            atol=1e-4,
         )
 
 
@@ -69,9 +72,9 @@ def test_a_checkpoint_resumes(folder, tmp_path):
         )
 
 
-def check_family(model, answers, tolerance):
+def check_family(model, predictions, tolerance):
     rows = pd.DataFrame(expected_in(FAMILY)["rows"])
-    for name, expected in answers.items():
+    for name, expected in predictions.items():
         found = model[name].predict_quantiles(rows[model[name].columns])
         np.testing.assert_allclose(found, expected, atol=tolerance)
 
@@ -80,7 +83,7 @@ def check_family(model, answers, tolerance):
 def test_a_family_with_quantiles_gives_the_answers_that_it_gave(backend):
     model, expected = tomrt.load(FAMILY / "model.onnx", backend), expected_in(FAMILY)
     assert (list(model), model.checksum) == (["a", "b", "c"], expected["checksum"])
-    assert modelfile.read(FAMILY / "model.onnx").record.tags == {"kept": "yes"}
+    assert read_model(FAMILY / "model.onnx").record.tags == {"kept": "yes"}
     check_family(model, expected["quantiles"], 1e-3)
     found = model["b"].explain(pd.DataFrame(expected["rows"]).drop(columns="shop")).values
     np.testing.assert_allclose(found, expected["shapley"], atol=1e-3)
@@ -106,22 +109,22 @@ def test_a_memory_keys_a_log_link_and_a_zone_give_the_answers_that_they_gave(bac
     model, expected = tomrt.load(THIRD / "model.onnx", backend), expected_in(THIRD)
     assert model.checksum == expected["checksum"]
     np.testing.assert_allclose(model["visits"].predict(expected["times"]), expected["visits"], 1e-3)
-    for week, answers in zip(expected["weeks"], expected["sales"], strict=True):
-        np.testing.assert_allclose(model["sales"].predict(week), answers, rtol=1e-3)
+    for week, predictions in zip(expected["weeks"], expected["sales"], strict=True):
+        np.testing.assert_allclose(model["sales"].predict(week), predictions, rtol=1e-3)
         model["sales"].learn(week)
 
 
 def check_forecasts(task, expected):
     """It is asked about all the rows before each part of them is learned."""
     rows, size = pd.DataFrame(expected["rows"]), expected["learned_at_once"]
-    for start, answers in zip(range(0, len(rows), size), expected["answers"], strict=True):
+    for start, predictions in zip(range(0, len(rows), size), expected["answers"], strict=True):
         asked = {"predictions": task.predict, "quantiles": task.predict_quantiles}
         for kind, ask in (asked | {"probabilities": task.predict_proba}).items():
-            if kind in answers:
+            if kind in predictions:
                 found = ask(rows)
                 if isinstance(found, dict):
                     found = found["mood" if kind == "probabilities" else "change"]
-                np.testing.assert_allclose(found, answers[kind], atol=2e-4)
+                np.testing.assert_allclose(found, predictions[kind], atol=2e-4)
         task.learn(rows[start : start + size])
 
 
@@ -227,7 +230,7 @@ def test_pickles_of_a_family_a_member_and_an_estimator_open_whole(tmp_path):
     own = pd.DataFrame(expected_in(FAMILY)["table"]).query("shop == 'a'").drop(columns="shop")
     to_onnx(add(trained, Table("d", own, "sold"), progress=False), tmp_path / "m.onnx")
     to_onnx(regressor.model_, tmp_path / "r.onnx")
-    assert modelfile.read(tmp_path / "m.onnx").record.tags == {"kept": "yes"}
+    assert read_model(tmp_path / "m.onnx").record.tags == {"kept": "yes"}
     tasks = {
         "trained": tomrt.load(tmp_path / "m.onnx")["b"],
         "member": member,

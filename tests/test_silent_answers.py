@@ -14,8 +14,8 @@ import tomrt
 from tests.server.serving import serving
 from tests.systems import needs_forks
 from tomrt.backends.gpu import driver
+from tomrt.demo.simulation import simulated_shops
 from tomrt.export import task_to_onnx, to_onnx
-from tomrt.simulation import simulated_shops
 from tomrt.training import Table, fit
 
 SHOPS = simulated_shops(60, 30).to_pandas()
@@ -32,13 +32,13 @@ def shops(tmp_path_factory):
 
 
 def test_a_files_cells_choose_its_tasks_before_its_name_does(shops, cli):
-    def answers(rows):
+    def predictions(rows):
         rows.to_csv("shop7.csv", index=False)
         return pd.read_csv(io.StringIO(cli("predict", shops, "shop7.csv")[1])).sold
 
     model, bare = tomrt.load(shops), TWO.drop(columns="shop")
-    np.testing.assert_allclose(answers(TWO), model["sales"].predict(TWO), rtol=1e-5)
-    np.testing.assert_allclose(answers(bare), model["shop7"].predict(bare), rtol=1e-5)
+    np.testing.assert_allclose(predictions(TWO), model["sales"].predict(TWO), rtol=1e-5)
+    np.testing.assert_allclose(predictions(bare), model["shop7"].predict(bare), rtol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,10 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning
-from tomrt.model import Model, load
-from tomrt.task import Task
+from tomrt.model.loaded import Model, load
+from tomrt.model.task import Task
+from tomrt.modelfile.migrations.older_pickles import register_moved_names
+
+register_moved_names()
 
 __all__ = ["Model", "Task", "TomrtError", "UnseenCategoryWarning", "load"]

@@ -7,9 +7,9 @@ import pyarrow as pa
 
 from tomrt.base.extras import require
 from tomrt.cells.names import positions
-from tomrt.inference.frames import joined, predicted_table
+from tomrt.inference.output_tables import predicted_table, with_kept_columns
 from tomrt.inference.predictor import Predictor
-from tomrt.task import Task, predictor_of
+from tomrt.model.task import Task, predictor_of
 
 __all__ = ["predict"]
 
@@ -32,7 +32,7 @@ def predict(task: Task, frame: Any, *, proba: bool = False, keep: Sequence[str] 
 
 def _partition(frame: Any, predictor: Predictor, proba: bool, kept: list[str]) -> Any:
     placeholders = pa.table({str(name): pa.nulls(len(frame)) for name in kept})
-    table = joined(placeholders, predicted_table(predictor, frame, proba))
+    table = with_kept_columns(placeholders, predicted_table(predictor, frame, proba))
     found = table.to_pandas().set_index(frame.index)
     for name, source in zip(table.column_names, kept, strict=False):
         found[name] = frame[source]

@@ -11,16 +11,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from tomrt import modelfile
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.extras import require
 from tomrt.base.paths import PathLike, draft_of, os_errors
 from tomrt.base.wheels import write_wheel
 from tomrt.cells.rows import RowCounts
-from tomrt.inference.frames import predicted_table
-from tomrt.inference.loaded import Predictors, load_predictors
+from tomrt.inference.output_tables import predicted_table
 from tomrt.inference.predictor import Predictor
-from tomrt.model import Model, contents_in, load
+from tomrt.model.loaded import Model, contents_in, load
+from tomrt.model.predictors import Predictors, load_predictors
+from tomrt.modelfile.reader import parse_model, read_model_bytes
 
 if TYPE_CHECKING:
     from tomrt.training import TrainedModel
@@ -115,7 +115,7 @@ def load_model(model_uri: PathLike, **options: Any) -> Model:
 
 def _write(model: Any, file: Path) -> None:
     if isinstance(model, Model):
-        from tomrt.model_graph import model_graph
+        from tomrt.modelfile.graph import model_graph
 
         file.write_bytes(model_graph(contents_in(model)))
     elif isinstance(model, Mapping):
@@ -123,7 +123,7 @@ def _write(model: Any, file: Path) -> None:
 
         to_onnx(model, file)  # type: ignore[arg-type]
     else:
-        modelfile.parse(data := modelfile.read_bytes(model), str(model))
+        parse_model(data := read_model_bytes(model), str(model))
         file.write_bytes(data)
 
 
@@ -182,7 +182,7 @@ def _signature(predictors: Predictors, task: str | None, proba: bool) -> Any:
     ]
     outputs = None
     if task:
-        sample = _answers(predictors[task], [dict.fromkeys(columns)], proba, RowCounts())
+        sample = _predictions(predictors[task], [dict.fromkeys(columns)], proba, RowCounts())
         kinds = {"f": "double", "i": "long", "b": "boolean"}
         outputs = types.Schema(
             [types.ColSpec(kinds.get(own.dtype.kind, "string"), n) for n, own in sample.items()]
@@ -196,7 +196,9 @@ def _signature(predictors: Predictors, task: str | None, proba: bool) -> Any:
     )
 
 
-def _answers(predictor: Predictor, rows: Any, proba: bool, counts: RowCounts | None = None) -> Any:
+def _predictions(
+    predictor: Predictor, rows: Any, proba: bool, counts: RowCounts | None = None
+) -> Any:
     frame = predicted_table(predictor, rows, proba, counts).to_pandas()
     labels = frame.select_dtypes("category")
     frame = frame.astype({name: own.cat.categories.dtype for name, own in labels.items()})
@@ -218,7 +220,7 @@ class _Pyfunc:
         if not (task := chosen["task"]):
             names = [*self._predictors.families, *self._predictors]
             raise TomrtError(f"pass params={{'task': NAME}}, with one of {listed(names)}.")
-        return _answers(self._predictors[task], data, chosen["proba"])
+        return _predictions(self._predictors[task], data, chosen["proba"])
 
 
 # Stored models name this module, and MLflow calls this in it.

@@ -7,10 +7,10 @@ from tomrt.base.extras import require
 require("torch", "train")
 
 from tomrt.training.adding import add  # noqa: E402
+from tomrt.training.data.table import Table  # noqa: E402
 from tomrt.training.fitting import fit  # noqa: E402
 from tomrt.training.removing import remove  # noqa: E402
-from tomrt.training.table import Table  # noqa: E402
-from tomrt.training.trained import TrainedModel  # noqa: E402
+from tomrt.training.results.trained import TrainedModel  # noqa: E402
 
 if TYPE_CHECKING:
     from tomrt.training.estimators import TOMClassifier, TOMRegressor

@@ -3,28 +3,31 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace as replaced
 
-from tomrt.base.errors import TomrtError, about, listed
+from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
-from tomrt.editing import assembly
-from tomrt.likelihoods import LOSSES
-from tomrt.modelfile import Contents
-from tomrt.record import Record, checked_tags
-from tomrt.schema import Schema
+from tomrt.family.schemas import FamilySchema
+from tomrt.modelfile import changes
+from tomrt.modelfile.contents import Contents
+from tomrt.modelfile.record import Record, checked_tags
+from tomrt.schema.likelihoods import LOSSES
+from tomrt.schema.tasks import Schema
 from tomrt.training.data.constraints import inheriting
 from tomrt.training.data.grouping import input_names, recognised
-from tomrt.training.fitting import linked, recipes, train
-from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
-from tomrt.training.histories import with_histories
-from tomrt.training.intervals import with_quantiles
-from tomrt.training.loop.run import Run, start
-from tomrt.training.newcomers import add_members, misfits
-from tomrt.training.paper.lifelong import add_to_csmtl
-from tomrt.training.paper.tom import with_new_embeddings
-from tomrt.training.records import as_changed
-from tomrt.training.scoring import Report
-from tomrt.training.settings import PRESETS, Settings, for_recipe
-from tomrt.training.table import Table, checked_tables
-from tomrt.training.trained import TrainedModel, read_contents
+from tomrt.training.data.table import Table, checked_tables
+from tomrt.training.default.datasets import (
+    lone_datasets,
+    lone_tables_and_families,
+    with_long_tables_split,
+)
+from tomrt.training.default.settings import PRESETS, Settings, for_recipe
+from tomrt.training.family.new_members import add_members, misfits
+from tomrt.training.fitting import train
+from tomrt.training.forecast.histories import with_histories
+from tomrt.training.presets import preset_for
+from tomrt.training.results.recording import with_updated_record
+from tomrt.training.results.scoring import Report
+from tomrt.training.results.trained import TrainedModel, read_contents
+from tomrt.training.run.training_run import start_run
 
 
 def add(
@@ -51,12 +54,13 @@ def add(
     record = contents.record
     given, known = (
         [table] if isinstance(table, Table) else table,
-        [f.mixed() for f in contents.families],
+        [FamilySchema.of(f) for f in contents.families],
     )
     tables = with_long_tables_split(checked_tables(given, [*known, *contents.tasks]))
     settings, report = _settings_of(contents), Report()
-    for_lone, for_families = recipes(settings)
-    with start(seed, steps, time_limit, device, progress) as run:
+    preset = preset_for(settings)
+    loss = preset.family.loss
+    with start_run(seed, steps, time_limit, device, progress) as run:
         schemas = contents.schemas
         run.record = record or Record()
         run.horizon = max(
@@ -71,15 +75,11 @@ def add(
             if family.shared.forecaster:
                 contents = with_histories(contents, family.name, own, run)
                 continue
-            apart = (
-                misfits(network, family, own, for_families.loss, run)
-                if settings.model == "tom"
-                else []
-            )
+            apart = misfits(network, family, own, loss, run) if settings.model == "tom" else []
             others += [_in_place_of(family.shared, table) for table in apart]
             if own := [table for table in own if table not in apart]:
                 contents = add_members(
-                    contents, family, own, min_skill, for_families.loss, run, report
+                    contents, family, own, min_skill, loss, preset.consolidate, run, report
                 )
         over_time = {task.name for task in contents.tasks if task.forecaster and not replace}
         for table in (table for table in others if table.name in over_time):
@@ -93,17 +93,22 @@ def add(
             if settings.model == "csmtl" and contents.tasks
             else Settings(settings.model).open_to
         )
-        lone, families = gathered(others, open_to, Settings(settings.model), run, taken)
+        lone, families = lone_tables_and_families(
+            others, open_to, Settings(settings.model), run, taken
+        )
         _check_names(contents, lone, taken, replace, settings)
-        assembly.check_room(contents, len(lone) - len(refitted), [f.member_count for f in families])
-        contents = assembly.without(contents, {table.name for table in refitted if replace})
-        if contents.tasks and (settings.model == "csmtl" or settings.preset != "default"):
-            contents = _on_the_shared_network(contents, lone, settings, min_skill, run, report)
+        changes.check_room(contents, len(lone) - len(refitted), [f.member_count for f in families])
+        contents = changes.without_tasks(contents, {table.name for table in refitted if replace})
+        if contents.tasks and preset.add_lone:
+            part = changes.lone_part(contents)
+            for table in lone:
+                part = preset.add_lone(part, table, settings, preset.lone, min_skill, run, report)
+            contents = changes.with_lone_part(contents, part)
             lone = []
-        datasets = [for_recipe(each, for_lone) for each in lone_datasets(lone, settings, run)]
-        datasets += [for_recipe(each, for_families) for each in families]
+        datasets = [for_recipe(each, preset.lone) for each in lone_datasets(lone, settings, run)]
+        datasets += [for_recipe(each, preset.family) for each in families]
         _, grown = train(contents, datasets, settings, run, report)
-    return as_changed(grown, record, own_tags, run.member_rows)
+    return with_updated_record(grown, record, own_tags, run.member_rows)
 
 
 def _in_place_of(task: Schema, table: Table) -> Table:
@@ -147,28 +152,3 @@ def _check_names(
                 f"{table.name}: the model has a task of this name. Pass --replace to fit it again, "
                 "or give it another name, as in NAME=FILE:TARGET."
             )
-
-
-def _on_the_shared_network(
-    contents: Contents,
-    tables: Sequence[Table],
-    settings: Settings,
-    min_skill: float | None,
-    run: Run,
-    report: Report,
-) -> Contents:
-    """The papers' own lifelong learning, for models whose lone tasks all have one network."""
-    recipe, part = recipes(settings)[0], assembly.lone_part(contents)
-    for table in tables:
-        if settings.model == "csmtl":
-            with about(table.name):
-                part = add_to_csmtl(part, table, min_skill, recipe.loss, run, report)
-            continue
-        (dataset,) = linked(
-            [for_recipe(d, recipe) for d in lone_datasets([table], settings, run)], settings, run
-        )
-        report.add_notes(dataset)
-        part = with_new_embeddings(
-            part, with_quantiles(dataset, run.quantiles), recipe, run, report
-        )
-    return assembly.with_lone_part(contents, part)

@@ -16,13 +16,13 @@ from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.containers import library_of
 from tomrt.cells.label_counts import count_labels
 from tomrt.cells.labels import LabelCodes
-from tomrt.inference.loaded import Predictors
-from tomrt.model import Model
-from tomrt.schema import CONSTRAINT_NAMES
-from tomrt.task import Task, predictor_of
+from tomrt.model.loaded import Model
+from tomrt.model.predictors import Predictors
+from tomrt.model.task import Task, predictor_of
+from tomrt.schema.fields import CONSTRAINT_NAMES
+from tomrt.training.data.table import Table
 from tomrt.training.fitting import fit
-from tomrt.training.table import Table
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 _TASK = "task"
 

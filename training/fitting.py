@@ -1,41 +1,50 @@
 """`fit`: read the tables, choose their recipes, and train a network for each group of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from tomrt.base.errors import TomrtError, about
+from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
-from tomrt.editing import assembly
-from tomrt.forecast.interface import checked_horizon
-from tomrt.likelihoods import POWERS
-from tomrt.modelfile import Contents
-from tomrt.record import checked_tags
-from tomrt.schema import Number
-from tomrt.training import old_checkpoints, tiny_tables
+from tomrt.forecast.forecaster import checked_horizon
+from tomrt.modelfile import changes
+from tomrt.modelfile.contents import Contents
+from tomrt.modelfile.migrations.older_checkpoints import resumption_of
+from tomrt.modelfile.record import checked_tags
+from tomrt.schema.fields import Number
+from tomrt.schema.likelihoods import POWERS
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.gathering import gathered, lone_datasets, with_long_tables_split
-from tomrt.training.intervals import FORECAST_LEVELS, checked_levels, with_quantiles
+from tomrt.training.data.table import Table, checked_tables
+from tomrt.training.default import tiny_tables
+from tomrt.training.default.datasets import (
+    lone_datasets,
+    lone_tables_and_families,
+    with_long_tables_split,
+)
+from tomrt.training.default.intervals import (
+    FORECAST_LEVELS,
+    checked_levels,
+    with_quantiles,
+)
+from tomrt.training.default.lone_tables import add_lone_scores, network_groups
+from tomrt.training.default.settings import Settings, for_recipe
+from tomrt.training.default.trainer import Trainer
+from tomrt.training.default.trials import linked
+from tomrt.training.family.family_trainer import add_trained_family
+from tomrt.training.forecast.forecast_trainer import add_trained_forecaster
 from tomrt.training.loop import known_embeddings
-from tomrt.training.loop.checkpoint import FORMAT_VERSION, Checkpoint
-from tomrt.training.loop.fingerprint import identify, membership
-from tomrt.training.loop.recipe import Recipe
-from tomrt.training.loop.run import Run, start
-from tomrt.training.paper import csmtl, tom
-from tomrt.training.plan import DEFAULT, FAMILY, groups_of, train_groups
-from tomrt.training.records import as_trained
-from tomrt.training.scoring import Report
-from tomrt.training.settings import Settings, for_recipe
-from tomrt.training.table import Table, checked_tables
-from tomrt.training.teachers.estimator import Teaching
-from tomrt.training.trained import TrainedModel, contents_of
-from tomrt.training.trainer import LEAST_TAUGHT_STEPS
-from tomrt.training.trials import with_links
-
-_PUBLISHED = {("csmtl", "default"): csmtl.train, ("tom", "paper"): tom.train}
+from tomrt.training.loop.budget import Budget
+from tomrt.training.loop.recipe import Recipe, planned_steps
+from tomrt.training.presets import preset_for
+from tomrt.training.results.recording import with_new_record
+from tomrt.training.results.scoring import Report
+from tomrt.training.results.trained import TrainedModel, contents_of
+from tomrt.training.run.checkpoint import FORMAT_VERSION, Checkpoint
+from tomrt.training.run.fingerprint import identify, membership
+from tomrt.training.run.training_run import Run, start_run
+from tomrt.training.teachers.estimator import TeacherOptions
 
 
 def fit(
@@ -90,10 +99,13 @@ def fit(
     settings = Settings(
         model, preset, width, depth, embedding_size, loss, autoencode, subsets, len(known)
     )
-    recipes(settings)  # Refuses a wrong size before any table is read.
-    teaching, levels = Teaching.checked(teacher, teacher_rows, tables), checked_levels(quantiles)
+    preset_for(settings)  # Refuses a wrong size before any table is read.
+    teaching, levels = (
+        TeacherOptions.checked(teacher, teacher_rows, tables),
+        checked_levels(quantiles),
+    )
 
-    with start(seed, steps, time_limit, device, progress, alone=False) as run:
+    with start_run(seed, steps, time_limit, device, progress, alone=False) as run:
         run.teaching, run.quantiles, run.horizon = (
             teaching,
             levels,
@@ -104,26 +116,24 @@ def fit(
         if any(table.time_column is not None for table in tables):
             _leave_old_checkpoint(run)
         version = run.checkpoint.version if run.checkpoint else FORMAT_VERSION
-        # Before format 3, these settings kept matching tables apart.
-        was_apart = version == 1 or (
-            version == 2 and (subsets or loss not in (None, "cross-entropy"))
-        )
-        lone, families = gathered(tables, "none" if was_apart else settings.open_to, settings, run)
-        assembly.check_room(assembly.NOTHING, len(lone), [f.member_count for f in families])
-        for_lone, for_families = recipes(settings, version)
-        datasets = [for_recipe(each, for_lone) for each in lone_datasets(lone, settings, run)]
-        datasets += [for_recipe(each, for_families) for each in families]
+        run.resumption = resumption_of(version, subsets, loss)
+        open_to = settings.open_to if run.resumption.finds_families else "none"
+        lone, families = lone_tables_and_families(tables, open_to, settings, run)
+        changes.check_room(changes.EMPTY_MODEL, len(lone), [f.member_count for f in families])
+        chosen = preset_for(settings, run.resumption)
+        datasets = [for_recipe(each, chosen.lone) for each in lone_datasets(lone, settings, run)]
+        datasets += [for_recipe(each, chosen.family) for each in families]
         _check_use(settings, run, datasets)
         # Checkpoints hold a hash of this list, so it must stay as it is.
         asked = [run.seed, model, preset, steps, width, depth, embedding_size, loss]
         asked += [autoencode, subsets, learn_embeddings, *map(membership, families)]
         asked += [*teaching.names, teaching.rows] if teaching.names or teaching.rows else []
         asked += [run.horizon] * any(table.time_column is not None for table in tables)
-        asked += [list(each.meaning) for each in datasets if each.times]
+        asked += [list(each.time_options) for each in datasets if each.times]
         asked += [_constraints(each) for each in datasets if each.schema.constraints]
         identify(run, datasets, [*asked, *levels], known)
         with run.stopping_on_ctrl_c():
-            settings, trained = train(assembly.NOTHING, datasets, settings, run, Report(), version)
+            settings, trained = train(changes.EMPTY_MODEL, datasets, settings, run, Report())
     shape = contents_of(trained).networks[0].architecture
     used = asdict(settings) | {
         "seed": run.seed,
@@ -137,7 +147,7 @@ def fit(
         **({} if horizon is None else {"horizon": run.horizon}),
         "device": trained.summary.device,
     }
-    return as_trained(trained, used, own_tags, run.member_rows)
+    return with_new_record(trained, used, own_tags, run.member_rows)
 
 
 def _constraints(dataset: Dataset) -> list[object]:
@@ -165,27 +175,16 @@ def _checked_horizon(horizon: int | None, tables: Sequence[Table]) -> int | None
     return checked_horizon(horizon)
 
 
-def recipes(settings: Settings, version: int = FORMAT_VERSION) -> tuple[Recipe, Recipe]:
-    """Of lone tables, and of families, under this version of a checkpoint's format."""
-    default, family = (
-        (DEFAULT, FAMILY) if version == FORMAT_VERSION else old_checkpoints.recipes_of(version)
-    )
-    lone = {"default": default, "shared": tiny_tables.SHARED, "paper": tom.PAPER}[settings.preset]
-    lone, family = (csmtl.CSMTL, csmtl.FAMILY) if settings.model == "csmtl" else (lone, family)
-    return settings.applied(lone), settings.applied(family, is_family=True)
-
-
 def train(
     contents: Contents,
     datasets: Sequence[Dataset],
     settings: Settings,
     run: Run,
     report: Report,
-    version: int = FORMAT_VERSION,
 ) -> tuple[Settings, TrainedModel]:
     """The model with these too, and the settings that they were trained by in the end."""
-    datasets = linked(datasets, settings, run, version)
-    if _prefers_shared(datasets, settings, run, version):
+    datasets = linked(datasets, settings, run)
+    if _prefers_shared(datasets, settings, run):
         settings = replace(settings, preset="shared")
         run.notes.append("chose --preset shared, which did better in a short trial")
     datasets = [
@@ -195,52 +194,35 @@ def train(
     for dataset in datasets:
         report.add_notes(dataset)
     lone = [dataset for dataset in datasets if not dataset.task_column]
-    for_lone, for_families = recipes(settings, version)
-    published = _PUBLISHED.get((settings.model, settings.preset)) if lone else None
+    preset = preset_for(settings, run.resumption)
+    train_lone = preset.train_lone if lone else None
     groups: list[tuple[Sequence[Dataset], Recipe]] = [
-        ([d], for_families) for d in datasets if d.task_column
+        ([d], preset.family) for d in datasets if d.task_column
     ]
-    groups += [] if published else [(group, for_lone) for group in groups_of(lone, for_lone)]
-    share = 0 if not groups else 0.5 if published else 1
+    if not train_lone:
+        groups += [(group, preset.lone) for group in network_groups(lone, preset.lone)]
+    share = 0 if not groups else 0.5 if train_lone else 1
     contents = train_groups(contents, groups, run, report, run.budget.take(share))
-    if published and not (contents.names and run.interrupted()):
-        contents = published(contents, lone, for_lone, run, report)
-    elif version < old_checkpoints.FIRST_WITH_OWN_NETWORKS and settings.preset == "default":
-        contents = old_checkpoints.with_copies(contents, lone, for_lone, run, report)
-    contents = assembly.in_order(contents, [dataset.schema.name for dataset in lone])
+    if train_lone and not (contents.names and run.interrupted()):
+        contents = train_lone(contents, lone, preset.lone, run, report)
+    contents = changes.in_order(contents, [dataset.schema.name for dataset in lone])
     return settings, report.finished(contents, run)
 
 
-def _prefers_shared(
-    datasets: Sequence[Dataset], settings: Settings, run: Run, version: int
-) -> bool:
+def _prefers_shared(datasets: Sequence[Dataset], settings: Settings, run: Run) -> bool:
     is_open = settings == Settings(width=settings.width, depth=settings.depth)
-    if not is_open or run.teaching.names or version == 1 or any(d.times for d in datasets):
+    is_open &= run.resumption.tries_shared_preset
+    if not is_open or run.teaching.names or any(d.times for d in datasets):
         return False
     if any(dataset.schema.constraints for dataset in datasets):
         return False
     lone = [dataset for dataset in datasets if not dataset.task_column]
     stage = 2 * (len(datasets) - len(lone))
-    if run.checkpoint and version == 2 and (size := run.checkpoint.embedding_size(stage)):
+    if (saved := run.resumption.reads_preset_from_weights and run.checkpoint) and (
+        size := saved.embedding_size(stage)
+    ):
         return size == tiny_tables.SHARED.architecture.embedding_size  # It has chosen already.
-    return tiny_tables.wins_trial(lone, recipes(replace(settings, preset="shared"))[0], run)
-
-
-def linked(
-    datasets: Sequence[Dataset], settings: Settings, run: Run, version: int = FORMAT_VERSION
-) -> list[Dataset]:
-    """With the log link where it is asked for, or where the default finds it better."""
-    # csMTL's lone tasks share one scale, and so would have to share a link.
-    is_open = (settings.model, settings.preset) == ("tom", "default")
-    is_open &= version >= old_checkpoints.FIRST_WITH_OWN_NETWORKS
-    is_open &= not settings.autoencode and settings.loss in (None, "cross-entropy")
-    is_open &= (run.steps or LEAST_TAUGHT_STEPS) >= LEAST_TAUGHT_STEPS
-    loss = None if is_open else settings.loss or "squared-error"
-    found = []
-    for dataset, own in run.budget.take(0.05, "choosing links").each(datasets):
-        with nullcontext() if dataset.long else about(dataset.schema.name):
-            found.append(with_links(dataset, loss, run.seed, own))
-    return found
+    return tiny_tables.wins_trial(lone, preset_for(replace(settings, preset="shared")).lone, run)
 
 
 def _check_use(settings: Settings, run: Run, datasets: Sequence[Dataset]) -> None:
@@ -271,3 +253,36 @@ def _check_use(settings: Settings, run: Run, datasets: Sequence[Dataset]) -> Non
         )
     if settings.autoencode and (run.quantiles or settings.loss in POWERS):
         raise TomrtError("--autoencode does not go with quantiles or a log link. Leave one out.")
+
+
+def train_groups(
+    contents: Contents,
+    groups: Sequence[tuple[Sequence[Dataset], Recipe]],
+    run: Run,
+    report: Report,
+    budget: Budget,
+) -> Contents:
+    """The model with a network for each group too, or several where its tasks differ in need."""
+    taken = {*contents.names, *(f.name for f in contents.families)}
+    taken |= {dataset.schema.name for datasets, _ in groups for dataset in datasets}
+    costs = [planned_steps(recipe, [len(d.train) for d in datasets]) for datasets, recipe in groups]
+    for (datasets, recipe), own in budget.each(groups, costs):
+        names = [dataset.schema.name for dataset in datasets]
+        if run.interrupted():
+            run.notes.append(f"{listed(names, 3)} was not trained, and is not in the model")
+        elif datasets[0].times:
+            own.title = names[0]
+            contents = add_trained_forecaster(
+                contents, datasets[0], recipe, run, report, own, taken
+            )
+            taken |= contents.names.keys()
+        elif datasets[0].task_column:
+            own.title = names[0]
+            contents = add_trained_family(contents, datasets[0], recipe, run, report, own, taken)
+            taken |= contents.names.keys()
+        else:
+            own.title = names[0] if len(names) == 1 else f"{len(names):,} tables"
+            for trained in Trainer(datasets, recipe, run).networks(own):
+                tasks = add_lone_scores(trained, report)
+                contents = changes.with_network(contents, trained.final.network, tasks)
+    return contents

@@ -2,11 +2,11 @@
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import PathLike
-from tomrt.editing.assembly import without
-from tomrt.training.records import as_changed
-from tomrt.training.summary import Summary
-from tomrt.training.table import Names, as_names
-from tomrt.training.trained import TrainedModel, read_contents
+from tomrt.modelfile.changes import without_tasks
+from tomrt.training.data.table import Names, as_names
+from tomrt.training.results.recording import with_updated_record
+from tomrt.training.results.summary import Summary
+from tomrt.training.results.trained import TrainedModel, read_contents
 
 
 def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
@@ -20,7 +20,7 @@ def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
         raise TomrtError("name at least one task to remove.")
     for name in names:
         contents.schema(name)
-    smaller = without(contents, set(names))
+    smaller = without_tasks(contents, set(names))
     if not smaller.names:
         raise TomrtError("that would leave the model with no task. Delete its file instead.")
     gone = [name for name in contents.names if name not in smaller.names]
@@ -36,4 +36,4 @@ def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
         if staying := [name for label, name in pairs if label in labels or label in names]:
             notes.append(f"the family {family.name!r} still has {listed(staying, 6)}")
     summary = Summary((), tuple(notes), 0, 0, "cpu", False, False)
-    return as_changed(TrainedModel(smaller, summary), contents.record, {}, {})
+    return with_updated_record(TrainedModel(smaller, summary), contents.record, {}, {})

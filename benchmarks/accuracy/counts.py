@@ -66,11 +66,11 @@ def compare(frame: pd.DataFrame) -> dict[str, dict[str, float]]:
     }
     found = {}
     for name, method in methods.items():
-        started, answers = time.process_time(), method()
+        started, predictions = time.process_time(), method()
         found[name] = {
             "seconds": time.process_time() - started,
-            "deviance": mean_poisson_deviance(y[test], answers),
-            "bias": answers.sum() / y[test].sum() - 1,
+            "deviance": mean_poisson_deviance(y[test], predictions),
+            "bias": predictions.sum() / y[test].sum() - 1,
         }
     return found
 

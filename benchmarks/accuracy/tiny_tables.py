@@ -9,8 +9,9 @@ from benchmarks.common import parser, save
 from benchmarks.papers.harness import in_parallel
 from benchmarks.papers.hyperspheres import generate
 from tomrt.backends.interface import Options
-from tomrt.editing.rows import Rows
-from tomrt.training import Table, fit, tiny_tables
+from tomrt.training import Table, fit
+from tomrt.training.data.training_rows import Rows
+from tomrt.training.default import tiny_tables
 
 CASES = ("teachers, with no trial", "default", "--preset shared")
 

@@ -9,15 +9,15 @@ from benchmarks.accuracy.tables import DATA_HELP
 from benchmarks.common import parser, save
 from benchmarks.papers.uci import load
 from tomrt.base.display import text_table
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
+from tomrt.training.default.recipes import DEFAULT
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
-from tomrt.training.loop.run import start
 from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import LinearDecay
-from tomrt.training.new_model import new_model
-from tomrt.training.paper.tom import PAPER
-from tomrt.training.plan import DEFAULT
+from tomrt.training.loop.untrained import new_model
+from tomrt.training.paper.tom_training import PAPER
+from tomrt.training.run.training_run import start_run
 
 # Each recipe, and its steps in a round.
 LOOPS = {
@@ -32,7 +32,7 @@ ROUNDS = 3
 
 
 def rows_per_second(datasets: list, recipe: object, steps: int, seed: int) -> float:
-    with start(seed, None, None, "cpu", False) as run:
+    with start_run(seed, None, None, "cpu", False) as run:
         model = new_model(datasets, recipe.architecture, recipe)[0]
         criterion, rows = Objective(model, list(map(Examples.of, datasets)), recipe, run.rng), []
         for sampler in criterion.samplers:

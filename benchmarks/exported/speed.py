@@ -20,11 +20,11 @@ import tomrt
 from benchmarks.common import medians, parser, save
 from benchmarks.forecasting.cost import train, weeks_of
 from benchmarks.tree_peers import trees_as_onnx
-from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.base.display import number, text_table
+from tomrt.demo.simulation import simulated_shops
 from tomrt.export import task_to_c, task_to_onnx, to_onnx
-from tomrt.simulation import simulated_shops
+from tomrt.modelfile.reader import read_model
 from tomrt.training import Table, fit
 
 FLAGS, BATCH = ("-O2", "-march=native", "-fPIC"), 1_024
@@ -48,9 +48,9 @@ def compile_seconds(model: Path, task: str, folder: Path) -> float:
 
 def row_by_row(library: ctypes.CDLL, convert: Callable[[np.ndarray], np.ndarray]) -> tuple:
     def run(rows: np.ndarray) -> np.ndarray:
-        answers = np.empty(len(rows))
-        library.row_by_row(rows.ctypes, *rows.shape, answers.ctypes)
-        return answers
+        predictions = np.empty(len(rows))
+        library.row_by_row(rows.ctypes, *rows.shape, predictions.ctypes)
+        return predictions
 
     return run, lambda rows: np.ascontiguousarray(convert(rows))
 
@@ -99,7 +99,7 @@ def one_table(folder: Path, runtime: list[str]) -> dict:
     frame = pd.DataFrame(x).add_prefix("x")
     is_test, path = np.random.default_rng(0).permutation(len(y)) % 4 == 0, folder / "model.onnx"
     to_onnx(fit([Table("t", frame.assign(y=y)[~is_test], "y")], progress=False), path)
-    found = {"width": modelfile.read(path).networks[0].architecture.width}
+    found = {"width": read_model(path).networks[0].architecture.width}
     found["compile a lone task, s"] = compile_seconds(path, "t", folder)
     task_to_onnx(path, "t", graph := folder / "task.onnx")
     ours = built(folder, "m", "-DTOMRT", "m.o")
@@ -120,14 +120,14 @@ def one_table(folder: Path, runtime: list[str]) -> dict:
         }
         for name, (run, convert) in field.items()
     }
-    answers = np.empty((BATCH, 2))
+    predictions = np.empty((BATCH, 2))
     calls = {
-        "source": lambda a: ours.batch(a.ctypes, BATCH, answers.ctypes),
+        "source": lambda a: ours.batch(a.ctypes, BATCH, predictions.ctypes),
         "native": task.predict_proba,
     }
     timed = medians({name: (call, [rows]) for name, call in calls.items()})
     found |= {f"a batch by {name}, µs a row": 1e6 * s / BATCH for name, s in timed.items()}
-    return found | {"largest difference": float(abs(answers - task.predict_proba(rows)).max())}
+    return found | {"largest difference": float(abs(predictions - task.predict_proba(rows)).max())}
 
 
 def large_families(folder: Path) -> dict:

@@ -46,11 +46,11 @@ def tables_of(frame: pd.DataFrame, folder: Path, gaps: bool) -> dict[str, Table]
 def answers_of(trained: TrainedModel, frame: pd.DataFrame, folder: Path) -> np.ndarray:
     to_onnx(trained, folder / "model.onnx")
     model, test = tomrt.load(folder / "model.onnx"), frame[frame.split == "test"]
-    answers = np.empty((len(test), len(classes_of(frame) or [0])))
+    predictions = np.empty((len(test), len(classes_of(frame) or [0])))
     for task, rows in test.groupby("group").indices.items():
         predict = model[task].predict_proba if classes_of(frame) else model[task].predict
-        answers[rows] = predict(test.iloc[rows]).reshape(len(rows), -1)
-    return answers
+        predictions[rows] = predict(test.iloc[rows]).reshape(len(rows), -1)
+    return predictions
 
 
 def run(case: str, frame: pd.DataFrame, seed: int) -> dict[str, float]:

@@ -15,7 +15,7 @@ from benchmarks.families.data import DATA_HELP, read_families
 from benchmarks.families.peers import answers_of
 from tomrt.backends.interface import Options
 from tomrt.base.display import number, text_table
-from tomrt.simulation import simulated_shops
+from tomrt.demo.simulation import simulated_shops
 from tomrt.training import Table, fit
 
 SIZES = [(500, 18), (1_000, 90)]

@@ -38,10 +38,10 @@ def latecomers(frame: pd.DataFrame) -> list[str]:
     return list(frame.group.unique()[3::4])
 
 
-def skill(frame: pd.DataFrame, answers: np.ndarray, tasks: list[str] | None = None) -> float:
+def skill(frame: pd.DataFrame, predictions: np.ndarray, tasks: list[str] | None = None) -> float:
     """The share of a pooled constant's squared error that is gone on the test rows, in points.
 
-    `answers` are [test rows, outputs]: a number, or probabilities in the order of `classes_of`.
+    `predictions` are [test rows, outputs]: a number, or probabilities in the order of `classes_of`.
     """
     classes, is_test = classes_of(frame), (frame.split == "test").to_numpy()
     truth = frame.target.to_numpy()[:, None]
@@ -49,6 +49,6 @@ def skill(frame: pd.DataFrame, answers: np.ndarray, tasks: list[str] | None = No
     counted = frame.group[is_test].isin(tasks or frame.group).to_numpy()
     error, constant = (
         np.square(guess - truth[is_test])[counted].sum()
-        for guess in (answers.reshape(is_test.sum(), -1), truth[~is_test].mean(axis=0))
+        for guess in (predictions.reshape(is_test.sum(), -1), truth[~is_test].mean(axis=0))
     )
     return float(100 * (1 - error / constant))

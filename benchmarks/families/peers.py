@@ -80,17 +80,17 @@ def forests(x: pd.DataFrame, y: np.ndarray, test: pd.DataFrame, classes: int) ->
     """Leaves of three rows, since the default of one overfits so few."""
     from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
-    answers = np.zeros((len(test), classes or 1))
+    predictions = np.zeros((len(test), classes or 1))
     rows, asked = (pd.get_dummies(f.drop(columns="group")).to_numpy(float) for f in (x, test))
     for task in test.group.unique():
         own, wanted = (x.group == task).to_numpy(), np.flatnonzero(test.group == task)
         kind = RandomForestClassifier if classes else RandomForestRegressor
         forest = kind(min_samples_leaf=3, random_state=0).fit(rows[own], y[own])
         if classes:
-            answers[wanted[:, None], forest.classes_] = forest.predict_proba(asked[wanted])
+            predictions[wanted[:, None], forest.classes_] = forest.predict_proba(asked[wanted])
         else:
-            answers[wanted, 0] = forest.predict(asked[wanted])
-    return answers
+            predictions[wanted, 0] = forest.predict(asked[wanted])
+    return predictions
 
 
 PEERS = {
@@ -114,11 +114,11 @@ def on_family(frame: pd.DataFrame, peers: list[str]) -> dict[str, dict[str, floa
     found = {}
     for peer in peers:
         started = time.process_time()
-        answers = answers_of(peer, frame)
+        predictions = answers_of(peer, frame)
         found[peer] = {
             "seconds": time.process_time() - started,
-            "whole": skill(frame, answers),
-            "joining": skill(frame, answers, latecomers(frame)),
+            "whole": skill(frame, predictions),
+            "joining": skill(frame, predictions, latecomers(frame)),
             "gaps": skill(frame, answers_of(peer, with_gaps(frame))),
         }
     return found

@@ -10,7 +10,7 @@ import pyarrow.csv
 
 import tomrt as runtime
 from benchmarks.common import medians, parser, save, watch
-from tomrt.simulation import simulated_shops
+from tomrt.demo.simulation import simulated_shops
 
 # Tasks, and the training rows of each.
 SIZES = {"small": (100, 30), "medium": (5_000, 20), "large": (100_000, 20)}

@@ -14,10 +14,10 @@ from benchmarks import common
 from benchmarks.forecasting import peers
 from benchmarks.forecasting.contest_peers import chronos_pipeline
 from benchmarks.forecasting.data import DECILES
-from tomrt import modelfile
 from tomrt.base.display import number, text_table
+from tomrt.demo.simulation import simulated_sales
 from tomrt.export import to_onnx
-from tomrt.simulation import simulated_sales
+from tomrt.modelfile.reader import read_model
 from tomrt.training import Table, fit
 
 KEYS = ["store", "item"]
@@ -45,7 +45,7 @@ def of_a_small_panel(folder: Path) -> dict[str, float]:
     *past, week, last = weeks_of(10, 10, 102)
     rows, path = pd.concat(past), folder / "small.onnx"
     found = {"train on 10,000 rows, s": seconds(lambda: train(rows, path))}
-    contents = modelfile.read(path)
+    contents = read_model(path)
     shape, schema = contents.networks[0].architecture, contents.families[0].shared
     same = {"width": shape.width, "depth": shape.depth, "quantiles": schema.quantiles}
     train(rows, folder / "plain.onnx", None, steps=100, **same)

@@ -59,8 +59,10 @@ def compare(frame: pd.DataFrame, ahead: int, methods: list[str], seed: int) -> d
     y, size = frame.target[is_test].to_numpy(), data.sizes(frame)[is_test]
     scored = pd.factorize(frame.time[is_test])[0] >= ahead - 1
 
-    def result(answers: np.ndarray, seconds: float) -> dict:
-        rmse, raw = (np.sqrt(np.mean(np.square((answers - y) / by)[scored])) for by in (size, 1))
+    def result(predictions: np.ndarray, seconds: float) -> dict:
+        rmse, raw = (
+            np.sqrt(np.mean(np.square((predictions - y) / by)[scored])) for by in (size, 1)
+        )
         return {"rmse": float(rmse), "unscaled rmse": float(raw), "seconds": seconds}
 
     started = time.process_time()
@@ -72,8 +74,8 @@ def compare(frame: pd.DataFrame, ahead: int, methods: list[str], seed: int) -> d
     found["tomrt"]["coverage"] = float(np.mean(((low <= y) & (y <= high))[scored]))
     found["tomrt"]["unknown"] = float(np.mean((strangers[:, 0] <= y) & (y <= strangers[:, -1])))
     for name in methods:
-        started, answers = time.process_time(), PEERS[name](frame, ahead)
-        found[name] = result(answers, time.process_time() - started)
+        started, predictions = time.process_time(), PEERS[name](frame, ahead)
+        found[name] = result(predictions, time.process_time() - started)
     return found
 
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 from benchmarks.papers import harness
 from benchmarks.papers.domains import DOMAINS
 from tomrt.base.charts import chart
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
 from tomrt.training.models.csmtl import CsMTL
 
 METHODS = ("STL", "MTL", "etaMTL", "csMTL")

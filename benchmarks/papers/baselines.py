@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from tomrt.network import Architecture
-from tomrt.schema import Schema
+from tomrt.schema.network import Architecture
+from tomrt.schema.tasks import Schema
 from tomrt.training.models.tom import CoreBlock
 
 

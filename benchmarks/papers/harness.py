@@ -13,9 +13,10 @@ import torch
 from benchmarks import common
 from tomrt.backends.interface import Options
 from tomrt.base.display import text_table
-from tomrt.editing.rows import Rows
-from tomrt.schema import Category, Number, Schema
+from tomrt.schema.fields import Category, Number
+from tomrt.schema.tasks import Schema
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.training_rows import Rows
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.papers import harness, methods
 from tomrt.base.charts import chart
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
 from tomrt.training.loop.recipe import Recipe
 
 PAPER = {

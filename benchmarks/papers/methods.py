@@ -9,7 +9,7 @@ from torch import Tensor
 
 from benchmarks.papers.baselines import DeepResidual, SoftLayerOrdering
 from benchmarks.papers.harness import Task
-from tomrt.editing.rows import Rows
+from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise

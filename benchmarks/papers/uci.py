@@ -11,11 +11,11 @@ from benchmarks.common import save
 from benchmarks.papers import harness, methods
 from tomrt.base.charts import chart
 from tomrt.base.display import text_table
-from tomrt.editing.rows import Rows
-from tomrt.schema import scale_cells
+from tomrt.schema.scaling import scale_cells
 from tomrt.training.data.dataset import prepare
+from tomrt.training.data.table import Table
+from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.table import Table
 
 STEPS = {"TOM": 3_000, "TOM-STL": 150, "DR-STL": 150, "SLO": 2_000, "DR-MTL": 2_000}
 MAX_ROWS = 1_000

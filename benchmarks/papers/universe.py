@@ -10,7 +10,7 @@ from torch.nn import functional
 from tomrt.kernels._native import Interpolation
 from tomrt.kernels.folded import KNOTS
 from tomrt.kernels.instruction_sets import instruction_set
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
 from tomrt.training.loop.optimise import optimise
 from tomrt.training.loop.recipe import Recipe
 from tomrt.training.loop.schedule import Cosine

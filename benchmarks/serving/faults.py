@@ -61,5 +61,5 @@ def after_a_workers_death(port: int, process: int, body: str) -> set[str]:
     named = ((each, Path(f"/proc/{each}/cmdline").read_bytes()) for each in descendants(process))
     os.kill(next(each for each, command in named if b"spawn_main" in command), signal.SIGKILL)
     time.sleep(5)
-    answers = (answer for _ in range(8) for _, answer in _at_once(port, ROUTE, body))
-    return {json.loads(answer)["parameters"]["checksum"] for answer in answers}
+    predictions = (answer for _ in range(8) for _, answer in _at_once(port, ROUTE, body))
+    return {json.loads(answer)["parameters"]["checksum"] for answer in predictions}

@@ -18,8 +18,8 @@ import pandas as pd
 import tomrt as runtime
 from benchmarks.common import parser, save
 from benchmarks.serving.harness import ask, free_port, megabytes, running, started, wrk
+from tomrt.demo.simulation import simulated_shops
 from tomrt.export import to_onnx
-from tomrt.simulation import simulated_shops
 from tomrt.training import Table, fit, remove
 
 TASKS, DAYS, CONNECTIONS = 10_000, 20, 32

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+from tomrt.modelfile.reader import read_model
+
 HOST = "127.0.0.1"
 _HEADERS = {"Content-Type": "application/json"}
 
@@ -60,11 +62,10 @@ def fastapi(folder: Path, port: int, in_threads: bool = False) -> None:
     from fastapi import FastAPI
     from pydantic import BaseModel
 
-    from tomrt import modelfile
     from tomrt.backends import sessions
-    from tomrt.schema import scaling
+    from tomrt.schema.scaling import scaling
 
-    (schema,) = modelfile.read(folder / "m.onnx").tasks
+    (schema,) = read_model(folder / "m.onnx").tasks
     names, labels = [column.name for column in schema.columns], schema.targets[0].labels
     centre, scale, low, high = scaling(schema.columns)
     session, app = sessions.start((folder / "plain.onnx").read_bytes(), 1), FastAPI()

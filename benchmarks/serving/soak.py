@@ -16,9 +16,10 @@ import tomrt as runtime
 from benchmarks.common import parser, save
 from benchmarks.serving import faults
 from benchmarks.serving.harness import TASK, ask, lua_strings, megabytes, running, train, wrk
-from tomrt import modelfile
 from tomrt.base.paths import atomic_write
-from tomrt.inference.loaded import load_predictors
+from tomrt.model.predictors import load_predictors
+from tomrt.modelfile.reader import read_model
+from tomrt.modelfile.writer import without_graph
 from tomrt.server.protocols import open_inference
 from tomrt.server.protocols.messages import refusal
 from tomrt.server.served import Served, ServedModel
@@ -45,14 +46,14 @@ def right_reply(task: Served, body: str) -> str:
         cells, _, finish = open_inference.parse(task, body.encode(), None, False)
     except runtime.TomrtError as error:
         return refusal(error).body.decode()
-    return finish(task.predictor.answers(cells)).body.decode()
+    return finish(task.predictor.predictions(cells)).body.decode()
 
 
 def with_copies(path: Path) -> bytes:
     """Its task under many names, so that some are not compiled until they are asked."""
-    contents = modelfile.read(path)
+    contents = read_model(path)
     copies = (replace(contents.tasks[0], name=f"copy{number}") for number in range(COPIES))
-    return modelfile.without_graph(replace(contents, tasks=(*contents.tasks, *copies)))
+    return without_graph(replace(contents, tasks=(*contents.tasks, *copies)))
 
 
 def replace_file(path: Path, data: bytes) -> None:

@@ -14,11 +14,11 @@ import tomrt as runtime
 from benchmarks.common import parser, save
 from benchmarks.serving.harness import TASK, running, train, wrk
 from benchmarks.serving.peers import PEERS
-from tomrt import modelfile
 from tomrt.base.display import text_table
 from tomrt.bench.modules import RampTask
 from tomrt.bench.peers import Peers
 from tomrt.bench.workloads import of_model
+from tomrt.modelfile.reader import read_model
 
 CONNECTIONS = (1, 32)
 
@@ -38,7 +38,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder, model = Path(name), Path(name, "m.onnx")
         rows = train(model)
-        workload = next(of_model(modelfile.read(model)))
+        workload = next(of_model(read_model(model)))
         (folder / "plain.onnx").write_bytes(Peers(workload, 1, RampTask).export)
         bodies = [json.dumps({"rows": [row]}) for row in rows]
         commands = {

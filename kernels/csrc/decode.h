@@ -1,7 +1,7 @@
 // The folded decoder.
 #pragma once
 
-#include "answers.h"
+#include "predictions.h"
 #include "blocks.h"
 
 namespace tomrt {
@@ -48,27 +48,27 @@ inline void decode_blocks(const Plan& plan, const float* h, int rows, float* y, 
   }
 }
 
-// From at most kMatmulRows states to their answers.
+// From at most kMatmulRows states to their predictions.
 template <int kWidth>
-inline int decode(const Plan& plan, const float* h, int rows, double* answers, float* scratch) {
+inline int decode(const Plan& plan, const float* h, int rows, double* predictions, float* scratch) {
   const int width = width_of<kWidth>(plan), outputs = plan.outputs;
   float* y = scratch;
   int faults = kNoFault, row = 0;
   if (kWidth == kAnyWidth && plan.decoder.count) {
     decode_blocks(plan, h, rows, y, y + round_up(rows * outputs, kTileColumns));
-    for (; row < rows; ++row) faults |= answer_row(plan, y + row * outputs, answers + row * outputs);
+    for (; row < rows; ++row) faults |= answer_row(plan, y + row * outputs, predictions + row * outputs);
   }
   for (; row + kLanes <= rows; row += kLanes) {
     for (int output = 0; output < outputs; ++output) {
       const auto of_row = [&](int r) { return project<kWidth>(plan, h + (row + r) * width, output); };
       store(y + output * kLanes, sum_each(of_row) + splat(plan.bias[output]));
     }
-    faults |= answer_rows(plan, y, answers + row * outputs);
+    faults |= answer_rows(plan, y, predictions + row * outputs);
   }
   for (; row < rows; ++row) {
     for (int output = 0; output < outputs; ++output)
       y[output] = sum_lanes(project<kWidth>(plan, h + row * width, output)) + plan.bias[output];
-    faults |= answer_row(plan, y, answers + row * outputs);
+    faults |= answer_row(plan, y, predictions + row * outputs);
   }
   return faults;
 }

@@ -184,7 +184,7 @@ int Engine::threads_for(double rows) const {
   return std::clamp<double>(std::min(rows * row_cost_ / kCostPerThread, rows), 1, threads_);
 }
 
-int Engine::answers(const Cells& cells, std::ptrdiff_t rows, double* out) const {
+int Engine::predictions(const Cells& cells, std::ptrdiff_t rows, double* out) const {
   if (rows == 0) return kNoFault;
   const int threads = threads_for(rows);
   const std::ptrdiff_t most = plan_.fixed_knots ? kKnotBlockRows : kBlockRows;

@@ -22,7 +22,7 @@ class Engine {
   Engine(const Folded& task, std::size_t table_bytes, int threads, const std::string& instruction_set);
 
   // Writes [rows][outputs] probabilities and numbers, and returns its faults.
-  int answers(const Cells& cells, std::ptrdiff_t rows, double* out) const;
+  int predictions(const Cells& cells, std::ptrdiff_t rows, double* out) const;
 
   // As `walk` in walks.py. `ends` is [pairs][2][columns], and `turns` is [orders][columns].
   int walk(const double* ends, std::ptrdiff_t pairs, const int32_t* turns, int orders, int steps,

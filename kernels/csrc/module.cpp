@@ -106,11 +106,11 @@ std::unique_ptr<Engine> compile(const py::object& task, std::size_t table_bytes,
   return std::make_unique<Engine>(checked.folded, table_bytes, threads, instruction_set);
 }
 
-py::object answers(const Engine& engine, PyObject* const* arguments) {
+py::object predictions(const Engine& engine, PyObject* const* arguments) {
   const CellArray cells(arguments[0]);
   require(cells.columns == engine.columns(), "the shape of the cells");
   const NewMatrix out(cells.rows, engine.outputs());
-  raise_faults(without_gil(cells.rows, [&] { return engine.answers(cells, cells.rows, out.data); }));
+  raise_faults(without_gil(cells.rows, [&] { return engine.predictions(cells, cells.rows, out.data); }));
   return out.array;
 }
 
@@ -185,7 +185,7 @@ PYBIND11_MODULE(_native, module) {
            "pack"_a = py::none())
       .def_property_readonly("nbytes", &Engine::bytes)
       .def_property_readonly("direct_columns", &Engine::direct_columns)
-      .def_property_readonly("answers", &direct_method<Engine, 1, &answers>)
+      .def_property_readonly("predictions", &direct_method<Engine, 1, &predictions>)
       .def("plan_arrays", [](const Engine& engine) { return plan_arrays(engine.plan()); })
       .def("walk", &walk);
   define_array_passes(module);

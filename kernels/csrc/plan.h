@@ -105,14 +105,14 @@ constexpr std::size_t scratch_floats(int width, int outputs, int rows) {
 
 struct Kernel {
   // At most kBlockRows rows to their probabilities and numbers.
-  int (*forward)(const Plan&, const Cells&, int rows, double* answers, float* scratch);
+  int (*forward)(const Plan&, const Cells&, int rows, double* predictions, float* scratch);
   // Two rows' encodings of one column.
   int (*encode_pair)(const Plan&, const Cells&, int column, float* encodings, float* scratch);
   // Adds `sign` times the second encoding less the first to `sum`. `h` gets the core's input for
   // that sum, of `count` observed variables.
   void (*move)(const Plan&, const float* encodings, float sign, int count, float* sum, float* h);
-  // From at most kMatmulRows states to their answers.
-  int (*finish)(const Plan&, float* h, int rows, double* answers, float* scratch);
+  // From at most kMatmulRows states to their predictions.
+  int (*finish)(const Plan&, float* h, int rows, double* predictions, float* scratch);
 };
 
 struct WindowSettings;

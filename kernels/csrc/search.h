@@ -2,7 +2,7 @@
 //
 // Fixed knots fit in registers. A batch searches them for a vector of rows at once, and a lone row
 // compares each cell with all of them at once. Both find the same segment and do the same
-// arithmetic, so their answers are bit-identical.
+// arithmetic, so their predictions are bit-identical.
 #pragma once
 
 #include "lanes.h"

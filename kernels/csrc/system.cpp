@@ -58,7 +58,7 @@ bool cpu_has(unsigned, unsigned) { return false; }
 
 }  // namespace
 
-// The answers are kept, since a virtual machine takes microseconds over each `cpuid`.
+// The predictions are kept, since a virtual machine takes microseconds over each `cpuid`.
 bool has_avx2() {
   constexpr unsigned kAvx2 = 1u << 5, kYmmRegisters = 0x6;
   static const bool has = cpu_has(kAvx2, kYmmRegisters);

@@ -14,8 +14,8 @@ int Engine::walk_pair(const double* ends, const int32_t* turns, int steps, doubl
   float* sums = encodings + 2 * columns * width;
   float* states = sums + 2 * width;
   float* scratch = states + (kMatmulRows + 1) * width;
-  thread_local std::vector<double> answers;
-  answers.resize(kMatmulRows * outputs);
+  thread_local std::vector<double> predictions;
+  predictions.resize(kMatmulRows * outputs);
 
   const std::ptrdiff_t item = sizeof(double);
   const Cells cells{reinterpret_cast<const char*>(ends), plan_.columns * item, item, true};
@@ -32,8 +32,8 @@ int Engine::walk_pair(const double* ends, const int32_t* turns, int steps, doubl
   int waiting = 0, faults = kNoFault;
   double* places[kMatmulRows];
   const auto flush = [&] {
-    faults |= kernel_->finish(plan_, states, waiting, answers.data(), scratch);
-    for (int i = 0; i < waiting; ++i) std::copy_n(&answers[i * outputs], outputs, places[i]);
+    faults |= kernel_->finish(plan_, states, waiting, predictions.data(), scratch);
+    for (int i = 0; i < waiting; ++i) std::copy_n(&predictions[i * outputs], outputs, places[i]);
     waiting = 0;
   };
   thread_local std::vector<int> order, repeats;

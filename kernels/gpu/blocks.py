@@ -7,7 +7,7 @@ an inner loop.
 import triton
 import triton.language as tl
 
-from .config import OUTPUT_TILE
+from tomrt.kernels.gpu.config import OUTPUT_TILE
 
 _OUTPUTS = tl.constexpr(OUTPUT_TILE)
 

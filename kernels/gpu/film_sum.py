@@ -5,9 +5,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .blocks import encode, own_rows
-from .config import Config, grid
-from .packing import Encoder
+from tomrt.kernels.gpu.blocks import encode, own_rows
+from tomrt.kernels.gpu.config import Config, grid
+from tomrt.kernels.gpu.packing import Encoder
 
 # Triton would compile again for a size that is 1 or a multiple of 16, or a view that is unaligned.
 CELL_ARGUMENTS = ("cells", "row_stride", "column_stride", "rows", "numbers", "columns", "blocks")

@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..folded import Folded
-from ..tables import Tables
-from . import packing
-from .config import Config
-from .film_sum import partial_sums
-from .ramp_network import bind as bind_ramps
-from .ramp_network import ramp_network, ramp_sums
-from .ramp_packing import column_tables, pack_ramp_tail, pack_ramps
-from .whole_network import bind as bind_direct
-from .whole_network import whole_network
+from tomrt.kernels.folded import Folded
+from tomrt.kernels.gpu import packing
+from tomrt.kernels.gpu.config import Config
+from tomrt.kernels.gpu.film_sum import partial_sums
+from tomrt.kernels.gpu.ramp_network import bind as bind_ramps
+from tomrt.kernels.gpu.ramp_network import ramp_network, ramp_sums
+from tomrt.kernels.gpu.ramp_packing import column_tables, pack_ramp_tail, pack_ramps
+from tomrt.kernels.gpu.whole_network import bind as bind_direct
+from tomrt.kernels.gpu.whole_network import whole_network
+from tomrt.kernels.tables import Tables
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .. import ramps
-from .blocks import add_categories, add_product, own_rows, softmax_in_memory
-from .bound import BoundKernel
-from .config import OUTPUT_TILE, Config
-from .ramp_packing import RampEncoder, RampTail
+from tomrt.kernels import ramps
+from tomrt.kernels.gpu.blocks import add_categories, add_product, own_rows, softmax_in_memory
+from tomrt.kernels.gpu.bound import BoundKernel
+from tomrt.kernels.gpu.config import OUTPUT_TILE, Config
+from tomrt.kernels.gpu.ramp_packing import RampEncoder, RampTail
 
 _MISSING = tl.constexpr(ramps.MISSING)
 _OUTPUTS = tl.constexpr(OUTPUT_TILE)
@@ -92,7 +92,7 @@ def _read_out(
 
 @triton.jit(do_not_specialize=_ALL, do_not_specialize_on_alignment=_ALL)
 def ramp_network_kernel(
-    answers: tl.tensor,
+    predictions: tl.tensor,
     cells: tl.tensor, row_stride: tl.int64, column_stride: tl.int64, rows: tl.int64,
     layout: tl.tensor, scaling: tl.tensor, lines: tl.tensor, steps: tl.tensor, vectors: tl.tensor,
     groups: tl.int32, knots: tl.int32, slots: tl.int32,
@@ -115,19 +115,19 @@ def ramp_network_kernel(
         shifted = h + tl.load(shift + (block + 1) * WIDTH)
         h = add_product(shifted, tl.maximum(h, 0.0), matrix, WIDTH, CHUNK, PARTS)
 
-    row_answers, live = (answers + row * outputs)[:, None], live[:, None]
+    row_predictions, live = (predictions + row * outputs)[:, None], live[:, None]
     lane = tl.arange(0, _OUTPUTS)[None, :]
     if ONE_TILE:
         y = _read_out(h, 0, readouts, units, WIDTH, CHUNK, PARTS)
         y = _softmax_in_registers(y, spans, classifiers)
-        tl.store(row_answers + lane, y, mask=live & (lane < outputs))
+        tl.store(row_predictions + lane, y, mask=live & (lane < outputs))
     else:
         for tile in tl.range(tl.cdiv(outputs, _OUTPUTS), num_stages=1):
             y = _read_out(h, tile, readouts, units, WIDTH, CHUNK, PARTS)
             output = lane + tile * _OUTPUTS
-            tl.store(row_answers + output, y, mask=live & (output < outputs))
+            tl.store(row_predictions + output, y, mask=live & (output < outputs))
         tl.debug_barrier()
-        softmax_in_memory(row_answers, live, spans, classifiers)
+        softmax_in_memory(row_predictions, live, spans, classifiers)
 
 
 @triton.jit(do_not_specialize=_CELLS, do_not_specialize_on_alignment=_CELLS)
@@ -159,11 +159,11 @@ def bind(encoder: RampEncoder, tail: RampTail, config: Config) -> BoundKernel:
 def ramp_network(cells: Tensor, kernel: BoundKernel, outputs: int, config: Config) -> Tensor:
     """Class probabilities and unscaled numbers, as [rows, outputs] of float64."""
     rows = cells.shape[0]
-    answers = cells.new_empty((rows, outputs), dtype=torch.float64)
+    predictions = cells.new_empty((rows, outputs), dtype=torch.float64)
     if rows:
         tiles = -(-rows // config.rows)
-        kernel.launch((tiles, 1), cells.dtype, answers, cells, *cells.stride(), rows)
-    return answers
+        kernel.launch((tiles, 1), cells.dtype, predictions, cells, *cells.stride(), rows)
+    return predictions
 
 
 def ramp_sums(cells: Tensor, encoder: RampEncoder, config: Config) -> tuple[Tensor, Tensor]:

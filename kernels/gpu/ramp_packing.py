@@ -13,12 +13,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from .. import reference
-from ..bounds import largest_state
-from ..folded import KNOTS, Folded
-from ..ramps import knot_values, ramps_through
-from .config import OUTPUT_TILE, Config
-from .packing import in_parts, pad_vectors, split_matrices, upload
+from tomrt.kernels import reference
+from tomrt.kernels.bounds import largest_state
+from tomrt.kernels.folded import KNOTS, Folded
+from tomrt.kernels.gpu.config import OUTPUT_TILE, Config
+from tomrt.kernels.gpu.packing import in_parts, pad_vectors, split_matrices, upload
+from tomrt.kernels.ramps import knot_values, ramps_through
 
 _HALF_RANGE = 2.0**15
 # float16 resolves 2**-24. A usual state must stay this far above that, once it is scaled.

@@ -57,7 +57,7 @@ def test_tables_get_pytorchs_answers(trained, model_path, backend):
 def test_awkward_shapes(backend, columns, targets, rows, **shape):
     def compile_task(task):
         if backend == "plain":
-            return Runner(lambda cells: reference.answers(task, cells), 0)
+            return Runner(lambda cells: reference.predictions(task, cells), 0)
         return runner(backend, task)
 
     assert gap_to_pytorch(*random_task(columns, targets, **shape), compile_task, [rows]) < 1e-4
@@ -76,7 +76,9 @@ def test_cells_on_beside_and_beyond_fixed_knots(backend):
     knots, far = task.knots.T, np.outer([-1e300, -8, 8, 1e300], np.ones(6))
     cells = np.vstack([knots, np.nextafter(knots, 9), np.nextafter(knots, -9), far])
     assert (
-        difference(task, runner(backend, task).answers(cells), reference.answers(task, cells))
+        difference(
+            task, runner(backend, task).predictions(cells), reference.predictions(task, cells)
+        )
         < 2e-5
     )
 
@@ -87,9 +89,9 @@ def test_steep_ramps_between_close_knots_lose_no_precision(backend):
     knots = np.array([[-1, 2.5, 2.5001, 2.5002, *[3] * 12]], dtype=np.float32)
     task = replace(task, knots=knots, column_scaling=np.array([[0.0], [1], [-1], [3]]))
     cells = np.linspace(2.4999, 2.5003, 41, dtype=np.float32).astype(float)[:, None]
-    expected = reference.answers(task, cells)
+    expected = reference.predictions(task, cells)
     assert np.ptp(expected, axis=0).max() > 0.01
-    assert difference(task, runner(backend, task).answers(cells), expected) < 2e-6
+    assert difference(task, runner(backend, task).predictions(cells), expected) < 2e-6
 
 
 @pytest.mark.parametrize("backend", backends.NAMES)

@@ -23,7 +23,7 @@ from tomrt.kernels.folded import Blocks
 from tomrt.kernels.gpu import config, launch
 from tomrt.kernels.gpu.config import config_for, prefers_tables
 from tomrt.kernels.gpu.ramp_packing import column_tables
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 DEFAULT_SHAPE = {"fixed_knots": True, "shared_decoder": True}
 both = pytest.mark.parametrize("backend", ["triton", "triton-full"])
@@ -75,7 +75,9 @@ def test_host_arrays_pass_through_in_chunks_and_in_order(backend, monkeypatch):
     task = fold(*random_task([0], width=32, depth=1))
     cells = probe_cells(task, 3_300).astype(np.float32)[::-1]
     assert (
-        difference(task, runner(backend, task).answers(cells), reference.answers(task, cells))
+        difference(
+            task, runner(backend, task).predictions(cells), reference.predictions(task, cells)
+        )
         < 1e-4
     )
 
@@ -120,7 +122,7 @@ def test_ramps_take_any_columns_and_targets(columns, targets, width, precision, 
     chosen = config.ramp_config_for(width, precision, config.capability_of(device))
     found = launch.on_ramps(task, chosen, device).run(torch.from_numpy(cells).to(device))
     assert (
-        difference(task, found.cpu().numpy(), reference.answers(task, cells))
+        difference(task, found.cpu().numpy(), reference.predictions(task, cells))
         < TOLERANCES[precision]
     )
 
@@ -185,8 +187,8 @@ def test_device_memory_is_only_the_answers(device):
     run(cells[:1])
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    answers = run(cells)
-    assert torch.cuda.max_memory_allocated() - before <= 2 * answers.nbytes
+    predictions = run(cells)
+    assert torch.cuda.max_memory_allocated() - before <= 2 * predictions.nbytes
 
 
 @pytest.mark.gpu
@@ -199,7 +201,7 @@ def test_split_launches_repeat_exactly_on_several_streams(device):
         with torch.cuda.stream(stream):
             found.append(run(cells))
     torch.cuda.synchronize()
-    assert all(torch.equal(answers, expected) for answers in found)
+    assert all(torch.equal(predictions, expected) for predictions in found)
 
 
 @pytest.mark.gpu
@@ -221,7 +223,7 @@ def test_weights_that_are_dropped_outlive_another_streams_launch(device):
 def test_a_seed_repeats_on_a_gpu(monkeypatch):
     from tomrt.training import fit
 
-    monkeypatch.setattr("tomrt.training.loop.run._LEAST_GPU_WORK", 0)
+    monkeypatch.setattr("tomrt.training.run.training_run._LEAST_GPU_WORK", 0)
     first, second = (fit(samples.tables(), steps=20, progress=False) for _ in range(2))
     assert first.summary.device.startswith("cuda")
     assert contents_of(first).checksum == contents_of(second).checksum

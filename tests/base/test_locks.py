@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import tomrt
-from tests.forecasting.panel import LATER
+from tests.forecast.panel import LATER
 from tests.systems import ON_WINDOWS
 from tomrt.base.paths import atomic_write
 

@@ -11,13 +11,14 @@ import pytest
 import torch
 
 from tests import samples
-from tomrt import TomrtError, modelfile
+from tomrt import TomrtError
 from tomrt.bench import contest, gpu, report, run, timing, workloads
 from tomrt.bench.contest import Arena, Contender, Entry, run_case
 from tomrt.bench.peers import peers_of
 from tomrt.bench.plot import draw
-from tomrt.export.model_file import write_model
+from tomrt.export.model_file import write_checked_model
 from tomrt.kernels import reference
+from tomrt.modelfile.contents import Contents
 
 WORKLOAD = workloads.Workload(*samples.random_task([0, 0], width=8, depth=2))
 FIXED = {"width": 8, "fixed_knots": True, "shared_decoder": True}
@@ -30,7 +31,7 @@ CPU = Arena("CPU", "float32", 1e9)
 
 def contender(name, is_peer, error=0.0):
     def call(cells):
-        return reference.answers(WORKLOAD.folded, cells) + error
+        return reference.predictions(WORKLOAD.folded, cells) + error
 
     return Contender(name, is_peer, 100, lambda rows: Entry(call, np.asarray, call), is_peer)
 
@@ -74,7 +75,7 @@ def test_peak_memory_sees_a_buffer_that_is_freed_again():
 @pytest.mark.slow
 def test_the_command_times_a_models_own_task_beside_every_peer(cli):
     network, schema = samples.random_task([0, 2], [2, 0], width=8, depth=1)
-    write_model(modelfile.Contents((network,), (schema,)), "m.onnx")
+    write_checked_model(Contents((network,), (schema,)), "m.onnx")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(run, "DEFAULT_ROWS", (64,))
         patch.setattr("tomrt.bench.run._DEFAULT_SECONDS", 1e9)

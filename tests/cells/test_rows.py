@@ -17,7 +17,7 @@ from tomrt.cells.columns import try_numbers
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.rows import RowCounts, RowReader
 from tomrt.cells.values import to_number
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
 
 pl = pytest.importorskip("polars")
 BIRD = {"wing": 25.0, "island": "South", "mass": 4000, "ringed": True}
@@ -102,7 +102,7 @@ def test_answers_are_in_the_users_labels_and_units(model):
 def test_a_missing_cell_is_unobserved(model, column, missing):
     cells = np.array([[25.0, 0, 4000, 1]])
     cells[0, list(BIRD).index(column)] = np.nan
-    expected = predictor_of(model["birds"]).answers(cells, 0)
+    expected = predictor_of(model["birds"]).predictions(cells, 0)
     np.testing.assert_array_equal(model["birds"].predict_proba({**BIRD, column: missing}), expected)
     assert not np.array_equal(expected, model["birds"].predict_proba(BIRD))
 

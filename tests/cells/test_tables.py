@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 
 from tests import samples
 from tomrt import TomrtError
-from tomrt._readers import Columns, TableReader
+from tomrt.cells._readers import Columns, TableReader
 from tomrt.cells.arrays import to_array
 from tomrt.cells.columns import to_codes, to_days, to_numbers
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.rows import RowCounts, RowReader
-from tomrt.schema import Category
+from tomrt.schema.fields import Category
 
 WHOLE = [pa.int8(), pa.uint8(), pa.int16(), pa.uint16(), pa.int32(), pa.uint32(), pa.int64()]
 NUMBERS = [*WHOLE, pa.uint64(), pa.float32(), pa.float64(), pa.bool_()]

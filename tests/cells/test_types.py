@@ -19,7 +19,7 @@ from tests import samples
 from tomrt.export import to_onnx
 from tomrt.formats.dialect import Dialect
 from tomrt.jobs.predict_file import OutputOptions, predict_file
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
 from tomrt.training import Table, fit
 
 N = np.arange(48) * 7 % 12

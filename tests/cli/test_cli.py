@@ -10,7 +10,7 @@ import pytest
 import tomrt
 from tests import samples
 from tests.systems import ON_WINDOWS
-from tomrt import demo
+from tomrt.demo import walkthrough
 from tomrt.jobs.arguments import parse_file_arguments
 
 QUICK = ("--steps", 3, "--width", 8)
@@ -170,7 +170,7 @@ def test_a_pattern_stands_for_its_files(cli):
 
 
 def test_the_demo_scores_and_times_every_table(capfd):
-    demo.run(Path("demo.onnx"), seconds=1)
+    walkthrough.run_demo(Path("demo.onnx"), seconds=1)
     rows = [line.split() for line in capfd.readouterr().out.splitlines()[-6:]]
     model = tomrt.load("demo.onnx")
     assert [row[0] for row in rows] == [*model.families, *list(model)[:5]]

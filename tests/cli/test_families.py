@@ -8,7 +8,7 @@ import pytest
 
 import tomrt
 from tests import samples
-from tomrt.simulation import simulated_shops
+from tomrt.demo.simulation import simulated_shops
 
 QUICK = ("--steps", 4, "--width", 16)
 

@@ -7,7 +7,7 @@ import subprocess
 import numpy as np
 
 from tomrt.export import task_to_c
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
 
 CC, CXX, NM = (
     os.environ.get(*each).split() for each in [("CC", "cc"), ("CXX", "c++"), ("NM", "nm")]
@@ -31,9 +31,9 @@ class Compiled:
         library.m_code.argtypes = ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t
         library.m_predict.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p
         library.m_answer_name.restype = library.m_column_name.restype = ctypes.c_char_p
-        self.answers = []
-        while name := library.m_answer_name(len(self.answers)):
-            self.answers.append(name.decode())
+        self.predictions = []
+        while name := library.m_answer_name(len(self.predictions)):
+            self.predictions.append(name.decode())
 
     def code(self, column, text):
         data = text if isinstance(text, bytes) else text.encode()
@@ -41,8 +41,10 @@ class Compiled:
 
     def predict(self, cells):
         cells = np.ascontiguousarray(cells, float)
-        answers = np.full((len(cells), len(self.answers)), np.nan)
-        return self.library.m_predict(cells.ctypes.data, len(cells), answers.ctypes.data), answers
+        predictions = np.full((len(cells), len(self.predictions)), np.nan)
+        return self.library.m_predict(
+            cells.ctypes.data, len(cells), predictions.ctypes.data
+        ), predictions
 
     def cells(self, task, frame):
         """As a caller makes them: each label by its code, and each date as days."""
@@ -63,8 +65,8 @@ class Compiled:
 def python_answers(task, rows):
     """In the order of the header's."""
     predictor, parts = predictor_of(task), []
-    answers = predictor.answers(predictor.read(rows))
+    predictions = predictor.predictions(predictor.read(rows))
     for decoder in predictor.decoders:
-        parts.append(decoder.scored(answers))
-        parts += [decoder.quantiles(answers)] if decoder in predictor.with_quantiles else []
+        parts.append(decoder.scored(predictions))
+        parts += [decoder.quantiles(predictions)] if decoder in predictor.with_quantiles else []
     return np.column_stack(parts)

@@ -10,9 +10,9 @@ import pytest
 import tomrt
 from tests import samples
 from tests.export.c_programs import STRICT, Compiled, python_answers, run
-from tests.forecasting import panel
+from tests.forecast import panel
+from tomrt.demo.simulation import simulated_shops
 from tomrt.export import task_to_c, to_onnx
-from tomrt.simulation import simulated_shops
 from tomrt.training import Table, fit
 
 pytestmark = pytest.mark.slow

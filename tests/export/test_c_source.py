@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.export.c_programs import CC, CXX, NM, STRICT, Compiled, python_answers, run
-from tests.forecasting import panel
+from tests.forecast import panel
 from tomrt.cells.labels import LabelCodes
 from tomrt.export import task_to_c, to_onnx
 from tomrt.training import Table, fit
@@ -37,7 +37,7 @@ def check(model, name, rows, folder, *flags):
 def test_labels_gaps_faults_and_threads(model_path, tmp_path):
     rows = samples.birds(200, 5).replace({"South": "unheard of"})
     compiled, cells = check(model_path, "birds", rows, tmp_path, "-O2", "-march=native")
-    assert compiled.answers == ["species=auk", "species=gull", "species=tern"]
+    assert compiled.predictions == ["species=auk", "species=gull", "species=tern"]
     assert tomrt.load(model_path).checksum in compiled.header.read_text()
     for column, cell, fault in [
         (0, np.inf, 1),
@@ -71,7 +71,7 @@ def test_a_forecaster_as_it_stands(sales_path, tmp_path, name):
     rows = pd.concat(panel.LATER[1:5]).replace({"store5": "new"})
     rows = rows if name == "sales" else rows.drop(columns=["store", "item"])
     compiled, cells = check(tmp_path / "later.onnx", name, rows, tmp_path, "-O0")
-    assert compiled.answers[-1] == "sold quantile 0.95"
+    assert compiled.predictions[-1] == "sold quantile 0.95"
     cells[0, 0] = np.inf
     assert compiled.predict(cells)[0] == 1
 
@@ -106,7 +106,7 @@ def labelled(tmp_path_factory):
 def test_no_name_breaks_out_of_its_string_or_comment(labelled):
     compiled, _ = labelled
     assert compiled.library.m_column_name(0).decode() == HOSTILE[0]
-    assert f"{HOSTILE[2]}={HOSTILE[3]}" in compiled.answers
+    assert f"{HOSTILE[2]}={HOSTILE[3]}" in compiled.predictions
     strict = "-std=c89", "-pedantic", "-Wall", "-Werror"
     run(*CC, *strict, "-c", "-xc", compiled.header, "-o", compiled.header.with_name("h.o"))
 

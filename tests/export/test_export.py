@@ -8,18 +8,20 @@ import pytest
 
 import tomrt
 from tests import samples
-from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.compiler.graph_builder import ints
-from tomrt.editing import assembly
-from tomrt.editing.assembly import assembled
 from tomrt.export import model_file, task_to_onnx, to_onnx
 from tomrt.export.task_graph import task_graph
+from tomrt.family.schemas import FamilySchema
 from tomrt.kernels import reference
-from tomrt.model_graph import inputs_for, model_graph
-from tomrt.network import EVEN_KNOTS
+from tomrt.modelfile import changes
+from tomrt.modelfile.changes import assembled
+from tomrt.modelfile.contents import Contents
+from tomrt.modelfile.graph import inputs_for, model_graph
+from tomrt.modelfile.reader import read_model
+from tomrt.schema.network import EVEN_KNOTS
 from tomrt.training.models import eager
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 INPUTS = ("values", "input_variables", "output_variables")
 
@@ -35,7 +37,7 @@ def test_the_file_is_standard_onnx_with_its_schema(model_path):
 
 @pytest.fixture(scope="module")
 def one_network(trained):
-    return model_graph(assembly.without(contents_of(trained), {"birds", "meters"}))
+    return model_graph(changes.without_tasks(contents_of(trained), {"birds", "meters"}))
 
 
 def test_a_caller_overrides_the_embeddings_with_any_number_of_variables(trained, one_network):
@@ -95,10 +97,10 @@ def test_a_task_of_30_columns_exports_small(trained):
 def test_a_file_holds_several_networks(tmp_path):
     contents = samples.several_networks()
     made = zip(contents.networks, contents.tasks, strict=True)
-    model_file.write_model(contents, tmp_path / "m.onnx")
+    model_file.write_checked_model(contents, tmp_path / "m.onnx")
     onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
     for (network, schema), task in zip(made, tomrt.load(tmp_path / "m.onnx").values(), strict=True):
-        expected = eager.answerer(network, schema)(np.array([[6.0, 1]]))
+        expected = eager.eager_predictor(network, schema)(np.array([[6.0, 1]]))
         np.testing.assert_allclose(task.predict_proba([6.0, "v1"]), expected, atol=1e-4)
 
 
@@ -129,8 +131,8 @@ def test_users_names_never_collide_with_the_graphs(tmp_path):
     columns = tuple(
         replace(c, name=n) for c, n in zip(schema.columns, ["_0", "t0_probabilities"], strict=True)
     )
-    model_file.write_model(
-        modelfile.Contents((network,), (replace(schema, columns=columns),)), tmp_path / "m"
+    model_file.write_checked_model(
+        Contents((network,), (replace(schema, columns=columns),)), tmp_path / "m"
     )
     task_to_onnx(tmp_path / "m", "task", tmp_path / "t")
     names = [output.name for output in onnx.load(tmp_path / "t").graph.output]
@@ -142,8 +144,8 @@ def test_an_export_that_is_wrong_leaves_the_old_file(
     trained, model_path, tmp_path, monkeypatch, kind
 ):
     judge = eager if kind == "model" else reference
-    right = judge.answers
-    monkeypatch.setattr(judge, "answers", lambda *arguments: 1.01 * right(*arguments))
+    right = judge.predictions
+    monkeypatch.setattr(judge, "predictions", lambda *arguments: 1.01 * right(*arguments))
     path = tmp_path / "old.onnx"
     path.write_bytes(b"old")
     with pytest.raises(tomrt.TomrtError, match=r"differs from (PyTorch|the reference)"):
@@ -152,7 +154,7 @@ def test_an_export_that_is_wrong_leaves_the_old_file(
 
 
 def test_variables_are_small_and_their_old_numbers_still_work(family_path):
-    lone, other = samples.several_networks(5), modelfile.read(family_path)
+    lone, other = samples.several_networks(5), read_model(family_path)
     contents = assembled(
         lone.networks, lone.tasks, [(other.network_of(f.shared), f) for f in other.families]
     )
@@ -160,7 +162,7 @@ def test_variables_are_small_and_their_old_numbers_still_work(family_path):
         sessions.start(model_graph(contents), 1),
         contents.properties()["tomrt.schema"],
     )
-    for task in (*contents.tasks, contents.families[0].mixed()):
+    for task in (*contents.tasks, FamilySchema.of(contents.families[0])):
         values = np.random.default_rng(0).random((3, len(task.inputs)), "f4")
         feed, (start, member) = inputs_for(contents, task, values), contents.numbering[task.network]
         old = {

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 from tests import samples
-from tomrt import modelfile
 from tomrt.export import task_to_onnx
-from tomrt.export.model_file import write_model
-from tomrt.metadata import NETWORK_STRIDE
-from tomrt.model_graph import inputs_for
-from tomrt.schema import variable_values
+from tomrt.export.model_file import write_checked_model
+from tomrt.modelfile.graph import inputs_for
+from tomrt.modelfile.metadata import NETWORK_STRIDE
+from tomrt.modelfile.reader import read_model
+from tomrt.schema.scaling import variable_values
 from tomrt.training.models import eager
 
 WEB = samples.ROOT / "tests" / "export" / "web"
@@ -39,8 +39,8 @@ def run_in_node(path, feeds):
 def test_each_task_runs_on_its_own_network(source, tmp_path):
     path = samples.ROOT / "tests" / source
     if source == "random":
-        write_model(samples.several_networks(), path := tmp_path / "m.onnx")
-    contents, feeds, expected = modelfile.read(path), [], []
+        write_checked_model(samples.several_networks(), path := tmp_path / "m.onnx")
+    contents, feeds, expected = read_model(path), [], []
     for task in contents.tasks:
         scaled = np.random.default_rng(0).choice([0, 1, np.nan], (5, len(task.columns)))
         feeds.append(inputs_for(contents, task, variable_values(task.columns, scaled)))

@@ -13,7 +13,7 @@ import tomrt
 from tests.server.serving import serving
 from tomrt import backends
 from tomrt.export import task_to_onnx, to_onnx
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
 from tomrt.training import Table, add, fit, remove
 
 LEVELS = [0.05, 0.5, 0.95]
@@ -68,8 +68,8 @@ def test_the_spread_is_no_target(ranged):
 
 
 @given(st.lists(st.floats(-1e6, 1e6), min_size=4, max_size=4))
-def test_they_never_cross(ranged, answers):
-    found = predictor_of(ranged["lone"]).quantiles(np.array([answers]))["y"]
+def test_they_never_cross(ranged, predictions):
+    found = predictor_of(ranged["lone"]).quantiles(np.array([predictions]))["y"]
     assert np.isfinite(found).all() and (np.diff(found) >= 0).all()
 
 

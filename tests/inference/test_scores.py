@@ -13,9 +13,9 @@ import tomrt
 from tests import samples
 from tomrt.export import task_to_onnx, to_onnx
 from tomrt.inference.scores import score
-from tomrt.schema import Category, Number
+from tomrt.schema.fields import Category, Number
 from tomrt.training import Table, fit
-from tomrt.training.summary import TargetScore
+from tomrt.training.results.summary import TargetScore
 
 
 @given(st.integers(0, 1_000), st.integers(2, 4))

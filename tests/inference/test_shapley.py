@@ -11,9 +11,9 @@ import shap
 import tomrt
 from tests import samples
 from tomrt.inference import explanation
-from tomrt.schema import scaling
+from tomrt.schema.scaling import scaling
 from tomrt.training import Table, TOMClassifier, fit
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 
 def total(found):

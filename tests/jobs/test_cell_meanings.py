@@ -14,7 +14,7 @@ import tomrt
 from tests import samples
 from tests.formats.files import workbook
 from tomrt.base.limits import MAX_COLUMNS
-from tomrt.task import predictor_of
+from tomrt.model.task import predictor_of
 
 QUICK = ("--steps", 20, "--width", 16)
 
@@ -50,7 +50,7 @@ SAVED = {
 }
 
 
-def answers(cli, *arguments):
+def predictions(cli, *arguments):
     status, out, err = cli("predict", "model.onnx", *arguments)
     assert status == 0, err
     return np.array(out.split()[1:], dtype=float)
@@ -68,11 +68,11 @@ def test_written_numbers_train_and_predict_as_plain_ones(cli, name):
     SAVED[name](written := german(sales()), name)
     assert cli("train", f"{name}:profit", *QUICK)[0] == 0
     task = tomrt.load("model.onnx")["t"]
-    np.testing.assert_array_equal(answers(cli, name), expected)
+    np.testing.assert_array_equal(predictions(cli, name), expected)
     for rows in (sales(), written, written.to_dict("records")):
         np.testing.assert_array_equal(task.predict(rows), expected)
     SAVED[name](pd.DataFrame({"qty": ["2.226"], "price": [1.125], "margin": ["9%"]}), name)
-    alone = answers(cli, name)
+    alone = predictions(cli, name)
     assert alone == task.predict([2226, 1125 if name == "t.csv" else 1.125, 0.09])
 
 
@@ -81,16 +81,16 @@ def test_a_sheets_numbers_are_numbers_under_any_decimal_mark(cli):
     rows = [["qty", "price", "margin"], ["2.226", 1.125, 0.1], [1.125, "1,5", 0.1]]
     Path("t.xlsx").write_bytes(workbook(s=rows))
     expected = task.predict([[2226, 1.125, 0.1], [1.125, 1.5, 0.1]])
-    np.testing.assert_array_equal(answers(cli, "t.xlsx", "--decimal", ","), expected)
+    np.testing.assert_array_equal(predictions(cli, "t.xlsx", "--decimal", ","), expected)
 
 
 def test_other_rows_can_refuse_a_reading_but_not_change_it(cli, small_parts):
     task = train(cli, sales())[0]
     Path("t.tsv").write_text(start := "qty\tprice\tmargin\n1,500\t7\t0\n" + "5\t7\t0\n" * 2_000)
-    assert answers(cli, "t.tsv")[0] == task.predict([1500, 7, 0])
+    assert predictions(cli, "t.tsv")[0] == task.predict([1500, 7, 0])
     Path("t.tsv").write_text(start + "5\t7,5\t0\n")
     assert "'qty', row 1: '1,500' has a mark" in cli("predict", "model.onnx", "t.tsv")[2]
-    assert answers(cli, "t.tsv", "--decimal", ",")[0] == task.predict([1.5, 7, 0])
+    assert predictions(cli, "t.tsv", "--decimal", ",")[0] == task.predict([1.5, 7, 0])
 
 
 def test_each_table_of_a_family_has_its_own_marks(cli):
@@ -144,7 +144,9 @@ def test_the_order_of_dates_is_trainings(cli):
     assert task.predict(row | {"day": "03.05.2024"}) == task.predict(row | {"day": "2024-03-05"})
     pd.DataFrame([row | {"day": day} for day in ("03/05/2024", "25/05/2024")]).to_csv("t.csv")
     assert "Pass --dates dmy" in cli("predict", "model.onnx", "t.csv")[2]
-    assert answers(cli, "t.csv", "--dates", "dmy")[0] == task.predict(row | {"day": "2024-05-03"})
+    assert predictions(cli, "t.csv", "--dates", "dmy")[0] == task.predict(
+        row | {"day": "2024-05-03"}
+    )
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -166,7 +168,7 @@ def test_filled_cells_are_written_as_the_files_own(cli):
     found = pd.read_csv("o.csv", dtype=str)
     assert found[1:].to_numpy().tolist() == written[1:3].to_numpy().tolist()
     assert "." not in found.price[0] and found.margin[0].endswith("%")
-    assert len(answers(cli, "o.csv")) == 3
+    assert len(predictions(cli, "o.csv")) == 3
 
 
 def test_a_folder_as_spark_writes_it(cli):

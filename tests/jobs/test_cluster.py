@@ -17,10 +17,10 @@ from tests import samples
 from tests.samples import numbered_birds
 from tests.server.serving import wait_for
 from tomrt.formats.dialect import Dialect
-from tomrt.inference.loaded import received_predictor
 from tomrt.jobs import predict_folder
 from tomrt.jobs.predict_file import OutputOptions
-from tomrt.task import predictor_of
+from tomrt.model.predictors import received_predictor
+from tomrt.model.task import predictor_of
 
 
 @pytest.fixture(scope="module")

@@ -61,10 +61,10 @@ bool agrees(const std::string& instruction_set, int width, int columns, int dept
     return tomrt::Cells{reinterpret_cast<char*>(values + row * columns), 4 * columns, 4, false};
   };
   std::vector<double> expected(4 * rows), found(4 * rows), alone(4 * rows);
-  tomrt::Engine(task.folded, 0, 1, "plain").answers(cells(0), rows, expected.data());
+  tomrt::Engine(task.folded, 0, 1, "plain").predictions(cells(0), rows, expected.data());
   const tomrt::Engine engine(task.folded, 1 << 20, 2, instruction_set);
-  engine.answers(cells(0), rows, found.data());
-  for (int row = 0; row < rows; ++row) engine.answers(cells(row), 1, &alone[4 * row]);
+  engine.predictions(cells(0), rows, found.data());
+  for (int row = 0; row < rows; ++row) engine.predictions(cells(row), 1, &alone[4 * row]);
   for (int i = 0; i < 4 * rows; ++i)
     if (!(std::abs(found[i] - expected[i]) < 1e-4)) return false;
   return found == alone;

@@ -7,11 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tomrt import modelfile
-from tomrt.forecast.forecaster import windows_of
+from tomrt.forecast.window_forecaster import windows_of
 from tomrt.kernels import _native, window_reference
 from tomrt.kernels.history import HistoryNetwork, Shape
-from tomrt.kernels.window_features import PRIORS, Features, Settings, Summary, Windows
+from tomrt.kernels.window_features import (
+    PRIORS,
+    WindowFeatures,
+    Windows,
+    WindowSettings,
+    WindowSummary,
+)
+from tomrt.modelfile.reader import read_model
 
 each_isa = pytest.mark.parametrize("isa", _native.instruction_sets())
 shapes = {
@@ -28,7 +34,7 @@ def made_up(length, seasons, regressors, seed, members=5):
     half_lives = (0, 0.7, 1.5, 3, 6, 12, 24, 48)
     may_drift = tuple(k % 2 == 0 for k in range(regressors))
     delays = tuple((0, 1, 0, 16, 0, 3, 0)[:regressors])
-    settings = Settings(
+    settings = WindowSettings(
         length,
         min(length, 6),
         reach,
@@ -86,13 +92,13 @@ def test_so_do_its_states_on_any_threads(isa, width, members, length, seasons, r
     weights = {name: rng.normal(0, 0.1, size).astype("f4") for name, size in shape.weights.items()}
     features = _native.window_features(settings, windows, every_step(settings, windows), 1, isa)
     kernel = _native.History(shape, weights, isa)
-    expected = HistoryNetwork(shape, weights).reference(Features(*features))
+    expected = HistoryNetwork(shape, weights).reference(WindowFeatures(*features))
     np.testing.assert_allclose(kernel.states(windows, 1)[0], expected, rtol=1e-3, atol=1e-3)
     np.testing.assert_array_equal(kernel.states(windows, 3)[0], kernel.states(windows, 1)[0])
 
 
 def test_and_a_trained_networks(sales_path):
-    forecaster = modelfile.read(sales_path).families[0].shared.forecaster
+    forecaster = read_model(sales_path).families[0].shared.forecaster
     design, window, members = forecaster.design, forecaster.window, np.arange(35)
     windows = windows_of(design, window.values, members, 0 * members, window.ends)
     features = window_reference.window_features(
@@ -100,7 +106,7 @@ def test_and_a_trained_networks(sales_path):
     )
     states, summaries = forecaster.history.states(windows)
     np.testing.assert_allclose(states, forecaster.history.reference(features), atol=1e-3)
-    assert (summaries[:, Summary.SLOPES : Summary.SLOPES + 2] != 0).all()
+    assert (summaries[:, WindowSummary.SLOPES : WindowSummary.SLOPES + 2] != 0).all()
 
 
 @pytest.mark.parametrize(

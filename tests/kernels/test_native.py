@@ -17,9 +17,9 @@ from tests.samples import random_task
 from tests.systems import needs_forks
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import difference, probe_cells
-from tomrt.inference.loaded import load_predictors
 from tomrt.kernels import _native, reference
-from tomrt.task import predictor_of
+from tomrt.model.predictors import load_predictors
+from tomrt.model.task import predictor_of
 
 every_isa = pytest.mark.parametrize("isa", _native.instruction_sets())
 BEST = _native.instruction_sets()[0]
@@ -40,8 +40,8 @@ PLENTY = 1 << 28
 def test_matches_its_twin(isa, columns, targets, rows, budget, **shape):
     task = fold(*random_task(columns, targets, **shape))
     cells = probe_cells(task, rows)
-    found = _native.Engine(task, budget, 2, isa).answers(cells)
-    assert difference(task, found, reference.answers(task, cells)) < 2e-5
+    found = _native.Engine(task, budget, 2, isa).predictions(cells)
+    assert difference(task, found, reference.predictions(task, cells)) < 2e-5
 
 
 @every_isa
@@ -52,13 +52,13 @@ def test_a_row_gets_the_same_bits_alone_in_a_batch_and_on_any_threads(isa, depth
     cells = probe_cells(task, 2_500)
     engine = _native.Engine(task, 300_000, 1, isa)
     assert engine.direct_columns in ([0] if fixed_knots else range(1, 5))
-    batch = engine.answers(cells)
-    alone = np.vstack([engine.answers(cells[i : i + 1]) for i in range(100)])
+    batch = engine.predictions(cells)
+    alone = np.vstack([engine.predictions(cells[i : i + 1]) for i in range(100)])
     np.testing.assert_array_equal(alone, batch[:100])
-    np.testing.assert_array_equal(engine.answers(cells[7:]), batch[7:])
+    np.testing.assert_array_equal(engine.predictions(cells[7:]), batch[7:])
     for threads in (2, 5):
         np.testing.assert_array_equal(
-            _native.Engine(task, 300_000, threads, isa).answers(cells), batch
+            _native.Engine(task, 300_000, threads, isa).predictions(cells), batch
         )
 
 
@@ -73,12 +73,14 @@ def test_a_row_gets_the_same_bits_alone_in_a_batch_and_on_any_threads(isa, depth
 def test_narrow_kernels_are_right_and_bit_identical(isa, columns, targets, width, rows, dtype):
     task = fold(*random_task(columns, targets, width=width, fixed_knots=True, shared_decoder=True))
     cells, engine = probe_cells(task, rows).astype(dtype), _native.Engine(task, 0, 3, isa)
-    batch = engine.answers(cells)
-    assert difference(task, batch, reference.answers(task, cells)) < 2e-5
+    batch = engine.predictions(cells)
+    assert difference(task, batch, reference.predictions(task, cells)) < 2e-5
     unaligned = np.frombuffer(b"." + cells.tobytes(), dtype, offset=1).reshape(cells.shape)
     for same in (np.asfortranarray(cells), np.repeat(cells, 2, axis=1)[:, ::2], unaligned):
-        np.testing.assert_array_equal(engine.answers(same), batch)
-    np.testing.assert_array_equal([engine.answers(row[None])[0] for row in cells[:20]], batch[:20])
+        np.testing.assert_array_equal(engine.predictions(same), batch)
+    np.testing.assert_array_equal(
+        [engine.predictions(row[None])[0] for row in cells[:20]], batch[:20]
+    )
 
 
 @every_isa
@@ -87,13 +89,13 @@ def test_narrow_kernels_are_right_and_bit_identical(isa, columns, targets, width
 def test_infinity_is_told_from_a_huge_cell_and_an_overflow(isa, rows, order):
     task = fold(*random_task([0] * 19, [2, 0], width=16, fixed_knots=True, shared_decoder=True))
     cells, engine = np.full((rows, 19), 1e300, order=order), _native.Engine(task, 0, 1, isa)
-    assert difference(task, engine.answers(cells), reference.answers(task, cells)) < 2e-5
+    assert difference(task, engine.predictions(cells), reference.predictions(task, cells)) < 2e-5
     with pytest.raises(OverflowError):
         huge = replace(task, linear=np.full_like(task.linear, 3e38))
-        _native.Engine(huge, 0, 1, isa).answers(cells)
+        _native.Engine(huge, 0, 1, isa).predictions(cells)
     cells[rows // 2, 17] = -np.inf
     with pytest.raises(FloatingPointError):
-        engine.answers(cells)
+        engine.predictions(cells)
 
 
 @every_isa
@@ -105,7 +107,7 @@ def test_small_probabilities_keep_their_digits(isa):
     )
     powers = np.exp(logits.astype(float))
     np.testing.assert_allclose(
-        engine.answers(np.zeros((17, 1))), [powers / powers.sum()] * 17, 5e-7
+        engine.predictions(np.zeros((17, 1))), [powers / powers.sum()] * 17, 5e-7
     )
 
 
@@ -145,8 +147,8 @@ def test_cells_on_knots_and_in_constant_columns():
     knots = _native.tabulate(task, PLENTY)[0][0]
     x = np.concatenate([knots, np.nextafter(knots, 9), np.nextafter(knots, -9), [1e308, -1e308]])
     cells = np.column_stack([x, x])
-    found = _native.Engine(task, PLENTY, 1, BEST).answers(cells)
-    assert difference(task, found, reference.answers(task, cells)) < 1e-5
+    found = _native.Engine(task, PLENTY, 1, BEST).predictions(cells)
+    assert difference(task, found, reference.predictions(task, cells)) < 1e-5
 
 
 @every_isa
@@ -156,21 +158,21 @@ def test_every_search_finds_the_segment_of_a_cell_on_a_fixed_knot(isa):
     knots = task.knots.T
     cells = np.vstack([knots, np.nextafter(knots, 9), np.nextafter(knots, -9), 4 * knots])
     engine = _native.Engine(task, 0, 1, isa)
-    assert difference(task, engine.answers(cells), reference.answers(task, cells)) < 1e-5
-    alone = np.vstack([engine.answers(row[None]) for row in cells])
-    np.testing.assert_array_equal(alone, engine.answers(cells))
+    assert difference(task, engine.predictions(cells), reference.predictions(task, cells)) < 1e-5
+    alone = np.vstack([engine.predictions(row[None]) for row in cells])
+    np.testing.assert_array_equal(alone, engine.predictions(cells))
 
 
 def test_a_shared_core_lives_as_long_as_a_task_that_uses_it():
     task = fold(*random_task([0], fixed_knots=True))
     cells = probe_cells(task, 3)
     expected, last = (
-        reference.answers(task, cells),
+        reference.predictions(task, cells),
         [samples.runner("native", task) for _ in "ab"][1],
     )
     del task
     gc.collect()
-    np.testing.assert_allclose(last.answers(cells), expected, atol=1e-5)
+    np.testing.assert_allclose(last.predictions(cells), expected, atol=1e-5)
 
 
 def test_tables_stay_within_their_budget():
@@ -194,7 +196,7 @@ def test_wrong_shapes_never_reach_the_kernel(field):
 )
 def test_wrong_cells_never_reach_the_kernel(cells):
     with pytest.raises(ValueError, match="the kernel refuses"):
-        _native.Engine(fold(*random_task([0, 0], width=8)), PLENTY, 1, BEST).answers(cells)
+        _native.Engine(fold(*random_task([0, 0], width=8)), PLENTY, 1, BEST).predictions(cells)
 
 
 def test_the_instruction_set_can_be_forced(model_path, monkeypatch):
@@ -210,7 +212,7 @@ def test_many_threads_share_one_model_while_it_forgets_tasks(model_path, monkeyp
     expected = {
         name: tomrt.load(model_path, "native")[name].predict(f) for name, f in frames.items()
     }
-    monkeypatch.setattr("tomrt.inference.loaded.MODEL_MEMORY_BYTES", 1)
+    monkeypatch.setattr("tomrt.model.predictors.MODEL_MEMORY_BYTES", 1)
     model = tomrt.load(model_path, "native", threads=2)
     names = list(frames) * 30
     with ThreadPoolExecutor(8) as pool:

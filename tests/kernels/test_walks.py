@@ -8,7 +8,7 @@ from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
 from tomrt.kernels import _native, reference
 from tomrt.kernels.walks import walk
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 
 def gap(task, instruction_set, seed, table_bytes=1 << 28, threads=1):
@@ -18,7 +18,7 @@ def gap(task, instruction_set, seed, table_bytes=1 << 28, threads=1):
     players = np.unique(rng.integers(2 * columns, size=columns), return_inverse=True)[1]
     turns = np.array([rng.permutation(players.max() + 1)[players] for _ in range(3)], np.int32)
     found = _native.Engine(task, table_bytes, threads, instruction_set).walk(ends, turns)
-    expected = walk(lambda cells: reference.answers(task, cells), ends, turns)
+    expected = walk(lambda cells: reference.predictions(task, cells), ends, turns)
     assert found.shape == expected.shape
     return np.abs(found - expected).max(initial=0) / task.target_scaling[1].max()
 

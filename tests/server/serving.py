@@ -16,7 +16,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.systems import ON_WINDOWS
-from tomrt.inference.loaded import load_predictors
+from tomrt.model.predictors import load_predictors
 from tomrt.server.served import ServedModel
 
 BIRD = {"wing": 24.5, "island": "South", "mass": 3_000, "ringed": True}

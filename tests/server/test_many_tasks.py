@@ -11,10 +11,11 @@ import pytest
 import tomrt
 from tests import samples
 from tests.server.serving import served
-from tomrt import modelfile
 from tomrt.cells.rows import RowCounts
 from tomrt.export import to_onnx
 from tomrt.export.task_graph import task_graph
+from tomrt.modelfile.reader import read_model
+from tomrt.modelfile.writer import without_graph
 from tomrt.server import drift, limits
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.metrics import Metrics
@@ -78,7 +79,7 @@ def test_a_member_that_leaves_compiles_no_other_task_again(family_path, tmp_path
     assert "c6" not in current.model
     question = asking(samples.clinic(9, 2).to_dict("records")).question
     before, after = (
-        m.task("c9").answers(question(m.task("c9"), True).cells) for m in (old, current.model)
+        m.task("c9").predictions(question(m.task("c9"), True).cells) for m in (old, current.model)
     )
     assert (before == after).all()
 
@@ -96,13 +97,11 @@ def test_a_task_compiles_once_for_all_that_wait(model_path):
 
 
 def test_metrics_and_the_description_stay_small(family_path, tmp_path):
-    contents = modelfile.read(family_path)
+    contents = read_model(family_path)
     many = replace(
         contents.families[0].only([0] * 3_000), members=tuple(map("m{}".format, range(3_000)))
     )
-    (path := tmp_path / "m.onnx").write_bytes(
-        modelfile.without_graph(replace(contents, families=(many,)))
-    )
+    (path := tmp_path / "m.onnx").write_bytes(without_graph(replace(contents, families=(many,))))
     service = service_of(path)
     model, request = service.current.model, asking([{"age": None}], allow_missing=True)
     for task in map(model.task, many.members):
@@ -115,7 +114,7 @@ def test_metrics_and_the_description_stay_small(family_path, tmp_path):
 
 
 def test_the_one_task_exports_tensors_are_taken(family_path):
-    task, contents = served(family_path).task("c3"), modelfile.read(family_path)
+    task, contents = served(family_path).task("c3"), read_model(family_path)
     schema = contents.schema("c3")
     session = onnxruntime.InferenceSession(task_graph(contents.network_of(schema), schema))
     feeds = {"age": [40.0, 60], "ward": ["east", ""], "dose": [0.0, 1], "seen": [19_750.5, np.nan]}
@@ -134,7 +133,8 @@ def test_the_one_task_exports_tensors_are_taken(family_path):
             task, json.dumps({"inputs": inputs}).encode(), None, True
         )
         return {
-            y["name"]: y["data"] for y in json.loads(finish(task.answers(cells)).body)["outputs"]
+            y["name"]: y["data"]
+            for y in json.loads(finish(task.predictions(cells)).body)["outputs"]
         }
 
     np.testing.assert_allclose(infer(feeds)["stay"], session.run(["stay"], feeds)[0], rtol=1e-4)

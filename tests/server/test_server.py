@@ -17,7 +17,8 @@ import tomrt
 from tests import samples
 from tests.server.serving import BIRD, ONE, served, serving, wait_for
 from tests.systems import needs_shared_sockets
-from tomrt import modelfile
+from tomrt.modelfile.reader import read_model
+from tomrt.modelfile.writer import without_graph
 from tomrt.server import limits
 from tomrt.server.protocols import open_inference, rows_json
 from tomrt.server.protocols.messages import RefusedError, TooLargeForNowError
@@ -273,7 +274,7 @@ def test_any_change_to_a_request_gets_an_answer_or_a_refusal(birds, data, value)
     for protocol in (rows_json, open_inference):
         try:
             cells, _, finish = protocol.parse(birds, json.dumps(request).encode(), None, True)
-            reply = finish(birds.answers(cells))
+            reply = finish(birds.predictions(cells))
         except (tomrt.TomrtError, RefusedError, TooLargeForNowError):
             continue
         assert (reply.status, reply.rows) == (200, len(cells))
@@ -300,11 +301,11 @@ def test_slow_and_surplus_clients_are_turned_away_and_hold_up_nobody(model_path,
 
 
 def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path, tmp_path):
-    path, contents = tmp_path / "m.onnx", modelfile.read(model_path)
+    path, contents = tmp_path / "m.onnx", read_model(model_path)
     path.write_bytes(model_path.read_bytes())
     birds = contents.tasks[0]
     renamed = replace(birds, targets=(replace(birds.targets[0], labels=("A", "G", "T")),))
-    new = modelfile.without_graph(replace(contents, tasks=(renamed,)))
+    new = without_graph(replace(contents, tasks=(renamed,)))
     with serving(path, tmp_path / "log") as server, ThreadPoolExecutor(1) as pool:
 
         def answers_until_swapped():
@@ -316,12 +317,12 @@ def test_a_swap_fails_no_request_and_sigterm_finishes_those_in_flight(model_path
             )
             return {(status, answer["predictions"][0]) for status, answer in seen}
 
-        answers = pool.submit(answers_until_swapped)
+        predictions = pool.submit(answers_until_swapped)
         server.ask("/v2")
         path.write_bytes(new[:-100])
         wait_for(lambda: "old model is still serving" in server.log.read_text())
         path.write_bytes(new)
-        assert answers.result() == {(200, "gull"), (200, "G")}
+        assert predictions.result() == {(200, "gull"), (200, "G")}
         swaps = [server.counter("tomrt_model_swaps_total", result=r) for r in ("taken", "refused")]
         assert swaps == [1, 1] and server.ask("/predict/meters", ONE)[0] == 404
 
@@ -349,8 +350,8 @@ def test_workers_share_the_token_the_metrics_and_the_last_good_model(model_path,
             } == {200}
         wait_for(lambda: server.counter("tomrt_rows_total", token, task="birds") == 40)
         assert server.counter("tomrt_request_seconds_count", token, task="birds") == 40
-        contents = modelfile.read(path)
-        path.write_bytes(modelfile.without_graph(replace(contents, tasks=contents.tasks[:1])))
+        contents = read_model(path)
+        path.write_bytes(without_graph(replace(contents, tasks=contents.tasks[:1])))
         checksum = tomrt.load(path).checksum
         wait_for(lambda: server.log.read_text().count(f"is serving: {checksum}") == 2)
         path.write_bytes(b"damaged")

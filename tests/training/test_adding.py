@@ -5,7 +5,7 @@ import tomrt
 from tests import samples
 from tests.samples import linked
 from tomrt.export import to_onnx
-from tomrt.likelihoods import Categorical, SquaredHinge
+from tomrt.schema.likelihoods import Categorical, SquaredHinge
 from tomrt.training import Table, add, fit
 
 

@@ -14,10 +14,12 @@ from hypothesis import strategies as st
 import tomrt
 from tests import samples
 from tests.export.c_programs import Compiled, python_answers
-from tests.forecasting import panel
+from tests.forecast import panel
 from tomrt.export import task_to_onnx, to_onnx
-from tomrt.network import Architecture
-from tomrt.schema import Category, Number, Schema, scale_cells
+from tomrt.schema.fields import Category, Number
+from tomrt.schema.network import Architecture
+from tomrt.schema.scaling import scale_cells
+from tomrt.schema.tasks import Schema
 from tomrt.training import Table, TOMClassifier, TOMRegressor, add, fit
 from tomrt.training.models import eager, monotone
 from tomrt.training.models.tom import TOM
@@ -39,14 +41,14 @@ def loans(rows=200, seed=0):
     return frame.assign(score=score, visits=rng.poisson(np.exp(score / 2)), outcome=outcome)
 
 
-def worst_step(answers, rows, directions=DIRECTIONS):
+def worst_step(predictions, rows, directions=DIRECTIONS):
     """The largest move the wrong way as a column moves, by little or by far beyond its range."""
     rng, worst, moved = np.random.default_rng(0), 0.0, 0.0
     rows = rows.assign(other=np.where(rng.random(len(rows)) < 0.2, np.nan, 4 * rows.other))
     for name, way in directions.items():
         low = rows[name] + rng.normal(0, 2, len(rows))
         high = low + way * 10 ** rng.uniform(-3, 2, len(rows))
-        steps = answers(rows.assign(**{name: high})) - answers(rows.assign(**{name: low}))
+        steps = predictions(rows.assign(**{name: high})) - predictions(rows.assign(**{name: low}))
         worst, moved = max(worst, -steps.min()), max(moved, steps.max())
     assert moved > 0.1
     return worst
@@ -107,12 +109,12 @@ def test_they_hold_in_both_exports(path, tmp_path):
     task_to_onnx(path, "loans", tmp_path / "t.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "t.onnx")
 
-    def answers(rows):
+    def predictions(rows):
         feed = {each.name: rows[each.name].to_numpy() for each in session.get_inputs()}
         names = ["score", "score_quantiles", "outcome_probabilities"]
         return np.column_stack(session.run(names, feed))[:, :-1]
 
-    assert worst_step(answers, rows) < 2e-5
+    assert worst_step(predictions, rows) < 2e-5
 
 
 def test_they_cost_little_where_they_are_true_and_the_free_model_breaks_them():

@@ -113,10 +113,10 @@ def test_the_default_takes_the_link_only_where_it_helps_and_evaluate_scores_it(c
     assert "counts: 'sold' has a log link and the poisson loss" in said
     assert "sums: 'sold' has a log" not in said
     found = json.loads(cli("evaluate", "model.onnx", "counts.csv", "--json")[1])["tasks"]["counts"]
-    errors = (answers := tomrt.load("model.onnx")["counts"].predict(frame)) - frame.sold
+    errors = (predictions := tomrt.load("model.onnx")["counts"].predict(frame)) - frame.sold
     assert found["wape"] == pytest.approx(errors.abs().sum() / frame.sold.sum())
     assert found["bias"] == pytest.approx(errors.sum() / frame.sold.sum())
-    assert found["deviance"] == pytest.approx(mean_poisson_deviance(frame.sold, answers))
+    assert found["deviance"] == pytest.approx(mean_poisson_deviance(frame.sold, predictions))
 
 
 def test_the_regressor_takes_a_loss_quantiles_and_weights():

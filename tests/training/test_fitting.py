@@ -9,8 +9,8 @@ from tests.samples import linked, weights
 from tomrt import TomrtError
 from tomrt.training import Table, fit
 from tomrt.training.loop import schedule
-from tomrt.training.scoring import Report
-from tomrt.training.trained import contents_of
+from tomrt.training.results.scoring import Report
+from tomrt.training.results.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
 
@@ -116,7 +116,7 @@ def test_only_a_run_that_used_its_time_is_called_cut_short(monkeypatch, seconds,
     finish = Report.finished
 
     def after_a_hurried_stage(report, contents, run):
-        run.budget.watch.cut_short, run.started = True, run.processes.clock() - seconds
+        run.budget.status.cut_short, run.started = True, run.processes.clock() - seconds
         return finish(report, contents, run)
 
     monkeypatch.setattr(Report, "finished", after_a_hurried_stage)

@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from tests import samples
 from tomrt import TomrtError
 from tomrt.inference.scores import score
-from tomrt.schema import Category, Number
+from tomrt.schema.fields import Category, Number
 from tomrt.training import Table, TOMClassifier, TOMRegressor, add, fit
 
 QUICK = {"steps": 120, "width": 32, "progress": False}

@@ -59,7 +59,7 @@ class _Auto:
         routed = _RoutedTask(self, task, on_cpu)
         # The folded task is kept for the GPU, and so in the end is a copy there.
         return Runner(
-            routed.answers, 2 * on_cpu.nbytes, routed.on_device, routed.expect, on_cpu.walk
+            routed.predictions, 2 * on_cpu.nbytes, routed.on_device, routed.expect, on_cpu.walk
         )
 
     def may_use_gpu(self) -> bool:
@@ -93,15 +93,15 @@ class _RoutedTask:
         self._on_gpu: Runner | None = None
         self._tried, self._forgone_seconds = False, 0.0
 
-    def answers(self, cells: Floats) -> NDArray[np.float64]:
+    def predictions(self, cells: Floats) -> NDArray[np.float64]:
         if len(cells) > self._least_rows and self._auto.may_use_gpu():
             self.expect(len(cells))
             if self._on_gpu:
-                return self._on_gpu.answers(cells)
+                return self._on_gpu.predictions(cells)
             forgone = len(cells) * self._saving - LAUNCH_SECONDS
             self._forgone_seconds += forgone
             self._auto.forgone_seconds += forgone
-        return self._on_cpu.answers(cells)
+        return self._on_cpu.predictions(cells)
 
     def expect(self, rows: int) -> int:
         auto, saving = self._auto, rows * self._saving - LAUNCH_SECONDS

@@ -21,12 +21,12 @@ def compile_checked(backend: Backend, task: Folded, native: Runner, precision: s
         with np.errstate(over="ignore"):
             narrow = np.nan_to_num(cells[:8].astype(np.float32), nan=np.nan)
         batches: list[Floats] = [cells, narrow] if runner.on_device else [cells]
-        gap = max(difference(task, runner.answers(x), native.answers(x)) for x in batches)
+        gap = max(difference(task, runner.predictions(x), native.predictions(x)) for x in batches)
     except TomrtError:
         raise
     except OverflowError:
         with suppress(OverflowError):
-            native.answers(cells)
+            native.predictions(cells)
             raise _refusal(backend, "failed (an answer is not finite)") from None
         return runner  # The weights are at fault, and each call will say so.
     except Exception as error:  # An untried GPU can fail in the compiler, driver or launch.

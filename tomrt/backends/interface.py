@@ -18,13 +18,13 @@ from tomrt.kernels.walks import Walk
 class Runner:
     # [rows, columns] of float32 or float64 to [rows, outputs] of probabilities and numbers.
     # An infinite cell raises FloatingPointError, and such an answer OverflowError.
-    answers: Callable[[Floats], NDArray[np.float64]]
+    predictions: Callable[[Floats], NDArray[np.float64]]
     nbytes: int
     # The same from a device's memory to its memory.
     on_device: Callable[[Any], Any] | None = None
     # Is told the rows of a whole call, and gives the fewest cells that it wants in each chunk.
     expect: Callable[[int], int] = lambda rows: 0
-    # `kernels.walks.walk` on `answers`, if the backend has a faster way.
+    # `kernels.walks.walk` on `predictions`, if the backend has a faster way.
     walk: Walk | None = None
 
 
@@ -60,7 +60,7 @@ def refuse_infinity(cells: Floats) -> None:
         raise FloatingPointError("a cell is infinite")
 
 
-def refuse_overflow(answers: NDArray[np.float64]) -> NDArray[np.float64]:
-    if not np.isfinite(answers).all():
+def refuse_overflow(predictions: NDArray[np.float64]) -> NDArray[np.float64]:
+    if not np.isfinite(predictions).all():
         raise OverflowError("an answer is not finite")
-    return answers
+    return predictions

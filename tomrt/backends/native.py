@@ -16,6 +16,6 @@ def open_backend(options: Options) -> Backend:
 
     def compile_task(task: Folded) -> Runner:
         engine = _native.Engine(task, TASK_TABLE_BYTES, options.threads, chosen, _pack)
-        return Runner(engine.answers, engine.nbytes, walk=engine.walk)
+        return Runner(engine.predictions, engine.nbytes, walk=engine.walk)
 
     return Backend("native", f"{chosen}, threads: {options.threads}", compile_task)

@@ -25,7 +25,7 @@ def open_backend(options: Options, allow_gpu: bool = True) -> Backend:
         per_row = 2 * task.width * (len(task.column_sizes) + task.outputs)
         size = max(16, (_FLOATS_ON_GPU if on_gpu else _FLOATS_ON_CPU) // per_row)
 
-        def answers(cells: Floats) -> NDArray[np.float64]:
+        def predictions(cells: Floats) -> NDArray[np.float64]:
             refuse_infinity(cells)
             out = np.empty((len(cells), task.outputs))
             for start in range(0, len(cells), size):
@@ -33,7 +33,7 @@ def open_backend(options: Options, allow_gpu: bool = True) -> Backend:
                 out[start : start + size] = session.get().run(None, {"cells": chunk})[0]
             return refuse_overflow(out)
 
-        return Runner(answers, 2 * len(graph))
+        return Runner(predictions, 2 * len(graph))
 
     version = sessions.runtime().__version__
     return Backend(

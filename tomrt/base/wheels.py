@@ -7,7 +7,7 @@ from pathlib import Path
 
 # In a development install, each of these lies in a folder of its own.
 _PACKAGES = "tomrt", "tomrt.kernels", "tomrt.training", "tomrt.export"
-_COMPILED = "tomrt._readers", "tomrt.kernels._native"
+_COMPILED = "tomrt.cells._readers", "tomrt.kernels._native"
 
 
 def write_wheel(folder: Path) -> Path:

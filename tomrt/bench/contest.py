@@ -28,7 +28,7 @@ class Entry:
     call: Call
     convert: Callable[[Floats], Any]
     # The answers for converted rows, as the arena's `expected` gives them.
-    answers: Callable[[Any], NDArray[Any]]
+    predictions: Callable[[Any], NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def run_case(
             inputs = [entry.convert(cells[:timed]) for cells in pool]
             memory = arena.peak_bytes(lambda: entry.call(inputs[0]))  # noqa: B023
             task = workload.expected_of(contender.as_published)
-            error = _error(task, arena, entry.answers(inputs[0]), pool[0][:timed])
+            error = _error(task, arena, entry.predictions(inputs[0]), pool[0][:timed])
         except Exception as failure:  # A peer's compiler may be missing, or a GPU out of memory.
             if not contender.is_peer and not isinstance(failure, TomrtError):
                 raise
@@ -121,7 +121,7 @@ def run_case(
 def _error(task: Folded, arena: Arena, found: NDArray[Any], cells: Floats) -> float:
     picked = np.unique(np.linspace(0, len(cells) - 1, _CHECKED_ROWS).astype(np.intp))
     if not arena.sums_only:
-        return difference(task, found[picked], reference.answers(task, cells[picked]))
+        return difference(task, found[picked], reference.predictions(task, cells[picked]))
     expected = reference.film_sum(task, cells[picked])
     return float(
         np.nan_to_num(np.abs(found[picked] - expected).max() / np.abs(expected).max(), nan=np.inf)

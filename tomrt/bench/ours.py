@@ -6,10 +6,10 @@ from typing import Any
 from tomrt.backends.interface import Backend, Options
 from tomrt.bench.contest import Contender, Entry
 from tomrt.bench.workloads import Workload
-from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import undecoded
 from tomrt.kernels.folded import Floats
-from tomrt.model import Model
+from tomrt.model.loaded import Model
+from tomrt.model.predictors import Predictors
 
 
 def contender(
@@ -23,12 +23,12 @@ def contender(
     predictor, task = predictors[workload.schema.name], Model(predictors)[workload.schema.name]
     call = task.predict_proba if workload.is_classifier else task.predict
 
-    def answers(rows: Any) -> Any:
+    def predictions(rows: Any) -> Any:
         found = call(rows) if workload.is_classifier else predictor.run(rows, undecoded)
         return found.cpu().numpy() if hasattr(found, "cpu") else found
 
     def prepare(rows: int) -> Entry:
         predictor.compiled()
-        return Entry(call, convert or workload.users_rows, answers)
+        return Entry(call, convert or workload.users_rows, predictions)
 
     return Contender(name, False, workload.folded_flops(tables), prepare)

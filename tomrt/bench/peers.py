@@ -21,7 +21,7 @@ from tomrt.bench.contest import Contender, Entry
 from tomrt.bench.modules import BagTask, PublishedTask, RampTask
 from tomrt.bench.timing import Call, wall_clock
 from tomrt.bench.workloads import Workload
-from tomrt.schema import answers_from
+from tomrt.schema.scaling import predictions_from
 
 # A peer is up to several times faster on a large batch if it takes a cache's worth at a time.
 _LEAST_VECTORS, _MOST_VECTORS = 1 << 7, 1 << 14
@@ -98,11 +98,11 @@ class Peers:
         """`place` puts a NumPy array where `call` wants it."""
         workload = self.workload
 
-        def answers(rows: Any) -> Any:
+        def predictions(rows: Any) -> Any:
             y = torch.as_tensor(call(rows)).cpu().numpy()
-            return y if workload.is_classifier else answers_from(workload.schema.targets, y)
+            return y if workload.is_classifier else predictions_from(workload.schema.targets, y)
 
-        return Entry(call, lambda cells: place(workload.peers_rows(cells)), answers)
+        return Entry(call, lambda cells: place(workload.peers_rows(cells)), predictions)
 
     def on_cpu(self, may_compile: Callable[[], None]) -> list[Contender]:
         """Each with its own best chunk. `may_compile` raises if there is no time to compile."""

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tomrt import modelfile
 from tomrt.backends import native, onnx_runtime
 from tomrt.backends.gpu import backend as gpu_backend
 from tomrt.backends.gpu.driver import has_gpu
@@ -22,6 +21,7 @@ from tomrt.bench.machine import describe
 from tomrt.bench.workloads import DEFAULT_ROWS, FULL_ROWS, Workload, of_grid, of_model
 from tomrt.kernels import _native
 from tomrt.kernels.instruction_sets import instruction_set
+from tomrt.modelfile.reader import read_model
 
 # Compilations start within this share of the budget, spread over the tasks. No case starts after
 # that one.
@@ -31,7 +31,7 @@ _DEFAULT_SECONDS = 110
 
 def benchmark(model: Path | None, full: bool = False, threads: int = 1) -> dict[str, Any]:
     """`tomrt bench`: of a model file's tasks, or else of random networks."""
-    tasks = of_grid(full) if model is None else of_model(modelfile.read(model))
+    tasks = of_grid(full) if model is None else of_model(read_model(model))
     rows, budget = (FULL_ROWS, math.inf) if full else (DEFAULT_ROWS, _DEFAULT_SECONDS)
     with progress_bar("timing") as progress:
         return run(list(tasks), rows, threads, budget, report=progress)

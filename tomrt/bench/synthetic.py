@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tomrt.modelfile import Contents
-from tomrt.network import Architecture, Network
-from tomrt.schema import Category, Number, Schema
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import Category, Number
+from tomrt.schema.network import Architecture, Network
+from tomrt.schema.tasks import Schema
 
 
 def random_network(

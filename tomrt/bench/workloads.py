@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from tomrt.bench.synthetic import random_model
 from tomrt.compiler.fold import fold
 from tomrt.kernels.folded import Floats, Folded
-from tomrt.modelfile import Contents
-from tomrt.network import Network
-from tomrt.schema import Category, Schema, scale_cells, variable_values
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import Category
+from tomrt.schema.network import Network
+from tomrt.schema.scaling import scale_cells, variable_values
+from tomrt.schema.tasks import Schema
 
 FULL_ROWS = (1, 32, 1_024, 65_536)
 DEFAULT_ROWS = (1, 1_024)

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from tomrt.cells.absent import with_absent
 from tomrt.cells.dates import not_a_date, to_day
-from tomrt.cells.rows import LATE, STALE, STRANGERS, UNTIMED, RowCounts, RowReader, Slicer
+from tomrt.cells.rows import LATE, STALE, UNKNOWN_MEMBERS, UNTIMED, RowCounts, RowReader, Slicer
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Schema
-from tomrt.transforms import deriving
+from tomrt.schema.tasks import Schema
+from tomrt.schema.transforms import deriving
 
 _KNOWN_DATES = 4_096
 
@@ -59,7 +59,7 @@ class DerivedRowReader(RowReader):
             counts.unseen[STALE] += stale
             counts.unseen[UNTIMED] += untimed
             counts.unseen[LATE] += late
-            counts.unseen[STRANGERS] += unknown
+            counts.unseen[UNKNOWN_MEMBERS] += unknown
             return cells
 
         return count, slicer

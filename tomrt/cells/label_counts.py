@@ -15,7 +15,7 @@ from tomrt.base.errors import listed
 from tomrt.cells.arrays import distinct
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.values import MISSING_WORDS, is_missing, loose_name
-from tomrt.schema import Category, Label
+from tomrt.schema.fields import Category, Label
 
 _CODE_LENGTH = 2
 

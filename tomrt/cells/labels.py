@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tomrt.cells.notation import Notation, unit_in
 from tomrt.cells.values import MISSING_WORDS, NUMBER, is_missing, loose_label, text_of
-from tomrt.schema import Label
+from tomrt.schema.fields import Label
 
 UNSEEN = -1.0
 # As a program prints a number. Only such a label can have lost its zeros on the way.

@@ -10,7 +10,7 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.values import to_number
-from tomrt.schema import Number
+from tomrt.schema.fields import Number
 
 MARKS = (".", ",")
 PERCENT = "%"

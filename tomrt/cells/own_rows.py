@@ -11,18 +11,16 @@ from tomrt.cells.containers import is_column, with_index
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.records import as_mapping, one_record
-from tomrt.family import Family
+from tomrt.schema.fields import Label
 
 
 class OwnRows:
     """A blank cell names nobody, and neither does a task column that the rows lack."""
 
-    def __init__(self, family: Family, row: int) -> None:
-        self._family, self._name = family, family.members[row]
-        labels = [key.labels[family.key_codes[row, i]] for i, key in enumerate(family.keys)]
-        spellings = [[label] for label in labels] or [[*{family.labels[row], self._name}]]
-        pairs = zip(family.task_columns, spellings, strict=True)
-        self._codes = {name: LabelCodes(own, are_identifiers=True) for name, own in pairs}
+    def __init__(self, member: str, family: str, labels: Mapping[str, list[Label]]) -> None:
+        """`labels` are those that name the `member`, for each task column of its `family`."""
+        self._name, self._family = member, family
+        self._codes = {name: LabelCodes(own, are_identifiers=True) for name, own in labels.items()}
 
     def check(self, rows: Any, first_row: int = 0) -> None:
         if type(rows) is np.ndarray and not rows.dtype.names:
@@ -31,7 +29,7 @@ class OwnRows:
             if is_other.any():
                 raise TomrtError(
                     f"column {name!r}, row {first_row + int(is_other.argmax()) + 1}: it names "
-                    f"another task than {self._name!r}. Use the task {self._family.name!r}, which "
+                    f"another task than {self._name!r}. Use the task {self._family!r}, which "
                     "answers each row for its own, or leave out that column."
                 )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.labels import LabelCodes
-from tomrt.schema import Category, Field, Label
+from tomrt.schema.fields import Category, Field, Label
 
 
 def positive_labels(given: Label | Sequence[Label] | None) -> list[Label]:

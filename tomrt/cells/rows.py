@@ -11,19 +11,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt._readers import Columns, RecordReader, TableReader
 from tomrt.base.errors import TomrtError, UnseenCategoryWarning, listed
 from tomrt.base.zones import is_named
+from tomrt.cells._readers import Columns, RecordReader, TableReader
 from tomrt.cells.containers import is_column, library_of, on_host, with_index
 from tomrt.cells.labels import UNSEEN, LabelCodes
 from tomrt.cells.names import positions
 from tomrt.cells.notation import PERCENT, Notation
 from tomrt.cells.records import as_mapping, one_record
 from tomrt.cells.values import MissingWords
-from tomrt.family import Member, Mixed
-from tomrt.forecast.interface import PAST_HOLIDAYS
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Category, Number, Schema
+from tomrt.schema.fields import Category, Number
+from tomrt.schema.tasks import Schema
 
 # Up to here, going cell by cell beats going column by column.
 _FEW_ROWS = 32
@@ -32,7 +31,8 @@ _ARRAY = np.ndarray
 # No column has these names. They count unknown members, rows from a period that is learned, rows
 # with no time, rows past the stored holidays, and the unseen labels of keys, whose rows are among
 # the first.
-STRANGERS, STALE, UNTIMED, LATE, KEYS = "", " ", "   ", "    ", "  "
+UNKNOWN_MEMBERS, STALE, UNTIMED, LATE, KEYS = "", " ", "   ", "    ", "  "
+PAST_HOLIDAYS = "past the last year whose holidays the model knows. Train it again"
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
 Slicer = Callable[[int, int], Floats]
@@ -49,8 +49,8 @@ class RowCounts:
         if not self.unseen:
             return None
         unseen, parts = {name: cells for name, cells in self.unseen.items() if cells}, []
-        if strangers := unseen.pop(STRANGERS, 0):
-            parts.append(f"rows of unknown tasks got the family's own answer: {strangers:,}")
+        if unknown := unseen.pop(UNKNOWN_MEMBERS, 0):
+            parts.append(f"rows of unknown tasks got the family's own answer: {unknown:,}")
         if stale := unseen.pop(STALE, 0):
             parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
         if untimed := unseen.pop(UNTIMED, 0):
@@ -73,7 +73,7 @@ class RowCounts:
 
 def notations_of(schema: Schema) -> dict[str, Notation]:
     """Of its columns and targets that are numbers. A member in other units has no range here."""
-    sized = not (schema.forecaster or (isinstance(schema, Member | Mixed) and schema.family.units))
+    sized = not (schema.forecaster or (schema.family and schema.family.units))
     fields = schema.given + schema.targets
     return {f.name: Notation.of(f, sized) for f in fields if isinstance(f, Number) and not f.source}
 
@@ -112,7 +112,7 @@ class RowReader:
             self._read_records = partial(self._if_ordinary, self._read_records)
         if self._ends_in_member:
             self._read_records = partial(self._if_named, self._read_records)
-        self._row_cells = len(schema.columns) + schema.answer_count
+        self._row_cells = len(schema.columns) + schema.prediction_count
         if schema.forecaster:
             design = schema.forecaster.design
             self._row_cells += design.passes * len(design.features)
@@ -235,7 +235,7 @@ class RowReader:
 
         def slicer(start: int, stop: int) -> Floats:
             cells = read(start, stop)
-            counts.unseen[STRANGERS] += int(np.isnan(cells[..., -1:]).sum())
+            counts.unseen[UNKNOWN_MEMBERS] += int(np.isnan(cells[..., -1:]).sum())
             return cells
 
         return count, slicer if self._ends_in_member else read

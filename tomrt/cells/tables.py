@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tomrt._readers import Columns
+from tomrt.cells._readers import Columns
 from tomrt.cells.arrays import to_array
 from tomrt.cells.containers import library_of
 

@@ -15,9 +15,9 @@ def demo(
     ] = None,
 ) -> None:
     """Forecast simulated sales week by week, then train, score and time small tables."""
-    from tomrt.demo import run, write_tables
+    from tomrt.demo.walkthrough import run_demo, write_tables
 
     if tables is None:
-        run(output)
+        run_demo(output)
     else:
         write_tables(tables)

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from tomrt import modelfile
 from tomrt.base.errors import TomrtError
 from tomrt.cli.options import ModelPath, TaskName
 from tomrt.jobs.choose_task import pick_task
+from tomrt.modelfile.reader import read_model
 
 
 def export(
@@ -29,7 +29,7 @@ def export(
         raise TomrtError(f"--format is onnx or c, not {kind!r}.")
     if name is not None and kind != "c":
         raise TomrtError("--name is for C++ source. Pass --format c, or leave it out.")
-    contents = modelfile.read(model)
+    contents = read_model(model)
     chosen = contents.only_task if kind == "c" and task is None else None
     chosen = chosen or pick_task(contents, task)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tomrt.cli import options as flags
-from tomrt.inference.loaded import load_predictors
+from tomrt.model.predictors import load_predictors
 
 
 def forecast(
@@ -53,14 +53,14 @@ def forecast(
     precision: flags.Precision = "float32",
 ) -> None:
     """Write the next periods of every series, or their totals. The model needs a time column."""
-    from tomrt.jobs.forecast import forecast_to_file
-    from tomrt.planning.forecasting import Request
+    from tomrt.forecast.planning.plan import ForecastRequest
+    from tomrt.jobs.forecast_file import forecast_to_file
 
     forecast_to_file(
         load_predictors(model, backend, threads, precision),
         model,
         task,
-        Request(periods, future, total_by, total_over, explain),
+        ForecastRequest(periods, future, total_by, total_over, explain),
         flags.dialect(decimal, na, None, sheet, dates, encoding),
         output,
         plot,

@@ -27,7 +27,7 @@ def learn(
     allow_missing: flags.AllowMissing = False,
 ) -> None:
     """Take in later periods, with no retraining. The model needs a time column."""
-    from tomrt.jobs.learn import learn_files
+    from tomrt.jobs.learn_files import learn_files
 
     dialect = flags.dialect(decimal, na, header, sheet, dates, encoding)
     given = parse_file_arguments(files)

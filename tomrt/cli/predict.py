@@ -27,8 +27,8 @@ from tomrt.cli.options import (
     dialect,
     note,
 )
-from tomrt.inference.loaded import load_predictors
 from tomrt.jobs.arguments import parse_file_arguments
+from tomrt.model.predictors import load_predictors
 
 
 def predict(
@@ -76,8 +76,8 @@ def predict(
     ] = None,
 ) -> None:
     """Write one row of predictions for each row of a file, or of a folder of Parquet files."""
-    from tomrt.jobs.predict import predict_path
     from tomrt.jobs.predict_file import OutputOptions
+    from tomrt.jobs.predict_path import predict_path
 
     asked = proba, fill, keep or (), skip_empty_rows, allow_missing, explain, reasons
     notes = predict_path(

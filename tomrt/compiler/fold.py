@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.compiler.members import for_member, for_mixed
-from tomrt.family import Member, Mixed
 from tomrt.kernels import reference
 from tomrt.kernels.folded import Blocks, Folded, distinct_knots
-from tomrt.network import Network
-from tomrt.schema import Category, Field, Schema, are_numbers, output_scaling, scaling
+from tomrt.schema.fields import Category, Field, are_numbers
+from tomrt.schema.network import Network
+from tomrt.schema.scaling import output_scaling, scaling
+from tomrt.schema.tasks import Schema
 
 Arrays = dict[str, NDArray[Any] | Blocks]
 
@@ -46,11 +46,9 @@ class Compiler:
 
     def fold(self, schema: Schema) -> Folded:
         schema = schema.for_network
-        if isinstance(schema, Member | Mixed):
-            shared = self._family = self._family or self.fold(schema.family.shared)
-            if isinstance(schema, Member):
-                return for_member(shared, schema)
-            return for_mixed(shared, schema)
+        if schema.family:
+            self._family = self._family or self.fold(schema.shared)
+            return schema.folded_from(self._family)
         is_number = are_numbers(schema.columns)
         own = self._fold_tom if self._shape.kind == "tom" else self._fold_csmtl
         arrays = own(schema, is_number)

@@ -12,14 +12,14 @@ _ONE = np.float32(1)
 
 
 def whole_graph(task: Folded) -> bytes:
-    """From `cells` to `answers`, as every backend defines them."""
+    """From `cells` to `predictions`, as every backend defines them."""
     g = Graph()
     cells = g.input("cells", np.float64, ["rows", len(task.column_sizes)])
     return _finish(g, task, *film_sum(g, task, g("Transpose", cells)))
 
 
 def tail_graph(task: Folded, padded_width: int) -> bytes:
-    """From the fused kernel's partial `sums` and `counts` to `answers`."""
+    """From the fused kernel's partial `sums` and `counts` to `predictions`."""
     g = Graph()
     sums = g.input("sums", np.float32, ["splits", "rows", padded_width])
     counts = g.input("counts", np.float32, ["splits", "rows", 1])
@@ -30,8 +30,8 @@ def tail_graph(task: Folded, padded_width: int) -> bytes:
 
 
 def _finish(g: Graph, task: Folded, total: str, count: str) -> bytes:
-    answers = g("Concat", *target_answers(g, task, total, count), axis=1)
-    g.output("answers", answers, np.float64, ["rows", task.outputs])
+    predictions = g("Concat", *target_predictions(g, task, total, count), axis=1)
+    g.output("predictions", predictions, np.float64, ["rows", task.outputs])
     return g.model("folded")
 
 
@@ -110,7 +110,7 @@ def _residual(g: Graph, h: str, blocks: Blocks) -> str:
     return h
 
 
-def target_answers(g: Graph, task: Folded, total: str, count: str) -> list[str]:
+def target_predictions(g: Graph, task: Folded, total: str, count: str) -> list[str]:
     """Each target's probabilities, [rows, classes], or number, [rows, 1], in float64."""
     h = g("Div", total, g("Sqrt", g("Max", count, _ONE))) if task.scaled_sum else total
     if task.offset.any():

@@ -1,1 +1,1 @@
-"""What a task over time keeps of each series, and how a row's features are read from that."""
+"""Forecasting at run time: frequencies, each series' recent history, learning and planning."""

@@ -1,378 +1,384 @@
-"""The forecaster that training makes: each series' window, and the network that reads it."""
+"""What every kind of forecaster provides.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Self
+A forecaster has a `Design`, which training fixes, and a state for each member, which learning
+changes. The state is laid out as a table with a row for each member. The design's formulas read a
+row of that table and the user's cells, and give the network's columns. More formulas turn the
+network's outputs into answers.
+"""
 
-import msgspec
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Annotated, Any, NamedTuple, Self
+
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
-from tomrt.base.errors import TomrtError
-from tomrt.base.zones import are_repeated
-from tomrt.forecast import far_periods
-from tomrt.forecast.frequency import Float64s
-from tomrt.forecast.interface import (
-    NEWCOMER,
-    Forecaster,
-    Observed,
-    Places,
-    SteadyCells,
-    Update,
-    WeightReader,
-    counted,
-    named,
-    outlier_warning,
-)
-from tomrt.forecast.periods import aggregated, are_available, with_zeros
-from tomrt.forecast.window import DIGEST_PARTS, UNAVAILABLE, Cells, Window
-from tomrt.forecast.window_design import WindowDesign
+from tomrt.base.entries import Entry, UnknownFeatureError
+from tomrt.base.errors import TomrtError, listed
+from tomrt.base.limits import MAX_COLUMNS, MAX_HORIZON
+from tomrt.cells.rows import PAST_HOLIDAYS
+from tomrt.forecast.frequency import Float64s, Frequency
+from tomrt.forecast.time_parts import PARTS, time_of
+from tomrt.kernels import formulas
 from tomrt.kernels.folded import Float32s
-from tomrt.kernels.formulas import value
-from tomrt.kernels.history import HistoryNetwork, State
-from tomrt.kernels.transform import MOST_WHOLE, computed
-from tomrt.kernels.window_features import Summary, Windows
+from tomrt.kernels.formulas import Formula, Program, cell, constant, value
+from tomrt.kernels.transform import Transform, computed
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.schema.tasks import Schema
+from tomrt.schema.transforms import member_column
 
-_MOST_VALUE = 1e30
-# One of a period's many rows may lie this much further out than their means do.
-_SINGLE_ROW_MARGIN = 2.0
+Places = NDArray[np.intp]
+Index = Annotated[int, Meta(ge=0, lt=1 << 30)]
+Scaled = Annotated[float, Meta(ge=-1e6, le=1e6)]
+Finite = Annotated[float, Meta(gt=-1e308, lt=1e308)]
+Positive = Annotated[float, Meta(gt=1e-300, lt=1e308)]
+Covariance = Annotated[float, Meta(ge=0, le=100)]
+# Gives a formula for one of the task's own columns, by its place.
+CellAt = Callable[[int], Formula]
 
-
-def window_values(design: WindowDesign, rows: Observed) -> Float32s:
-    """[rows, channels + regressors], as a window holds them."""
-    channels = []
-    for channel in design.channels:
-        y = rows.targets[:, channel.target]
-        y = y if channel.label < 0 else (y == channel.label) + 0 * y
-        with np.errstate(over="ignore"):
-            channels.append(((y - channel.origin) / channel.scale).clip(-_MOST_VALUE, _MOST_VALUE))
-    formulas = design.regressor_values(value, value(design.known_columns))
-    regressors = [computed(formulas, np.column_stack([rows.cells, rows.times]))] if formulas else []
-    found = np.column_stack([*channels, *regressors]).astype(np.float32)
-    found[~are_available(rows, design.available), : len(channels)] = UNAVAILABLE
-    return found
+# A member that has no state yet.
+NEW_MEMBER = -1
+# The kind of a feature that is one of the task's own columns, as it is.
+COLUMN = "column"
 
 
-def windows_of(
-    design: WindowDesign, values: Float32s, members: Places, channels: Places, ends: Float64s
-) -> Windows:
-    """What the kernel reads for these members' channels. `ends` are those windows' last periods."""
-    span = design.length + design.reach
-    distinct, places = np.unique(np.nan_to_num(ends).astype(np.int64), return_inverse=True)
-    # Only the periods near some window get phases, however far apart the windows are.
-    sizes = np.diff(distinct, append=distinct[-1:] + span).clip(max=span)
-    firsts = np.cumsum(sizes) - sizes
-    periods = np.arange(sizes.sum()) + (distinct - design.length + 1 - firsts).repeat(sizes)
-    phases = np.empty((len(design.seasons), len(periods)), np.int16)
-    for own, season in zip(phases, design.seasons, strict=True):
-        own[:] = season.phases(design.frequency, periods)
-    return Windows(values, members, channels, design.priors, channels, phases, firsts[places])
+class Feature(Entry, frozen=True):
+    """One of the network's columns. Its design's formulas say what `kind` and `index` mean."""
+
+    kind: str
+    index: Index = 0
+    name: str = ""
+    # The length of a cycle.
+    period: Annotated[float, Meta(ge=0, lt=1e6)] = 0.0
+    # A number is scaled as a column is. A category has so many labels.
+    centre: Finite = 0.0
+    scale: Positive = 1.0
+    low: Scaled = 0.0
+    high: Scaled = 0.0
+    labels: Annotated[int, Meta(ge=0, le=MAX_COLUMNS)] = 0
 
 
-@dataclass(frozen=True, eq=False)
-class WindowForecaster(Forecaster):
-    design: WindowDesign
-    history: HistoryNetwork
-    window: Window
-    # Rows that are far beyond all others. See far_periods.py.
-    waiting: Float32s
-    # The last period that has a row, and how long before that period's end its last row is.
-    frontier: Float32s
-    # The table, once it has been asked for. It follows from the rest, and so is not stored.
-    _table: list[Float32s] = field(default_factory=list, repr=False)
-    keeps_periods = True
+class Target(NamedTuple):
+    """What a design's formulas need to know of a target."""
 
-    @classmethod
-    def empty(cls, design: WindowDesign, history: HistoryNetwork, members: int) -> Self:
-        sizes = len(design.channels), len(design.regressors)
-        window = Window.empty(design.length, *sizes, design.known_columns, _has_counts(design))
-        waiting = np.empty((0, 2 + sum(sizes)), np.float32)
-        return cls(
-            design, history, window.only([NEWCOMER] * members), waiting, np.array([-1, 0], "f4")
-        )
+    # 0 for a number.
+    classes: int
+    non_negative: bool = False
+    whole_quantiles: bool = False
+    conformal_factors: tuple[float, ...] = ()
+    has_log_link: bool = False
+    scale: float = 1.0
+    # The least value and the span of a number that is a sigmoid's share of that span.
+    sigmoid_range: tuple[float, float] | None = None
 
-    @classmethod
-    def restored(cls, design: WindowDesign, weight: WeightReader, members: int) -> Self:
-        weights = {n: weight(f"history.{n}", shape) for n, shape in design.shape.weights.items()}
-        channels, length = len(design.channels), design.length
-        columns = channels + len(design.regressors)
-        window = Window(
-            weight("window.ends", (members,)),
-            weight("window.values", (members, length, columns)),
-            weight("window.counts", (members, length * _has_counts(design), channels)),
-            weight("window.extents", (members, 2, design.known_columns)),
-            weight("window.digests", (None, DIGEST_PARTS)),
-        )
-        waiting = weight("window.waiting", (None, 2 + columns))
-        periods = np.append(np.nan_to_num(window.ends), waiting[:, 1])
-        if not (
-            all(np.isfinite(each).all() for each in weights.values())
-            and (abs(periods) <= MOST_WHOLE).all()
-            and np.isin(waiting[:, 0], np.arange(members)).all()
-            and (window.counts >= -1).all()
-        ):
-            raise TomrtError("its forecaster's arrays are out of range")
-        return cls(
-            design,
-            HistoryNetwork(design.shape, weights),
-            window,
-            waiting,
-            weight("window.frontier", (2,)),
-        )
 
-    def arrays(self) -> Mapping[str, Float32s]:
-        stored = vars(self.window) | {"waiting": self.waiting, "frontier": self.frontier}
-        found = {f"history.{name}": weight for name, weight in self.history.weights.items()}
-        return found | {f"window.{name}": array for name, array in stored.items()}
+class Dependence(Entry, frozen=True):
+    """Covariances of forecasts' errors, in those forecasts' own variances, at each of some `lags`.
+
+    The defaults are usual ones, for a forecaster that did not measure its own.
+    """
+
+    lags: Annotated[tuple[Index, ...], Meta(min_length=1)] = (0, 1)
+    # What one series' errors have beyond what all share, and what all share.
+    own: tuple[Covariance, ...] = (0.9, 0.3)
+    everyone: tuple[Covariance, ...] = (0.1, 0.05)
+    # For each of several task columns, what the series with one label share beyond that.
+    by_key: tuple[tuple[Covariance, ...], ...] = ()
+
+    def __post_init__(self) -> None:
+        if any(len(each) != len(self.lags) for each in (self.own, self.everyone, *self.by_key)):
+            raise ValueError("its covariances do not agree")
+
+
+class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
+    """Its task's columns are `known_columns` ordinary ones, and then one for each time part."""
+
+    frequency: Frequency
+    time_parts: Annotated[tuple[str, ...], Meta(min_length=1, max_length=len(PARTS))]
+    known_columns: Index
+    horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
+    features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=2 * MAX_COLUMNS)]
+    periods_in_year: Index = 0
+    # How the user writes a date. See spelling.py.
+    spelling: Annotated[str, Meta(max_length=256)] = ""
+    dependence: Dependence = Dependence()
+    # Whether a period's rows are many, so that new ones join them and correct nothing.
+    has_several_rows: bool = False
+    # Among the known columns: the one that is 0 when nothing can be sold, or -1; those that are
+    # known only afterwards; and those that changed within no series in training.
+    available: Annotated[int, Meta(ge=-1)] = -1
+    past_only: tuple[Index, ...] = ()
+    steady: tuple[Index, ...] = ()
+
+    def __post_init__(self) -> None:
+        if unknown := set(self.time_parts) - PARTS.keys():
+            raise UnknownFeatureError(f"the time part {min(unknown)[:40]!r}")
+        if max((self.available, *self.past_only, *self.steady)) >= self.known_columns:
+            raise ValueError("no such column")
+        counts = self.feature_counts() | {COLUMN: self.known_columns}
+        for feature in self.features:
+            if feature.kind not in counts:
+                raise UnknownFeatureError(f"the feature {feature.kind[:40]!r}")
+            if feature.index >= counts[feature.kind] or feature.low > feature.high:
+                raise ValueError("no such feature")
+
+    def time(self, cell_at: CellAt) -> Formula:
+        cells = [cell_at(self.known_columns + i) for i in range(len(self.time_parts))]
+        return time_of(self.time_parts, cells, self.periods_in_year)
 
     @property
+    def stated(self) -> dict[str, object]:
+        """What else the user said that the data means, as `inspect` shows it."""
+        return {}
+
+    def is_past_holidays(self, time: Formula) -> Formula:
+        """Whether it has holidays, and stores none as late as this."""
+        return constant(0)
+
+    def cautions(self, period: float) -> list[str]:
+        """What a user should know who asks for this period, or learns it."""
+        time = self.frequency.starts(np.array([period]))[:, None]
+        is_past = computed([self.is_past_holidays(value(0))], time).item() > 0
+        return [f"{self.frequency.shown(period)} is {PAST_HOLIDAYS}."] * is_past
+
+    @property
+    def passes(self) -> int:
+        """How many times the network runs for a row."""
+        return 1
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """The network's outputs. With none, they are the task's own targets."""
+        return ()
+
+    def network_schema(self, task: Schema) -> Schema:
+        """The task as its network sees it: with the features as columns, and its own outputs."""
+
+        def column(feature: Feature) -> Field:
+            if feature.kind == COLUMN:
+                return task.columns[feature.index]
+            if feature.labels:
+                return Category(feature.name, tuple(range(feature.labels)))
+            return Number(feature.name, feature.centre, feature.scale, feature.low, feature.high)
+
+        outputs = tuple(Number(name, 0.0, 1.0, -1.0, 1.0) for name in self.output_names)
+        columns, targets = tuple(map(column, self.features)), outputs or task.targets
+        return Schema(task.name, columns, targets, task.network, task.first_variable)
+
+    def suits(self, task: Schema) -> bool:
+        """Whether it agrees with this task's columns and targets, as a damaged file's may not."""
+        sizes = [column.size * isinstance(column, Category) for column in task.columns]
+        return len(sizes) == self.known_columns + len(self.time_parts) and self.fits(
+            tuple(map(_as_target, task.targets)), sizes[: self.known_columns]
+        )
+
+    # msgspec's classes cannot be abstract.
+    def feature_counts(self) -> dict[str, int]:
+        """Each kind of feature that it knows, and how many indices that has."""
+        raise NotImplementedError
+
+    @property
+    def season_lengths(self) -> tuple[int, ...]:
+        raise NotImplementedError
+
+    def inputs(self, cell_at: CellAt) -> list[list[Formula]]:
+        """For each pass, a formula for each feature."""
+        raise NotImplementedError
+
+    def predictions(
+        self, targets: Sequence[Target], inputs: Sequence[Sequence[Formula]], outputs: CellAt
+    ) -> list[Formula]:
+        """For each target in turn: its classes' probabilities, or its mean and its quantiles.
+
+        `outputs` counts through all the passes.
+        """
+        raise NotImplementedError
+
+    def fits(self, targets: Sequence[Target], sizes: Sequence[int]) -> bool:
+        """Whether it can serve a task with these targets. A number among `sizes` has 0 labels."""
+        raise NotImplementedError
+
+
+# From a weight's name and shape, where None is any size, to the weight. It may hold NaN.
+WeightReader = Callable[[str, tuple[int | None, ...]], Float32s]
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Rows with known targets, in any order. A missing cell is NaN."""
+
+    members: Places
+    periods: Float64s
+    times: Float64s
+    # Numbers and label codes.
+    targets: Float64s
+    # The design's known columns.
+    cells: Float64s
+    # Where the user's table has each row.
+    rows: Places
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def part(self, rows: np.ndarray | slice) -> "Observed":
+        return Observed(*(each[rows] for each in vars(self).values()))
+
+    def joined(self, other: "Observed") -> "Observed":
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Observed(*map(np.concatenate, pairs))
+
+
+class SteadyCells(NamedTuple):
+    """Both are [members, known columns]."""
+
+    # The cell that a member has had in every row, or else NaN.
+    values: Float64s
+    # Whether it has had any.
+    is_used: NDArray[np.bool_]
+
+
+class Update(NamedTuple):
+    forecaster: "Forecaster"
+    # Of each row: whether it was taken in.
+    is_learned: NDArray[np.bool_]
+    warnings: list[str]
+
+
+class Forecaster(ABC):
+    """It never changes. Learning gives a new one."""
+
+    design: Design
+    # Whether `recalled` gives each recent period's own value.
+    keeps_periods = False
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, design: Any, weight: WeightReader, members: int) -> Self:
+        """The forecaster whose `arrays` a file holds."""
+
+    @property
+    @abstractmethod
     def last_periods(self) -> Float32s:
-        return np.asarray(self.window.ends - (self.window.ends == self._open_period))
-
-    @cached_property
-    def _open_period(self) -> float:
-        """The last period if more of its rows are still to come, and else NaN. Nothing reads it."""
-        period, left = self.frontier.tolist()
-        return float(period) if 0 < self.design.closing < left else np.nan
+        """Each member's latest period, or NaN if it has learned none."""
 
     @property
+    @abstractmethod
     def member_bytes(self) -> int:
-        window = self.window
-        return sum(
-            each[:1].nbytes for each in (window.ends, window.values, window.counts, window.extents)
-        )
+        """The size of one member's state in a model file."""
 
+    @abstractmethod
     def table(self, threads: int = 1) -> Float32s:
-        if not self._table:
-            everyone = np.arange(len(self.window.ends))
-            self._table.append(self._with_unknown(self._read(self.ended, everyone, threads)[0]))
-        return self._table[0]
+        """[members + 1, slots], for the design's formulas. The last row is an unknown member's."""
 
-    @cached_property
-    def ended(self) -> Window:
-        """The window's periods that have ended."""
-        return (
-            self.window if np.isnan(self._open_period) else self.window.without(self._open_period)
-        )
+    @abstractmethod
+    def arrays(self) -> Mapping[str, Float32s]:
+        """What a model file holds of it, beside its design."""
 
-    def _with_unknown(self, states: Float32s) -> Float32s:
-        unknown = self._read(self.window.only([NEWCOMER]), np.zeros(1, np.intp), 1)[0]
-        return np.vstack([states, unknown])
-
-    def _read(self, window: Window, members: Places, threads: int) -> tuple[Float32s, Float32s]:
-        """These members' rows of the table, and their summaries as [members, channels, entries]."""
-        count = len(self.design.channels)
-        owners, channels = members.repeat(count), np.tile(np.arange(count), len(members))
-        ends = window.ends[owners].astype(np.float64)
-        windows = windows_of(self.design, window.values, owners, channels, ends)
-        states, summaries = self.history.states(windows, threads)
-        states[:, State.LAST_PERIOD] = ends - summaries[:, Summary.LATENESS]
-        return states.reshape(len(members), -1), summaries.reshape(len(members), count, -1)
-
+    @abstractmethod
     def only(self, members: Places | Sequence[int]) -> Self:
-        members = np.asarray(members, np.intp)
-        table = [each[np.append(members, NEWCOMER)] for each in self._table]
-        waiting = far_periods.of_members(self.waiting, members)
-        return replace(self, window=self.window.only(members), waiting=waiting, _table=table)
+        """With these members in this order. Any may be a NEW_MEMBER."""
 
-    def forgetting(self, members: Places) -> Self:
-        """Their rows may now be given again, so no table counts as given."""
-        kept = super().forgetting(members)
-        return replace(kept, window=replace(kept.window, digests=kept.window.digests[:0]))
-
-    def filled(self, observed: Observed) -> Self:
-        """With training's rows, whose times are beyond doubt."""
-        cells = Cells(observed.members, observed.periods, window_values(self.design, observed))
-        window = self.window.with_digests(cells)[0] if self.design.has_several_rows else self.window
-        written = window.written(
-            cells, np.ones(len(observed), bool), self.design.aggregate == "sum"
-        )
-        return self._after(written.window, observed)
-
-    def _after(self, window: Window, rows: Observed) -> Self:
-        """With a window that these rows were just written into."""
-        design, frontier = self.design, self.frontier
-        window = window.with_extents(rows.members, rows.cells)
-        if len(rows) and (last := rows.periods.max()) >= frontier[0]:
-            left = design.frequency.starts(np.array([last + 1]))[0] - rows.times.max()
-            frontier = np.array(
-                [last, min(left, frontier[1]) if last == frontier[0] else left], "f4"
-            )
-        window = window.with_zeros() if design.fills_zeros else window
-        return replace(self, window=window, frontier=frontier, _table=[])
-
+    @abstractmethod
     def updated(self, observed: Observed, names: Sequence[str], threads: int = 1) -> Update:
-        design, window = self.design, self.window
-        values = window_values(design, observed)
-        given = Cells(observed.members, observed.periods, values)
-        cells = far_periods.as_cells(self.waiting).joined(given)
-        is_given = np.arange(len(cells.members)) >= len(self.waiting)
-        is_far = far_periods.are_far(cells, is_given, window.ends, design.leap)
+        """With these rows too. `names` are the targets', for warnings."""
 
-        joins, is_repeated = self._are_joining(cells.periods), np.zeros_like(is_far)
-        if (joining := joins & is_given & ~is_far).any():
-            window, is_repeated[joining] = window.with_digests(cells.part(joining))
-        is_taken = ~is_far & ~is_repeated & (is_given | self._are_gaps_in(cells, is_given))
-        if not is_taken.any() and not (is_far & is_given).any():
-            return Update(self, is_taken[is_given], _repeat_warning(is_repeated))
-        written = window.written(cells.part(is_taken), joins[is_taken], design.aggregate == "sum")
-
-        def of_given(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-            found = np.zeros_like(is_taken)
-            found[is_taken] = flags
-            return found[is_given]
-
-        is_learned, warnings = of_given(~written.is_too_old), _repeat_warning(is_repeated)
-        learned = observed if is_learned.all() else observed.part(is_learned)
-        waiting = far_periods.as_array(cells.part(is_far), len(window.ends))
-        changed = replace(self._after(written.window, learned), waiting=waiting)
-        # One of a sum's terms cannot be judged by the sums.
-        if len(written.members) and design.aggregate != "sum":
-            states, summaries = self._read(changed.ended, written.members, threads)
-            if not (design.closing or design.fills_zeros):  # Those change other members too.
-                changed = replace(changed, _table=self._table_with(written.members, states))
-            own = summaries[written.members.searchsorted(learned.members)]
-            warnings += self._outlier_warnings(learned, values[is_learned], own, names)
-        has_changed, joins = of_given(written.has_changed), joins[is_given]
-        is_added = has_changed & (design.aggregate == "sum") & (observed.periods <= self.latest)
-        flags = is_far[is_given], of_given(written.is_too_old), has_changed & ~joins, is_added
-        warnings += design.cautions(changed.latest) if design.holidays else []
-        return Update(changed, is_learned, _notes(changed, observed, *flags) + warnings)
-
-    def _table_with(self, members: Places, states: Float32s) -> list[Float32s]:
-        """The table in which these members have new states, if it needs no more work."""
-        if len(members) == len(self.window.ends):
-            return [self._with_unknown(states)]
-        tables = [table.copy() for table in self._table]
-        for table in tables:
-            table[members] = states
-        return tables
-
-    def _are_joining(self, periods: Float64s) -> NDArray[np.bool_]:
-        design = self.design
-        if design.has_several_rows or not design.zone:
-            return np.full(len(periods), design.has_several_rows)
-        return are_repeated(design.zone, design.frequency.starts(periods))
-
-    def _are_gaps_in(self, cells: Cells, is_given: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """A row that has waited gives way to one of its period that came in due time."""
-        if is_given.all():
-            return is_given
-        keys = cells.members * (4 * MOST_WHOLE) + cells.periods
-        known = self.window.values_at(cells.members, cells.periods, len(self.design.channels))
-        return np.asarray(~np.isin(keys, keys[is_given]) & np.isnan(known).all(axis=1))
-
-    def _outlier_warnings(
-        self, rows: Observed, values: Float32s, summaries: Float32s, names: Sequence[str]
-    ) -> list[str]:
-        """`summaries` are of each row's member's window, whose fences enclose its usual values."""
-        found = []
-        for index, channel in enumerate(self.design.channels):
-            own = summaries[:, index].T.astype(np.float64)
-            z = np.arcsinh((values[:, index] - own[Summary.OFFSET]) / own[Summary.UNIT])
-            beyond = np.maximum(own[Summary.LOW_FENCE] - z, z - own[Summary.HIGH_FENCE])
-            beyond -= _SINGLE_ROW_MARGIN * self.design.has_several_rows
-            far = np.flatnonzero(
-                (beyond > 0) & (channel.label < 0) & (values[:, index] != UNAVAILABLE)
-            )
-            known = self.window.values_at(rows.members[far], rows.periods[far], index + 1)
-            far = far[known[:, index] != values[far, index]]
-            targets = rows.targets[far, channel.target]
-            found += outlier_warning(names[channel.target], targets, rows.rows[far], beyond[far])
-        return found
-
+    @abstractmethod
     def recalled(self, members: Places, periods: Float64s | None = None) -> Float64s:
-        channels = self.design.channels
-        values = self.ended.values_at(members, periods, len(channels)).astype(np.float64)
-        found = []
-        for target in range(channels[-1].target + 1):
-            own = [index for index, each in enumerate(channels) if each.target == target]
-            first, y = channels[own[0]], values[:, own[0]]
-            if len(own) > 1:
-                y = values[:, own].argmax(axis=1) + 0 * y
-            found.append(y * first.scale + first.origin if first.label < 0 else y.round())
-        return np.column_stack(found)
+        """[rows, targets]: numbers and label codes at these periods, or else the latest ones."""
+
+    def transforms(self, task: Schema, threads: int = 1) -> tuple[Transform, Transform]:
+        """From a task's cells to its network's features, and from its outputs to forecasts."""
+        targets, table = tuple(map(_as_target, task.targets)), self.table(threads)
+        before, after = _forecast_programs(
+            self.design, targets, tuple(task.places), task.family is not None
+        )
+        member = member_column(task)
+        return Transform(before, table, member), Transform(after, table, member)
 
     def steady_cells(self, members: Places) -> SteadyCells:
-        least, greatest = self.window.extents[members].transpose(1, 0, 2).astype(np.float64)
-        return SteadyCells(np.where(least == greatest, least, np.nan), ~np.isnan(least))
+        shape = len(members), self.design.known_columns
+        return SteadyCells(np.full(shape, np.nan), np.ones(shape, dtype=bool))
 
     def naive_errors(self, target: int) -> Float64s:
-        index, lag = self.design.channel_of(target), self.design.naive_lag
-        values = self.ended.values[:, :, index].astype(np.float64)
-        changes = abs(values[:, lag:] - values[:, :-lag]) * self.design.channels[index].scale
-        totals, counts = np.nansum(changes, axis=1), (~np.isnan(changes)).sum(axis=1)
-        return np.asarray(totals / np.where(totals > 0, counts, np.nan))
+        """For each member: a number's mean change from the season before, or NaN."""
+        return np.full(len(self.last_periods), np.nan)
 
     def by_period(
         self, observed: Observed, are_labels: NDArray[np.bool_]
     ) -> tuple[Observed, NDArray[np.bool_]]:
-        design, frequency, rows = self.design, self.design.frequency, observed
-        unended = [self._open_period]
-        if design.aggregate and len(rows):
-            left = frequency.starts(rows.periods + 1) - rows.times
-            if left[rows.periods == rows.periods.max()].min() > design.closing:
-                unended.append(rows.periods.max())
-            # It has the open period's earlier rows already.
-            rows = rows.part((rows.periods != unended[0]) | (left < self.frontier[1] * (1 - 1e-6)))
-            rows = aggregated(
-                rows, frequency, design.aggregate == "sum", are_labels, design.available
-            )
-        if design.fills_zeros and len(rows):
-            firsts = self.last_periods.astype(np.float64) + 1
-            np.fmin.at(firsts, rows.members, rows.periods)
-            rows = with_zeros(rows, frequency, firsts, design.available)
-        return rows, are_available(rows, design.available) & ~np.isin(rows.periods, unended)
+        """New rows as what it forecasts, and whether each is a whole period of real demand."""
+        return observed, np.ones(len(observed), dtype=bool)
 
-    def without_holidays(self) -> Self:
-        """It has the same past, and takes every day to come as an ordinary one."""
-        if not (holidays := self.design.holidays):
-            return self
-        none = msgspec.structs.replace(
-            holidays, patterns=tuple((0.0,) * len(p) for p in holidays.patterns)
-        )
-        return replace(
-            self, design=msgspec.structs.replace(self.design, holidays=none), _table=[self.table()]
-        )
+    @property
+    def latest(self) -> float:
+        """The last period of any member."""
+        return float(np.fmax.reduce(self.last_periods, initial=-1))
+
+    @property
+    def learned_up_to(self) -> str:
+        return self.design.frequency.shown(self.latest)
+
+    def forgetting(self, members: Places) -> Self:
+        kept = np.arange(len(self.last_periods))
+        kept[members] = NEW_MEMBER
+        return self.only(kept)
 
 
-def _has_counts(design: WindowDesign) -> bool:
-    return design.has_several_rows or design.fills_zeros or bool(design.zone)
+def checked_horizon(horizon: object) -> int:
+    if not (isinstance(horizon, int | np.integer) and 1 <= horizon <= MAX_HORIZON):
+        raise TomrtError(f"the horizon is from 1 to {MAX_HORIZON:,} periods, not {horizon!r}.")
+    return int(horizon)
 
 
-def _repeat_warning(is_repeated: NDArray[np.bool_]) -> list[str]:
-    rows = int(is_repeated.sum())
-    return [f"skipped {counted(rows)}, since the very same ones were given before."] * bool(rows)
+def outlier_warning(name: str, values: Float64s, rows: Places, distances: Float64s) -> list[str]:
+    """It names the furthest few, if there are any."""
+    if not (count := len(rows)):
+        return []
+    named = [f"{values[i]:.12g} in row {rows[i] + 1}" for i in np.argsort(-distances)[:3]]
+    return [
+        f"{name!r} is far from its task's recent values in {counted(count)}, and counts for little "
+        f"unless the next period agrees: {', '.join(named)}. Check that."
+    ]
 
 
-def _notes(
-    forecaster: WindowForecaster, observed: Observed, *flags: NDArray[np.bool_]
-) -> list[str]:
-    """`flags` mark the rows that wait, are too old, correct a period, and add to a past one."""
-    far, old, corrected, added = (observed.rows[each] for each in flags)
-    found = []
-    if len(far):
-        dated = forecaster.design.frequency.shown(observed.periods[flags[0]].min())
-        found.append(
-            f"set aside {counted(len(far))} dated {dated} or later, which is far beyond the "
-            f"latest period, {forecaster.learned_up_to}: {named(far)}. Check the year. If it is "
-            "right, they are taken in once more periods follow."
-        )
-    if len(old):
-        found.append(
-            f"skipped {counted(len(old))} from before the last {forecaster.design.length:,} "
-            f"periods of their task, which are all that it keeps: {named(old)}."
-        )
-    if len(corrected):
-        found.append(
-            f"corrected periods that had other values, by {counted(len(corrected))}: "
-            f"{named(corrected)}."
-        )
-    if len(added):
-        found.append(
-            f"added {counted(len(added))} to the sums of periods that had ended: {named(added)}. "
-            "If some were given before, they now count twice. Then give `tomrt add` the whole "
-            "history."
-        )
-    return found
+def no_time(columns: Sequence[str], row: int) -> TomrtError:
+    cure = "Correct the cell, or remove the row"
+    return TomrtError(f"column {listed(columns)}, row {row + 1}: it has no time. {cure}.")
+
+
+def counted(rows: int) -> str:
+    return f"{rows:,} row{'s' * (rows != 1)}"
+
+
+def named(rows: Places) -> str:
+    """Such as "rows 3, 8, 9 and 12 more"."""
+    first = ", ".join(str(row + 1) for row in np.sort(rows)[:3])
+    return f"row{'s' * (len(rows) > 1)} {first}{f' and {len(rows) - 3:,} more' * (len(rows) > 3)}"
+
+
+@lru_cache(maxsize=256)
+def _forecast_programs(
+    design: Design, targets: tuple[Target, ...], places: tuple[int, ...], in_family: bool
+) -> tuple[Program, Program]:
+    """`places` are a member's columns among its family's. Learning changes neither program."""
+    own = {place: index for index, place in enumerate(places)}
+
+    def cell_at(place: int) -> Formula:
+        return value(own[place]) if place in own else formulas.missing()
+
+    passes = [[*each, *[formulas.member()] * in_family] for each in design.inputs(cell_at)]
+    firsts = range(0, len(passes) * len(passes[0]), len(passes[0]))
+    read = [[cell(first + i) for i in range(len(design.features))] for first in firsts]
+    inputs = [feature for each in passes for feature in each]
+    return Program(inputs), Program(design.predictions(targets, read, value))
+
+
+def _as_target(field: Field) -> Target:
+    if isinstance(field, Category):
+        return Target(field.size)
+    ends = field.centre + field.scale * field.low, field.scale * (field.high - field.low)
+    described = field.non_negative, field.counts, field.conformal_factors, bool(field.loss)
+    return Target(0, *described, field.scale, ends if field.squashed else None)

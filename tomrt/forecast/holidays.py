@@ -8,8 +8,8 @@ from msgspec import Meta
 
 from tomrt.base.entries import Entry
 from tomrt.forecast.calendars import weekday_of
+from tomrt.forecast.forecaster import CellAt, Index, Scaled
 from tomrt.forecast.frequency import DAYS, Float64s, Frequency
-from tomrt.forecast.interface import CellAt, Index, Scaled
 from tomrt.kernels.formulas import Formula, lookup
 
 # The largest effect, as the deviation that a regressor's slope multiplies.

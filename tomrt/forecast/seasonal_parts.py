@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from tomrt.forecast.forecaster import WindowForecaster, windows_of
+from tomrt.forecast.forecaster import Places
 from tomrt.forecast.frequency import Float64s
-from tomrt.forecast.interface import Places
-from tomrt.kernels.window_features import PER_SEASON, Summary, window_features
+from tomrt.forecast.window_forecaster import WindowForecaster, windows_of
+from tomrt.kernels.window_features import PER_SEASON, WindowSummary, window_features
 
 
 def without_seasons(
@@ -25,7 +25,9 @@ def without_seasons(
     steps = np.minimum(steps, design.reach - design.cycle + steps % design.cycle).astype(np.int32)
     windows = windows_of(design, forecaster.ended.values, members, 0 * members + index, ends)
     summaries, _, candidates = window_features(design.settings, windows, steps)
-    offset, unit, spread = summaries.T[[Summary.OFFSET, Summary.UNIT, Summary.SPREAD], :, None]
+    offset, unit, spread = summaries.T[
+        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.SPREAD], :, None
+    ]
     indices = candidates[:, -PER_SEASON * len(design.seasons) :: PER_SEASON].sum(axis=1) * spread
     z = np.arcsinh(((values - channel.origin) / channel.scale - offset) / unit) - indices
     time = periods - periods.mean()

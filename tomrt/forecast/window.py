@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tomrt.forecast.forecaster import NEW_MEMBER, Places
 from tomrt.forecast.frequency import Float64s
-from tomrt.forecast.interface import NEWCOMER, Places
 from tomrt.kernels.folded import Float32s
 
 # A digest is this many numbers of 22 bits, which float32 holds exactly.
@@ -19,18 +19,18 @@ UNAVAILABLE = np.float32(2e30)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-class Cells(NamedTuple):
+class WindowRows(NamedTuple):
     """Rows for a window, which has a column for each channel and then for each regressor."""
 
     members: Places
     periods: Float64s
     values: Float32s
 
-    def part(self, rows: np.ndarray) -> "Cells":
-        return Cells(*(each[rows] for each in self))
+    def part(self, rows: np.ndarray) -> "WindowRows":
+        return WindowRows(*(each[rows] for each in self))
 
-    def joined(self, other: "Cells") -> "Cells":
-        return Cells(*map(np.concatenate, zip(self, other, strict=True)))  # type: ignore[arg-type]
+    def joined(self, other: "WindowRows") -> "WindowRows":
+        return WindowRows(*map(np.concatenate, zip(self, other, strict=True)))  # type: ignore[arg-type]
 
 
 class Written(NamedTuple):
@@ -76,7 +76,7 @@ class Window:
         )
         return Window(ends, values, _taken(self.counts, members, 0), extents, self.digests)
 
-    def with_digests(self, cells: Cells) -> tuple["Window", NDArray[np.bool_]]:
+    def with_digests(self, cells: WindowRows) -> tuple["Window", NDArray[np.bool_]]:
         """It notes these rows, and marks those of any period that had just the same ones before."""
         digests, groups = _digests_by_period(cells)
         new, old = (each.view(f"V{4 * DIGEST_PARTS}")[:, 0] for each in (digests, self.digests))
@@ -112,7 +112,7 @@ class Window:
         values, counts = _shifted(self.values, shifts, np.nan), _shifted(self.counts, shifts, 0)
         return replace(self, ends=ends, values=values, counts=counts)
 
-    def written(self, cells: Cells, joins: NDArray[np.bool_], sums: bool = False) -> Written:
+    def written(self, cells: WindowRows, joins: NDArray[np.bool_], sums: bool = False) -> Written:
         """A period's rows are averaged or summed. They replace its values, or else `join` them."""
         ends = self.ends.copy()
         np.fmax.at(ends, cells.members, cells.periods.astype(np.float32))
@@ -162,7 +162,7 @@ class Window:
         return np.where(is_inside[:, None], found, np.float32("nan"))
 
 
-def _digests_by_period(cells: Cells) -> tuple[Float32s, Places]:
+def _digests_by_period(cells: WindowRows) -> tuple[Float32s, Places]:
     """A digest of each period's rows in any order, and each row's place among those."""
     rows = np.column_stack([cells.members, cells.periods, np.nan_to_num(cells.values, nan=1e38)])
     hashes: np.ndarray = np.zeros(len(rows), np.uint64)
@@ -180,7 +180,7 @@ def _taken(array: Float32s, members: Places, empty: float) -> Float32s:
     if not len(array):
         return np.full((len(members), *array.shape[1:]), empty, np.float32)
     found = array[members]
-    found[members == NEWCOMER] = empty
+    found[members == NEW_MEMBER] = empty
     return found
 
 

@@ -18,9 +18,9 @@ from msgspec import Meta
 
 from tomrt.base.entries import Entry
 from tomrt.base.limits import MAX_CHANNELS, MAX_WIDTH
+from tomrt.forecast.forecaster import COLUMN, CellAt, Design, Finite, Index, Positive, Target
 from tomrt.forecast.frequency import Season
 from tomrt.forecast.holidays import Holidays
-from tomrt.forecast.interface import COLUMN, CellAt, Design, Finite, Index, Positive, Target
 from tomrt.kernels.formulas import Formula, constant, slot, total
 from tomrt.kernels.history import Shape, State
 from tomrt.kernels.window_features import (
@@ -30,7 +30,7 @@ from tomrt.kernels.window_features import (
     MOST_REGRESSORS,
     MOST_SEASONS,
     PRIORS,
-    Settings,
+    WindowSettings,
 )
 
 OUTPUTS = "mean", "median", "lower scale", "upper scale"
@@ -140,8 +140,8 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
         return tuple(season.length for season in self.seasons)
 
     @cached_property
-    def settings(self) -> Settings:
-        return Settings(
+    def settings(self) -> WindowSettings:
+        return WindowSettings(
             self.length,
             self.lags,
             self.reach,
@@ -200,7 +200,7 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             for index in range(len(self.channels))
         ]
 
-    def answers(
+    def predictions(
         self, targets: Sequence[Target], inputs: Sequence[Sequence[Formula]], outputs: CellAt
     ) -> list[Formula]:
         by_target: list[list[Formula]] = [[] for _ in targets]
@@ -208,14 +208,14 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             by_kind = {feature.kind: x for feature, x in zip(self.features, own, strict=True)}
             four = [outputs(len(OUTPUTS) * index + i) for i in range(len(OUTPUTS))]
             target = targets[channel.target]
-            by_target[channel.target] += self._channel_answers(index, target, by_kind, four)
+            by_target[channel.target] += self._channel_predictions(index, target, by_kind, four)
         return [
             answer
             for target, own in zip(targets, by_target, strict=True)
             for answer in (_probabilities(own, target.classes) if target.classes else own)
         ]
 
-    def _channel_answers(
+    def _channel_predictions(
         self, index: int, target: Target, inputs: dict[str, Formula], outputs: list[Formula]
     ) -> list[Formula]:
         """Its mean, and then its quantiles. Their factors rise, so they never cross."""
@@ -277,7 +277,7 @@ def _probabilities(shares: list[Formula], classes: int) -> list[Formula]:
 
 @dataclass
 class _ChannelInputs:
-    """The features of one channel. training/forecast/model.py computes the same in PyTorch."""
+    """The features of one channel. training/forecast/networks.py computes the same in PyTorch."""
 
     design: WindowDesign
     index: int

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.inference.decisions import Threshold
-from tomrt.schema import Category, Label
+from tomrt.schema.fields import Category, Label
 
 _CALIBRATION_BINS, _USUAL_THRESHOLD = 10, 0.5
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.positive import codes_of, with_positive
-from tomrt.schema import Category, Field, Label
+from tomrt.schema.fields import Category, Field, Label
 
 # A column that moves an answer by less than this share of the row's largest move is no reason.
 _LEAST_REASON = 1e-4
@@ -61,7 +61,7 @@ def decisions_for(
         ]
         targets = tuple(
             replace(t, positive=codes[t.name])
-            if isinstance(t, Category) and is_named and t.name in codes and t.positive < 0
+            if isinstance(t, Category) and is_named and t.name in codes and t.named_positive is None
             else t
             for t in targets
         )

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from tomrt.kernels._native import most_likely
-from tomrt.schema import MOST_LOG_SCALE, Category, Label, Number, Schema, number_from, starts
+from tomrt.schema.fields import MOST_LOG_SCALE, Category, Label, Number, starts
+from tomrt.schema.scaling import number_from
+from tomrt.schema.tasks import Schema
 
 
 def quantiles_around(target: Number, middle: Any, log_scales: Any) -> Any:
@@ -29,17 +31,17 @@ class NumberDecoder:
         self.target, self.name = target, target.name
         self._output, self._error_scale = span.start, error_scale
 
-    def quantiles(self, answers: Any) -> Any:
-        target, predicted = self.target, self.predictions(answers)
+    def quantiles(self, predictions: Any) -> Any:
+        target, predicted = self.target, self.decode(predictions)
         # Under the identity link they start from a prediction that is not yet raised to zero.
-        middle = predicted if target.loss or target.squashed else answers[:, self._output]
-        return quantiles_around(target, middle, answers[:, self._error_scale])
+        middle = predicted if target.loss or target.squashed else predictions[:, self._output]
+        return quantiles_around(target, middle, predictions[:, self._error_scale])
 
-    def predictions(self, answers: Any) -> Any:
-        return number_from(self.target, answers[:, self._output])
+    def decode(self, predictions: Any) -> Any:
+        return number_from(self.target, predictions[:, self._output])
 
     # As the target's own cells would be read, and what it is scored on.
-    cells = scored = predictions
+    cells = scored = decode
 
 
 class ForecastDecoder(NumberDecoder):
@@ -49,13 +51,13 @@ class ForecastDecoder(NumberDecoder):
         self.target, self.name = target, target.name
         self._output, self._quantiles = span.start, slice(span.start + 1, span.stop)
 
-    def quantiles(self, answers: Any) -> Any:
-        return answers[:, self._quantiles]
+    def quantiles(self, predictions: Any) -> Any:
+        return predictions[:, self._quantiles]
 
-    def predictions(self, answers: Any) -> Any:
-        return answers[:, self._output]
+    def decode(self, predictions: Any) -> Any:
+        return predictions[:, self._output]
 
-    cells = scored = predictions
+    cells = scored = decode
 
 
 class ClassDecoder:
@@ -66,18 +68,18 @@ class ClassDecoder:
         self._is_text = isinstance(target.labels[0], str)
         self._labels = np.array(target.labels, dtype=object if self._is_text else None)
 
-    def probabilities(self, answers: Any) -> Any:
-        return answers if self._span is None else answers[:, self._span]
+    def probabilities(self, predictions: Any) -> Any:
+        return predictions if self._span is None else predictions[:, self._span]
 
     scored = probabilities
 
-    def cells(self, answers: Any) -> Any:
+    def cells(self, predictions: Any) -> Any:
         """The code of each row's most likely label."""
-        own = answers if self._span is None else answers[:, self._span]
+        own = predictions if self._span is None else predictions[:, self._span]
         return most_likely(own) if type(own) is np.ndarray and len(own) > 16 else own.argmax(1)
 
-    def predictions(self, answers: Any) -> Any:
-        best = self.cells(answers)
+    def decode(self, predictions: Any) -> Any:
+        best = self.cells(predictions)
         if type(best) is np.ndarray:
             return self._labels.take(best)
         if self._is_text:

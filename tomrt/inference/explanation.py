@@ -12,9 +12,9 @@ from tomrt.base.extras import require
 from tomrt.cells.dates import CLOCK
 from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.inference.predictor import Predictor
-from tomrt.inference.shapley import named_class, shapley_values
+from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Category, Field
+from tomrt.schema.fields import Category, Field
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Explanation:
 def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
     cells = predictor.read(rows, allow_missing)
     every, reader = shapley_values(predictor, cells), predictor.reader
-    named = {target.name: named_class(target) for target in predictor.schema.targets}
+    named = {target.name: target.named_positive for target in predictor.schema.targets}
     by_target = {name: own.of_class(named[name]) for name, own in every.items()}
     if isinstance(reader, DerivedRowReader):
         cells = reader.as_given(predictor.with_every_column(rows) if allow_missing else rows)

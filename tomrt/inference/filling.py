@@ -15,7 +15,7 @@ from tomrt.cells.names import columns_in, positions
 from tomrt.cells.records import one_record
 from tomrt.cells.rows import RowCounts
 from tomrt.inference.predictor import Predictor
-from tomrt.schema import Category
+from tomrt.schema.fields import Category
 
 
 def fill(
@@ -26,7 +26,7 @@ def fill(
     given = _by_name(list(autoencoder.columns), len(predictor.columns), rows)
     cells = autoencoder.read(given, counts=counts)
     missing = np.isnan(cells)
-    filled = autoencoder.predictions(autoencoder.answers(cells))
+    filled = autoencoder.decode(autoencoder.predictions(cells))
     for field, column, gaps in zip(autoencoder.schema.columns, cells.T, missing.T, strict=True):
         values = filled[field.name]
         if not isinstance(field, Category):

@@ -1,6 +1,6 @@
 """One task's way from rows to predictions, which every caller shares.
 
-    rows -> `read` -> cells -> `answers` -> answers -> `decoders` -> labels and numbers
+    rows -> `read` -> cells -> `predictions` -> answers -> `decoders` -> labels and numbers
 
 `run` does all three, in chunks. The server calls them apart, to answer many requests at once.
 """
@@ -22,17 +22,17 @@ from tomrt.cells.derived_rows import DerivedRowReader
 from tomrt.cells.notation import not_a_number
 from tomrt.cells.own_rows import OwnRows
 from tomrt.cells.rows import RowCounts, RowReader
-from tomrt.family import Member
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder, decoders_of
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Label, Schema, autoencoding, source_of
-from tomrt.transforms import AroundNetwork, around_network, is_derived
+from tomrt.schema.fields import Label, source_of
+from tomrt.schema.tasks import Schema, autoencoding
+from tomrt.schema.transforms import AroundNetwork, around_network, is_derived
 
 Decode = Callable[[Any], Any]
 
 
-def undecoded(answers: Any) -> Any:
-    return answers
+def undecoded(predictions: Any) -> Any:
+    return predictions
 
 
 def _between(runner: Runner, around: AroundNetwork, threads: int) -> Runner:
@@ -40,13 +40,13 @@ def _between(runner: Runner, around: AroundNetwork, threads: int) -> Runner:
     before, passes = [each.compiled(threads).apply for each in around.before], around.passes
     after = around.after.compiled(threads).apply if around.after else None
 
-    def answers(cells: Floats) -> NDArray[np.float64]:
+    def predictions(cells: Floats) -> NDArray[np.float64]:
         for transform in before:
             cells = transform(cells, cells)
         if passes == 1:
-            found = runner.answers(cells)
+            found = runner.predictions(cells)
         else:
-            found = runner.answers(cells.reshape(-1, cells.shape[1] // passes))
+            found = runner.predictions(cells.reshape(-1, cells.shape[1] // passes))
             found = found.reshape(len(cells), passes * found.shape[1])
         return after(found, cells) if after else found
 
@@ -58,7 +58,7 @@ def _between(runner: Runner, around: AroundNetwork, threads: int) -> Runner:
         flat = found.reshape(-1, found.shape[3])
         return after(flat, members).reshape(found.shape) if after else found
 
-    converted = replace(runner, answers=answers, walk=walk if runner.walk else None)
+    converted = replace(runner, predictions=predictions, walk=walk if runner.walk else None)
     return converted if before or after else runner
 
 
@@ -71,23 +71,24 @@ class Predictor:
         self.runner: Runner | None = None
         self.reader = (DerivedRowReader if is_derived(schema) else RowReader)(schema, threads)
         self.columns, self.targets = self.reader.names, [target.name for target in schema.targets]
-        self.outputs = schema.answer_count
+        self.outputs = schema.prediction_count
         self._column_set = set(self.columns)
-        self.own_rows = OwnRows(schema.family, schema.row) if isinstance(schema, Member) else None
+        labels = schema.own_labels
+        self.own_rows = OwnRows(schema.name, schema.shared.name, labels) if labels else None
         self.decoders = decoders_of(schema)
         self.classifiers = [each for each in self.decoders if isinstance(each, ClassDecoder)]
         self.with_quantiles = [
             d for d in self.decoders if isinstance(d, NumberDecoder) and schema.quantiles
         ]
         # What a user gets: one target's own, or else a dict by target name.
-        self.predictions: Decode = self.decoders[0].predictions
+        self.decode: Decode = self.decoders[0].decode
         self.probabilities: Decode = undecoded
         if len(self.decoders) > 1:
-            self.predictions = lambda y: {d.name: d.predictions(y) for d in self.decoders}
+            self.decode = lambda y: {d.name: d.decode(y) for d in self.decoders}
             self.probabilities = lambda y: {d.name: d.probabilities(y) for d in self.classifiers}
 
-    def quantiles(self, answers: Any) -> Any:
-        found = {decoder.name: decoder.quantiles(answers) for decoder in self.with_quantiles}
+    def quantiles(self, predictions: Any) -> Any:
+        found = {decoder.name: decoder.quantiles(predictions) for decoder in self.with_quantiles}
         return found if len(self.decoders) > 1 else found[self.targets[0]]
 
     @property
@@ -145,9 +146,9 @@ class Predictor:
         chunks = [chunk for _, chunk in self.reader.in_chunks(rows, counts)[1]]
         return chunks[0] if len(chunks) == 1 else np.vstack(chunks)
 
-    def answers(self, cells: Floats, first_row: int = 0) -> NDArray[np.float64]:
+    def predictions(self, cells: Floats, first_row: int = 0) -> NDArray[np.float64]:
         try:
-            return (self.runner or self.compiled()).answers(cells)
+            return (self.runner or self.compiled()).predictions(cells)
         except (FloatingPointError, OverflowError) as error:
             raise self._refusal(error, cells, first_row) from None
 
@@ -159,9 +160,9 @@ class Predictor:
         cells = self.reader.at_once(rows)
         if cells is None:
             return self.run_in_chunks(rows, decode)
-        # This is `answers`, written out: a lone row would feel one more call.
+        # This is `predictions`, written out: a lone row would feel one more call.
         try:
-            return decode((self.runner or self.compiled()).answers(cells))
+            return decode((self.runner or self.compiled()).predictions(cells))
         except (FloatingPointError, OverflowError) as error:
             raise self._refusal(error, cells, 0) from None
 
@@ -172,7 +173,7 @@ class Predictor:
         count, chunks = self.reader.in_chunks(rows, counts, self.compiled().expect)
         whole: dict[str, NDArray[Any]] = {}
         for start, cells in chunks:
-            found = decode(self.answers(cells, start + (counts.rows if counts else 0)))
+            found = decode(self.predictions(cells, start + (counts.rows if counts else 0)))
             several = isinstance(found, dict)
             for name, part in (found if several else {"": found}).items():
                 if len(part) == count:

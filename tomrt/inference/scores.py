@@ -20,8 +20,8 @@ from tomrt.inference.class_scores import ClassScores, class_scores, events_of
 from tomrt.inference.decisions import Decisions
 from tomrt.inference.decoding import Decoder, NumberDecoder
 from tomrt.inference.predictor import Predictor, undecoded
-from tomrt.likelihoods import deviance
-from tomrt.schema import Category, Field, Number
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.schema.likelihoods import deviance
 
 # Else one confident mistake would make a log loss infinite.
 _LEAST_PROBABILITY = 1e-15
@@ -141,17 +141,17 @@ def scored_rows(
     ) else None
 
 
-def score_answers(
+def score_predictions(
     predictor: Predictor,
     decoder: Decoder,
-    answers: NDArray[Any],
+    predictions: NDArray[Any],
     truth: NDArray[Any],
     weights: NDArray[Any] | None,
 ) -> Score:
-    found = score(decoder.target, decoder.scored(answers), truth, weights)
+    found = score(decoder.target, decoder.scored(predictions), truth, weights)
     if not (isinstance(decoder, NumberDecoder) and (levels := predictor.schema.quantiles)):
         return found
-    more = interval_scores(levels, decoder.quantiles(answers), truth, weights)
+    more = interval_scores(levels, decoder.quantiles(predictions), truth, weights)
     return replace(found, others=found.others + more)
 
 
@@ -165,7 +165,7 @@ def evaluate(
     """Each target's scores on the `scored_rows`."""
     rows, weights = scored_rows(predictor, table, split_column, weight_column)
     try:
-        answers = predictor.run(table.take(rows), undecoded)
+        predictions = predictor.run(table.take(rows), undecoded)
     except TomrtError:
         predictor.run(table, undecoded)  # Raises the error with its row in the whole table.
         raise
@@ -177,11 +177,11 @@ def evaluate(
             _name_unknown_labels(target, cells, truth)
         else:
             truth = to_numbers(cells, target.name, rows)
-        if not (own := score_answers(predictor, decoder, answers, truth, weights)).rows:
+        if not (own := score_predictions(predictor, decoder, predictions, truth, weights)).rows:
             kind = "row" if split_column is None else "test row"
             raise TomrtError(f"no {kind} has a value for {target.name!r}. Add rows to score.")
         known, shares = _counted(truth, weights)
-        counted, classes = (decoder.scored(answers)[known], truth[known], shares), None
+        counted, classes = (decoder.scored(predictions)[known], truth[known], shares), None
         if isinstance(target, Category):
             classes = class_scores(target, *counted, decisions.thresholds.get(target.name))
         evaluations.append(Evaluation(target, own, *counted, classes))

@@ -4,12 +4,11 @@ import warnings
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import columns_in, has_column
-from tomrt.family import Member
 from tomrt.formats.dialect import Dialect
-from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.jobs.arguments import FileArgument
-from tomrt.modelfile import Contents
+from tomrt.model.predictors import Predictors
+from tomrt.modelfile.contents import Contents
 
 
 def pick_task(contents: Contents, asked: str | None, argument: FileArgument | None = None) -> str:
@@ -41,12 +40,8 @@ def pick_predictor(
     if task_column is None:
         predictor = predictors[pick_task(predictors.contents, asked, argument)]
         schema, is_by_name = predictor.schema, asked is None and not argument.name
-        if (
-            is_by_name
-            and isinstance(schema, Member)
-            and _has_task_columns(predictor, argument, dialect)
-        ):
-            return predictors[schema.family.name]
+        if is_by_name and schema.own_labels and _has_task_columns(predictor, argument, dialect):
+            return predictors[schema.shared.name]
         return predictor
     families, asked = predictors.contents.families, asked or argument.name
     if not families:
@@ -69,8 +64,7 @@ def _has_task_columns(member: Predictor, argument: FileArgument, dialect: Dialec
     """A pipe cannot be read twice. Its rows that name another member are refused later."""
     from tomrt.formats.reading import open_table  # pyarrow takes a while to import.
 
-    assert isinstance(member.schema, Member)
-    names, path = member.schema.family.task_columns, argument.path
+    names, path = list(member.schema.own_labels), argument.path
     if not (path.is_file() or path.is_dir()):
         return False
     expected = [*member.columns, *member.targets]

@@ -4,15 +4,18 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tomrt import backends, modelfile
+from tomrt import backends
 from tomrt.base.display import printable, text_table
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import check_output
-from tomrt.family import Mixed
+from tomrt.family.schemas import FamilySchema
 from tomrt.jobs import embeddings
 from tomrt.jobs import relatedness as related
-from tomrt.record import Record
-from tomrt.schema import CONSTRAINT_NAMES, Category, Field, Schema
+from tomrt.modelfile.contents import Contents
+from tomrt.modelfile.reader import read_model
+from tomrt.modelfile.record import Record
+from tomrt.schema.fields import CONSTRAINT_NAMES, Category, Field
+from tomrt.schema.tasks import Schema
 
 
 def describe(
@@ -23,7 +26,7 @@ def describe(
         if plot or relatedness:
             raise TomrtError("--plot and --relatedness need a model. Name its file.")
         return _backends()
-    contents = modelfile.read(model)
+    contents = read_model(model)
     if plot is not None:
         check_output(plot, [model])
     if relatedness:
@@ -37,7 +40,7 @@ def describe(
 
 
 def describe_as_json(model: Path) -> str:
-    contents = modelfile.read(model)
+    contents = read_model(model)
 
     def entry(task: Schema) -> dict[str, Any]:
         return {
@@ -82,7 +85,7 @@ def _time_entry(task: Schema) -> dict[str, Any]:
     }
 
 
-def _origin(contents: modelfile.Contents) -> str:
+def _origin(contents: Contents) -> str:
     record, lines = contents.record or Record(), [f"Checksum {contents.checksum}"]
     if record.trained_at:
         lines.append(f"Trained at {record.trained_at} by tomrt {record.tomrt_version}")
@@ -92,7 +95,7 @@ def _origin(contents: modelfile.Contents) -> str:
     return "\n".join(map(printable, lines))
 
 
-def _networks(contents: modelfile.Contents) -> str:
+def _networks(contents: Contents) -> str:
     lone: dict[str, list[str]] = {}
     for task in contents.tasks:
         lone.setdefault(contents.network_of(task).architecture.summary, []).append(task.name)
@@ -113,7 +116,7 @@ def _networks(contents: modelfile.Contents) -> str:
     return "\n".join([*lines, f"Networks: {len(contents.networks):,}, with {size:,} parameters"])
 
 
-def _columns(contents: modelfile.Contents) -> str:
+def _columns(contents: Contents) -> str:
     rows = [
         [
             schema.name,
@@ -121,12 +124,20 @@ def _columns(contents: modelfile.Contents) -> str:
             field.name,
             _holds(field, noun, schema),
         ]
-        for schema in (*contents.tasks, *(family.mixed() for family in contents.families))
+        for schema in (*contents.tasks, *(FamilySchema.of(family) for family in contents.families))
         for role, noun, fields in [
             ("target", "classes", schema.targets),
-            ("input", "categories", schema.primary[: -1 if isinstance(schema, Mixed) else None]),
+            (
+                "input",
+                "categories",
+                schema.shared.primary,
+            ),
             ("context", "identifiers", schema.context_columns),
-            ("task column", "tasks", schema.columns[-1:] if isinstance(schema, Mixed) else ()),
+            (
+                "task column",
+                "tasks",
+                schema.columns[len(schema.places) :],
+            ),
         ]
         for field in fields
     ]

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from tomrt.base.charts import chart, check_chart
 from tomrt.base.display import number, printable, text_table
 from tomrt.base.paths import check_output
-from tomrt.family import Mixed
 from tomrt.inference.decoding import ClassDecoder, Decoder
-from tomrt.inference.loaded import load_predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import background_cells, check_explainable
 from tomrt.jobs.choose_task import pick_task
-from tomrt.schema import CONSTRAINT_NAMES, Category, Field, Number, source_of
+from tomrt.model.predictors import load_predictors
+from tomrt.schema.fields import CONSTRAINT_NAMES, Category, Field, Number, source_of
 
 _POINTS, _MOST_LABELS = 121, 30
 _MOST_PANELS, _PANELS_ACROSS = 36, 4
@@ -63,8 +62,8 @@ def describe_effects(model: Path, plot: Path | None = None, task: str | None = N
     predictor = predictors[
         task or predictors.contents.only_task or pick_task(predictors.contents, None)
     ]
-    if isinstance(predictor.schema, Mixed):
-        predictor = predictors[predictor.schema.family.members[0]]
+    if members := predictor.schema.members:
+        predictor = predictors[members[0]]
     check_explainable(predictor)
     if plot is not None:
         check_chart(plot)
@@ -90,18 +89,18 @@ def effects(predictor: Predictor) -> list[Effect]:
             points = column.centre + column.scale * np.linspace(column.low, column.high, _POINTS)
         cells = rows.repeat(len(points), axis=0)
         cells[:, place] = np.tile(points, len(rows))
-        answers = predictor.answers(cells)
+        predictions = predictor.predictions(cells)
         for decoder in predictor.decoders:
-            for answer, values in _drawn(decoder, answers).items():
+            for answer, values in _drawn(decoder, predictions).items():
                 found.append(Effect(column, answer, points, values.reshape(len(rows), -1)))
     return found
 
 
-def _drawn(decoder: Decoder, answers: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+def _drawn(decoder: Decoder, predictions: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
     """Of many classes with no positive one, the one that moves most."""
     if not isinstance(decoder, ClassDecoder):
-        return {decoder.name: decoder.predictions(answers)}
-    probabilities, code = decoder.probabilities(answers), decoder.target.positive_code
+        return {decoder.name: decoder.decode(predictions)}
+    probabilities, code = decoder.probabilities(predictions), decoder.target.positive_code
     code = int(probabilities.var(axis=0).argmax()) if code is None else code
     return {f"P({decoder.name} = {decoder.labels[code]})": probabilities[:, code]}
 

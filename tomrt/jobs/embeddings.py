@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from tomrt.base.charts import chart
 from tomrt.base.display import printable
-from tomrt.modelfile import Contents
-from tomrt.schema import variable_names
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import variable_names
 
 _MOST_LABELS = 60
 

@@ -10,17 +10,17 @@ from tomrt.base.charts import check_chart
 from tomrt.base.display import figures, number, printable, text_table
 from tomrt.base.errors import TomrtError, about
 from tomrt.base.paths import check_output
-from tomrt.editing.observing import for_learning
+from tomrt.forecast.observed_rows import for_learning
 from tomrt.formats.dialect import Dialect
 from tomrt.inference.class_scores import ClassScores
 from tomrt.inference.decisions import decisions_for
-from tomrt.inference.loaded import Predictors
 from tomrt.inference.scores import Evaluation, evaluate
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.evaluate_over_time import WalkOptions, WalkScores, evaluate_over_time
 from tomrt.jobs.evaluation_plots import draw_evaluations
 from tomrt.jobs.predict_file import read_for
+from tomrt.model.predictors import Predictors
 
 # By task: each target's score, or the scores of a walk through time.
 Scores = dict[str, list[Evaluation] | WalkScores]

@@ -12,16 +12,16 @@ from tomrt.base.charts import chart
 from tomrt.base.display import number, printable, text_table
 from tomrt.base.errors import TomrtError
 from tomrt.base.limits import MAX_FORECAST_ROWS
-from tomrt.forecast.interface import checked_horizon
+from tomrt.forecast.forecaster import checked_horizon
+from tomrt.forecast.planning.backtest import Backtest, Forecasts
+from tomrt.forecast.planning.backtest_scores import Scorer
+from tomrt.forecast.planning.series_columns import add_column, key_columns, labels_of, time_columns
 from tomrt.formats.writing import write_table
 from tomrt.inference.decoding import ClassDecoder, NumberDecoder
-from tomrt.inference.loaded import Predictors
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.scores import Score, scored_rows
-from tomrt.jobs.forecast import as_table
-from tomrt.planning.backtest import Backtest, Forecasts
-from tomrt.planning.backtest_scores import Scorer
-from tomrt.planning.series import add_column, key_columns, labels_of, time_columns
+from tomrt.jobs.forecast_file import as_table
+from tomrt.model.predictors import Predictors
 
 _PLOTTED = 6
 _SHOWN = "wape", "mase", "bias", "pinball", "coverage"
@@ -104,7 +104,7 @@ def evaluate_over_time(
 
     Every horizon is scored on the same rows, which are those that the furthest one reaches.
     """
-    backtest = Backtest(predictors, predictor, table)
+    backtest = Backtest(predictor, table, predictors.contents, predictors.contents.stated_loss)
     chosen, given = scored_rows(predictor, table, split_column, weight_column)
     by_row = np.zeros(table.num_rows)
     by_row[chosen] = 1 if given is None else given
@@ -178,10 +178,10 @@ def _by_origin(backtest: Backtest, found: Forecasts) -> Mapping[str, np.ndarray]
             labels = np.append(labels_of(decoder.target).astype(object), [None])
             truth = labels[np.nan_to_num(truth, nan=-1).astype(np.intp)]
         add_column(columns, f"{decoder.name}_actual", truth)
-        add_column(columns, decoder.name, decoder.predictions(found.answers))
+        add_column(columns, decoder.name, decoder.decode(found.predictions))
         if isinstance(decoder, NumberDecoder):
             for level, own in zip(
-                schema.quantiles, decoder.quantiles(found.answers).T, strict=True
+                schema.quantiles, decoder.quantiles(found.predictions).T, strict=True
             ):
                 add_column(columns, f"{decoder.name}_q{level}", own)
     return columns
@@ -196,16 +196,16 @@ def _draw(path: Path, backtest: Backtest, found: Forecasts) -> None:
         panels = figure.subplots(len(members), squeeze=False, sharex=True)[:, 0]
         for axes, member in zip(panels, members, strict=True):
             own = np.flatnonzero(rows.members == member)
-            times, answers = (
+            times, predictions = (
                 backtest.forecaster.design.frequency.labels(rows.periods[own]),
-                found.answers[own],
+                found.predictions[own],
             )
             axes.plot(times, rows.targets[own, 0], "o", ms=3, color="black", label="actual")
-            axes.plot(times, decoder.cells(answers), label="predicted one period ahead")
+            axes.plot(times, decoder.cells(predictions), label="predicted one period ahead")
             if not isinstance(decoder, NumberDecoder):
                 axes.set_yticks(range(len(decoder.labels)), list(map(str, decoder.labels)))
             elif len(levels := predictor.schema.quantiles) > 1:
-                low, high = decoder.quantiles(answers)[:, [0, -1]].T
+                low, high = decoder.quantiles(predictions)[:, [0, -1]].T
                 label = f"{levels[-1] - levels[0]:.0%} interval"
                 axes.fill_between(times, low, high, alpha=0.2, label=label)
             axes.set_title(printable(backtest.names[member]), loc="left")

@@ -10,7 +10,7 @@ from tomrt.base.charts import chart
 from tomrt.base.display import printable
 from tomrt.inference.class_scores import events_of
 from tomrt.inference.scores import Evaluation
-from tomrt.schema import Category
+from tomrt.schema.fields import Category
 
 _MOST_TARGETS, _MOST_CLASSES, _MOST_POINTS = 6, 10, 5_000
 _GUIDE = {"color": "0.6", "linestyle": "--", "linewidth": 1}

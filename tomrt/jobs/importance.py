@@ -10,13 +10,13 @@ from tomrt.base.errors import TomrtError, about
 from tomrt.base.paths import check_output
 from tomrt.cells.rows import RowCounts
 from tomrt.formats.dialect import Dialect
-from tomrt.inference.loaded import load_predictors
 from tomrt.inference.predictor import Predictor
-from tomrt.inference.shapley import check_explainable, named_class, shapley_values
+from tomrt.inference.shapley import check_explainable, shapley_values
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
 from tomrt.jobs.predict_file import read_for
 from tomrt.kernels.folded import Floats
+from tomrt.model.predictors import load_predictors
 
 _MOST_ROWS, _MOST_CELLS = 5_000, 500_000
 _MOST_DRAWN, _MOST_PANELS, _BAR_WIDTH = 30, 6, 30
@@ -65,7 +65,7 @@ def _importances(predictor: Predictor, cells: Floats) -> Importances:
     found = {}
     every = shapley_values(predictor, cells)
     for target in predictor.schema.targets:
-        sizes = np.abs(every[target.name].of_class(named_class(target)).values).mean(axis=0)
+        sizes = np.abs(every[target.name].of_class(target.named_positive).values).mean(axis=0)
         # What one class gains another loses, so half of their sum is the probability that moves.
         sizes = sizes.sum(axis=1) / 2 if sizes.ndim > 1 else sizes
         pairs = zip(predictor.columns, sizes.tolist(), strict=True)

@@ -17,7 +17,6 @@ from tomrt.base.paths import PathLike
 from tomrt.cells.names import columns_in, has_column, positions
 from tomrt.cells.notation import Notation
 from tomrt.cells.rows import RowCounts, notations_of
-from tomrt.family import Member, Mixed
 from tomrt.formats.dialect import Dialect
 from tomrt.formats.file_cells import cells_reader
 from tomrt.formats.margins import filled_rows
@@ -25,7 +24,12 @@ from tomrt.formats.reading import open_table
 from tomrt.formats.source import Source, numbered
 from tomrt.formats.writing import write_table
 from tomrt.inference.decisions import Decisions
-from tomrt.inference.frames import completed, filled_table, joined, predicted_table
+from tomrt.inference.output_tables import (
+    completed,
+    filled_table,
+    predicted_table,
+    with_kept_columns,
+)
 from tomrt.inference.predictor import Predictor
 
 T = TypeVar("T")
@@ -81,7 +85,7 @@ def predict_file(
                     found = found.drop_columns(list(outside))
                 else:
                     copied = as_written.select(copies)
-                    found = joined(
+                    found = with_kept_columns(
                         copied,
                         predicted_table(
                             predictor,
@@ -149,7 +153,7 @@ def _open_for(
                     f"columns, in order: {listed(predictor.columns)}. Or add a header."
                 )
             source = replace(source, header=list(predictor.columns))
-        if isinstance(predictor.schema, Mixed) and not allow_missing:
+        if predictor.schema.members and not allow_missing:
             with about(path):
                 cure = "Name the column that holds each row's task in --task-column, or pass --task"
                 positions(predictor.schema.task_columns, source.header, cure)
@@ -162,9 +166,7 @@ def _names(typed: str, header: Sequence[str]) -> list[str]:
 
 def _naming(predictor: Predictor, header: Sequence[str]) -> list[int]:
     """The places of a member's task columns, which must not name another."""
-    schema = predictor.schema
-    names = schema.family.task_columns if isinstance(schema, Member) else []
-    return positions(columns_in(names, header), header)
+    return positions(columns_in(list(predictor.schema.own_labels), header), header)
 
 
 def _needed(predictor: Predictor, source: Source, allow_missing: bool) -> list[int]:

@@ -12,9 +12,11 @@ from tomrt.base.display import printable, text_table
 from tomrt.base.errors import TomrtError, listed
 from tomrt.compiler.fold import fold
 from tomrt.compiler.probes import probe_cells
-from tomrt.forecast.forecaster import WindowForecaster
-from tomrt.modelfile import Contents
-from tomrt.schema import Category, Schema, spans, starts, variable_names
+from tomrt.family.schemas import FamilySchema
+from tomrt.forecast.window_forecaster import WindowForecaster
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import Category, spans, starts, variable_names
+from tomrt.schema.tasks import Schema
 
 _MOST_LISTED, _MOST_IN_MATRIX, _BAR = 40, 12, 20
 _PROBES, _ANSWERS = 256, 1 << 22
@@ -30,7 +32,10 @@ def contexts(
     if own and isinstance(forecaster := own[0].shared.forecaster, WindowForecaster):
         names, vectors = list(own[0].members), _recent_courses(forecaster)
     elif own:
-        names, vectors = list(own[0].members), _departures(contents, own[0].mixed().for_network)
+        names, vectors = (
+            list(own[0].members),
+            _departures(contents, FamilySchema.of(own[0]).for_network),
+        )
     elif contents.tasks and contents.networks[0].architecture.kind == "csmtl":
         first, tasks = contents.tasks[0], contents.tasks if len(contents.tasks) > 1 else ()
         rows = {task.name: task.first_variable for task in tasks}
@@ -74,7 +79,7 @@ def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:
     The vectors themselves would not do: a network can give far apart ones the same meaning.
     """
     task, count = fold(contents.network_of(schema), schema), schema.columns[-1].size
-    run = native.open_backend(Options.checked()).compile(task).answers
+    run = native.open_backend(Options.checked()).compile(task).predictions
     units = np.repeat(task.target_scaling[1], np.maximum(task.target_sizes, 1))
     found = []
     probes = max(8, min(_PROBES, _ANSWERS // (count * task.outputs)))
@@ -82,9 +87,11 @@ def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:
         cells = np.tile(row, (count, 1))
         cells[:, -1] = np.arange(count)
         found.append((run(cells) / units)[:, : starts(schema.targets)[-1]])
-    answers = np.stack(found, axis=1)
+    predictions = np.stack(found, axis=1)
     # Two members would always depart from their own mean in opposite ways.
-    return np.asarray(answers - answers.mean(axis=0 if count > 2 else (0, 1))).reshape(count, -1)
+    return np.asarray(predictions - predictions.mean(axis=0 if count > 2 else (0, 1))).reshape(
+        count, -1
+    )
 
 
 def _ranked(contents: Contents, primary: str | None) -> tuple[str, list[tuple[str, float]], int]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tomrt import modelfile
 from tomrt.backends import sessions
 from tomrt.base.locks import locked
 from tomrt.base.paths import check_output
@@ -15,9 +14,10 @@ from tomrt.formats.embedding_file import read_embeddings
 from tomrt.jobs.arguments import ColumnFlags, FileArgument
 from tomrt.jobs.load_tables import load_tables
 from tomrt.jobs.load_teachers import load_teacher
+from tomrt.modelfile.reader import read_model
 
 if TYPE_CHECKING:
-    from tomrt.training.summary import Summary
+    from tomrt.training.results.summary import Summary
 
 
 def train_files(
@@ -53,7 +53,7 @@ def add_files(
     **settings: Any,
 ) -> "Summary":
     """`settings` are those of `add`."""
-    modelfile.read(model)
+    read_model(model)
     check_output(output, [file.path for file in files])
     tables = load_tables(files, flags, dialect)
     sessions.runtime()
@@ -67,7 +67,7 @@ def add_files(
 
 
 def remove_tasks(model: Path, tasks: Sequence[str], output: Path) -> "Summary":
-    contents = modelfile.read(model)
+    contents = read_model(model)
     for task in tasks:
         contents.schema(task)
     check_output(output)

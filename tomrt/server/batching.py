@@ -19,7 +19,7 @@ class Batcher:
     """
 
     def __init__(self, answered: Callable[[Served, Question], None]) -> None:
-        self._answered = answered
+        self._predicted = answered
         self._waiting: dict[Predictor, list[tuple[Served, Request, asyncio.Future[Reply]]]] = {}
 
     def reply(self, task: Served, request: Request) -> asyncio.Future[Reply]:
@@ -40,17 +40,21 @@ class Batcher:
                 _settle(future, future.set_exception, error)
         together, start = None, 0
         with suppress(Exception):  # Then each runs alone below, so that only the culprit fails.
-            together = engine.answers(np.concatenate([question.cells for _, question, _ in asked]))
+            together = engine.predictions(
+                np.concatenate([question.cells for _, question, _ in asked])
+            )
         for task, question, future in asked:
             rows = slice(start, start := start + len(question.cells))
             try:
-                answers = task.answers(question.cells) if together is None else together[rows]
-                reply = question.finish(answers)
+                predictions = (
+                    task.predictions(question.cells) if together is None else together[rows]
+                )
+                reply = question.finish(predictions)
             except Exception as error:
                 _settle(future, future.set_exception, error)
             else:
                 reply.shared = together is not None and rows.start > 0
-                self._answered(task, question)
+                self._predicted(task, question)
                 _settle(future, future.set_result, reply)
 
 

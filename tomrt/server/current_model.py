@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from tomrt import modelfile
 from tomrt.backends.interface import Options
-from tomrt.inference.loaded import Predictors
+from tomrt.model.predictors import Predictors
+from tomrt.modelfile.reader import parse_model, read_model_bytes
 from tomrt.server.served import ServedModel
 
 # These compile before they are served, and any other lone tasks on their first request.
@@ -24,10 +24,10 @@ class ModelFile:
     data: bytes = field(default=b"", repr=False)
 
     def read(self) -> "ModelFile":
-        return replace(self, data=modelfile.read_bytes(self.path))
+        return replace(self, data=read_model_bytes(self.path))
 
     def opened(self) -> Predictors:
-        contents = modelfile.parse(self.data, str(self.path))
+        contents = parse_model(self.data, str(self.path))
         return Predictors(contents, self.backend, Options.checked(self.threads, self.precision))
 
 

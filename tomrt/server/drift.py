@@ -6,11 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tomrt.cells.rows import KEYS, STALE, STRANGERS, UNTIMED, RowCounts
-from tomrt.family import Mixed
+from tomrt.cells.rows import KEYS, STALE, UNKNOWN_MEMBERS, UNTIMED, RowCounts
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
-from tomrt.schema import Number, Schema, scaling, source_of
+from tomrt.schema.fields import Number, source_of
+from tomrt.schema.scaling import scaling
+from tomrt.schema.tasks import Schema
 from tomrt.server.served import Served
 
 KINDS = {
@@ -38,7 +39,7 @@ def unseen_cells(task: Served, counts: RowCounts) -> Tally:
         ):  # A zero would use up one of the metrics' few labelled columns.
             column = (
                 task.engine.schema.columns[-1].name
-                if name == STRANGERS
+                if name == UNKNOWN_MEMBERS
                 else task.engines_name(name)
             )
             found[column, "unseen"], found[column, "missing"] = cells, -cells
@@ -48,10 +49,10 @@ def unseen_cells(task: Served, counts: RowCounts) -> Tally:
 def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
     schema, cells = engine.schema, np.concatenate(parts, dtype=np.float64)
     missing = np.isnan(cells)
-    if isinstance(schema, Mixed) and (conversion := schema.family.column_conversion).places:
+    if converting := schema.to_shared_units:
         # A column that a member never had is not missing.
-        missing &= ~np.isnan(conversion.to_shared.apply(np.zeros(cells.shape), cells))
-        cells = conversion.to_shared.apply(cells, cells)
+        missing &= ~np.isnan(converting.apply(np.zeros(cells.shape), cells))
+        cells = converting.apply(cells, cells)
     least, most = _RANGES.get(engine) or _RANGES.setdefault(engine, _range_of(schema))
     beyond = (cells < least) | (cells > most)
     found = Tally()

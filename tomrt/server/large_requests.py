@@ -106,7 +106,7 @@ def answer(name: str, request: Request, model: ServedModel) -> tuple[Reply, drif
         if name not in model:
             raise unknown()
         question = request.question(task := model.task(name), small=False)
-        reply = question.finish(task.answers(question.cells))
+        reply = question.finish(task.predictions(question.cells))
         tally = drift.odd_cells(task.engine, [question.cells])
         tally.update(drift.unseen_cells(task, question.counts))
         return reply, tally, model.checksum

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.cells.notation import not_a_number
 from tomrt.cells.own_rows import OwnRows
-from tomrt.family import Family, Member
-from tomrt.inference.loaded import Predictors
+from tomrt.family.members import Family
+from tomrt.family.schemas import MemberSchema
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
-from tomrt.record import Record
-from tomrt.schema import source_of
+from tomrt.model.predictors import Predictors
+from tomrt.modelfile.record import Record
+from tomrt.schema.fields import source_of
 from tomrt.server import limits
 
 # It stands for the tasks or columns past the metrics' limits.
@@ -55,10 +56,10 @@ class Served:
         wide[:, self.layout.places], wide[:, -1] = cells, self.member
         return wide
 
-    def answers(self, wide: Floats) -> NDArray[np.float64]:
+    def predictions(self, wide: Floats) -> NDArray[np.float64]:
         """For cells from `for_engine`."""
         try:
-            return self.engine.answers(wide)
+            return self.engine.predictions(wide)
         except TomrtError:
             own = wide[:, self.layout.places] if self.layout else wide[:0]
             for row, place in np.argwhere(np.isinf(own))[:1]:
@@ -68,10 +69,10 @@ class Served:
 
     def check_own(self, rows: Any) -> None:
         """A member refuses rows that name another. Most have only their own columns."""
-        schema, names = self.predictor.schema, set(self.predictor.columns)
+        family, names = self.predictor.schema.family, set(self.predictor.columns)
         is_bare = type(rows) is list and all(type(r) is dict and r.keys() == names for r in rows)
-        if isinstance(schema, Member) and not is_bare:
-            OwnRows(schema.family, self.member).check(rows)
+        if family and self.layout and not is_bare:
+            OwnRows(self.name, family.name, family.labels_naming(self.member)).check(rows)
 
     def alone(self) -> Predictor:
         """For explanations, which are in a member's own units."""
@@ -100,8 +101,7 @@ class ServedModel:
     def task(self, name: str) -> Served:
         if found := self._whole.get(name):
             return found
-        family = self._names.get(name)
-        if not isinstance(family, Family):
+        if (family := self._names.get(name)) is None:
             predictor = self.predictors[name]
             label = name if name in self._labelled or self.labels_members else OTHERS
             return self._whole.setdefault(name, Served(self, name, label, predictor, predictor))
@@ -115,7 +115,7 @@ class ServedModel:
 
     def _add_layout(self, key: tuple[Family, int], member: int) -> tuple[_Layout, Predictor]:
         family = key[0]
-        schema = family.member(member, in_own_units=False)
+        schema = MemberSchema.of(family, member, in_own_units=False)
         places = np.array(schema.places)
         is_whole = schema.places == tuple(range(len(family.shared.columns)))
         predictor = Predictor(schema, self.predictors.compile)

@@ -45,7 +45,7 @@ class Service:
 
     def answer_now(self, task: Served, request: Request) -> Reply:
         question = request.question(task, small=True)
-        reply = question.finish(task.answers(question.cells))
+        reply = question.finish(task.predictions(question.cells))
         self.counts.note_cells(task, question)
         return reply
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, Field, source_of
+from tomrt.schema.fields import Category, Field, source_of
 
 ROWS = 32
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import is_date, is_numeric, is_text, to_array
 from tomrt.cells.columns import try_numbers
-from tomrt.training.data.fields import FEW_VALUES, are_measurements
+from tomrt.training.data.column_kinds import FEW_VALUES, are_measurements
 
 
 def check_kinds(name: str, arrays: Mapping[str, pa.Array], is_target: bool) -> None:
@@ -35,7 +35,7 @@ def _plain_kind(array: pa.Array, is_target: bool) -> str | None:
     return "numbers" if are_measurements(values) else None
 
 
-def joined(given: Sequence[pa.Array | None], lengths: Sequence[int]) -> pa.Array:
+def concatenated(given: Sequence[pa.Array | None], lengths: Sequence[int]) -> pa.Array:
     """End to end, with gaps for the tables that lack the column."""
     arrays = [a if a is not None and a.null_count < len(a) else None for a in given]
     present = [array for array in arrays if array is not None]

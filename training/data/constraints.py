@@ -8,10 +8,11 @@ import numpy as np
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.names import columns_in, positions, task_columns_in
 from tomrt.cells.positive import positive_labels, with_positive
-from tomrt.editing.rows import Rows
-from tomrt.schema import CONSTRAINT_NAMES, Category, Field, Number, Schema, source_of
-from tomrt.training.data.meaning import Meaning
-from tomrt.training.table import Table, task_columns_of, time_columns_of
+from tomrt.schema.fields import CONSTRAINT_NAMES, Category, Field, Number, source_of
+from tomrt.schema.tasks import Schema
+from tomrt.training.data.table import Table, task_columns_of, time_columns_of
+from tomrt.training.data.time_options import TimeOptions
+from tomrt.training.data.training_rows import Rows
 
 FLAGS = {direction: f"--{name}" for direction, name in CONSTRAINT_NAMES.items()}
 # In standard errors: a column that runs so clearly against its constraint gets a note.
@@ -34,7 +35,9 @@ def directions_of(table: Table, inputs: Sequence[str]) -> dict[str, int]:
     return found
 
 
-def constrained(schema: Schema, table: Table, inputs: Sequence[str], meaning: Meaning) -> Schema:
+def constrained(
+    schema: Schema, table: Table, inputs: Sequence[str], time_options: TimeOptions
+) -> Schema:
     """With what the table states. A column that was left out moves no answer, so it needs none."""
     directions = directions_of(table, inputs)
     targets = with_positive(schema.targets, positive_labels(table.positive))
@@ -44,12 +47,12 @@ def constrained(schema: Schema, table: Table, inputs: Sequence[str], meaning: Me
             "--increasing and --decreasing, or name it in --regression if its classes are ordered."
         )
     columns = tuple(
-        _constrained(c, directions.get(source_of(c), 0), meaning) for c in schema.columns
+        _constrained(c, directions.get(source_of(c), 0), time_options) for c in schema.columns
     )
     return replace(schema, columns=columns, targets=targets)
 
 
-def _constrained(column: Field, direction: int, meaning: Meaning) -> Field:
+def _constrained(column: Field, direction: int, time_options: TimeOptions) -> Field:
     if not direction:
         return column
     name, flag = source_of(column), FLAGS[direction]
@@ -58,7 +61,7 @@ def _constrained(column: Field, direction: int, meaning: Meaning) -> Field:
             f"{flag} names {name!r}, which holds categories, and they have no order. Write it as "
             "numbers, or leave it out."
         )
-    if column.source or name in meaning.columns:
+    if column.source or name in time_options.columns:
         kind = "a date or time" if column.source else "stock or only known afterwards"
         raise TomrtError(f"{flag} names {name!r}, which is {kind}. Leave it out.")
     return replace(column, monotone=direction)
@@ -92,7 +95,11 @@ def inheriting(table: Table, task: Schema, inputs: Sequence[str]) -> Table:
         )
         table = replace(table, increasing=rising, decreasing=falling)
     classes = [t for t in task.targets if isinstance(t, Category)]
-    kept = [t.labels[t.positive_code or 0] for t in classes if t.positive >= 0 or task.constraints]
+    kept = [
+        t.labels[t.positive_code or 0]
+        for t in classes
+        if t.named_positive is not None or task.constraints
+    ]
     return replace(table, positive=kept) if table.positive is None and kept else table
 
 
@@ -106,7 +113,7 @@ def notes_on(schema: Schema, rows: Rows) -> list[str]:
         if isinstance(target, Category):
             code = target.positive_code or 0
             subject, y = f"the probability of {target.labels[code]!r}", (y == code) + 0 * y
-            if target.positive < 0:
+            if target.named_positive is None:
                 notes.append(f"the constraints are on {subject} (--positive changes that)")
         for column, x in zip(schema.columns, rows.cells.T, strict=True):
             direction = column.monotone if isinstance(column, Number) else 0

@@ -11,27 +11,29 @@ from tomrt.base.errors import TomrtError
 from tomrt.cells.dates import check_order
 from tomrt.cells.names import positions
 from tomrt.cells.splits import TRAIN, VAL
-from tomrt.editing.rows import Members, Rows
-from tomrt.editing.weights import relative
-from tomrt.family import SAME_UNITS
-from tomrt.forecast.interface import no_time
-from tomrt.schema import Category, Number, Schema, scaling, source_of
+from tomrt.family.members import SAME_UNITS
+from tomrt.forecast.forecaster import no_time
+from tomrt.schema.fields import Category, Number, source_of
+from tomrt.schema.scaling import scaling
+from tomrt.schema.tasks import Schema
 from tomrt.training.data import constraints, holdout, leakage
 from tomrt.training.data.background import background
-from tomrt.training.data.fields import CLIP, encode
+from tomrt.training.data.column_kinds import CLIP, encode_column
 from tomrt.training.data.inputs import Inputs, described, encoded_like
-from tomrt.training.data.meaning import Meaning, meaning_of
 from tomrt.training.data.notations import with_notations
 from tomrt.training.data.stacking import LongTable
+from tomrt.training.data.table import Table, as_names, time_columns_of
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import (
     target_fields,
     targets_like,
+    with_non_negative,
     with_outliers_settled,
-    with_signs,
 )
+from tomrt.training.data.time_options import TimeOptions, time_options_of
 from tomrt.training.data.times import Times, read_times
-from tomrt.training.table import Table, as_names, time_columns_of
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.data.weights import relative
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Dataset:
     # Only over time: the rows' times, and their inputs as the table has them.
     times: Times | None = None
     given: NDArray[np.float64] | None = None
-    meaning: Meaning = field(default_factory=Meaning)
+    time_options: TimeOptions = field(default_factory=TimeOptions)
 
     @property
     def train(self) -> Rows:
@@ -104,7 +106,7 @@ def _with_times(dataset: Dataset, table: Table, inputs: Inputs, rows: NDArray[np
         raise no_time([column.name for column in columns], columns[0].rows[gaps.min()])
     given = np.empty((len(rows), len(dataset.schema.columns)))
     for cells, column in zip(given.T, dataset.schema.columns, strict=True):
-        cells[:] = encode(inputs.read(inputs.names.index(source_of(column))), column)[rows]
+        cells[:] = encode_column(inputs.read(inputs.names.index(source_of(column))), column)[rows]
     # A forecaster clips no target: its windows tell the outliers.
     return replace(
         dataset, times=times._replace(values=times.values[rows]), given=given, clipping={}
@@ -130,7 +132,7 @@ def prepare(
     if is_validation is not None and not is_validation.all():
         split = np.where(is_validation, VAL, TRAIN)
     outputs = target_fields(table, targets, notes) if like is None else targets_like(targets, like)
-    truth = np.stack([encode(*pair) for pair in zip(targets, outputs, strict=True)], axis=1)
+    truth = np.stack([encode_column(*pair) for pair in zip(targets, outputs, strict=True)], axis=1)
     labelled = ~np.isnan(truth).all(axis=1)
     if not labelled.all():
         notes.append(f"skipped {int((~labelled).sum()):,} rows with no value for the target")
@@ -151,24 +153,26 @@ def prepare(
         columns, outputs = with_notations(columns, found), with_notations(outputs, found)
     else:
         columns, cells, context = encoded_like(inputs, rows, like, table.dates)
-    outputs = with_signs(outputs, truth, inherited=like is not None)
+    outputs = with_non_negative(outputs, truth, inherited=like is not None)
     centre, scale, _, _ = scaling(outputs)
     truth = ((truth - centre) / scale).astype(np.float32)
     schema = Schema(table.name, columns, outputs, context=context, na=tuple(as_names(table.na)))
     weights = None if inputs.weights is None else relative(inputs.weights[rows])
     whole = Rows(cells, truth, weights, *(() if members is None else (members[rows],)))
-    meaning = Meaning() if like else meaning_of(table, inputs.names)
+    time_options = TimeOptions() if like else time_options_of(table, inputs.names)
     if like is None:
-        schema = constraints.constrained(schema, table, inputs.names, meaning)
+        schema = constraints.constrained(schema, table, inputs.names, time_options)
         notes += constraints.notes_on(schema, whole)
     else:
         constraints.check_same(table, inputs.names, like)
     leaks = leakage.leaks(schema, cells, truth) if columns else []
-    notes += [note for note in leaks if not any(repr(name) in note for name in meaning.columns)]
+    notes += [
+        note for note in leaks if not any(repr(name) in note for name in time_options.columns)
+    ]
     origins = targets[0].rows[rows]
     dataset = Dataset(schema, whole, len(train), tuple(notes), origins, unclipped, clipping)
     if table.time_column is not None:
-        dataset = _with_times(replace(dataset, meaning=meaning), table, inputs, rows)
+        dataset = _with_times(replace(dataset, time_options=time_options), table, inputs, rows)
     owners = None if members is None else whole.members
     return dataset.with_schema(
         background=columns and background(columns, cells, truth[:, 0], owners)

@@ -15,8 +15,8 @@ from tomrt.cells.dates import CLOCK, CYCLES, offset_of, order_of, readings, time
 from tomrt.cells.label_counts import Column
 from tomrt.cells.values import to_number
 from tomrt.kernels.formulas import in_cycle
-from tomrt.schema import Number
-from tomrt.training.data.fields import number_field
+from tomrt.schema.fields import Number
+from tomrt.training.data.column_kinds import number_field
 
 _JUDGED_CELLS = 5_000
 

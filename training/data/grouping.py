@@ -12,11 +12,11 @@ from tomrt.cells.arrays import named_columns, to_array
 from tomrt.cells.label_counts import Column
 from tomrt.cells.names import positions
 from tomrt.cells.values import loose_name
-from tomrt.editing.members import members_of
-from tomrt.family import Family
-from tomrt.schema import source_of
+from tomrt.family.members import Family
+from tomrt.family.naming import members_of
+from tomrt.schema.fields import source_of
+from tomrt.training.data.table import Table, as_names, task_columns_of
 from tomrt.training.data.table_columns import UNNAMED
-from tomrt.training.table import Table, as_names, task_columns_of
 
 _COUNTING = re.compile(
     r"([a-z]|col(umn)?|var(iable)?|feat(ure)?|field|attr(ibute)?|input|dim|pc)?[ _.:-]*[0-9]+"
@@ -58,7 +58,9 @@ def stated_family(table: Table) -> str | None:
     return table.family or (table.name if table.task_column is not None else None)
 
 
-def groups_of(tables: Sequence[Table], open_to: str, taken: Collection[str] = ()) -> list[Group]:
+def family_groups(
+    tables: Sequence[Table], open_to: str, taken: Collection[str] = ()
+) -> list[Group]:
     """`open_to` says which tables are a family unasked: "matching", "all" or "none".
 
     Such a family is named after its target, and apart from the tables and what is `taken`.

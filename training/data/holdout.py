@@ -7,9 +7,9 @@ from tomrt.base.errors import TomrtError
 from tomrt.cells.arrays import distinct
 from tomrt.cells.columns import to_numbers
 from tomrt.cells.label_counts import Column
-from tomrt.schema import Category, Field
+from tomrt.schema.fields import Category, Field
+from tomrt.training.data.column_kinds import encode_column
 from tomrt.training.data.date_fields import date_fields
-from tomrt.training.data.fields import encode
 
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_ROWS = 5_000
@@ -20,7 +20,7 @@ MOST_TRAINED_MEMBERS = 2_000
 def latest_rows(column: Column, date_order: str | None) -> NDArray[np.bool_]:
     """About the usual share of the rows. Those of one moment stay together."""
     if fields := date_fields(column, np.arange(len(column.rows)), date_order):
-        times = encode(column, fields[0])
+        times = encode_column(column, fields[0])
     else:
         try:
             times = to_numbers(column.array, column.name, column.rows)

@@ -13,15 +13,17 @@ from tomrt.cells.columns import to_numbers
 from tomrt.cells.dates import CLOCK
 from tomrt.cells.label_counts import Column, count_labels, with_labels
 from tomrt.cells.names import positions
-from tomrt.schema import Category, Field, Schema, scale_cells, source_of
-from tomrt.training.data import fields
+from tomrt.schema.fields import Category, Field, source_of
+from tomrt.schema.scaling import scale_cells
+from tomrt.schema.tasks import Schema
+from tomrt.training.data import column_kinds
+from tomrt.training.data.column_kinds import encode_column
 from tomrt.training.data.constraints import directions_of
 from tomrt.training.data.date_fields import date_fields, serial_date_notes
-from tomrt.training.data.fields import encode
-from tomrt.training.data.meaning import availability_field, meaning_of
 from tomrt.training.data.notations import Notations
 from tomrt.training.data.outliers import MissingCodes
-from tomrt.training.table import Table, as_names, time_columns_of
+from tomrt.training.data.table import Table, as_names, time_columns_of
+from tomrt.training.data.time_options import availability_field, time_options_of
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,15 @@ def described(
         for stated in (table.categorical, table.numeric, table.context, time_columns_of(table))
     )
     own_notes: list[str] = []
-    meaning = meaning_of(table, inputs.names)
-    codes, stated = MissingCodes(), {*meaning.columns, *directions_of(table, inputs.names)}
+    time_options = time_options_of(table, inputs.names)
+    codes, stated = MissingCodes(), {*time_options.columns, *directions_of(table, inputs.names)}
 
     def kept() -> Iterator[tuple[Column, Field]]:
         for place in sorted(range(len(inputs.names)), key=lambda place: place in context):
             if place in timed:
                 continue
             column = inputs.read(place)
-            if column.name == meaning.available:
+            if column.name == time_options.available:
                 yield column, availability_field(column)
                 continue
             if place in numeric:
@@ -60,8 +62,10 @@ def described(
                 column = replace(column, array=to_array(numbers))
             labels = (
                 place in categorical
-                or column.name == meaning.holidays
-                or (place in context and place not in numeric and fields.is_identifier(column))
+                or column.name == time_options.holidays
+                or (
+                    place in context and place not in numeric and column_kinds.is_identifier(column)
+                )
             )
             if not labels and (parts := date_fields(column, rows, table.dates)):
                 kind = "a time of day" if parts[0].order == CLOCK else "a date"
@@ -71,13 +75,14 @@ def described(
                 continue
             if (
                 not labels
-                and (found := fields.numbers_in(column, "--categorical", own_notes)) is not None
+                and (found := column_kinds.numbers_in(column, "--categorical", own_notes))
+                is not None
             ):
                 column = replace(column, array=to_array(found))
                 codes.look(column.name, found)
                 own_notes.extend(serial_date_notes(column.name, found))
             keep = keep_idle or place in numeric or place in context or column.name in stated
-            field = fields.input_field(column, rows, labels, keep, own_notes)
+            field = column_kinds.input_field(column, rows, labels, keep, own_notes)
             if field and place in context:
                 own_notes.append(_context_note(field, labels))
             if field:
@@ -110,9 +115,9 @@ def _encoded(
     for column, field in kept:
         if len(columns) == cells.shape[1]:  # A date takes several.
             cells = np.pad(cells, [(0, 0), (0, 8)])
-        cells[:, len(columns)] = scale_cells((field,), encode(column, field, dates)[:, None])[
-            rows, 0
-        ]
+        cells[:, len(columns)] = scale_cells(
+            (field,), encode_column(column, field, dates)[:, None]
+        )[rows, 0]
         columns.append(field)
     return tuple(columns), cells[:, : len(columns)]
 

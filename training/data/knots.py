@@ -10,14 +10,15 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.editing.rows import Rows
 from tomrt.kernels.folded import KNOTS, Float32s
-from tomrt.likelihoods import Likelihoods
-from tomrt.network import EVEN_KNOTS
-from tomrt.schema import Number, Schema, starts
+from tomrt.schema.fields import Number, starts
+from tomrt.schema.likelihoods import Likelihoods
+from tomrt.schema.network import EVEN_KNOTS
+from tomrt.schema.tasks import Schema
+from tomrt.training.data.column_kinds import CLIP
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.data.fields import CLIP
 from tomrt.training.data.sharp_knots import sharp_knots
+from tomrt.training.data.training_rows import Rows
 
 _SAMPLE_ROWS = 4_096
 _MOVING_GRIDS = 16
@@ -49,7 +50,7 @@ def _sharpen(knots: Float32s, dataset: Dataset) -> None:
     """From the training rows alone, so that the validation score stays honest."""
     schema = dataset.schema
     rows = dataset.train.at_most(_SHARP_ROWS)
-    y = Likelihoods(schema.targets).answers(rows.targets)
+    y = Likelihoods(schema.targets).encode(rows.targets)
     labelled = ~np.isnan(rows.targets).any(axis=1)
     for column, variable, cells in zip(
         schema.columns, starts(schema.columns), rows.cells.T, strict=False

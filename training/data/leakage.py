@@ -5,7 +5,8 @@ import re
 import numpy as np
 from numpy.typing import NDArray
 
-from tomrt.schema import Category, Field, Schema
+from tomrt.schema.fields import Category, Field
+from tomrt.schema.tasks import Schema
 
 _LEAST_ROWS = 20
 _JUDGED_ROWS = 5_000

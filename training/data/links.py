@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.editing.frozen import Snapshot
-from tomrt.editing.rows import Members
-from tomrt.family import SAME_UNITS
-from tomrt.likelihoods import likelihood_of
-from tomrt.schema import Number, starts
+from tomrt.family.members import SAME_UNITS
+from tomrt.schema.fields import Number
+from tomrt.schema.likelihoods import likelihood_of
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.member_units import are_usual
 from tomrt.training.data.outliers import inlier_range
 from tomrt.training.data.targets import clipping_note
-from tomrt.training.data.units import are_usual
+from tomrt.training.data.training_rows import Members
 
 
 def check_valid(dataset: Dataset, place: int, target: Number) -> None:
@@ -75,23 +74,3 @@ def units_by_mean(
     means = np.where(sums > 0, sums, least) / np.maximum(rows, 1)
     usual = mean or np.median(means[rows > 0])
     return np.stack([np.where(rows > 0, usual / means, 1), np.zeros(count)])
-
-
-def with_totals(dataset: Dataset, network: Snapshot) -> Dataset:
-    """A network only nears its teachers, so a log link's scale is set to keep the total."""
-    targets, rows = list(dataset.schema.targets), dataset.whole.at_most(200_000)
-    for place, (target, output) in enumerate(
-        zip(targets, starts(dataset.schema.targets), strict=False)
-    ):
-        if isinstance(target, Number) and target.loss:
-            own = rows.part(~np.isnan(rows.targets[:, place]))
-            both = (
-                own.targets[:, place],
-                network.answers(dataset.schema, own.cells, own.members)[:, output],
-            )
-            real, found = (
-                np.average(dataset.in_own_units(target, y, own.members), weights=own.weights)
-                for y in both
-            )
-            targets[place] = replace(target, scale=target.scale * float(real / found or 1))
-    return dataset.with_schema(targets=tuple(targets))

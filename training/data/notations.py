@@ -29,7 +29,8 @@ from tomrt.cells.notation import (
     not_a_number,
 )
 from tomrt.cells.values import loose_name
-from tomrt.schema import Category, Field, Number, Schema
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.schema.tasks import Schema
 
 
 class Notations:

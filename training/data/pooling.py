@@ -11,10 +11,11 @@ from tomrt.base.errors import TomrtError, about, listed
 from tomrt.cells.label_counts import with_labels
 from tomrt.cells.positive import with_positive
 from tomrt.cells.values import loose_name
-from tomrt.schema import Category, Field, Number, Schema, starts
-from tomrt.training.data import fields
+from tomrt.schema.fields import Category, Field, Number, starts
+from tomrt.schema.tasks import Schema
+from tomrt.training.data import column_kinds
 from tomrt.training.data.dataset import Dataset, prepare
-from tomrt.training.table import Table
+from tomrt.training.data.table import Table
 
 
 def prepare_together(tables: Sequence[Table], rng: np.random.Generator) -> list[Dataset]:
@@ -60,7 +61,7 @@ def _pooled(datasets: Sequence[Dataset]) -> Schema:
     in_order = sorted(columns, key=lambda key: key[0])
     return Schema(
         first.name,
-        tuple(_merged(columns[key], fields.CLIP) for key in in_order),
+        tuple(_merged(columns[key], column_kinds.CLIP) for key in in_order),
         tuple(_merged(group, np.inf) for group in targets),
         context=sum(is_context for is_context, _ in columns),
     )
@@ -76,7 +77,7 @@ def _merged(group: list[tuple[Field, int]], clip: float) -> Field:
         )
     if categories:
         merged = reduce(lambda first, other: with_labels(first, other.labels), categories)
-        named = [own.labels[own.positive] for own in categories if own.positive >= 0]
+        named = [own.labels[own.positive] for own in categories if own.named_positive is not None]
         merged = replace(merged, labels=tuple(sorted(merged.labels)), positive=-1)
         return with_positive((merged,), named)[0]
     centres, scales, lows, highs = np.array([(n.centre, n.scale, n.low, n.high) for n in numbers]).T

@@ -20,18 +20,19 @@ from tomrt.cells.notation import Notation
 from tomrt.cells.positive import positive_labels
 from tomrt.cells.splits import TRAIN
 from tomrt.cells.values import loose_label, loose_name
-from tomrt.editing.members import known_among, members_of
-from tomrt.family import Layout
-from tomrt.schema import Schema, source_of
-from tomrt.training.data.common_columns import check_kinds, joined
+from tomrt.family.members import Layout
+from tomrt.family.naming import known_among, members_of
+from tomrt.schema.fields import source_of
+from tomrt.schema.tasks import Schema
+from tomrt.training.data.column_kinds import FEW_VALUES
+from tomrt.training.data.common_columns import check_kinds, concatenated
 from tomrt.training.data.constraints import directions_of
-from tomrt.training.data.fields import FEW_VALUES
 from tomrt.training.data.leakage import is_row_id
-from tomrt.training.data.meaning import Meaning, meaning_of
 from tomrt.training.data.notations import agreed
+from tomrt.training.data.table import Table, as_names, task_columns_of, time_columns_of
 from tomrt.training.data.table_columns import read_columns
 from tomrt.training.data.targets import stated_kinds
-from tomrt.training.table import Table, as_names, task_columns_of, time_columns_of
+from tomrt.training.data.time_options import TimeOptions, time_options_of
 
 _JUDGED_TABLES = 5
 
@@ -129,7 +130,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             f"{name}: its tables differ in their task or time columns. Name the same in all."
         )
     meanings = {
-        meaning_of(p.table, list(p.columns))
+        time_options_of(p.table, list(p.columns))
         for p in parts
         if p.table.time_column is not None or not like
     }
@@ -137,7 +138,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         raise TomrtError(
             f"{name}: its tables differ in their holidays, stock or periods. State the same in all."
         )
-    meaning = next(iter(meanings), Meaning())
+    time_options = next(iter(meanings), TimeOptions())
     directions = _directions(name, parts, are_joining=like is not None)
     stated["categorical"] += keys
     task_column = ",".join(keys) or next(
@@ -149,7 +150,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             *stated["categorical"],
             *targets,
             *next(iter(times), ()),
-            *meaning.columns,
+            *time_options.columns,
             *directions,
         },
         {},
@@ -171,7 +172,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
             arrays = {p.table.name: p.columns[column].array for p in parts if column in p.columns}
             if column not in (*stated["categorical"], *classes):
                 check_kinds(column, arrays, column in targets)
-            frame[column] = joined(
+            frame[column] = concatenated(
                 [arrays.get(p.table.name) for p in parts], [len(p.rows) for p in parts]
             )
     weight_column = None
@@ -197,7 +198,7 @@ def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> L
         increasing=[column for column, own in directions.items() if own > 0],
         decreasing=[column for column, own in directions.items() if own < 0],
         positive=[label for table in tables for label in positive_labels(table.positive)],
-        **meaning._asdict(),
+        **time_options._asdict(),
     )
     layout_of, members = _members(parts, notes)
     return LongTable(

@@ -16,15 +16,15 @@ from tomrt.cells.label_counts import Column
 from tomrt.cells.names import columns_in, positions
 from tomrt.cells.splits import TEST, TRAIN, VAL, read_split
 from tomrt.cells.values import MissingWords
-from tomrt.schema import Schema
+from tomrt.schema.tasks import Schema
 from tomrt.training.data import holdout
-from tomrt.training.data.fields import looks_like_classes
+from tomrt.training.data.column_kinds import looks_like_classes
 from tomrt.training.data.inputs import Inputs
 from tomrt.training.data.notations import Notations
+from tomrt.training.data.table import Table, as_names, task_columns_of, time_columns_of
 from tomrt.training.data.targets import (
     stated_kinds,
 )
-from tomrt.training.table import Table, as_names, task_columns_of, time_columns_of
 
 UNNAMED = re.compile(r"\s*|Unnamed: [0-9]+")
 

@@ -10,9 +10,10 @@ from tomrt.cells.columns import to_numbers
 from tomrt.cells.label_counts import Column, count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import positions
-from tomrt.schema import Category, Field, Number, Schema
-from tomrt.training.data import fields, outliers
-from tomrt.training.table import Table, as_names
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.schema.tasks import Schema
+from tomrt.training.data import column_kinds, outliers
+from tomrt.training.data.table import Table, as_names
 
 _LEAST_NAMES = 10
 
@@ -42,21 +43,21 @@ def _target_field(
     column: Column, as_class: bool | None, is_over_time: bool, notes: list[str]
 ) -> Field:
     if as_class is None:
-        guess = fields.numbers_in(column, "--classification", notes)
-        as_class = guess is None or fields.looks_like_classes(column, guess)
+        guess = column_kinds.numbers_in(column, "--classification", notes)
+        as_class = guess is None or column_kinds.looks_like_classes(column, guess)
         if guess is None:
             _refuse_a_class_for_each_row(column)
         elif is_over_time:  # Sales of 0 to 3 are a count.
             as_class = len(np.unique(guess[~np.isnan(guess)])) <= 2
     if as_class:
-        return fields.class_field(column, notes)
+        return column_kinds.class_field(column, notes)
     numbers = to_numbers(column.array, column.name, column.rows)
     if np.isnan(numbers).all():
         raise TomrtError(f"target {column.name!r} has no values. Choose another target.")
     codes = outliers.MissingCodes()
     codes.look(column.name, numbers)
     notes += codes.notes()
-    return fields.number_field(column.name, numbers, is_target=True)
+    return column_kinds.number_field(column.name, numbers, is_target=True)
 
 
 def _refuse_a_class_for_each_row(column: Column) -> None:
@@ -95,7 +96,7 @@ def with_outliers_settled(
             # A slip may still lie far beyond them.
             groups = [outliers.near_its_median(values[side]) for side in kept]
             least, most = min(least, *map(min, groups)), max(most, *map(max, groups))
-            settled[place] = fields.number_field(
+            settled[place] = column_kinds.number_field(
                 target.name, values.clip(least, most), True, whole=True
             )
             far = (values < least) | (values > most)
@@ -112,7 +113,7 @@ def clipping_note(name: str, count: int, least: float, most: float) -> str:
     )
 
 
-def with_signs(
+def with_non_negative(
     targets: tuple[Field, ...], truth: NDArray[np.float64], inherited: bool = False
 ) -> tuple[Field, ...]:
     """Marks the numbers that are never negative, here and in the task they are `inherited` from."""

@@ -16,13 +16,13 @@ from tomrt.cells.dates import CLOCK, WEEKS, compact_day, week_number
 from tomrt.cells.label_counts import Column
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.values import is_missing, text_of
-from tomrt.forecast.spelling import AS_NUMBER, spelling_of
 from tomrt.forecast.time_parts import PARTS, WHOLE, time_of
+from tomrt.forecast.time_templates import AS_NUMBER, spelling_of
 from tomrt.kernels.formulas import value
 from tomrt.kernels.transform import computed
-from tomrt.schema import Category, Field, Number
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.training.data.column_kinds import encode_column
 from tomrt.training.data.date_fields import date_order, holds_times_of_day, zone_of
-from tomrt.training.data.fields import encode
 
 Float64s = NDArray[np.float64]
 
@@ -130,7 +130,7 @@ def _counts_up(column: Column) -> bool:
 
 def _cells(column: Column, field: Field) -> Float64s:
     if isinstance(field, Category):
-        return encode(column, field)
+        return encode_column(column, field)
     if field.source:
         return to_days(column.array, field.order, column.name, column.rows, field.zone)
     try:

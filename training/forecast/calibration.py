@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from tomrt.training.forecast.examples import Examples
-from tomrt.training.forecast.model import ForecastModel
-from tomrt.training.forecast.objective import forecasts, pinball
+from tomrt.training.forecast.examples import WindowExamples
+from tomrt.training.forecast.networks import ForecastModel
+from tomrt.training.forecast.quantile_loss import forecasts, pinball
 
 _WIDENINGS = np.geomspace(0.4, 4, 48)
 # With few windows to judge by, it leans to this optimism, which counts as so many of them.
@@ -13,7 +13,7 @@ _USUAL_OPTIMISM, _USUAL_WINDOWS = 1.1, 30
 _LEAST_OPTIMISM, _MOST_OPTIMISM = 1.03, 1.8
 
 
-def best_widening(model: ForecastModel, examples: Examples) -> float:
+def best_widening(model: ForecastModel, examples: WindowExamples) -> float:
     """The one with the least pinball loss. Each row's counts in its own scale, as coverage does.
 
     A series that has been zero for long has no errors, and so no say.
@@ -26,7 +26,7 @@ def best_widening(model: ForecastModel, examples: Examples) -> float:
     return float(_WIDENINGS[np.argmin(losses)]) if np.ptp(losses) else 1.0
 
 
-def optimism(model: ForecastModel, trained: Examples, held: Examples) -> float:
+def optimism(model: ForecastModel, trained: WindowExamples, held: WindowExamples) -> float:
     """How many times as large its errors are in held-out periods as in those it was trained on."""
     found = np.clip(
         best_widening(model, held) / best_widening(model, trained), _LEAST_OPTIMISM, _MOST_OPTIMISM

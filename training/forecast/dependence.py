@@ -4,14 +4,14 @@ from statistics import NormalDist
 
 import numpy as np
 
-from tomrt.forecast.interface import Dependence, Places
-from tomrt.kernels.window_features import Summary
-from tomrt.training.budget import Budget
-from tomrt.training.forecast.events import Rng
+from tomrt.forecast.forecaster import Dependence, Places
+from tomrt.kernels.window_features import WindowSummary
 from tomrt.training.forecast.examples import ExampleMaker, with_rows
-from tomrt.training.forecast.model import ForecastModel
-from tomrt.training.forecast.objective import forecasts
+from tomrt.training.forecast.networks import ForecastModel
 from tomrt.training.forecast.panel import Panel
+from tomrt.training.forecast.quantile_loss import forecasts
+from tomrt.training.forecast.simulated_events import Rng
+from tomrt.training.loop.budget import Budget
 
 _WINDOWS, _MOST_SERIES, _MOST_LAGS, _LEAST_STEPS = 3_000, 200, 13, 6
 # In standard deviations. One wild error would outweigh the rest.
@@ -51,7 +51,9 @@ def error_covariances(
     mean, median, lower, upper = (
         each.numpy().astype(np.float64) for each in forecasts(model, examples)
     )
-    unit, level, miss = examples.summaries.T[[Summary.UNIT, Summary.LEVEL, Summary.MISS], :, None]
+    unit, level, miss = examples.summaries.T[
+        [WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS], :, None
+    ]
     low, high = widening * model.factors_at((0.05, 0.95))
     ends = (
         np.maximum(z, examples.floors) for z in (mean, median + low * lower, median + high * upper)

@@ -6,20 +6,21 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from tomrt.forecast.forecaster import windows_of
-from tomrt.forecast.interface import Places
+from tomrt.forecast.forecaster import Places
 from tomrt.forecast.time_parts import WHOLE
 from tomrt.forecast.window_design import GROWTH
+from tomrt.forecast.window_forecaster import windows_of
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.formulas import Program, value
 from tomrt.kernels.history import State
 from tomrt.kernels.transform import Transform
-from tomrt.kernels.window_features import Prior, Summary, window_features
-from tomrt.schema import Schema, scale_cells
-from tomrt.training.budget import Budget
-from tomrt.training.forecast.events import Rng, Stretches, add_events
+from tomrt.kernels.window_features import Prior, WindowSummary, window_features
+from tomrt.schema.scaling import scale_cells
+from tomrt.schema.tasks import Schema
+from tomrt.training.forecast.forecast_recipe import RECIPE
 from tomrt.training.forecast.panel import Panel
-from tomrt.training.forecast.recipe import RECIPE
+from tomrt.training.forecast.simulated_events import EventWindows, Rng, add_events
+from tomrt.training.loop.budget import Budget
 
 # The features that the history network makes, and which therefore change as it learns.
 LEARNED = "baseline", "context", "path"
@@ -30,7 +31,7 @@ _MOST_TARGET = 60.0
 _NEW_KEYS = 0.4
 
 
-class Asked(NamedTuple):
+class Queries(NamedTuple):
     """Which examples to make."""
 
     # The panel's row that ends each window, and the window's channel.
@@ -42,7 +43,7 @@ class Asked(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examples:
+class WindowExamples:
     # Of each window: its channel, and what kernels/window_features.py makes of it.
     channels: Places
     summaries: Float32s
@@ -64,11 +65,11 @@ class Examples:
     def __len__(self) -> int:
         return len(self.inputs)
 
-    def part(self, windows: np.ndarray | slice) -> "Examples":
-        return Examples(*(array[windows] for array in vars(self).values()))
+    def part(self, windows: np.ndarray | slice) -> "WindowExamples":
+        return WindowExamples(*(array[windows] for array in vars(self).values()))
 
 
-def asked_at_random(panel: Panel, origins: Places, count: int, first_held: int, rng: Rng) -> Asked:
+def random_queries(panel: Panel, origins: Places, count: int, first_held: int, rng: Rng) -> Queries:
     """Rows that are `first_held` periods or fewer from their series' end are never asked."""
     design, origins = panel.design, rng.choice(origins, count)
     far = design.horizon * (design.reach / design.horizon) ** rng.random((count, RECIPE.far_steps))
@@ -80,7 +81,7 @@ def asked_at_random(panel: Panel, origins: Places, count: int, first_held: int, 
     )
 
 
-def asked_to_validate(panel: Panel, origins: Places, count: int, held: int, rng: Rng) -> Asked:
+def validation_queries(panel: Panel, origins: Places, count: int, held: int, rng: Rng) -> Queries:
     """About so many windows, in which each origin comes once for each channel in turn."""
     channels = len(panel.design.channels)
     origins = np.sort(rng.permutation(origins)[: max(count // channels, 20)])
@@ -96,9 +97,9 @@ def _near_steps(horizon: int, count: int, rng: Rng) -> Places:
     return ((np.arange(size) + rng.random((count, 1))) * horizon / size).astype(np.intp)
 
 
-def with_rows(panel: Panel, origins: Places, channels: Places, steps: Places, held: int) -> Asked:
+def with_rows(panel: Panel, origins: Places, channels: Places, steps: Places, held: int) -> Queries:
     rows = panel.row_at[panel.positions[origins, None] + 1 + steps]
-    return Asked(origins, channels, steps, np.where(panel.periods_left[rows] >= held, rows, -1))
+    return Queries(origins, channels, steps, np.where(panel.periods_left[rows] >= held, rows, -1))
 
 
 class ExampleMaker:
@@ -112,9 +113,9 @@ class ExampleMaker:
         self._program = Program(one.inputs(value)[0])
         self._kinds = np.array([feature.kind for feature in design.features])
 
-    def made(self, asked: Asked, budget: Budget, rng: Rng | None = None) -> Examples:
+    def made(self, asked: Queries, budget: Budget, rng: Rng | None = None) -> WindowExamples:
         """With an `rng` they get made-up events. They are fewer if the time runs out."""
-        design, parts = self._design, list[Examples]()
+        design, parts = self._design, list[WindowExamples]()
         size = len(design.channels) * (not rng) or 1
         size *= 1 + _VALUES_AT_ONCE // (
             size * max(design.length * (1 + len(design.regressors)), design.shape.slots)
@@ -122,18 +123,18 @@ class ExampleMaker:
         for start in range(0, len(asked.origins), size):
             if not (parts and budget.is_spent(start / len(asked.origins))):
                 parts.append(
-                    self._part(Asked(*(each[start : start + size] for each in asked)), rng)
+                    self._part(Queries(*(each[start : start + size] for each in asked)), rng)
                 )
-        return Examples(
-            *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(Examples))
+        return WindowExamples(
+            *(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(WindowExamples))
         )
 
-    def _part(self, asked: Asked, rng: Rng | None) -> Examples:
+    def _part(self, asked: Queries, rng: Rng | None) -> WindowExamples:
         panel, design, (origins, channels, steps, rows) = self._panel, self._design, asked
         is_share = np.array([each.label >= 0 for each in design.channels])[channels]
         later = np.where(rows >= 0, panel.row_values[rows, channels[:, None]], np.float32("nan"))
         is_ratio = design.priors[channels, Prior.IS_RATIO] > 0
-        own = Stretches(
+        own = EventWindows(
             panel.windows(origins, channels),
             steps,
             later,
@@ -168,7 +169,9 @@ class ExampleMaker:
         features[..., np.isin(self._kinds, LEARNED)] = np.nan
         cells = scale_cells(self._network.columns, features.reshape(-1, features.shape[2]))
         offset, unit, level, miss = summaries.T[
-            [Summary.OFFSET, Summary.UNIT, Summary.LEVEL, Summary.MISS], :, None
+            [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS],
+            :,
+            None,
         ]
         weights = panel.weights[rows] * ~np.isnan(own.later) * (ahead < design.reach)
         weights *= np.where(own.steps < design.horizon, 1, RECIPE.far_weight)
@@ -178,7 +181,7 @@ class ExampleMaker:
             -1e9
         )
         by_step = effects, widenings, targets, values, weights
-        return Examples(
+        return WindowExamples(
             channels,
             summaries,
             inputs,
@@ -190,16 +193,16 @@ class ExampleMaker:
         )
 
     def _features(
-        self, own: Stretches, summaries: Float32s, last: np.ndarray, periods: np.ndarray
+        self, own: EventWindows, summaries: Float32s, last: np.ndarray, periods: np.ndarray
     ) -> np.ndarray:
         """[windows, steps, features], from states in which the history network's parts are 0."""
         shape, regressors = self._design.shape, np.arange(len(self._design.regressors))
         table = np.zeros((len(last) + 1, shape.slots), np.float32)
         table[:-1, State.LAST_PERIOD] = last
         table[:-1, shape.first_slope + regressors] = (
-            summaries[:, Summary.SLOPES + regressors] / summaries[:, [Summary.MISS]]
+            summaries[:, WindowSummary.SLOPES + regressors] / summaries[:, [WindowSummary.MISS]]
         )
-        table[:-1, shape.first_usual + regressors] = -summaries[:, Summary.USUAL + regressors]
+        table[:-1, shape.first_usual + regressors] = -summaries[:, WindowSummary.USUAL + regressors]
         times = self._design.frequency.starts(periods.ravel())
         windows = np.arange(len(last)).repeat(periods.shape[1])
         cells = np.column_stack([own.cells.reshape(len(times), -1), times, windows])

@@ -14,6 +14,7 @@ from tomrt.forecast.calendars import (
     day_of_month,
     weekday_of,
 )
+from tomrt.forecast.forecaster import Places
 from tomrt.forecast.frequency import (
     CYCLE,
     DAYS,
@@ -25,7 +26,6 @@ from tomrt.forecast.frequency import (
     Frequency,
     Season,
 )
-from tomrt.forecast.interface import Places
 from tomrt.kernels.window_features import MOST_SEASONS
 from tomrt.training.data.times import Times
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError
 from tomrt.base.extras import require
+from tomrt.forecast.forecaster import Observed
 from tomrt.forecast.frequency import Float64s, Frequency
 from tomrt.forecast.holidays import Holidays, Region, are_weekends, holiday_frequency
-from tomrt.forecast.interface import Observed
-from tomrt.schema import Category, Field
+from tomrt.schema.fields import Category, Field
 
 # The years past training's last that are stored.
 YEARS_AHEAD = 15

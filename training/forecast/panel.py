@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tomrt.base.errors import TomrtError
-from tomrt.forecast.forecaster import window_values
+from tomrt.forecast.forecaster import Observed, Places, counted
 from tomrt.forecast.frequency import DAYS_IN_YEAR, Float64s, Frequency
-from tomrt.forecast.interface import Observed, Places, counted
 from tomrt.forecast.window import means_of
 from tomrt.forecast.window_design import WindowDesign
+from tomrt.forecast.window_forecaster import window_values
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.transform import MOST_WHOLE
 from tomrt.training.data.dataset import Dataset
@@ -33,7 +33,7 @@ def on_periods(dataset: Dataset) -> tuple[Dataset, Frequency]:
         note += f"others: {rows}. Check the year"
         dataset = replace(dataset.only(~is_stray), notes=(*dataset.notes, note))
     values = times.values[~is_stray]
-    if period := dataset.meaning.period:
+    if period := dataset.time_options.period:
         frequency = stated_frequency(period, values, times.has_dates)
     else:
         frequency = frequency_of(values, dataset.whole.members, times.has_dates)

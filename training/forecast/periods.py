@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tomrt.base.errors import TomrtError
-from tomrt.editing.weights import or_ones
+from tomrt.forecast.aggregation import aggregated, are_available, with_zeros
+from tomrt.forecast.forecaster import Observed, counted
 from tomrt.forecast.frequency import Frequency
-from tomrt.forecast.interface import Observed, counted
-from tomrt.forecast.periods import aggregated, are_available, with_zeros
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, Number, source_of
+from tomrt.schema.fields import Category, Number, source_of
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.weights import or_ones
 
 # With more of its periods doubled than this, a table has several rows for each.
 _MOST_DOUBLED = 0.05
@@ -40,19 +40,23 @@ class Periods:
 
 def periods_of(dataset: Dataset, frequency: Frequency) -> Periods:
     assert dataset.times and dataset.given is not None
-    meaning, columns, times = dataset.meaning, dataset.schema.columns, dataset.times.values
+    time_options, columns, times = (
+        dataset.time_options,
+        dataset.schema.columns,
+        dataset.times.values,
+    )
     members, places = np.array(dataset.whole.members), np.arange(len(times))
     given = Observed(members, frequency.periods(times), times, dataset.truth, dataset.given, places)
-    available = next((i for i, c in enumerate(columns) if c.name == meaning.available), -1)
-    past_only = tuple(i for i, c in enumerate(columns) if source_of(c) in meaning.past_only)
+    available = next((i for i, c in enumerate(columns) if c.name == time_options.available), -1)
+    past_only = tuple(i for i, c in enumerate(columns) if source_of(c) in time_options.past_only)
     classes = [target.name for target in dataset.schema.targets if isinstance(target, Category)]
-    if classes and (meaning.aggregate or meaning.missing_periods):
+    if classes and (time_options.aggregate or time_options.missing_periods):
         raise TomrtError(
             f"{classes[0]!r} is a class, which has no sum, mean or zero. Name it in --regression."
         )
-    has_several_rows = bool(meaning.aggregate or np.mean(are_doubled(given)) > _MOST_DOUBLED)
+    has_several_rows = bool(time_options.aggregate or np.mean(are_doubled(given)) > _MOST_DOUBLED)
     rows, closing, notes = given, 0.0, list[str]()
-    if meaning.aggregate:
+    if time_options.aggregate:
         opening, closing = (_usual_slack(given, frequency, end) for end in (0, 1))
         if _slack(given, frequency, 0)[0] > opening:
             given = given.part(given.periods > 0)
@@ -60,8 +64,8 @@ def periods_of(dataset: Dataset, frequency: Frequency) -> Periods:
                 f"left out the period of {frequency.shown(0)}, as the table starts within it"
             )
         are_labels = np.array([isinstance(column, Category) for column in columns], dtype=bool)
-        rows = aggregated(given, frequency, meaning.aggregate == "sum", are_labels, available)
-    if meaning.missing_periods:
+        rows = aggregated(given, frequency, time_options.aggregate == "sum", are_labels, available)
+    if time_options.missing_periods:
         firsts = np.full(dataset.member_count, np.nan)
         np.fmin.at(firsts, rows.members, rows.periods)
         rows = with_zeros(rows, frequency, firsts, available)
@@ -78,7 +82,8 @@ def periods_of(dataset: Dataset, frequency: Frequency) -> Periods:
         )
     if not is_kept.any():
         raise TomrtError(
-            f"{meaning.available!r} is false in every row. It must be true where there was stock."
+            f"{time_options.available!r} is false in every row. It must be true where there was "
+            "stock."
         )
     rows = rows.part(is_kept)
     notes += [
@@ -115,10 +120,10 @@ def _readings(
     dataset: Dataset, frequency: Frequency, rows: Observed, has_several_rows: bool
 ) -> list[str]:
     """Where the table reads two ways, they say which was taken and how to get the other."""
-    meaning, found, target = dataset.meaning, list[str](), dataset.schema.targets[0]
+    time_options, found, target = dataset.time_options, list[str](), dataset.schema.targets[0]
     if not isinstance(target, Number):
         return found
-    if has_several_rows and not meaning.aggregate:
+    if has_several_rows and not time_options.aggregate:
         found.append(
             f"a period of {frequency.name} has several rows, so the forecast is of one row's "
             f"{target.name!r}, and not of their total. Pass --aggregate sum to add them up, or "
@@ -130,7 +135,7 @@ def _readings(
     share = missing / max(missing + np.count_nonzero(steps), 1)
     if (
         share > _MANY_MISSING
-        and not (meaning.missing_periods or meaning.available)
+        and not (time_options.missing_periods or time_options.available)
         and np.nanmin(rows.targets[:, 0]) > 0
     ):
         found.append(

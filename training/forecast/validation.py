@@ -4,22 +4,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tomrt.forecast.interface import Places
+from tomrt.forecast.forecaster import Places
 from tomrt.forecast.window_design import CEILING, LEAST_SHARE, MOST_Z
 from tomrt.inference.scores import interval_scores
 from tomrt.inference.scores import score as scored
-from tomrt.kernels.window_features import Summary
-from tomrt.schema import Category, Field
+from tomrt.kernels.window_features import WindowSummary
+from tomrt.schema.fields import Category, Field
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.forecast.examples import Asked, Examples
-from tomrt.training.forecast.model import Forecast
+from tomrt.training.forecast.examples import Queries, WindowExamples
+from tomrt.training.forecast.networks import Forecast
 from tomrt.training.forecast.panel import Panel
-from tomrt.training.scoring import member_means
-from tomrt.training.summary import TargetScore, target_score
+from tomrt.training.results.scoring import member_means
+from tomrt.training.results.summary import TargetScore, target_score
 
 
 @dataclass(frozen=True)
-class TargetAnswers:
+class TargetPredictions:
     """For each held-out row, in the user's units."""
 
     target: Field
@@ -39,7 +39,7 @@ class Validation:
     levels: tuple[float, ...]
     members: Places
     weights: np.ndarray
-    targets: list[TargetAnswers]
+    targets: list[TargetPredictions]
 
     def scores(self, task: str, rows: np.ndarray | slice = slice(None)) -> list[TargetScore]:
         """With the intervals' scores too, if it is of all the rows."""
@@ -76,8 +76,8 @@ def validated(
     dataset: Dataset,
     panel: Panel,
     held: int,
-    asked: Asked,
-    examples: Examples,
+    asked: Queries,
+    examples: WindowExamples,
     forecast: Forecast,
     factors: np.ndarray,
 ) -> Validation:
@@ -86,10 +86,13 @@ def validated(
     mean, median, lower, upper = (each.numpy()[..., None].astype(np.float64) for each in forecast)
     z = np.concatenate([mean, median + factors * np.where(factors < 0, lower, upper)], axis=2)
     offset, unit, level, miss = examples.summaries.T[
-        [Summary.OFFSET, Summary.UNIT, Summary.LEVEL, Summary.MISS], :, None, None
+        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS],
+        :,
+        None,
+        None,
     ]
     room = (
-        miss * examples.summaries[:, Summary.HEADROOM, None, None]
+        miss * examples.summaries[:, WindowSummary.HEADROOM, None, None]
         + np.log1p(examples.steps[..., None]) / 2
     )
     values = offset + unit * np.sinh(
@@ -108,11 +111,11 @@ def validated(
         guessed = guessed if quantiles is None else guessed[:, 0]
         naive = None if quantiles is None else _seasonal_naive(panel, asked, place)
         naive = None if naive is None else np.where(np.isnan(naive), guessed, naive)
-        found.append(TargetAnswers(target, ours, guessed, y[rows], quantiles, naive))
+        found.append(TargetPredictions(target, ours, guessed, y[rows], quantiles, naive))
     return Validation(levels, members, panel.weights[rows], found)
 
 
-def _seasonal_naive(panel: Panel, asked: Asked, target: int) -> np.ndarray:
+def _seasonal_naive(panel: Panel, asked: Queries, target: int) -> np.ndarray:
     """For each asked row. Where that period is missing, it is the origin's own value."""
     design = panel.design
     origins, _, steps, rows = (each[:: len(design.channels)] for each in asked)
@@ -127,11 +130,16 @@ def _seasonal_naive(panel: Panel, asked: Asked, target: int) -> np.ndarray:
 
 
 def with_teacher(
-    validation: Validation, panel: Panel, asked: Asked, examples: Examples, answers: np.ndarray
+    validation: Validation,
+    panel: Panel,
+    asked: Queries,
+    examples: WindowExamples,
+    predictions: np.ndarray,
 ) -> Validation:
-    """`answers` are the teacher's, in the examples' units."""
+    """`predictions` are the teacher's, in the examples' units."""
     values = (
-        examples.summaries[:, [Summary.OFFSET]] + examples.summaries[:, [Summary.UNIT]] * answers
+        examples.summaries[:, [WindowSummary.OFFSET]]
+        + examples.summaries[:, [WindowSummary.UNIT]] * predictions
     )
     targets = [
         replace(own, teachers=_of_target(panel, asked, place, own.target, values[..., None])[0])
@@ -141,7 +149,7 @@ def with_teacher(
 
 
 def _of_target(
-    panel: Panel, asked: Asked, place: int, target: Field, values: np.ndarray
+    panel: Panel, asked: Queries, place: int, target: Field, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """From channels' means and quantiles by window and step, to a target's for each asked row."""
     channels = panel.design.channels

@@ -1,1 +1,1 @@
-"""What every way to train shares: batches, losses, the optimiser and checkpoints."""
+"""What every way to train shares: batches, losses, the optimiser and its schedules."""

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.values import loose_name
-from tomrt.schema import Schema, variable_names
+from tomrt.schema.fields import variable_names
+from tomrt.schema.tasks import Schema
 from tomrt.training.loop.optimiser import Projection
 
 
@@ -31,11 +32,9 @@ def checked(known: Mapping[str, ArrayLike], size: int | None) -> dict[str, NDArr
 
 def check_names(known: Collection[str], tasks: Sequence[Schema]) -> None:
     rows = _rows_by_name(tasks) if known else {}
-    if strangers := [name for name in known if loose_name(name) not in rows]:
+    if unknown := [name for name in known if loose_name(name) not in rows]:
         examples = listed(variable_names(tasks[0].columns + tasks[0].targets), 6)
-        raise TomrtError(
-            f"no variable is named {listed(strangers)}. The names are like {examples}."
-        )
+        raise TomrtError(f"no variable is named {listed(unknown)}. The names are like {examples}.")
 
 
 def place(

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tomrt.likelihoods import Categorical, Likelihoods
-from tomrt.schema import Field
+from tomrt.schema.fields import Field
+from tomrt.schema.likelihoods import Categorical, Likelihoods
 
 
 class Loss:
@@ -22,33 +22,33 @@ class Loss:
 
     def smoothed(self, truth: np.ndarray) -> np.ndarray:
         """The answers that are learned for these true targets."""
-        answers = self.likelihoods.answers(truth)
+        targets = self.likelihoods.encode(truth)
         for likelihood, span in self.likelihoods.pairs:
             if self._smoothing and type(likelihood) is Categorical:
-                answers[:, span] += self._smoothing * (1 / likelihood.size - answers[:, span])
-        return answers
+                targets[:, span] += self._smoothing * (1 / likelihood.size - targets[:, span])
+        return targets
 
-    def gradient(self, outputs: Tensor, answers: np.ndarray, factor: float) -> Tensor:
+    def gradient(self, outputs: Tensor, targets: np.ndarray, factor: float) -> Tensor:
         """That of `factor` times `against`, whose value a step has no use for."""
-        answers = np.asfortranarray(answers)
-        y, shares = outputs.detach().cpu().numpy(), self._shares(answers, None) * factor
-        return torch.from_numpy(self.likelihoods.gradient(y, answers, shares)).to(outputs)
+        targets = np.asfortranarray(targets)
+        y, shares = outputs.detach().cpu().numpy(), self._shares(targets, None) * factor
+        return torch.from_numpy(self.likelihoods.gradient(y, targets, shares)).to(outputs)
 
-    def _shares(self, answers: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    def _shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
         """[rows, targets]: how much each answer counts."""
-        shares = ~np.isnan(answers[:, self._firsts]) * (
+        shares = ~np.isnan(targets[:, self._firsts]) * (
             np.float32(1) if weights is None else weights[:, None]
         )
         return np.asarray(shares / (np.maximum(shares.sum(axis=0), 1e-12) * shares.shape[1]))
 
     def against(
-        self, outputs: Tensor, answers: np.ndarray, weights: np.ndarray | None = None
+        self, outputs: Tensor, targets: np.ndarray, weights: np.ndarray | None = None
     ) -> Tensor:
-        """`answers` are soft labels, with a column for each output."""
-        shares = self._shares(answers, weights)
+        """`targets` are soft labels, with a column for each output."""
+        shares = self._shares(targets, weights)
         y = outputs.detach().cpu().numpy()
-        value = float(np.nansum(shares * self.likelihoods.losses(y, answers)))
-        gradient = torch.from_numpy(self.likelihoods.gradient(y, answers, shares)).to(outputs)
+        value = float(np.nansum(shares * self.likelihoods.losses(y, targets)))
+        gradient = torch.from_numpy(self.likelihoods.gradient(y, targets, shares)).to(outputs)
         # It has the loss's value, and the likelihoods' own gradient.
         linear = (outputs * gradient).sum()
         return linear - linear.detach() + value
@@ -57,8 +57,8 @@ class Loss:
         self, outputs: Tensor, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> float:
         """The share of wrong classes, which the paper validates on. A number keeps its loss."""
-        y, answers = outputs.cpu().numpy(), self.likelihoods.answers(truth)
-        each = np.ma.masked_invalid(self.likelihoods.losses(y, answers))
+        y, targets = outputs.cpu().numpy(), self.likelihoods.encode(truth)
+        each = np.ma.masked_invalid(self.likelihoods.losses(y, targets))
         for place, (likelihood, span) in enumerate(self.likelihoods.pairs):
             if isinstance(likelihood, Categorical):
                 each[:, place] = 0 * each[:, place] + (y[:, span].argmax(axis=1) != truth[:, place])

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tomrt.editing.rows import Rows
-from tomrt.schema import are_numbers, variable_values
+from tomrt.schema.fields import are_numbers
+from tomrt.schema.scaling import variable_values
 from tomrt.training.data.knots import moving_knots
+from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.distributed import ProcessGroup
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.loop.sampler import Examples, Sampler, as_trained, keep_subsets
-from tomrt.training.models.family import FamilyModel, Student
+from tomrt.training.loop.sampler import Examples, Sampler, as_autoencoded, keep_subsets
+from tomrt.training.models.family_model import FamilyModel, Student
 from tomrt.training.models.fused_step import FusedStep
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.tom import TOM
@@ -38,7 +39,7 @@ class Objective:
     ) -> None:
         self._model, self._recipe, self._rng = model, recipe, rng
         self._shared = model.shared if isinstance(model, FamilyModel) else model
-        self._tasks = tasks = [as_trained(task, recipe) for task in tasks]
+        self._tasks = tasks = [as_autoencoded(task, recipe) for task in tasks]
         self.samplers = [Sampler(task, recipe, rng) for task in tasks]
         self._losses = [
             Loss(t.schema.output_fields, recipe.loss, recipe.label_smoothing) for t in tasks
@@ -140,12 +141,12 @@ class Objective:
                 if self._recipe.validates_on_error:
                     total += loss.mistakes(y, rows.targets, rows.weights)
                 else:
-                    total += float(loss.against(y, self._answers(task, rows), rows.weights))
+                    total += float(loss.against(y, self._targets(task, rows), rows.weights))
         return total
 
-    def _answers(self, task: int, rows: Rows) -> np.ndarray:
+    def _targets(self, task: int, rows: Rows) -> np.ndarray:
         is_soft = self._tasks[task].are_soft
-        return rows.targets if is_soft else self._losses[task].likelihoods.answers(rows.targets)
+        return rows.targets if is_soft else self._losses[task].likelihoods.encode(rows.targets)
 
 
 def chances(sizes: Sequence[int], recipe: Recipe) -> np.ndarray:

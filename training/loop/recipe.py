@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tomrt.editing.rows import UNKNOWN, Rows
-from tomrt.editing.weights import RowDraws
-from tomrt.likelihoods import Likelihoods
-from tomrt.schema import Number, Schema, autoencoding
+from tomrt.schema.fields import Number
+from tomrt.schema.likelihoods import Likelihoods
+from tomrt.schema.tasks import Schema, autoencoding
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.training_rows import UNKNOWN, Rows
+from tomrt.training.data.weights import RowDraws
 from tomrt.training.loop.recipe import Recipe
 
 # With no teacher to answer for unknown members, real rows hide theirs now and then.
@@ -32,7 +33,7 @@ class Examples:
         return cls(dataset.schema, dataset.train, dataset.validation, dataset.training_rows)
 
 
-def as_trained(task: Examples, recipe: Recipe) -> Examples:
+def as_autoencoded(task: Examples, recipe: Recipe) -> Examples:
     """Under autoencoding, every field is an output."""
     if not recipe.autoencode:
         return task

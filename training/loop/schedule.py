@@ -82,7 +82,7 @@ class Cosine:
         self._last = now
 
 
-class Constant(Cosine):
+class ConstantRate(Cosine):
     """The full rate to the end, for a stage that another one follows."""
 
     validations = 6

@@ -7,8 +7,9 @@ from the context to the first hidden layer are the embeddings.
 import torch
 from torch import Tensor, nn
 
-from tomrt.network import Architecture, Network
-from tomrt.schema import Schema, starts
+from tomrt.schema.fields import starts
+from tomrt.schema.network import Architecture, Network
+from tomrt.schema.tasks import Schema
 from tomrt.training.models.tom import CoreBlock
 
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from tomrt.kernels._native import Interpolation
 from tomrt.kernels.folded import KNOTS, Float32s, knot_counts
 from tomrt.kernels.instruction_sets import instruction_set
-from tomrt.schema import Number, Schema, starts
+from tomrt.schema.fields import Number, starts
+from tomrt.schema.tasks import Schema
 
 # Of a larger category, a batch has only the labels that are in its rows.
 _FEW_LABELS = 64

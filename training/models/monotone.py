@@ -15,8 +15,9 @@ import torch
 from torch import Tensor
 
 from tomrt.kernels.folded import distinct_knots
-from tomrt.likelihoods import POWERS
-from tomrt.schema import Category, Schema, starts
+from tomrt.schema.fields import Category, starts
+from tomrt.schema.likelihoods import POWERS
+from tomrt.schema.tasks import Schema
 from tomrt.training.models.tom import TOM, CoreBlock, FiLMBlock
 
 # The signed units' share of the width: with one constrained column of many, and with all of them.

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tomrt.kernels.folded import KNOTS, LEAST_GAP
-from tomrt.network import EVEN_KNOTS, Architecture, Network
-from tomrt.schema import Schema
+from tomrt.schema.network import EVEN_KNOTS, Architecture, Network
+from tomrt.schema.tasks import Schema
 
 
 class FiLM(nn.Linear):

@@ -8,18 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tomrt.editing.rows import Rows
-from tomrt.schema import Category, Schema
+from tomrt.schema.fields import Category
+from tomrt.schema.tasks import Schema
 from tomrt.training.data.dataset import Dataset
+from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.loop.run import Run
 from tomrt.training.loop.sampler import Examples, Sampler
 from tomrt.training.loop.schedule import Cosine
 from tomrt.training.models.csmtl import CsMTL
-from tomrt.training.paper.csmtl import CSMTL
-from tomrt.training.paper.rehearsal import VirtualRows, imitation, outputs_of, virtual_cells
+from tomrt.training.paper.csmtl_training import CSMTL
+from tomrt.training.paper.rehearsal import VirtualRows, imitation, virtual_cells, virtual_outputs
 from tomrt.training.paper.short_term import ShortTerm
+from tomrt.training.run.training_run import Run
 
 SHORT_TERM_STEPS, CONSOLIDATION_STEPS = 300, 1_200
 _BATCH = 256
@@ -92,7 +93,7 @@ class NewTask:
 
         def loss() -> Tensor:
             rows = sampler.draw(_BATCH // 2)
-            total = self._loss(outputs_of(model, schema, self._own(rows.cells)), rows.targets)
+            total = self._loss(virtual_outputs(model, schema, self._own(rows.cells)), rows.targets)
             if memory:
                 examples, taught = self._old_examples(_BATCH)
                 if taught.any():
@@ -106,7 +107,7 @@ class NewTask:
             with torch.no_grad():
                 return float(
                     self._loss(
-                        outputs_of(model, schema, self._own(validation.cells)),
+                        virtual_outputs(model, schema, self._own(validation.cells)),
                         validation.targets,
                         validation.weights,
                     )
@@ -125,8 +126,8 @@ class NewTask:
 
     def _imitation(self, student: nn.Module, teacher: nn.Module, examples: VirtualRows) -> Tensor:
         with torch.no_grad():
-            expected = outputs_of(teacher, self._schema, examples)
-        return imitation(self._schema, outputs_of(student, self._schema, examples), expected)
+            expected = virtual_outputs(teacher, self._schema, examples)
+        return imitation(self._schema, virtual_outputs(student, self._schema, examples), expected)
 
     def outputs(self, train: Rows, cells: np.ndarray) -> Tensor:
         """For these cells, from a short-term network of those rows."""
@@ -134,7 +135,7 @@ class NewTask:
         with torch.no_grad():
             parts = np.array_split(cells, 1 + len(cells) // 4_096)
             return torch.cat(
-                [outputs_of(model, self._schema, self._own(part)) for part in parts]
+                [virtual_outputs(model, self._schema, self._own(part)) for part in parts]
             ).cpu()
 
     def consolidated(self, short_term: ShortTerm) -> CsMTL:

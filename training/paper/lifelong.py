@@ -10,26 +10,32 @@ from typing import cast
 
 import numpy as np
 
-from tomrt.base.errors import TomrtError, listed
-from tomrt.editing.frozen import Frozen, Snapshot
-from tomrt.editing.joining import Joiner, prior_of
-from tomrt.editing.rows import Rows
-from tomrt.editing.weights import or_ones
-from tomrt.family import Family
-from tomrt.likelihoods import Likelihoods
-from tomrt.modelfile import Contents
-from tomrt.network import Network
-from tomrt.schema import Category, Schema, are_numbers, spans, starts
+from tomrt.base.errors import TomrtError, about, listed
+from tomrt.family.members import Family
+from tomrt.family.schemas import FamilySchema
+from tomrt.modelfile.contents import Contents
+from tomrt.schema.fields import Category, are_numbers, spans, starts
+from tomrt.schema.likelihoods import Likelihoods
+from tomrt.schema.network import Network
+from tomrt.schema.tasks import Schema
 from tomrt.training.data.dataset import Dataset, prepare
 from tomrt.training.data.holdout import VALIDATION_SHARE
-from tomrt.training.loop.run import Run
+from tomrt.training.data.table import Table, as_names
+from tomrt.training.data.training_rows import Rows
+from tomrt.training.data.weights import or_ones
+from tomrt.training.default.settings import Settings
+from tomrt.training.family.frozen import FrozenNetwork
+from tomrt.training.family.joining import Joiner, prior_of
+from tomrt.training.family.new_members import Joining
+from tomrt.training.loop.recipe import Recipe
 from tomrt.training.models import eager
 from tomrt.training.models.csmtl import CsMTL
+from tomrt.training.models.snapshot import Snapshot
 from tomrt.training.paper.consolidation import NewTask
-from tomrt.training.paper.csmtl import with_contexts
+from tomrt.training.paper.csmtl_training import with_contexts
 from tomrt.training.paper.rehearsal import virtual_cells
-from tomrt.training.scoring import Report, validation_scores
-from tomrt.training.table import Table, as_names
+from tomrt.training.results.scoring import Report, validation_scores
+from tomrt.training.run.training_run import Run
 
 _FOLDS = 3
 _VIRTUAL_ROWS = 512
@@ -41,9 +47,25 @@ _NO_BETTER, _SIGNAL = 0.95, 0.5
 _ASKED_PEERS = 8
 # A known context has seen rows before, so it moves less than a new one.
 _PRACTICE_SHARE = 0.5
+# In a larger family, one member is not worth moving every other's predictions for.
+_MOST_TAUGHT_MEMBERS = 2_000
 
 
 def add_to_csmtl(
+    contents: Contents,
+    table: Table,
+    settings: Settings,
+    recipe: Recipe,
+    min_skill: float | None,
+    run: Run,
+    report: Report,
+) -> Contents:
+    """The model once it has learned this table, as a new task or as practice of a known one."""
+    with about(table.name):
+        return _with_table(contents, table, min_skill, recipe.loss, run, report)
+
+
+def _with_table(
     contents: Contents, table: Table, min_skill: float | None, loss: str, run: Run, report: Report
 ) -> Contents:
     old = {task.name: task for task in contents.tasks}
@@ -62,10 +84,10 @@ def add_to_csmtl(
     new_rows = _NewRows(grown.networks[0], dataset, first, old_tasks, loss, run)
     network, verdict = new_rows.learned(min_skill)
     held = dataset.validation
-    answers = Snapshot(new_rows.validated or network).answers(
+    predictions = Snapshot(new_rows.validated or network).predictions(
         dataset.schema, held.cells, held.members
     )
-    report.scores[table.name] = validation_scores(dataset, answers)
+    report.scores[table.name] = validation_scores(dataset, predictions)
     report.add_notes(dataset)
     run.notes.append(
         f"{table.name}: {verdict}, as {'practice' if table.name in old else 'a new task'}"
@@ -73,7 +95,26 @@ def add_to_csmtl(
     return replace(grown, networks=(network, *grown.networks[1:]))
 
 
-def teach_member(
+def consolidate_members(
+    network: Network, family: Family, joining: Joining, min_skill: float | None, loss: str, run: Run
+) -> tuple[Network, Family]:
+    """The network and the family, once they have learned the members that a context did not suit.
+
+    With a `min_skill`, every member that joined is judged.
+    """
+    old, names, rows, unsuited = joining
+    is_plain = not (old.shared.quantiles or any(getattr(t, "loss", "") for t in old.shared.targets))
+    if not is_plain or len(family.members) > _MOST_TAUGHT_MEMBERS:
+        return network, family
+    for member in range(len(names)) if min_skill is not None else np.flatnonzero(unsuited):
+        row, own = family.rows[names[member]], rows.part(rows.members == member)
+        family.contexts[row] = old.contexts[row] if row < len(old.members) else old.prior[0]
+        with about(names[member]):
+            network, family = _teach_member(network, family, row, own, min_skill, loss, run)
+    return network, family
+
+
+def _teach_member(
     network: Network,
     family: Family,
     row: int,
@@ -83,7 +124,7 @@ def teach_member(
     run: Run,
 ) -> tuple[Network, Family]:
     """The same for a family, which is one long table whose context is the task column."""
-    mixed, count = family.mixed(), len(family.members)
+    mixed, count = FamilySchema.of(family), len(family.members)
     schema = Schema(family.name, mixed.columns, mixed.targets, first_variable=count, context=1)
     order, held = run.rng.permutation(len(rows)), round(VALIDATION_SHARE * len(rows))
     cells = np.pad(rows.cells, [(0, 0), (0, 1)], constant_values=row)
@@ -115,7 +156,7 @@ class _NewRows:
         self._old_tasks = old_tasks
         self._run = run
         self._loss, self._likelihoods = loss, Likelihoods(self._schema.targets)
-        self._truth = self._likelihoods.answers(self._whole.targets)
+        self._truth = self._likelihoods.encode(self._whole.targets)
         # If the network has learned the validation rows too, one that has not.
         self.validated: Network | None = None
 
@@ -157,8 +198,8 @@ class _NewRows:
             long_term, self._dataset, self._before, self._old_tasks, self._loss, self._run
         )
 
-    def _answers(self, network: Network, cells: np.ndarray) -> np.ndarray:
-        return Snapshot(network).answers(self._schema, cells, np.zeros(len(cells), np.intp))
+    def _predictions(self, network: Network, cells: np.ndarray) -> np.ndarray:
+        return Snapshot(network).predictions(self._schema, cells, np.zeros(len(cells), np.intp))
 
     def _errors(self) -> np.ndarray:
         """Each row's squared error, as if it had not been trained on. One holdout is too noisy.
@@ -170,15 +211,15 @@ class _NewRows:
         for place, column in enumerate(self._before.columns):
             if isinstance(column, Category):
                 known[cells[:, place] >= column.size, place] = np.nan
-        found[:3] = self._answers(self._network, known)
+        found[:3] = self._predictions(self._network, known)
         # The model's own constant: a new task may well be worth learning for its level alone.
         anywhere = virtual_cells(self._before, cells, _VIRTUAL_ROWS, rng)
         is_class = ~are_numbers(self._schema.targets)
-        found[3] = self._answers(self._network, anywhere).mean(axis=0) * is_class
+        found[3] = self._predictions(self._network, anywhere).mean(axis=0) * is_class
         folds = rng.permutation(len(cells)) % _FOLDS
         for held in (folds == fold for fold in np.unique(folds) if len(cells) > 1):
             kept = self._whole.part(~held)
-            found[1:3, held] = self._answers(joined := self._joined(kept), cells[held])
+            found[1:3, held] = self._predictions(joined := self._joined(kept), cells[held])
             if len(cells) >= _LEAST_JUDGED_ROWS // 2:
                 outputs = self._new_task(joined).outputs(kept, cells[held])
                 found[2, held] = self._likelihoods.mean(outputs.numpy())
@@ -199,13 +240,13 @@ class _NewRows:
     def _expected(self) -> float:
         """The variance of the old tasks' answers for these rows, each task's on its own."""
         cells, z = self._whole.cells[:_VIRTUAL_ROWS], self._network.weights["embeddings"]
-        (owners, peers), frozen = self._owners(cells), Frozen(self._network, self._schema)
+        (owners, peers), frozen = self._owners(cells), FrozenNetwork(self._network, self._schema)
         own = z[owners] * (owners >= 0)[:, None]
         moves = [z[peer] - own for peer in peers[:_ASKED_PEERS]] or [own]
-        answers = [
+        predictions = [
             self._likelihoods.mean(frozen.outputs(frozen.sums(cells) + move)) for move in moves
         ]
-        return float(np.var(answers, axis=1).sum(axis=1).mean())
+        return float(np.var(predictions, axis=1).sum(axis=1).mean())
 
     def _joined(self, rows: Rows) -> Network:
         """With the rows' own context weights moved, about as far as their peers' lie apart."""
@@ -215,11 +256,13 @@ class _NewRows:
             return self._network
         rows, owners = rows.part(owned), owners[owned]
         moved, members = np.unique(owners, return_inverse=True)
-        frozen = Frozen(self._network, schema)
+        frozen = FrozenNetwork(self._network, schema)
         prior = prior_of(embeddings[peers], frozen, rows.cells, 0 * embeddings[0])
         prior *= _PRACTICE_SHARE if set(moved) <= set(peers) else 1
         prior[0] = 0
-        errors = self._answers(self._network, rows.cells) - self._likelihoods.answers(rows.targets)
+        errors = self._predictions(self._network, rows.cells) - self._likelihoods.encode(
+            rows.targets
+        )
         noise = tuple(_noise(errors[:, span], members) for span in spans(schema.targets))
         joiner = Joiner(self._network, schema, prior, noise, self._loss)
         embeddings[moved] += joiner.contexts(replace(rows, members=members), len(moved))

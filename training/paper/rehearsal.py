@@ -7,7 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from tomrt.schema import Category, Schema, scaling, spans, starts, variable_values
+from tomrt.schema.fields import Category, spans, starts
+from tomrt.schema.scaling import scaling, variable_values
+from tomrt.schema.tasks import Schema
 
 _MISSING_SHARE = 0.02
 
@@ -19,7 +21,7 @@ class VirtualRows:
     tasks: NDArray[np.int64]
 
 
-def outputs_of(model: nn.Module, schema: Schema, examples: VirtualRows) -> Tensor:
+def virtual_outputs(model: nn.Module, schema: Schema, examples: VirtualRows) -> Tensor:
     z = model.get_parameter("embeddings")
     values = torch.from_numpy(variable_values(schema.columns, examples.cells)).to(z.device)
     tasks = z.index_select(0, torch.from_numpy(examples.tasks).to(z.device))

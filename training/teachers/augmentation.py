@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, Field, Number, scaling
+from tomrt.schema.fields import Category, Field, Number
+from tomrt.schema.scaling import scaling
+from tomrt.training.data.training_rows import Members, Rows
 from tomrt.training.teachers.teacher import Rng
 
 _MOST_SWAPPED, _MOST_JITTER = 0.4, 0.15

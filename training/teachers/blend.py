@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tomrt.base.extras import require
-from tomrt.editing.rows import Members, Rows
-from tomrt.editing.weights import or_ones
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category
-from tomrt.training.budget import Budget
+from tomrt.schema.fields import Category
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.data.weights import or_ones
+from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.teacher import Problem, Rng, Teacher
 
 _BALANCING_ROUNDS = 20
@@ -32,11 +32,11 @@ class Blend:
         earlier = itertools.chain(self.shares[1:], itertools.repeat(1))
         first, *others = self._teachers
         self._teachers = [first, *itertools.compress(others, earlier)]
-        answers: list[Float32s] = []
+        predictions: list[Float32s] = []
         for teacher, own in budget.each(self._teachers):
-            if not (answers and budget.is_spent()):
-                answers.append(teacher.fit(rows, rng, own))
-        left_out, weights = np.stack(answers), or_ones(rows.weights, len(rows))
+            if not (predictions and budget.is_spent()):
+                predictions.append(teacher.fit(rows, rng, own))
+        left_out, weights = np.stack(predictions), or_ones(rows.weights, len(rows))
         given = ~np.isnan(left_out[..., :1])
         judged = rows.part(common := np.asarray(given.all(axis=(0, 2))))
         deviations = self._problem.likelihood.deviation(left_out[:, common].mean(axis=0))
@@ -67,10 +67,10 @@ class Blend:
     def _is_class(self) -> bool:
         return isinstance(self._problem.target, Category)
 
-    def _balanced(self, answers: Float32s) -> Float32s:
+    def _balanced(self, predictions: Float32s) -> Float32s:
         if not self._is_class:
-            return answers * self._factors
-        odds = (answers + 1e-6) * self._factors
+            return predictions * self._factors
+        odds = (predictions + 1e-6) * self._factors
         return np.asarray(odds / odds.sum(axis=1, keepdims=True))
 
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from tomrt.base.extras import require
 from tomrt.base.system import openmp_threads
-from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category
-from tomrt.training.budget import Budget
+from tomrt.schema.fields import Category
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.folds import FOLDS, Folds, random_folds
-from tomrt.training.teachers.teacher import Constant, Problem, Rng
+from tomrt.training.teachers.teacher import MeanTeacher, Problem, Rng
 
 # All the folds grow together. They are judged after so many rounds, and stop after so many more
 # without a gain.
@@ -40,7 +40,7 @@ class Boosting:
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
         folds, left_out = self._folds(rows, rng), np.full_like(rows.targets, np.nan)
-        self._constant, self._boosters = Constant(), []
+        self._constant, self._boosters = MeanTeacher(), []
         guessed = self._constant.fit(rows, rng, budget)
         if not np.ptp(rows.targets, axis=0).any() or len(rows) < 4 * FOLDS:
             return guessed
@@ -56,7 +56,7 @@ class Boosting:
             self._boosters.append(booster.add_valid(whole.subset(held), "held"))
         self._boost(budget)
         asked = [rows.part(folds == fold) for fold in each]
-        found = budget.in_parallel(self._answers, self._boosters, asked)
+        found = budget.in_parallel(self._predictions, self._boosters, asked)
         for fold, own in zip(each, found, strict=True):
             left_out[folds == fold] = own
         return left_out
@@ -70,7 +70,7 @@ class Boosting:
         found = np.zeros((len(cells), self._problem.likelihood.size), np.float32)
         for place, booster in enumerate(self._boosters):
             own = (turns + place) % count < asked
-            found[own] += self._answers(booster, rows.part(own)) / asked
+            found[own] += self._predictions(booster, rows.part(own)) / asked
         return found
 
     def _boost(self, budget: Budget) -> None:
@@ -92,7 +92,7 @@ class Boosting:
         for booster in self._boosters:
             booster.free_dataset()
 
-    def _answers(self, booster: Any, rows: Rows) -> Float32s:
+    def _predictions(self, booster: Any, rows: Rows) -> Float32s:
         predict = partial(booster.predict, num_iteration=self._rounds, num_threads=1)
         found = predict(self._cells(rows)) if len(rows) else np.empty(0)
         size = self._problem.likelihood.size

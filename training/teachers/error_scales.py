@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tomrt.editing.rows import Members, Rows
-from tomrt.editing.weights import resampled
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Number
-from tomrt.training.budget import Budget
+from tomrt.schema.fields import Number
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.data.weights import resampled
+from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.folds import Folds, member_folds
 from tomrt.training.teachers.teacher import Problem, Rng
@@ -57,7 +57,9 @@ class ErrorScales:
         # Each error over its scale, from models that had not seen its row.
         self.ratios, self._usual = ratios / reach, self._usual * reach
 
-    def logarithms(self, cells: Float32s, members: Members, answers: Float32s) -> Float32s:
-        scales = np.maximum(self._trees.predict(np.hstack([cells, answers]), members), _FLOOR)
+    def logarithms(self, cells: Float32s, members: Members, predictions: Float32s) -> Float32s:
+        scales = np.maximum(self._trees.predict(np.hstack([cells, predictions]), members), _FLOOR)
         factors = self._factors.take(members + 1, mode="clip")[:, None]
-        return np.asarray(np.log(self._usual * scales * factors * self._deviation(answers)), "f4")
+        return np.asarray(
+            np.log(self._usual * scales * factors * self._deviation(predictions)), "f4"
+        )

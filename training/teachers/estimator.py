@@ -13,20 +13,20 @@ from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.extras import require
 from tomrt.cells.containers import library_of
 from tomrt.cells.labels import LabelCodes
-from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, Field, Number
-from tomrt.training.budget import Budget
+from tomrt.schema.fields import Category, Field, Number
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.table import Table
-from tomrt.training.teachers.frames import Framer
+from tomrt.training.data.table import Table
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.loop.budget import Budget
+from tomrt.training.teachers.frame_builder import FrameBuilder
 from tomrt.training.teachers.teacher import Rng
 
 _LEAST_ROWS = 100
 
 
 @dataclass(frozen=True)
-class Teaching:
+class TeacherOptions:
     """What the user asked of the teachers."""
 
     classifier: Any = None
@@ -36,7 +36,7 @@ class Teaching:
     plain_text: frozenset[str] = frozenset()
 
     @classmethod
-    def checked(cls, teacher: Any, rows: int | None, tables: Sequence[Table]) -> "Teaching":
+    def checked(cls, teacher: Any, rows: int | None, tables: Sequence[Table]) -> "TeacherOptions":
         if rows is not None and not (isinstance(rows, int | np.integer) and rows >= _LEAST_ROWS):
             raise TomrtError(f"a teacher must label at least {_LEAST_ROWS} rows, not {rows!r}.")
         given = (
@@ -68,7 +68,7 @@ class Teaching:
     def teacher_for(self, dataset: Dataset, target: Field) -> "Estimator | None":
         if (estimator := self.estimator_for(target)) is None:
             return None
-        return Estimator(estimator, Framer(dataset, self.plain_text), target)
+        return Estimator(estimator, FrameBuilder(dataset, self.plain_text), target)
 
     def bounded(self, rows: int, share: float) -> int:
         """At most this share of the rows that may be labelled."""
@@ -78,18 +78,18 @@ class Teaching:
 class Estimator:
     """It is fitted once a stage, and so has no out-of-fold answers."""
 
-    def __init__(self, estimator: Any, framer: Framer, target: Field) -> None:
-        self._given, self.framer, self._target = estimator, framer, target
+    def __init__(self, estimator: Any, frame_builder: FrameBuilder, target: Field) -> None:
+        self._given, self.frame_builder, self._target = estimator, frame_builder, target
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
-        target, frame = self._target, self.framer(rows.cells, rows.members)
+        target, frame = self._target, self.frame_builder(rows.cells, rows.members)
         self._estimator = estimator = require("sklearn.base", "train").clone(
             self._given, safe=False
         )
         if isinstance(target, Category):
             y = np.array(target.labels)[rows.targets.argmax(axis=1)]
         else:
-            y = self.framer.numbers(target, rows.targets[:, 0])
+            y = self.frame_builder.numbers(target, rows.targets[:, 0])
         self._prepared = _set_up(estimator, frame, int(rng.integers(2**31)))
         weighted = {} if rows.weights is None else {_weights_argument(estimator): rows.weights}
         with _as_teacher(estimator):
@@ -100,7 +100,7 @@ class Estimator:
     def predict(self, cells: Float32s, members: Members) -> Float32s:
         target, estimator = self._target, self._estimator
         with _as_teacher(estimator):
-            asked = self._prepared(self.framer(cells, members))
+            asked = self._prepared(self.frame_builder(cells, members))
             if isinstance(target, Category):
                 found = _probabilities(estimator, asked, target)
             else:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Field, Number
+from tomrt.schema.fields import Field, Number
 
 MOST_LABELS = 256
 _RAMPS, _MOST_RAMPED_COLUMNS = 6, 100
 _SAMPLE_ROWS = 20_000
 
 
-class Features:
+class FeatureEncoder:
     """Numbers with gaps at their mean, the commonest categories as one-hot, and what is missing.
 
     With `ramps`, those between each number's quantiles follow, so that a linear kernel can bend.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tomrt.editing.rows import Rows
+from tomrt.training.data.training_rows import Rows
 from tomrt.training.teachers.teacher import Rng
 
 FOLDS = 4

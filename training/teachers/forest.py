@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from tomrt.base.extras import require
-from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category
-from tomrt.training.budget import Budget
-from tomrt.training.teachers.features import Features
+from tomrt.schema.fields import Category
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.loop.budget import Budget
+from tomrt.training.teachers.features import FeatureEncoder
 from tomrt.training.teachers.teacher import Problem, Rng
 
 _TREES = 64
@@ -22,7 +22,7 @@ class Forest:
         self._problem, self._is_class = problem, isinstance(problem.target, Category)
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
-        self._features, y = Features(self._problem.columns, rows.cells), rows.targets
+        self._features, y = FeatureEncoder(self._problem.columns, rows.cells), rows.targets
         ensemble, weights = require("sklearn.ensemble", "train"), rows.weights
         kind = ensemble.ExtraTreesClassifier if self._is_class else ensemble.ExtraTreesRegressor
         self._forest = forest = kind(
@@ -45,16 +45,16 @@ class Forest:
             )
         # Of each of the features.
         self.importances = np.maximum(np.nan_to_num(forest.feature_importances_), 0)
-        return self._answers(
+        return self._predictions(
             forest.oob_decision_function_ if self._is_class else forest.oob_prediction_
         )
 
     def predict(self, cells: Float32s, members: Members) -> Float32s:
         predict = self._forest.predict_proba if self._is_class else self._forest.predict
-        return self._answers(predict(self._features(cells)))
+        return self._predictions(predict(self._features(cells)))
 
-    def _answers(self, found: Any) -> Float32s:
-        answers = np.zeros((len(found), self._problem.target.size), dtype=np.float32)
+    def _predictions(self, found: Any) -> Float32s:
+        predictions = np.zeros((len(found), self._problem.target.size), dtype=np.float32)
         own = self._forest.classes_ if self._is_class else [0]
-        answers[:, own] = np.nan_to_num(found).reshape(len(found), -1)
-        return answers
+        predictions[:, own] = np.nan_to_num(found).reshape(len(found), -1)
+        return predictions

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tomrt.editing.rows import Members, Rows
 from tomrt.kernels.folded import Float32s
-from tomrt.schema import Category, starts
-from tomrt.training.budget import Budget
-from tomrt.training.teachers.features import Features
+from tomrt.schema.fields import Category, starts
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.loop.budget import Budget
+from tomrt.training.teachers.features import FeatureEncoder
 from tomrt.training.teachers.teacher import Linearised, Problem, Rng, Teacher
 
 # The settings are searched on some of the rows, as a search costs the cube of its rows.
@@ -40,7 +40,7 @@ class KernelRidge:
         left_out, rows = np.full_like(rows.targets, np.nan), rows.part(used)
         is_class = isinstance(self._problem.target, Category)
         linearised = Linearised(self._problem.likelihood, rows)
-        self._features = Features(self._problem.columns, rows.cells)
+        self._features = FeatureEncoder(self._problem.columns, rows.cells)
         self._matrix = torch.tensor(self._view(self._features(rows.cells)), dtype=torch.float32)
         x, y = self._seen(rows.cells), torch.from_numpy(rows.targets if is_class else linearised.y)
         w = torch.from_numpy(linearised.weights)[:, None]
@@ -65,7 +65,7 @@ class KernelRidge:
         regressed = y[judged] - self._weights[judged] / leverage[:, None]
         if is_class:
             best = min(_CONFIDENCE, key=lambda c: float(_error(regressed, y[judged], w[judged], c)))
-            self._finished = lambda found: _answers(torch.from_numpy(found), best).numpy()
+            self._finished = lambda found: _predictions(torch.from_numpy(found), best).numpy()
         else:
             unjudged = [(len(y) - len(regressed), 0), (0, 0)]
             self._finished = linearised.calibrated(
@@ -135,9 +135,9 @@ def _choices(is_class: bool) -> tuple[float | None, ...]:
     return _CONFIDENCE if is_class else (None,)
 
 
-def _answers(regressed: Tensor, confidence: float | None) -> Tensor:
+def _predictions(regressed: Tensor, confidence: float | None) -> Tensor:
     return regressed if confidence is None else (confidence * regressed).softmax(dim=-1)
 
 
 def _error(regressed: Tensor, y: Tensor, w: Tensor, confidence: float | None) -> Tensor:
-    return (w * (_answers(regressed, confidence) - y).square()).sum(dim=(-2, -1))
+    return (w * (_predictions(regressed, confidence) - y).square()).sum(dim=(-2, -1))

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.optim.adam import adam
 
-from tomrt.editing.rows import Members, Rows, by_member
-from tomrt.editing.weights import Weights, or_ones
 from tomrt.kernels.folded import Float32s
-from tomrt.training.budget import Budget
-from tomrt.training.teachers.features import Features
+from tomrt.training.data.training_rows import Members, Rows, by_member
+from tomrt.training.data.weights import Weights, or_ones
+from tomrt.training.loop.budget import Budget
+from tomrt.training.teachers.features import FeatureEncoder
 from tomrt.training.teachers.teacher import Linearised, Problem, Rng, Teacher
 
 # Up to here the process is exact. Past it, the shared part rests on a sample of the rows.
@@ -49,7 +49,9 @@ class GaussianProcess:
         first = self._base.fit(rows, rng, budget.take(0.6))[used] if self._base else None
         left_out, rows = np.full_like(rows.targets, np.nan), rows.part(used)
         if not (is_tuned := self._kernel is not None):
-            self._features = Features(self._problem.columns, rows.cells, ramps=not self._is_quick)
+            self._features = FeatureEncoder(
+                self._problem.columns, rows.cells, ramps=not self._is_quick
+            )
         self._linearised = linearised = Linearised(likelihood, rows)
         start = 0 if first is None else linearised.of(first)
         x, members = torch.from_numpy(self._features(rows.cells)), rows.members

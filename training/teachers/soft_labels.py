@@ -11,20 +11,20 @@ from itertools import pairwise
 
 import numpy as np
 
-from tomrt.editing.rows import UNKNOWN, Members, Rows
-from tomrt.editing.weights import evenly_drawn, or_ones
 from tomrt.kernels.folded import Float32s
-from tomrt.likelihoods import Likelihoods
-from tomrt.schema import Number, spans
-from tomrt.training.budget import Budget
+from tomrt.schema.fields import Number, spans
+from tomrt.schema.likelihoods import Likelihoods
 from tomrt.training.data.dataset import Dataset
-from tomrt.training.data.family import for_strangers
-from tomrt.training.teachers import recipes
+from tomrt.training.data.family_rows import as_unknown_members
+from tomrt.training.data.training_rows import UNKNOWN, Members, Rows
+from tomrt.training.data.weights import evenly_drawn, or_ones
+from tomrt.training.loop.budget import Budget
+from tomrt.training.teachers import choice
 from tomrt.training.teachers.augmentation import augmented, mixed, with_borrowed
 from tomrt.training.teachers.blend import Blend
 from tomrt.training.teachers.boosting import Boosting
 from tomrt.training.teachers.error_scales import ErrorScales
-from tomrt.training.teachers.estimator import Estimator, Teaching
+from tomrt.training.teachers.estimator import Estimator, TeacherOptions
 from tomrt.training.teachers.folds import member_folds, random_folds
 from tomrt.training.teachers.teacher import Problem, Rng, Teacher
 
@@ -58,29 +58,31 @@ class Teachers:
     def __init__(
         self,
         dataset: Dataset,
-        teaching: Teaching,
+        teaching: TeacherOptions,
         by_default: bool,
-        most_rows: int = recipes.MOST_SMALL_ROWS,
-        networks: recipes.Networks | None = None,
+        most_rows: int = choice.MOST_SMALL_ROWS,
+        networks: choice.Networks | None = None,
     ) -> None:
         """Without `by_default`, only the user's estimator would teach."""
         self.dataset, schema, self._networks = dataset, dataset.schema, networks
         users = [teaching.teacher_for(dataset, target) for target in schema.targets]
         # Whether the network learns their answers, or else the real rows.
         self.teach = all(users) or (
-            recipes.can_teach(dataset, most_rows) and (by_default or any(users))
+            choice.can_teach(dataset, most_rows) and (by_default or any(users))
         )
         self._may_boost, self._has_trees, self.each = by_default, False, list[_Taught]()
         for target, user in zip(schema.targets, users, strict=True):
             problem = Problem(schema.columns, target)
             teacher = (user or self._default(problem)) if self.teach else self._trees(problem)
             self.each.append(_Taught(problem, teacher))
-        self._framer = next((user.framer for user in users if user and self.teach), None)
+        self._frame_builder = next(
+            (user.frame_builder for user in users if user and self.teach), None
+        )
 
     def _default(self, problem: Problem) -> Teacher:
         if self.dataset.task_column:
-            return recipes.family_teacher(problem)
-        return recipes.lone_teacher(problem, len(self.dataset.train), self._networks)
+            return choice.family_teacher(problem)
+        return choice.lone_teacher(problem, len(self.dataset.train), self._networks)
 
     def _trees(self, problem: Problem) -> Teacher:
         return Boosting(problem, random_folds, sees_members=bool(self.dataset.task_column))
@@ -114,11 +116,11 @@ class Teachers:
         known = (~np.isnan(dataset.validation.targets)).sum(axis=0).tolist()
         if self.teach or not self._may_boost or min(known) < _LEAST_VALIDATION_ROWS:
             return False
-        if len(dataset.schema.outputs) > recipes.MOST_BOOSTED_CLASSES or budget.is_spent():
+        if len(dataset.schema.outputs) > choice.MOST_BOOSTED_CLASSES or budget.is_spent():
             return False
         blends, outputs = [], spans(dataset.schema.targets)
         for place, (each, part) in enumerate(budget.each(self.each)):
-            own = recipes.Validated(network, outputs[place], known[place])
+            own = choice.Validated(network, outputs[place], known[place])
             blends.append(Blend(each.problem, [own, Boosting(each.problem, own.folds)], prior=0.1))
             blends[-1].fit(each.problem.labelled(dataset.whole, place), rng, part)
         if max(blend.shares[1:].sum() for blend in blends) >= _LEAST_TREES_SHARE:
@@ -128,7 +130,7 @@ class Teachers:
             ]
         return self.teach
 
-    def answers(self, rows: Rows) -> Float32s:
+    def predictions(self, rows: Rows) -> Float32s:
         return np.hstack([each.teacher.predict(rows.cells, rows.members) for each in self.each])
 
     def error_ratios(self) -> list[np.ndarray]:
@@ -147,12 +149,15 @@ class Teachers:
         chances = or_ones(_chances(rows), len(rows))[order]
         origins = rng.permutation(order[evenly_drawn(chances, count)])
         members, cells = rows.members[origins], self._made_up(rows, origins, rng)
-        cells, parts = self._framer.plausible(cells) if self._framer else cells, list[Float32s]()
+        cells, parts = (
+            self._frame_builder.plausible(cells) if self._frame_builder else cells,
+            list[Float32s](),
+        )
         # The first rows will judge the student. They are few, so that every fold answers for them.
         edges = [0, *range(min(JUDGED_ROWS, count), count, _ROWS_AT_ONCE), count]
         chunks = [slice(*pair) for pair in pairwise(edges)]
         # A user's estimator may not be safe in threads.
-        threads = 1 if self._framer else budget.watch.most_threads
+        threads = 1 if self._frame_builder else budget.status.most_threads
 
         def labels(own: slice) -> Float32s:
             return _labels(self.each, cells[own], members[own])
@@ -160,10 +165,10 @@ class Teachers:
         for first in range(0, len(chunks), threads):
             if not (len(parts) > 1 and budget.is_spent(first / len(chunks))):
                 parts += budget.in_parallel(labels, chunks[first : first + threads])
-        answers = np.vstack(parts)
-        if not (is_family or self._framer):
-            self._put_in_real_rows(cells[: len(answers)], answers, origins)
-        return Rows(cells[: len(answers)], answers, None, members[: len(answers)])
+        predictions = np.vstack(parts)
+        if not (is_family or self._frame_builder):
+            self._put_in_real_rows(cells[: len(predictions)], predictions, origins)
+        return Rows(cells[: len(predictions)], predictions, None, members[: len(predictions)])
 
     def near(self, held: Rows, count: int, rng: Rng) -> Rows:
         """Soft labels for rows that are like new ones: close to some that were `held` out."""
@@ -174,7 +179,7 @@ class Teachers:
     def _made_up(self, rows: Rows, origins: Members, rng: Rng) -> Float32s:
         columns, distance = self.dataset.schema.columns, rng.random((len(origins), 1), np.float32)
         # Where the rows are many already, the made-up ones stay near them.
-        distance **= 4 if len(rows) > recipes.MOST_SMALL_ROWS else 1
+        distance **= 4 if len(rows) > choice.MOST_SMALL_ROWS else 1
         cells = augmented(columns, rows, origins, distance, rng)
         if self.dataset.task_column:
             return with_borrowed(columns, rows, cells, rng)
@@ -182,20 +187,20 @@ class Teachers:
         cells[some] = mixed(columns, rows, origins[some], distance[some], rng)
         return cells
 
-    def _put_in_real_rows(self, cells: Float32s, answers: Float32s, origins: Members) -> None:
+    def _put_in_real_rows(self, cells: Float32s, predictions: Float32s, origins: Members) -> None:
         """Where a number has little noise, its true values know what the teachers smoothed away."""
         if len(self.each) == 1 and isinstance(self.each[0].problem.target, Number):
             skill = 1 - self.each[0].error / (self.constant_errors()[0] + 1e-12)
-            count = int(_REAL_SHARE * np.nan_to_num(skill).clip(0, 1) * len(answers))
-            real, last = self._rows.part(origins[:count]), slice(len(answers) - count, None)
-            cells[last], answers[last, :1] = real.cells, real.targets
+            count = int(_REAL_SHARE * np.nan_to_num(skill).clip(0, 1) * len(predictions))
+            real, last = self._rows.part(origins[:count]), slice(len(predictions) - count, None)
+            cells[last], predictions[last, :1] = real.cells, real.targets
             if self.each[0].scales:
-                answers[last, 1:] = _labels(self.each, real.cells, real.members)[:, 1:]
+                predictions[last, 1:] = _labels(self.each, real.cells, real.members)[:, 1:]
 
     def constant_errors(self) -> np.ndarray:
         """For each target, the mean error of a constant guess."""
         likelihoods = Likelihoods(self.dataset.schema.targets)
-        real = likelihoods.answers(self.dataset.whole.at_most(5_000).targets)
+        real = likelihoods.encode(self.dataset.whole.at_most(5_000).targets)
         errors = likelihoods.errors(np.nanmean(real, axis=0), real)
         return np.asarray(np.ma.masked_invalid(errors).mean(axis=0).filled(0))
 
@@ -204,12 +209,12 @@ class Teachers:
         known = np.array([each.error for each in self.each])
         return np.where(np.isnan(known), _USUAL_ERROR * self.constant_errors(), known)
 
-    def for_strangers(self, count: int, rng: Rng, budget: Budget) -> Rows:
+    def for_unknown_members(self, count: int, rng: Rng, budget: Budget) -> Rows:
         """Soft labels for members that the family does not know, from their columns alone."""
-        rows, taught = for_strangers(self.dataset, rng).at_most(50_000), []
+        rows, taught = as_unknown_members(self.dataset, rng).at_most(50_000), []
         for place, (each, own) in enumerate(budget.each(self.each)):
             labelled = each.problem.labelled(rows, place)
-            teacher = recipes.stranger_teacher(each.problem)
+            teacher = choice.unknown_member_teacher(each.problem)
             left_out = teacher.fit(labelled, rng, own.take(0.6))
             scales = each.scales and ErrorScales(
                 each.problem, labelled, left_out, member_folds, rng, own, each.scales
@@ -223,10 +228,10 @@ class Teachers:
 
 
 def _labels(taught: list[_Taught], cells: Float32s, members: Members) -> Float32s:
-    answers = [each.teacher.predict(cells, members) for each in taught]
-    pairs = zip(taught, answers, strict=True)
+    predictions = [each.teacher.predict(cells, members) for each in taught]
+    pairs = zip(taught, predictions, strict=True)
     scales = [each.scales.logarithms(cells, members, own) for each, own in pairs if each.scales]
-    return np.hstack(answers + scales, dtype=np.float32)
+    return np.hstack(predictions + scales, dtype=np.float32)
 
 
 def _chances(rows: Rows) -> Float32s | None:

@@ -7,12 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from tomrt.base.extras import require
-from tomrt.editing.rows import Members, Rows
-from tomrt.editing.weights import or_ones
 from tomrt.kernels.folded import Float32s
-from tomrt.likelihoods import Likelihood, likelihood_of
-from tomrt.schema import Field, Number
-from tomrt.training.budget import Budget
+from tomrt.schema.fields import Field, Number
+from tomrt.schema.likelihoods import Likelihood, likelihood_of
+from tomrt.training.data.training_rows import Members, Rows
+from tomrt.training.data.weights import or_ones
+from tomrt.training.loop.budget import Budget
 
 Rng = np.random.Generator
 
@@ -33,7 +33,7 @@ class Problem:
     def labelled(self, rows: Rows, place: int) -> Rows:
         """The rows that have the target at this place, with its answers as their `targets`."""
         rows = rows.part(~np.isnan(rows.targets[:, place]))
-        return replace(rows, targets=self.likelihood.answers(rows.targets[:, place]))
+        return replace(rows, targets=self.likelihood.encode(rows.targets[:, place]))
 
 
 class Teacher(Protocol):
@@ -46,7 +46,7 @@ class Teacher(Protocol):
         """Class probabilities or scaled numbers, as [rows, the target's size]."""
 
 
-class Constant:
+class MeanTeacher:
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
         self._mean = np.average(rows.targets, 0, rows.weights).astype(np.float32)
         return self.predict(rows.cells, rows.members)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.samples import dataset
-from tomrt.schema import Category, Number
+from tomrt.schema.fields import Category, Number
 from tomrt.training import Table, fit
 
 

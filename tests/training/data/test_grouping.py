@@ -6,11 +6,11 @@ import pytest
 
 import tomrt
 from tests.samples import clinic
-from tomrt.editing.members import task_names
-from tomrt.schema import Category, Number
+from tomrt.family.naming import task_names
+from tomrt.schema.fields import Category, Number
 from tomrt.training import Table
-from tomrt.training.data.family import moments_of, prepare_family
-from tomrt.training.data.grouping import groups_of
+from tomrt.training.data.family_rows import moments_of, prepare_family
+from tomrt.training.data.grouping import family_groups
 from tomrt.training.data.stacking import stacked
 
 
@@ -20,7 +20,7 @@ def grouped(*headers, **options):
     tables = [
         Table(str(i), dict.fromkeys(own, ()), own[-1], **options) for i, own in enumerate(names)
     ]
-    return {g.name: "".join(t.name for t in g.tables) for g in groups_of(tables, "matching")}
+    return {g.name: "".join(t.name for t in g.tables) for g in family_groups(tables, "matching")}
 
 
 @pytest.mark.parametrize(

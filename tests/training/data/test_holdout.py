@@ -5,7 +5,7 @@ import pytest
 import tomrt
 from tests.samples import dataset
 from tomrt.training import Table, fit
-from tomrt.training.data.family import prepare_family
+from tomrt.training.data.family_rows import prepare_family
 from tomrt.training.data.stacking import stacked
 
 DAYS = pd.date_range("2024-01-01", periods=40, freq="5D").repeat(5)

@@ -5,7 +5,7 @@ import torch
 import tomrt
 from tests.samples import linked
 from tomrt.export import task_to_onnx, to_onnx
-from tomrt.schema import Category, Number
+from tomrt.schema.fields import Category, Number
 from tomrt.training import Table, fit
 from tomrt.training.loop.losses import Loss
 

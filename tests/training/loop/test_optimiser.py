@@ -4,11 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
+from tomrt.training.default.recipes import DEFAULT
 from tomrt.training.loop.optimiser import Optimiser
 from tomrt.training.models.tom import TOM
-from tomrt.training.paper.tom import PAPER
-from tomrt.training.plan import DEFAULT
+from tomrt.training.paper.tom_training import PAPER
 
 
 def moves(recipe, make_optimisers):

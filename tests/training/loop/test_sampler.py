@@ -1,6 +1,6 @@
 import numpy as np
 
-from tomrt.editing.rows import Rows
+from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.sampler import keep_subsets
 
 

@@ -7,11 +7,11 @@ import pytest
 import tomrt
 from tests import samples
 from tomrt.export import to_onnx
-from tomrt.schema import scale_cells
+from tomrt.schema.scaling import scale_cells
 from tomrt.training import Table, fit
 from tomrt.training.data.dataset import prepare
 from tomrt.training.data.knots import fixed_knots
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 QUICK = {"steps": 5, "width": 16, "progress": False}
 

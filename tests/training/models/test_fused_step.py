@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from tests import samples
 from tomrt.kernels._native import instruction_sets
-from tomrt.schema import are_numbers, starts, variable_values
+from tomrt.schema.fields import are_numbers, starts
+from tomrt.schema.scaling import variable_values
 from tomrt.training.models import eager
 from tomrt.training.models.fused_step import FusedStep
 from tomrt.training.models.grid import Grid

@@ -1,4 +1,4 @@
-from tomrt.network import Architecture
+from tomrt.schema.network import Architecture
 from tomrt.training.models.tom import TOM
 
 

@@ -10,11 +10,11 @@ import pytest
 
 import tomrt
 from tomrt import backends
+from tomrt.demo.simulation import simulated_shops
 from tomrt.export import task_to_onnx, to_onnx
 from tomrt.jobs import relatedness
-from tomrt.simulation import simulated_shops
 from tomrt.training import Table, add, fit
-from tomrt.training.trained import contents_of
+from tomrt.training.results.trained import contents_of
 
 RULES = {
     "up": lambda f: f.a > 0,

@@ -4,12 +4,12 @@ import tomrt
 from tests.samples import linked
 from tomrt.export import to_onnx
 from tomrt.training import Table, add, fit
-from tomrt.training.paper import tom
-from tomrt.training.trained import contents_of
+from tomrt.training.paper import tom_training
+from tomrt.training.results.trained import contents_of
 
 
 def test_the_papers_preset_fine_tunes_large_tasks(monkeypatch, tmp_path):
-    monkeypatch.setattr(tom, "LARGE_TASK_ROWS", 300)
+    monkeypatch.setattr(tom_training, "LARGE_TASK_ROWS", 300)
     tables = [Table("small", linked(50), "side"), Table("large", linked(400), "side")]
     model = fit(tables, preset="paper", steps=30, width=16, progress=False)
     joint, tuned = contents_of(model).networks

@@ -3,14 +3,14 @@ import pytest
 
 from tests import samples
 from tests.samples import dataset
-from tomrt.editing.rows import Rows
-from tomrt.network import EVEN_KNOTS
+from tomrt.schema.network import EVEN_KNOTS
 from tomrt.training import Table, fit
-from tomrt.training.budget import Budget
 from tomrt.training.data.dataset import narrowed
 from tomrt.training.data.sharp_knots import sharp_knots
-from tomrt.training.teachers.estimator import Teaching
-from tomrt.training.teachers.recipes import lone_teacher
+from tomrt.training.data.training_rows import Rows
+from tomrt.training.loop.budget import Budget
+from tomrt.training.teachers.choice import lone_teacher
+from tomrt.training.teachers.estimator import TeacherOptions
 from tomrt.training.teachers.soft_labels import Teachers
 from tomrt.training.teachers.teacher import Problem
 
@@ -44,9 +44,9 @@ def test_a_large_table_keeps_its_long_tails_and_narrows_to_the_usual_range():
 
 
 def test_trees_teach_a_large_table_only_if_they_better_its_network(monkeypatch):
-    monkeypatch.setattr("tomrt.training.teachers.recipes.can_teach", lambda *_: False)
+    monkeypatch.setattr("tomrt.training.teachers.choice.can_teach", lambda *_: False)
     found, rng = dataset(banded(7_000)), RNG(0)
-    assert not Teachers(found, Teaching(), True).add_trees(
+    assert not Teachers(found, TeacherOptions(), True).add_trees(
         lambda cells, _: np.eye(2, dtype="f4")[found.validation.targets[:, 0].astype(int)],
         rng,
         Budget(),

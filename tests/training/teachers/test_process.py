@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from tomrt.training.budget import Budget
+from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.process import fit_process, search
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from tests import samples
 from tests.samples import dataset
-from tomrt.editing.rows import Rows
-from tomrt.training.budget import Budget
+from tomrt.training.data.training_rows import Rows
+from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers import kernel_ridge
 from tomrt.training.teachers.boosting import Boosting
-from tomrt.training.teachers.estimator import Teaching
+from tomrt.training.teachers.estimator import TeacherOptions
 from tomrt.training.teachers.soft_labels import Teachers
 from tomrt.training.teachers.teacher import Problem
 
@@ -39,7 +39,7 @@ def test_left_out_answers_are_those_of_a_fit_without_the_row(norm, monkeypatch):
 
 def test_a_teacher_labels_made_up_rows_by_the_true_rule():
     data = dataset(samples.parts(), ["passed", "length"])
-    (teachers := Teachers(data, Teaching(), True)).fit(data.train, RNG(0), Budget())
+    (teachers := Teachers(data, TeacherOptions(), True)).fit(data.train, RNG(0), Budget())
     soft_labels = teachers.soft_labels(2_000, RNG(0), Budget())
     assert len(np.unique(soft_labels.cells, axis=0)) == 2_000
     assert (soft_labels.targets[:, :2].argmax(axis=1) == (soft_labels.cells[:, 0] > 0)).mean() > 0.9

@@ -42,22 +42,26 @@ class BoundTail:
         self._session = sessions.start(tail_graph(task, padded_width), threads, cuda)
 
     def __call__(self, cells: Tensor) -> Tensor:
-        answers = torch.empty(
+        predictions = torch.empty(
             (len(cells), self._outputs), dtype=torch.float64, device=self._tail_device
         )
         caller = self._api.current_stream()
         with self._lock, self._api.stream(self._stream):
             self._stream.wait_stream(caller)
             for start in range(0, len(cells), self._rows):
-                self._run(cells[start : start + self._rows], answers[start : start + self._rows])
+                self._run(
+                    cells[start : start + self._rows], predictions[start : start + self._rows]
+                )
             caller.wait_stream(self._stream)
-        return answers.to(cells.device)
+        return predictions.to(cells.device)
 
-    def _run(self, cells: Tensor, answers: Tensor) -> None:
+    def _run(self, cells: Tensor, predictions: Tensor) -> None:
         place = (self._tail_device.type, self._tail_device.index or 0)
         sums, counts = (t.to(self._tail_device) for t in self._partial_sums(cells))
         binding = self._session.io_binding()
         binding.bind_input("sums", *place, np.float32, tuple(sums.shape), sums.data_ptr())
         binding.bind_input("counts", *place, np.float32, tuple(counts.shape), counts.data_ptr())
-        binding.bind_output("answers", *place, np.float64, tuple(answers.shape), answers.data_ptr())
+        binding.bind_output(
+            "predictions", *place, np.float64, tuple(predictions.shape), predictions.data_ptr()
+        )
         self._session.run_with_iobinding(binding, self._run_options)

@@ -33,7 +33,7 @@ class HostPipeline:
         self._streams = [self._api.Stream(), self._api.Stream()]
 
     def __call__(self, cells: Floats) -> NDArray[np.float64]:
-        answers = np.empty((len(cells), self._outputs))
+        predictions = np.empty((len(cells), self._outputs))
         size = max(1_024, CHUNK_CELLS // (cells.shape[1] + self._outputs))
         pending: deque[tuple[NDArray[np.float64], Tensor, Any]] = deque()
 
@@ -45,12 +45,12 @@ class HostPipeline:
 
         for turn, start in enumerate(range(0, len(cells), size)):
             rows = slice(start, start + size)
-            pending.append((answers[rows], *self._send(cells[rows], self._streams[turn % 2])))
+            pending.append((predictions[rows], *self._send(cells[rows], self._streams[turn % 2])))
             if len(pending) > 2:
                 collect()
         while pending:
             collect()
-        return answers
+        return predictions
 
     def _send(self, cells: Floats, stream: Any) -> tuple[Tensor, Any]:
         """The answers, and the event after which they are there."""

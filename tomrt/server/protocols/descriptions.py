@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import numpy as np
 
-from tomrt.schema import Number
+from tomrt.schema.fields import Number
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.inference import VERSION, Document, outputs_of
 from tomrt.server.protocols.messages import encode

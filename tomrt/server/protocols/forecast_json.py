@@ -33,11 +33,11 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
     """A short body may ask for a million answers, so it always goes to the other process."""
     if small:
         raise TooLargeForNowError
-    from tomrt.planning.forecasting import (
-        Request,
+    from tomrt.forecast.planning.plan import (  # It imports pyarrow.
+        ForecastRequest,
         TooManyRowsError,
-        forecast,
-    )  # It imports pyarrow.
+        make_plan,
+    )
 
     try:
         asked = msgspec.convert(decode(body if body.strip() else b"{}"), Body)
@@ -46,8 +46,8 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
     if len(asked.future or ()) > limits.ROWS:
         raise RefusedError(413, f"the future has too many rows. Send at most {limits.ROWS:,}.")
     try:
-        plan = forecast(
-            task.alone(), Request(**msgspec.structs.asdict(asked)), limits.FORECAST_ROWS
+        plan = make_plan(
+            task.alone(), ForecastRequest(**msgspec.structs.asdict(asked)), limits.FORECAST_ROWS
         )
     except TooManyRowsError as error:
         raise RefusedError(413, str(error)) from None

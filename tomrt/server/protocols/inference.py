@@ -12,7 +12,7 @@ from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
-from tomrt.schema import extra_names
+from tomrt.schema.tasks import extra_names
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.messages import Question, Reply, check_explained, check_size, read_cells
 from tomrt.server.protocols.tensors import Cells
@@ -48,12 +48,14 @@ def question(
     rows = _rows(predictor, named, shapes)
     cells, counts = read_cells(task, rows, options.get("allow_missing") is True)
 
-    def finish(answers: NDArray[np.float64]) -> Reply:
+    def finish(predictions: NDArray[np.float64]) -> Reply:
         as_frame = options.get("content_type") == "pd"
-        outputs = outputs_of(predictor, answers) | (_shapley_values(task, cells) if explain else {})
+        outputs = outputs_of(predictor, predictions) | (
+            _shapley_values(task, cells) if explain else {}
+        )
         outputs = _as_frame(predictor, outputs) if as_frame else outputs
         reply = write(_head(task, request, counts.warning(), as_frame), _chosen(request, outputs))
-        reply.rows = len(answers)
+        reply.rows = len(predictions)
         return reply
 
     return Question(task.for_engine(cells), counts, finish)
@@ -86,14 +88,14 @@ def _rows(predictor: Predictor, named: dict[str, Cells], shapes: list[tuple[int,
     return [dict(zip(named, row, strict=True)) for row in zip(*each, strict=True)]
 
 
-def outputs_of(predictor: Predictor, answers: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+def outputs_of(predictor: Predictor, predictions: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
     names, found = extra_names(predictor.schema), {}
     for decoder in predictor.decoders:
-        found[decoder.name] = decoder.predictions(answers)
+        found[decoder.name] = decoder.decode(predictions)
         if isinstance(decoder, ClassDecoder):
-            found[names[decoder.name]] = decoder.probabilities(answers)
+            found[names[decoder.name]] = decoder.probabilities(predictions)
         elif decoder.name in names:
-            found[names[decoder.name]] = decoder.quantiles(answers)
+            found[names[decoder.name]] = decoder.quantiles(predictions)
     return found
 
 
@@ -111,13 +113,13 @@ def _as_frame(predictor: Predictor, outputs: dict[str, NDArray[Any]]) -> dict[st
     titles: dict[str, Sequence[str]] = {}
     for decoder in predictor.decoders:
         target, extra = decoder.name, extra_names(predictor.schema).get(decoder.name, "")
-        answers = [target]
+        predictions = [target]
         titles[extra] = [f"{target}_q{level}" for level in predictor.schema.quantiles]
         if isinstance(decoder, ClassDecoder):
-            answers = titles[extra] = [f"{target}_{label}" for label in decoder.labels]
-        titles[f"{target}_base_values"] = [f"{name}_base" for name in answers]
+            predictions = titles[extra] = [f"{target}_{label}" for label in decoder.labels]
+        titles[f"{target}_base_values"] = [f"{name}_base" for name in predictions]
         titles[f"{target}_shap_values"] = [
-            f"{n}_shap_{c}" for c in predictor.columns for n in answers
+            f"{n}_shap_{c}" for c in predictor.columns for n in predictions
         ]
     found = {name: outputs[name][:, None] for name in predictor.targets}
     for name in (name for name in outputs if name not in predictor.targets):

@@ -140,8 +140,8 @@ def _decode_loosely(body: bytes, error: orjson.JSONDecodeError) -> Any:
 
 
 def check_size(predictor: Predictor, rows: int, small: bool) -> None:
-    answers = rows * predictor.outputs
-    if rows > limits.SMALL_ROWS or answers > limits.SMALL_ANSWERS:
+    predictions = rows * predictor.outputs
+    if rows > limits.SMALL_ROWS or predictions > limits.SMALL_ANSWERS:
         most = min(limits.ROWS, limits.ANSWERS // predictor.outputs)
         if rows > most:
             raise RefusedError(413, f"{rows:,} rows are too many. Send at most {most:,} at a time.")

@@ -7,7 +7,9 @@ from urllib.parse import quote
 import msgspec
 
 from tomrt.cells.dates import CLOCK
-from tomrt.schema import Category, Field, Schema
+from tomrt.family.schemas import MemberSchema
+from tomrt.schema.fields import Category, Field
+from tomrt.schema.tasks import Schema
 from tomrt.server import limits
 from tomrt.server.protocols.forecast_json import Body
 from tomrt.server.protocols.messages import encode
@@ -30,7 +32,7 @@ def describe(needs_token: bool, served: ServedModel) -> bytes:
     for number, family in enumerate(model.contents.families):
         for row, (name, layout) in enumerate(zip(family.members, family.layout_of, strict=True)):
             if (key := f"family{number}-layout{layout}") not in shared:
-                shared[key] = _predict(family.member(row))
+                shared[key] = _predict(MemberSchema.of(family, row))
             # Thousands of members would repeat a few descriptions.
             reference = {"$ref": f"#/components/pathItems/{key}"}
             paths[f"/predict/{quote(name)}"] = shared[key] if served.labels_members else reference

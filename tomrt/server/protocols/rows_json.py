@@ -36,18 +36,18 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
 
 
 def _reply(
-    task: Served, warning: str | None, explained: Floats | None, answers: NDArray[np.float64]
+    task: Served, warning: str | None, explained: Floats | None, predictions: NDArray[np.float64]
 ) -> Reply:
     predictor = task.predictor
-    document = {"predictions": _by_row(predictor.predictions(answers))}
+    document = {"predictions": _by_row(predictor.decode(predictions))}
     if predictor.classifiers:
         document |= {
-            "probabilities": _by_row(predictor.probabilities(answers)),
+            "probabilities": _by_row(predictor.probabilities(predictions)),
             "classes": predictor.classes,
         }
     if predictor.with_quantiles:
         document |= {
-            "quantiles": _by_row(predictor.quantiles(answers)),
+            "quantiles": _by_row(predictor.quantiles(predictions)),
             "levels": predictor.schema.quantiles,
         }
     if explained is not None:
@@ -59,7 +59,7 @@ def _reply(
     if warning:
         document["warnings"] = [warning]
     document["checksum"] = task.model.checksum
-    return Reply(200, encode(document), JSON, len(answers))
+    return Reply(200, encode(document), JSON, len(predictions))
 
 
 def _by_row(columns: NDArray[Any] | dict[str, NDArray[Any]]) -> Any:

@@ -1,0 +1,1 @@
+"""`tomrt demo`, and the simulated tables that it shares with the benchmarks."""

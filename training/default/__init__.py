@@ -1,0 +1,1 @@
+"""The default trainer: it distils teachers into the narrowest network that keeps their skill."""

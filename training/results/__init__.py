@@ -1,0 +1,1 @@
+"""What training reports and returns: validation scores, the summary and the trained model."""
