@@ -70,7 +70,7 @@ class WindowSettings:
     may_drift: tuple[bool, ...]
     # For each regressor, how many periods later it acts.
     delays: tuple[int, ...]
-    # For each regressor, whether an outlier that comes with it is its effect, and no slip.
+    # For each regressor, whether an outlier that comes with it is its effect, and no typo.
     explains_peaks: tuple[bool, ...]
     # How fast the level moves while the slopes are found, and how far they lean on their priors.
     regression_rate: float

@@ -15,7 +15,8 @@ __all__ = ["predict"]
 
 
 def predict(task: Task, frame: Any, *, proba: bool = False, keep: Sequence[str] = ()) -> Any:
-    """A lazy DataFrame with the same index and partitions, and the columns of `tomrt predict`.
+    """Predict lazily: a DataFrame with the same index and partitions, and `tomrt predict`'s
+    columns.
 
     The task is sent once, and compiles once in each worker.
     """

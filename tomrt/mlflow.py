@@ -45,7 +45,7 @@ def save_model(
     metadata: Mapping[str, Any] | None = None,
     mlflow_model: Any = None,
 ) -> None:
-    """Write a new folder. `model` is a model's file, or what `load` or `fit` returns.
+    """Write a model to a new MLflow folder. `model` is a file, or what `load` or `fit` returns.
 
     `pyfunc` answers with the columns of `tomrt predict`, for `task` and with `proba`. Both are
     parameters of its `predict` too. A model of one task or one family needs no `task`. Unless there
@@ -92,7 +92,7 @@ def log_model(
     registered_model_name: str | None = None,
     **options: Any,
 ) -> Any:
-    """Log it to the current run, and return MLflow's `ModelInfo`. `options` go to `save_model`."""
+    """Log a model to the current run, and return its `ModelInfo`. `options` go to `save_model`."""
     return require("mlflow", "mlflow").models.Model.log(
         artifact_path=artifact_path,
         flavor=sys.modules[__name__],
@@ -128,6 +128,9 @@ def _write(model: Any, file: Path) -> None:
 
 
 def _copy_code(folder: Path, paths: Sequence[PathLike]) -> str | None:
+    """Copy the user's code into the folder, and return its subfolder's name, or None for no
+    code.
+    """
     for path in map(Path, paths):
         (folder / _CODE).mkdir(exist_ok=True)
         with os_errors(path, "copy"):
@@ -136,7 +139,7 @@ def _copy_code(folder: Path, paths: Sequence[PathLike]) -> str | None:
 
 
 def _requirements(given: PathLike | Sequence[str] | None, folder: Path = Path()) -> list[str]:
-    """A list's, or those in a file. A line of `-r FILE` stands for that file's."""
+    """The pip requirements in a list or a file. A line of `-r FILE` stands for that file's."""
     if isinstance(given, str | os.PathLike):
         with os_errors(path := folder / given, "read"):
             given, folder = path.read_text("utf-8-sig").splitlines(), path.parent
@@ -150,7 +153,7 @@ def _requirements(given: PathLike | Sequence[str] | None, folder: Path = Path())
 
 
 def _environments(folder: Path, lines: list[str]) -> dict[str, str]:
-    """JSON is YAML too."""
+    """Write the files of MLflow's environments, as JSON, which is YAML too. Returns their names."""
     python = ".".join(map(str, sys.version_info[:3]))
     if not any(re.match(r"mlflow(-skinny)?\b(?!-)", line) for line in lines):
         lines = [f"mlflow=={require('mlflow', 'mlflow').__version__}", *lines]
@@ -167,7 +170,10 @@ def _environments(folder: Path, lines: list[str]) -> dict[str, str]:
 
 
 def _signature(predictors: Predictors, task: str | None, proba: bool) -> Any:
-    """Inputs have any type: MLflow would refuse integers as doubles, and categories as strings."""
+    """MLflow's signature for a task, or for all.
+
+    Inputs have any type: MLflow would refuse integers as doubles, and categories as strings.
+    """
     mlflow = require("mlflow", "mlflow")
     types, contents = mlflow.types.schema, predictors.contents
     names = [task] if task else [*predictors.families, *(lone.name for lone in contents.tasks)]
@@ -206,6 +212,8 @@ def _predictions(
 
 
 class _Pyfunc:
+    """The model as MLflow's `pyfunc` flavour calls it."""
+
     def __init__(self, folder: Path) -> None:
         self._flavor = (
             require("mlflow", "mlflow").models.Model.load(str(folder)).flavors[FLAVOR_NAME]

@@ -112,12 +112,17 @@ def add(
 
 
 def _in_place_of(task: Schema, table: Table) -> Table:
-    """As a lone table, with the task's constraints and positive class."""
+    """The table as a lone one that takes a task's place, with its constraints and positive
+    class.
+    """
     return replaced(inheriting(table, task, list(input_names(table))), family=False)
 
 
 def _settings_of(contents: Contents) -> Settings:
-    """A new task is trained as the old ones were. A file of format 1 has no record of that."""
+    """The settings that a model was trained by.
+
+    For format 1, which has no record, they are inferred.
+    """
     recorded = contents.record.settings if contents.record else {}
     fields = [field for task in contents.tasks for field in task.columns + task.targets]
     loss = "binary-cross-entropy" if any(getattr(f, "squashed", False) for f in fields) else None
@@ -142,6 +147,7 @@ def _settings_of(contents: Contents) -> Settings:
 def _check_names(
     contents: Contents, lone: Sequence[Table], taken: set[str], replace: bool, settings: Settings
 ) -> None:
+    """Refuse a lone table whose name the model has, unless it may replace or practise that task."""
     if clash := [table.name for table in lone if table.name in taken]:
         raise TomrtError(f"{listed(clash)} is a family. Give another name, as in NAME=FILE:TARGET.")
     # To csMTL, more rows for a lone task are practice.

@@ -41,7 +41,7 @@ def _weights(sample_weight: Any, rows: int) -> np.ndarray:
 
 
 def _constraints(monotonic_cst: Any, columns: list[str]) -> dict[str, list[str]]:
-    """From scikit-learn's -1, 0 or 1 for each column, or a dict of those by name, to `Table`'s."""
+    """Turn scikit-learn's `monotonic_cst` into the arguments `increasing` and `decreasing`."""
     if monotonic_cst is None:
         return {}
     if not isinstance(given := monotonic_cst, dict):
@@ -57,6 +57,8 @@ def _constraints(monotonic_cst: Any, columns: list[str]) -> dict[str, list[str]]
 
 
 class _TOM(BaseEstimator):  # type: ignore[misc]
+    """What the classifier and the regressor share."""
+
     # For estimators that were pickled before there were these.
     teacher: Any = None
     teacher_rows: int | None = None
@@ -93,7 +95,10 @@ class _TOM(BaseEstimator):  # type: ignore[misc]
         return tags
 
     def _columns(self, rows: Any, reset: bool) -> dict[str, Any]:
-        """A DataFrame keeps its own types, so that its text stays categories."""
+        """The checked columns by name.
+
+        A DataFrame keeps its types, so that its text stays categories.
+        """
         if library_of(rows) in ("pandas", "polars") and len(rows.shape) == 2 and all(rows.shape):
             validate_data(self, rows, reset=reset, skip_check_array=True)
             header, column_at = named_columns(rows)

@@ -14,7 +14,7 @@ from tomrt.modelfile.contents import Contents
 from tomrt.modelfile.migrations.older_checkpoints import resumption_of
 from tomrt.modelfile.record import checked_tags
 from tomrt.schema.fields import Number
-from tomrt.schema.likelihoods import POWERS
+from tomrt.schema.likelihoods import LOG_LINK_LOSSES
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.table import Table, checked_tables
 from tomrt.training.default import tiny_tables
@@ -151,12 +151,13 @@ def fit(
 
 
 def _constraints(dataset: Dataset) -> list[object]:
+    """A dataset's constraints and positive classes, for a checkpoint's fingerprint."""
     targets = dataset.schema.targets
     return [dataset.schema.constraints, [getattr(t, "positive_code", None) for t in targets]]
 
 
 def _leave_old_checkpoint(run: Run) -> None:
-    """The forecaster that an older checkpoint was training is of a kind that nothing trains now."""
+    """Set an older checkpoint aside, since nothing trains its kind of forecaster now."""
     if run.checkpoint and run.checkpoint.version < FORMAT_VERSION:
         if not run.processes.all_max(0) and not run.processes.rank:
             aside = run.checkpoint.start_afresh()
@@ -182,7 +183,7 @@ def train(
     run: Run,
     report: Report,
 ) -> tuple[Settings, TrainedModel]:
-    """The model with these too, and the settings that they were trained by in the end."""
+    """Train these datasets into the model. Returns the settings that were used, and that model."""
     datasets = linked(datasets, settings, run)
     if _prefers_shared(datasets, settings, run):
         settings = replace(settings, preset="shared")
@@ -210,6 +211,7 @@ def train(
 
 
 def _prefers_shared(datasets: Sequence[Dataset], settings: Settings, run: Run) -> bool:
+    """Whether the user has left the preset open, and the shared one wins a short trial."""
     is_open = settings == Settings(width=settings.width, depth=settings.depth)
     is_open &= run.resumption.tries_shared_preset
     if not is_open or run.teaching.names or any(d.times for d in datasets):
@@ -238,7 +240,7 @@ def _check_use(settings: Settings, run: Run, datasets: Sequence[Dataset]) -> Non
         )
     for option, is_asked in {
         "quantiles are": run.quantiles,
-        f"the {settings.loss} loss is": settings.loss in POWERS,
+        f"the {settings.loss} loss is": settings.loss in LOG_LINK_LOSSES,
     }.items():
         if is_asked and not any(isinstance(target, Number) for target in targets):
             raise TomrtError(
@@ -247,11 +249,11 @@ def _check_use(settings: Settings, run: Run, datasets: Sequence[Dataset]) -> Non
     is_lone_csmtl = settings.model == "csmtl" and not all(
         dataset.task_column for dataset in datasets
     )
-    if is_lone_csmtl and (run.quantiles or settings.loss in POWERS):
+    if is_lone_csmtl and (run.quantiles or settings.loss in LOG_LINK_LOSSES):
         raise TomrtError(
             "under csMTL only a family has quantiles or a log link. Pass --task-column, or use TOM."
         )
-    if settings.autoencode and (run.quantiles or settings.loss in POWERS):
+    if settings.autoencode and (run.quantiles or settings.loss in LOG_LINK_LOSSES):
         raise TomrtError("--autoencode does not go with quantiles or a log link. Leave one out.")
 
 
@@ -262,7 +264,9 @@ def train_groups(
     report: Report,
     budget: Budget,
 ) -> Contents:
-    """The model with a network for each group too, or several where its tasks differ in need."""
+    """The contents with a network for each group of datasets, or several where their needs
+    differ.
+    """
     taken = {*contents.names, *(f.name for f in contents.families)}
     taken |= {dataset.schema.name for datasets, _ in groups for dataset in datasets}
     costs = [planned_steps(recipe, [len(d.train) for d in datasets]) for datasets, recipe in groups]

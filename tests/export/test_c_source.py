@@ -161,7 +161,8 @@ def test_two_models_link_into_a_c_program_with_no_heap_or_mutable_global(cli, mo
         assert cli("export", model_path, "--task", task, "--format", "c", "-o", "out/")[0] == 0
         run(*CXX, *STRICT, "-fno-pie", "-c", f"out/{task}.cpp", "-o", f"{task}.o")
     kinds = dict(line.split()[:2] for line in run(*NM, "-P", "birds.o").splitlines())
-    assert not set(kinds.values()) & set("bBdD")
+    # On Windows it lists the sections too, even the empty ones.
+    assert not [name for name, kind in kinds.items() if kind in "bBdD" and name[0] != "."]
     assert not [name for name in kinds if re.search("alloc|^_Zn[wa]|__cxa", name)]
     (tmp_path / "main.c").write_text(
         '#include <stdio.h>\n#include "out/birds.h"\n#include "out/meters.h"\n'

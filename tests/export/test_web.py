@@ -10,7 +10,6 @@ from tests import samples
 from tomrt.export import task_to_onnx
 from tomrt.export.model_file import write_checked_model
 from tomrt.modelfile.graph import inputs_for
-from tomrt.modelfile.metadata import NETWORK_STRIDE
 from tomrt.modelfile.reader import read_model
 from tomrt.schema.scaling import variable_values
 from tomrt.training.models import eager
@@ -45,7 +44,7 @@ def test_each_task_runs_on_its_own_network(source, tmp_path):
         scaled = np.random.default_rng(0).choice([0, 1, np.nan], (5, len(task.columns)))
         feeds.append(inputs_for(contents, task, variable_values(task.columns, scaled)))
         if source != "random":  # An old graph has its own format's numbers.
-            shift = task.network * NETWORK_STRIDE - contents.numbering[task.network].start
+            shift = task.network * 10**9 - contents.numbering[task.network].start
             feeds[-1] |= {name: own + shift for name, own in feeds[-1].items() if name != "values"}
         model = eager.from_network(contents.network_of(task))
         expected.append(eager.outputs(model, task, scaled).ravel())

@@ -43,7 +43,7 @@ def test_a_file_says_where_it_came_from(cli, monkeypatch):
 
 
 def test_an_older_file_has_a_checksum_and_no_record(cli):
-    path = Path(__file__).parent / "format1" / "model.onnx"
+    path = Path(__file__).parents[1] / "format1" / "model.onnx"
     found = json.loads(cli("inspect", path, "--json")[1])
     assert found["checksum"].encode() in path.read_bytes() and found["trained_at"] is None
 

@@ -8,7 +8,7 @@ RNG = np.random.default_rng(0)
 EACH = [
     kinds.Likelihood(),
     kinds.Squashed(0, 5),
-    *(kinds.Tweedie(power) for power in kinds.POWERS.values()),
+    *kinds.LOG_LINK_LOSSES.values(),
     *(kind(3) for kind in (kinds.Categorical, kinds.OneAgainstRest, kinds.SquaredHinge)),
 ]
 
@@ -34,7 +34,7 @@ def test_the_whitened_slopes_square_to_the_expected_hessian(likelihood):
     np.testing.assert_allclose(root.T @ root, hessian, atol=1e-4)
 
 
-@pytest.mark.parametrize("power", kinds.POWERS.values())
+@pytest.mark.parametrize("power", [1.0, 1.5, 2.0])
 def test_the_deviance_is_scikit_learns(power):
     y, mean = RNG.poisson(2, 50) + (power == 2), RNG.uniform(0.1, 4, 50)
     found = kinds.Tweedie(power).error(mean[:, None], y[:, None]).mean()

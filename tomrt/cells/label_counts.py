@@ -89,7 +89,7 @@ def with_labels(field: Category, labels: Iterable[Label]) -> Category:
     """The field with those of the labels that it lacks, after its own."""
     codes, written = LabelCodes(field.labels), {str(label) for label in field.labels}
     listed_now = list(labels)
-    # A label may match loosely only if the newcomers do not also have the exact one.
+    # A label may match loosely only if the new labels do not also have the exact one.
     exact = {codes.code(label) for label in listed_now if str(label) in written}
     new = [
         x

@@ -21,7 +21,9 @@ from tomrt.cli.options import (
     Sheet,
     dialect,
 )
+from tomrt.forecast.frequency import NAMED_PERIODS
 from tomrt.jobs.arguments import ColumnFlags, parse_file_arguments
+from tomrt.schema.likelihoods import CLASS_LOSSES, LOG_LINK_LOSSES
 
 _SPEC = "[NAME=]FILE[:TARGETS]"
 
@@ -52,7 +54,7 @@ def train(
         str | None, typer.Option(metavar="sum|mean", help="Join the rows of each period.")
     ] = None,
     period: Annotated[
-        str | None, typer.Option(metavar="hour|day|week|month", help="For --aggregate.")
+        str | None, typer.Option(metavar="|".join(NAMED_PERIODS), help="For --aggregate.")
     ] = None,
     missing_periods: Annotated[
         str | None, typer.Option(metavar="zero", help="A period with no row sold nothing.")
@@ -121,8 +123,8 @@ def train(
     loss: Annotated[
         str | None,
         typer.Option(
-            help="For classes: cross-entropy, squared-hinge or binary-cross-entropy. For numbers: "
-            "squared-error, or with a log link poisson, tweedie or gamma."
+            help=f"For classes: {', '.join(CLASS_LOSSES)}. For numbers: squared-error, or with a "
+            f"log link {', '.join(LOG_LINK_LOSSES)}."
         ),
     ] = None,
     autoencode: Annotated[

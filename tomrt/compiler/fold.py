@@ -29,8 +29,11 @@ def fold(network: Network, schema: Schema) -> Folded:
 
 
 class Compiler:
-    """Folds the tasks of one network. They get the very same arrays for its matrices and core,
-    which is how a backend knows to keep one copy."""
+    """Folds the tasks of one network.
+
+    They get the very same arrays for its matrices and core, which is how a backend knows to keep
+    one copy.
+    """
 
     def __init__(self, network: Network) -> None:
         self._shape, self._weights = network.architecture, network.weights
@@ -100,7 +103,9 @@ class Compiler:
         }
 
     def _fold_csmtl(self, schema: Schema, is_number: NDArray[np.bool_]) -> Arrays:
-        """Its first layer is a sum of linear encoders, and the task's own weights are an offset."""
+        """csMTL's arrays: its first layer is a sum of linear encoders, and the task's weights an
+        offset.
+        """
         weights = self._weights
         primary = weights["input.weight"].T
         vectors = np.concatenate([primary, weights["embeddings"][: len(is_number) - len(primary)]])

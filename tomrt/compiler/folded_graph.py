@@ -12,14 +12,14 @@ _ONE = np.float32(1)
 
 
 def whole_graph(task: Folded) -> bytes:
-    """From `cells` to `predictions`, as every backend defines them."""
+    """An ONNX graph from `cells` to `predictions`, as every backend defines them."""
     g = Graph()
     cells = g.input("cells", np.float64, ["rows", len(task.column_sizes)])
     return _finish(g, task, *film_sum(g, task, g("Transpose", cells)))
 
 
 def tail_graph(task: Folded, padded_width: int) -> bytes:
-    """From the fused kernel's partial `sums` and `counts` to `predictions`."""
+    """An ONNX graph from the fused Triton kernel's partial `sums` and `counts` to `predictions`."""
     g = Graph()
     sums = g.input("sums", np.float32, ["splits", "rows", padded_width])
     counts = g.input("counts", np.float32, ["splits", "rows", 1])
@@ -36,7 +36,7 @@ def _finish(g: Graph, task: Folded, total: str, count: str) -> bytes:
 
 
 def film_sum(g: Graph, task: Folded, cells: str) -> tuple[str, str]:
-    """From [columns, rows] of float64 to the sum, [rows, width], and its count, [rows, 1]."""
+    """Add the nodes from [columns, rows] of float64 to the sum, [rows, width], and its count."""
     centre, scale, low, high = task.column_scaling[:, :, None]
     scaled = g.cast(g("Div", g("Sub", cells, centre), scale), np.float32)
     missing = g("IsNaN", scaled)
@@ -64,7 +64,7 @@ def film_sum(g: Graph, task: Folded, cells: str) -> tuple[str, str]:
 
 
 def _weighted_sum(g: Graph, weights: str, vectors: str) -> str:
-    """[terms, rows] and [rows, terms, width] to [rows, width]."""
+    """Each row's weighted sum of vectors: from [terms, rows] and [rows, terms, width]."""
     rows = g("Unsqueeze", g("Transpose", weights), ints(1))
     return g("Squeeze", g("MatMul", rows, vectors), ints(1))
 
@@ -75,7 +75,7 @@ def _direct(g: Graph, task: Folded, x: str) -> str:
 
 
 def _from_ramps(g: Graph, ramps: Ramps, x: str, seen: str) -> str:
-    """Only the ramps between distinct knots are in the graph."""
+    """The numbers' sum of encodings, from the ramps between their distinct knots."""
     columns, knots = np.nonzero(ramps.slopes)
     starts, slopes, steps = (
         each[columns, knots] for each in (ramps.starts, ramps.slopes, ramps.steps)

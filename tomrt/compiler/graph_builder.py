@@ -26,6 +26,11 @@ def element(dtype: DTypeLike) -> int:
 
 
 class Graph:
+    """An ONNX graph being built.
+
+    Call it with an operator's name to add a node, and get its output.
+    """
+
     def __init__(self, reserved: Collection[str] = ()) -> None:
         """No name made up here is one of `reserved`."""
         self._names = (name for i in itertools.count() if (name := f"_{i}") not in reserved)

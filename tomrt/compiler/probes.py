@@ -23,7 +23,7 @@ def random_cells(
     missing: float = 0.15,
     seed: int = 0,
 ) -> NDArray[np.float64]:
-    """The same for columns with this scaling and so many labels. A number has none."""
+    """As `probe_cells`, for columns with this scaling and so many labels. A number has none."""
     rng = np.random.default_rng(seed)
     centre, scale, _, _ = scaling
     shape = (rows, len(centre))

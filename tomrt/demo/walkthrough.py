@@ -1,4 +1,6 @@
-"""The whole job through the public API: on simulated shops, and on scikit-learn's real tables."""
+"""`tomrt demo`: train, export, predict and forecast on simulated shops and scikit-learn's
+tables.
+"""
 
 import statistics
 import tempfile
@@ -38,6 +40,7 @@ _TARGETS = {
 
 
 def run_demo(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
+    """Print the whole demo, and write its model to `output` if that is given."""
     if output is not None:
         check_output(output)
     print("All sales here are simulated. The other tables are real.")
@@ -61,7 +64,7 @@ def run_demo(output: Path | None, seconds: float = _TRAINING_SECONDS) -> None:
 
 
 def _weeks() -> tuple[pa.Table, list[pa.Table]]:
-    """The past, and then each later week."""
+    """The simulated sales up to the end of training, and then those of each later week."""
     sales = simulated_sales(_STORES, _ITEMS, _PAST_WEEKS + _LATER_WEEKS, has_holidays=True)
     size = _STORES * _ITEMS
     starts = range(_PAST_WEEKS * size, sales.num_rows, size)
@@ -92,7 +95,7 @@ def _forecast(seconds: float) -> None:
 
 
 def _plan(task: Task, weeks: list[pa.Table]) -> None:
-    """Each month's total and its reasons, beside what was then sold."""
+    """Print each month's forecast total and its parts, beside what was then sold."""
     later = pa.concat_tables(weeks)
     plan = task.forecast(
         future=later.drop_columns("sold"), total_by=[], total_over="month", explain=True
@@ -108,7 +111,7 @@ def _plan(task: Task, weeks: list[pa.Table]) -> None:
 
 
 def write_tables(folder: Path) -> None:
-    """As CSV files, to try the other commands on."""
+    """Write the demo's tables into a folder as CSV files, to try the other commands on."""
     sales = simulated_shops(_SHOPS + 1, _DAYS + 1)
     is_today = np.arange(sales.num_rows) % (_DAYS + 1) == _DAYS
     past = sales.filter(~is_today)
@@ -151,6 +154,7 @@ def _shops() -> Table:
 
 
 def bundled_tables() -> list[Table]:
+    """The real tables that come with scikit-learn, each with a column that marks test rows."""
     datasets, rng = require("sklearn.datasets", "train"), np.random.default_rng(0)
     tables = []
     for name, target in _TARGETS.items():

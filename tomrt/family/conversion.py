@@ -13,7 +13,7 @@ from tomrt.kernels.transform import Transform
 
 @dataclass(frozen=True)
 class Conversion:
-    """Between members' units and the family's, for some of an array's columns."""
+    """For some `places` among an array's columns: factor * own + shift is in the family's units."""
 
     columns: int
     places: list[int]
@@ -25,6 +25,7 @@ class Conversion:
     def of(
         cls, units: Mapping[int, NDArray[np.float64]], members: int, columns: int
     ) -> "Conversion":
+        """From each such place's factors and shifts, as [2, members + 1]."""
         table = np.empty((2, members + 1, len(units)))
         for index, own in enumerate(units.values()):
             table[:, :, index] = own

@@ -1,7 +1,6 @@
-"""Related tasks that share their variables and one network. Each member owns a context vector.
+"""A family's members: their names, column layouts, units and context vectors.
 
-A member adds its vector to the sum over variables. To the family's own task the member is one more
-category, so a batch that mixes members is a single pass.
+The members share one network and its variables. Each adds its own vector to the sum over variables.
 """
 
 import itertools
@@ -27,7 +26,9 @@ SAME_UNITS = np.array([[1.0], [0.0]])
 
 @dataclass(frozen=True)
 class Layout:
-    """A member's columns in its own order, as (its spelling, the family's), and its targets."""
+    """A member's columns in its own order, as pairs of its name and the family's, and its
+    targets.
+    """
 
     columns: tuple[tuple[str, str], ...]
     targets: tuple[str, ...]
@@ -35,6 +36,8 @@ class Layout:
 
 @dataclass(frozen=True, eq=False)
 class Family:
+    """Related tasks that share a network. An array's entries go by the order of `members`."""
+
     # Every column and target, under the family's name.
     shared: Schema
     task_column: str
@@ -44,7 +47,7 @@ class Family:
     # For a number that members measure differently, [2, members]: factor * own + shift is ours.
     units: Mapping[str, NDArray[np.float64]]
     contexts: Float32s  # [members, width]
-    # What a newcomer is expected to be like: a mean context, then its main directions.
+    # What a new member is expected to be like: a mean context, then its main directions.
     prior: Float32s
     # Each target's mean error on rows that were held out, scaled as the network sees it.
     noise: tuple[float, ...]
@@ -59,6 +62,7 @@ class Family:
 
     @property
     def task_columns(self) -> list[str]:
+        """The user's columns that say which member a row is for."""
         return [key.name for key in self.keys] or [self.task_column]
 
     @property
@@ -67,11 +71,12 @@ class Family:
 
     @cached_property
     def rows(self) -> dict[str, int]:
+        """Each member's place, by its name."""
         return {member: row for row, member in enumerate(self.members)}
 
     @cached_property
     def labels(self) -> tuple[str, ...]:
-        """What the task column calls each member. FAMILY. before a name only keeps it apart."""
+        """Each member's label in the task column: its name, without any FAMILY. before it."""
         prefix = f"{self.name}."
         return tuple(member.removeprefix(prefix) for member in self.members)
 
@@ -95,7 +100,10 @@ class Family:
         )
 
     def only(self, rows: Sequence[int]) -> "Family":
-        """With these members, and no trace of the others but in the shared weights."""
+        """The family with the members at these places.
+
+        Only the shared weights recall the others.
+        """
         kept = np.asarray(rows, dtype=np.intp)
         used, layout_of = np.unique(self.layout_of[kept], return_inverse=True)
         return replace(
@@ -119,13 +127,13 @@ class Family:
         return changed
 
     def units_of(self, name: str) -> NDArray[np.float64]:
-        """[2, members + 1]. The last are an unknown member's."""
+        """A number's factors and shifts, [2, members + 1]. The last are for an unknown member."""
         known = np.broadcast_to(self.units.get(name, SAME_UNITS), (2, len(self.members)))
         return np.column_stack([known, self.unknown_units.get(name, SAME_UNITS)])
 
     @cached_property
     def column_conversion(self) -> "Conversion":
-        """A factor of NaN hides a column from a member that does not have it."""
+        """How members' cells become the family's. A factor of NaN hides a column that one lacks."""
         has = [{source for _, source in layout.columns} for layout in self.layouts]
         found = {}
         for place, column in enumerate(self.shared.columns):
@@ -137,6 +145,7 @@ class Family:
 
     @cached_property
     def prediction_conversion(self) -> "Conversion":
+        """How the predictions in members' own units relate to the network's."""
         targets, found = self.shared.targets, dict[int, Any]()
         error_scales = itertools.count(starts(targets)[-1])
         for target, output in zip(targets, starts(targets), strict=False):

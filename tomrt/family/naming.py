@@ -1,4 +1,4 @@
-"""A long table's members: its task column's labels, and their names as tasks."""
+"""Find a family's members from the labels in its task columns, and name them as tasks."""
 
 import math
 from collections.abc import Container, Sequence
@@ -29,7 +29,7 @@ def _check_count(name: str, count: int) -> None:
 
 
 def member_labels(column: Column, notes: list[str]) -> tuple[list[str], NDArray[np.intp]]:
-    """The labels in the order that they first occur, and each row's place among them."""
+    """A task column's labels in the order that they first occur, and each row's place in those."""
     counts = count_labels(column.array)
     _check_count(column.name, len(counts))
     # pandas turns whole numbers into floats beside a gap.
@@ -51,7 +51,7 @@ def member_labels(column: Column, notes: list[str]) -> tuple[list[str], NDArray[
 
 
 def known_among(known: Sequence[str], labels: Sequence[str], notes: list[str]) -> list[int]:
-    """Each label's place among the known ones, or -1. It notes those that are only alike."""
+    """Each label's place among the `known` ones, or -1. Labels that only look alike get a note."""
     codes, written = LabelCodes(known, True), set(labels)
     places, taken, apart = [], [], []
     for label in labels:
@@ -71,7 +71,7 @@ def known_among(known: Sequence[str], labels: Sequence[str], notes: list[str]) -
 
 
 def task_names(family: str, labels: Sequence[str], taken: Container[str]) -> list[str]:
-    """A member is named by its label, with FAMILY. before it if another task has that name."""
+    """A task name for each label: the label, or FAMILY.LABEL if another task has that name."""
     prefix = f"{family}."
     names = [
         prefix + label if label in taken or label == family or label.startswith(prefix) else label
@@ -85,7 +85,7 @@ def task_names(family: str, labels: Sequence[str], taken: Container[str]) -> lis
 def members_of(
     columns: Sequence[Column], notes: list[str]
 ) -> tuple[dict[str, tuple[str, ...]], NDArray[np.intp]]:
-    """Each member's label with its part in each of the task columns, and each row's member."""
+    """Each member's label with its part in each task column, and then each row's member."""
     labels, codes = zip(*(member_labels(column, notes) for column in columns), strict=True)
     members = codes[0]
     for own, more in zip(labels[1:], codes[1:], strict=True):
@@ -107,7 +107,10 @@ def members_of(
 
 
 def with_keys(family: Family, keys: Sequence[Category], parts: Sequence[Sequence[str]]) -> Family:
-    """`parts` are of its last members. The `keys` gain those that they lack."""
+    """The family with codes for its last members, whose labels in the task columns are `parts`.
+
+    The `keys` gain any labels that they lack.
+    """
     grown, codes = [], []
     for key, own in zip(keys, zip(*parts, strict=True), strict=True):
         known, labels = list(map(str, key.labels)), list(dict.fromkeys(own))

@@ -1,4 +1,4 @@
-"""From rows to one for each series and period, as `aggregate` and `missing_periods` say."""
+"""Turn rows into one for each series and period, as `aggregate` and `missing_periods` say."""
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from tomrt.forecast.frequency import Frequency
 def aggregated(
     rows: Observed, frequency: Frequency, sums: bool, are_labels: np.ndarray, available: int
 ) -> Observed:
-    """Targets are summed or averaged, and numbers averaged. A label is that of the first row.
+    """One row for each series and period, with targets summed or averaged and numbers averaged.
 
-    `are_labels` marks the known columns that hold labels. Each row is timed at its period's end.
-    A period is `available` only if all of its rows are.
+    A label is that of the first row, and `are_labels` marks those columns. Each row is timed at its
+    period's end. A period is `available` only if all of its rows are.
     """
     span = np.ptp(rows.periods) + 1 if len(rows) else 1
     _, first, groups = np.unique(rows.members * span + rows.periods, True, True)
@@ -38,7 +38,7 @@ def aggregated(
 def with_zeros(
     rows: Observed, frequency: Frequency, firsts: np.ndarray, available: int
 ) -> Observed:
-    """With targets of 0 in each period up to the last that a member has no row in.
+    """The rows, and one with targets of 0 for each period up to the last that a member lacks.
 
     `firsts` are each member's first period, or NaN. The new rows have the cells of their
     member's row before, or else none, and count as available.
@@ -70,5 +70,8 @@ def with_zeros(
 
 
 def are_available(rows: Observed, available: int) -> np.ndarray:
-    """`available` is a column's place, or -1. A blank cell counts as true."""
+    """For each row, whether it had stock, by the column at `available`.
+
+    A blank, or -1, means yes.
+    """
     return np.asarray((rows.cells[:, np.arange(rows.cells.shape[1]) == available] != 0).all(axis=1))

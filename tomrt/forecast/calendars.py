@@ -26,7 +26,9 @@ FISCAL_LEADS = 3, 6
 
 @dataclass(frozen=True)
 class Calendar:
-    """The first day of each unit of one turn, which lasts `length` days."""
+    """One whole cycle of a calendar: the first day of each unit, and the cycle's `length`
+    in days.
+    """
 
     starts: Days
     length: int
@@ -36,7 +38,10 @@ class Calendar:
         return self.length / len(self.starts)
 
     def unit_of(self, days: Formula) -> Formula:
-        """The turn is cut into strips so short that at most one unit starts within each."""
+        """A formula for the number of the unit that each day lies in.
+
+        The cycle is cut into strips so short that at most one unit starts within each.
+        """
         starts = np.append(self.starts - self.starts[0], self.length)
         shortest = int(np.diff(starts).min())
         firsts = starts.searchsorted(np.arange(0, self.length, shortest), "right") - 1
@@ -48,6 +53,7 @@ class Calendar:
         return turns * len(self.starts) + lookup(firsts, strip) + is_next
 
     def start_of(self, unit: Formula) -> Formula:
+        """A formula for the first day of each numbered unit."""
         turns = (unit / len(self.starts)).floor()
         return turns * self.length + lookup(self.starts, unit - turns * len(self.starts))
 
@@ -66,12 +72,14 @@ def _half_months(second_half_from: int) -> Calendar:
 
 
 def _business_days(*is_open: int) -> Calendar:
-    """`is_open` is 1 or 0 for each weekday, from Monday."""
+    """A calendar of the weekdays that are open. `is_open` is 1 or 0 for each, from Monday."""
     return Calendar(np.flatnonzero(np.is_busday(np.arange(7).astype("M8[D]"), is_open)), 7)
 
 
 def _fiscal_periods(month: int, lead: int, weekday: int, pattern: int) -> Calendar:
-    """A year starts on the first such `weekday` from `lead` days before the `month`'s first."""
+    """A fiscal calendar, whose year starts on a `weekday` from `lead` days before a `month`
+    does.
+    """
     earliest = _first_days(12 * np.arange(_YEARS) + month - 1) - lead
     firsts = np.busday_offset(earliest.astype("M8[D]"), 0, "forward", np.arange(7) == weekday)
     weeks = np.cumsum([0, *FISCAL_PATTERNS[pattern][:-1]])
@@ -88,6 +96,7 @@ CALENDARS: dict[str, tuple[Callable[..., Calendar], tuple[range, ...]]] = {
 
 
 def is_rule_of(name: str, rule: tuple[int, ...]) -> bool:
+    """Whether these are proper arguments for the calendar of this name."""
     allowed = CALENDARS[name][1]
     fits = len(rule) == len(allowed) and all(x in own for x, own in zip(rule, allowed, strict=True))
     return fits and (any(rule) or not rule)
@@ -99,11 +108,11 @@ def calendar(name: str, rule: tuple[int, ...] = ()) -> Calendar:
 
 
 def weekday_of(days: NDArray[np.number]) -> Days:
-    """Monday is 0."""
+    """Each day's weekday, with Monday as 0."""
     return np.asarray((np.floor(days).astype(np.int64) + 3) % 7)
 
 
 def day_of_month(days: NDArray[np.number]) -> Days:
-    """From 1."""
+    """Each day's number in its month, from 1."""
     dates = np.floor(days).astype("M8[D]")
     return np.asarray((dates - dates.astype("M8[M]")).astype(np.int64) + 1)

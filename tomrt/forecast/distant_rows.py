@@ -21,7 +21,7 @@ _WAITING_PER_MEMBER, _LEAST_WAITING = 2, 1_000
 def are_far(
     cells: WindowRows, is_new: NDArray[np.bool_], ends: Float32s, leap: int
 ) -> NDArray[np.bool_]:
-    """Whether each row must wait. Those that are not new have been waiting.
+    """For each row, whether it must wait outside the window. Those that are not new have waited.
 
     `ends` are the members' last periods. A step of more than `leap` periods is suspect.
     """
@@ -52,20 +52,21 @@ def _reached(periods: NDArray[np.float64], start: float, leap: int) -> float:
 
 
 def as_array(cells: WindowRows, members: int) -> Float32s:
-    """[rows, 2 + columns], each row once."""
+    """Waiting rows as a model file stores them: [rows, 2 + columns], with each row once."""
     rows = np.column_stack(cells).astype(np.float32)
     first = np.sort(np.unique(np.nan_to_num(rows, nan=1e38), return_index=True, axis=0)[1])
     return np.asarray(rows[first][-(_WAITING_PER_MEMBER * members + _LEAST_WAITING) :])
 
 
-def as_cells(waiting: Float32s) -> WindowRows:
+def as_rows(waiting: Float32s) -> WindowRows:
+    """The inverse of `as_array`."""
     return WindowRows(
         waiting[:, 0].astype(np.intp), waiting[:, 1].astype(np.float64), waiting[:, 2:]
     )
 
 
 def of_members(waiting: Float32s, members: Places) -> Float32s:
-    """These members' rows, numbered by their places among them."""
+    """The waiting rows of these members, numbered by their places among them."""
     kept = waiting[np.isin(waiting[:, 0], members)]
     order = np.argsort(members)
     kept[:, 0] = order[members[order].searchsorted(kept[:, 0])]

@@ -1,9 +1,9 @@
-"""What every kind of forecaster provides.
+"""The interface of a forecaster, which is what lets a task predict over time and keep learning.
 
 A forecaster has a `Design`, which training fixes, and a state for each member, which learning
 changes. The state is laid out as a table with a row for each member. The design's formulas read a
 row of that table and the user's cells, and give the network's columns. More formulas turn the
-network's outputs into answers.
+network's outputs into forecasts.
 """
 
 from abc import ABC, abstractmethod
@@ -94,7 +94,10 @@ class Dependence(Entry, frozen=True):
 
 
 class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
-    """Its task's columns are `known_columns` ordinary ones, and then one for each time part."""
+    """All of a forecaster that learning leaves as it is. A model file stores it as JSON.
+
+    Its task's columns are `known_columns` ordinary ones, and then one for each time part.
+    """
 
     frequency: Frequency
     time_parts: Annotated[tuple[str, ...], Meta(min_length=1, max_length=len(PARTS))]
@@ -126,20 +129,21 @@ class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
                 raise ValueError("no such feature")
 
     def time(self, cell_at: CellAt) -> Formula:
+        """A formula for a row's time, from its time columns."""
         cells = [cell_at(self.known_columns + i) for i in range(len(self.time_parts))]
         return time_of(self.time_parts, cells, self.periods_in_year)
 
     @property
     def stated(self) -> dict[str, object]:
-        """What else the user said that the data means, as `inspect` shows it."""
+        """What the user said of holidays and periods, as `inspect` shows it."""
         return {}
 
     def is_past_holidays(self, time: Formula) -> Formula:
-        """Whether it has holidays, and stores none as late as this."""
+        """A formula for whether a time is later than all the holidays that it stores."""
         return constant(0)
 
     def cautions(self, period: float) -> list[str]:
-        """What a user should know who asks for this period, or learns it."""
+        """Warnings for a user who asks for this period, or learns it."""
         time = self.frequency.starts(np.array([period]))[:, None]
         is_past = computed([self.is_past_holidays(value(0))], time).item() > 0
         return [f"{self.frequency.shown(period)} is {PAST_HOLIDAYS}."] * is_past
@@ -151,7 +155,7 @@ class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
 
     @property
     def output_names(self) -> tuple[str, ...]:
-        """The network's outputs. With none, they are the task's own targets."""
+        """The names of the network's outputs, or none if they are the task's own targets."""
         return ()
 
     def network_schema(self, task: Schema) -> Schema:
@@ -185,13 +189,13 @@ class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
         raise NotImplementedError
 
     def inputs(self, cell_at: CellAt) -> list[list[Formula]]:
-        """For each pass, a formula for each feature."""
+        """The network's columns: for each pass, a formula for each feature."""
         raise NotImplementedError
 
     def predictions(
         self, targets: Sequence[Target], inputs: Sequence[Sequence[Formula]], outputs: CellAt
     ) -> list[Formula]:
-        """For each target in turn: its classes' probabilities, or its mean and its quantiles.
+        """A formula for each target's class probabilities, or for its mean and its quantiles.
 
         `outputs` counts through all the passes.
         """
@@ -232,7 +236,7 @@ class Observed:
 
 
 class SteadyCells(NamedTuple):
-    """Both are [members, known columns]."""
+    """Which known columns never change for a member. Both arrays are [members, known columns]."""
 
     # The cell that a member has had in every row, or else NaN.
     values: Float64s
@@ -241,6 +245,8 @@ class SteadyCells(NamedTuple):
 
 
 class Update(NamedTuple):
+    """A forecaster after learning, with what became of the rows."""
+
     forecaster: "Forecaster"
     # Of each row: whether it was taken in.
     is_learned: NDArray[np.bool_]
@@ -248,7 +254,7 @@ class Update(NamedTuple):
 
 
 class Forecaster(ABC):
-    """It never changes. Learning gives a new one."""
+    """A design with the state of each member. It never changes: learning gives a new one."""
 
     design: Design
     # Whether `recalled` gives each recent period's own value.
@@ -275,19 +281,19 @@ class Forecaster(ABC):
 
     @abstractmethod
     def arrays(self) -> Mapping[str, Float32s]:
-        """What a model file holds of it, beside its design."""
+        """The arrays that a model file stores beside its design, by name."""
 
     @abstractmethod
     def only(self, members: Places | Sequence[int]) -> Self:
-        """With these members in this order. Any may be a NEW_MEMBER."""
+        """The forecaster of these members, in this order. A NEW_MEMBER gets an empty state."""
 
     @abstractmethod
     def updated(self, observed: Observed, names: Sequence[str], threads: int = 1) -> Update:
-        """With these rows too. `names` are the targets', for warnings."""
+        """The forecaster after these rows. `names` are the targets', for warnings."""
 
     @abstractmethod
     def recalled(self, members: Places, periods: Float64s | None = None) -> Float64s:
-        """[rows, targets]: numbers and label codes at these periods, or else the latest ones."""
+        """The targets that it holds for these periods, or else the latest, as [rows, targets]."""
 
     def transforms(self, task: Schema, threads: int = 1) -> tuple[Transform, Transform]:
         """From a task's cells to its network's features, and from its outputs to forecasts."""
@@ -303,13 +309,13 @@ class Forecaster(ABC):
         return SteadyCells(np.full(shape, np.nan), np.ones(shape, dtype=bool))
 
     def naive_errors(self, target: int) -> Float64s:
-        """For each member: a number's mean change from the season before, or NaN."""
+        """Each member's mean absolute change of a target from the season before, or NaN."""
         return np.full(len(self.last_periods), np.nan)
 
     def by_period(
         self, observed: Observed, are_labels: NDArray[np.bool_]
     ) -> tuple[Observed, NDArray[np.bool_]]:
-        """New rows as what it forecasts, and whether each is a whole period of real demand."""
+        """New rows as one for each period it forecasts, and whether each is whole, real demand."""
         return observed, np.ones(len(observed), dtype=bool)
 
     @property
@@ -322,6 +328,7 @@ class Forecaster(ABC):
         return self.design.frequency.shown(self.latest)
 
     def forgetting(self, members: Places) -> Self:
+        """The forecaster in which these members have no past."""
         kept = np.arange(len(self.last_periods))
         kept[members] = NEW_MEMBER
         return self.only(kept)
@@ -334,7 +341,7 @@ def checked_horizon(horizon: object) -> int:
 
 
 def outlier_warning(name: str, values: Float64s, rows: Places, distances: Float64s) -> list[str]:
-    """It names the furthest few, if there are any."""
+    """A warning that names the furthest few of these values, as a list of one or none."""
     if not (count := len(rows)):
         return []
     named = [f"{values[i]:.12g} in row {rows[i] + 1}" for i in np.argsort(-distances)[:3]]
@@ -345,6 +352,7 @@ def outlier_warning(name: str, values: Float64s, rows: Places, distances: Float6
 
 
 def no_time(columns: Sequence[str], row: int) -> TomrtError:
+    """The error for a row that has no time."""
     cure = "Correct the cell, or remove the row"
     return TomrtError(f"column {listed(columns)}, row {row + 1}: it has no time. {cure}.")
 
@@ -354,7 +362,7 @@ def counted(rows: int) -> str:
 
 
 def named(rows: Places) -> str:
-    """Such as "rows 3, 8, 9 and 12 more"."""
+    """Rows' numbers for a message, such as "rows 3, 8, 9 and 12 more"."""
     first = ", ".join(str(row + 1) for row in np.sort(rows)[:3])
     return f"row{'s' * (len(rows) > 1)} {first}{f' and {len(rows) - 3:,} more' * (len(rows) > 3)}"
 
@@ -363,7 +371,10 @@ def named(rows: Places) -> str:
 def _forecast_programs(
     design: Design, targets: tuple[Target, ...], places: tuple[int, ...], in_family: bool
 ) -> tuple[Program, Program]:
-    """`places` are a member's columns among its family's. Learning changes neither program."""
+    """The programs before and after the network. Learning changes neither, so they are cached.
+
+    `places` are the task's columns among the design's.
+    """
     own = {place: index for index, place in enumerate(places)}
 
     def cell_at(place: int) -> Formula:

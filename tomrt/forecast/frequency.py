@@ -1,4 +1,4 @@
-"""A frequency maps a time to its period and back. A season gives each period a phase."""
+"""Frequencies, which number a series' periods, and seasons, which give each period a phase."""
 
 import datetime
 from collections.abc import Callable
@@ -31,7 +31,10 @@ _NAMED_STEPS: dict[str, dict[str, float]] = {
 
 
 class Frequency(Entry, frozen=True):
-    """Period 0 starts at the `calendar`'s unit `origin`, and each lasts `step` units."""
+    """How times fall into periods.
+
+    Period 0 starts at the `calendar`'s unit `origin`, and each lasts `step` units.
+    """
 
     calendar: str
     origin: Annotated[float, Meta(gt=-1e18, lt=1e18)]
@@ -57,10 +60,11 @@ class Frequency(Entry, frozen=True):
 
     @property
     def mean_length(self) -> float:
-        """Of a period: in days, or in the user's numbers."""
+        """The mean length of a period: in days, or in the user's numbers."""
         return self.step * (self._table.mean_days if self._table else 1)
 
     def period_of(self, time: Formula) -> Formula:
+        """A formula for the period that a time lies in."""
         units = self._table.unit_of(time) if self._table else time
         return ((units - self.origin) / self.step + _ROUNDING).clip(-MOST_WHOLE, MOST_WHOLE).floor()
 
@@ -85,11 +89,12 @@ class Frequency(Entry, frozen=True):
         return self.starts(periods) + self.label
 
     def labels(self, periods: NDArray[np.number]) -> NDArray[np.generic]:
-        """The same as NumPy's dates, or as the user's numbers."""
+        """The periods' `times` as NumPy's dates, or as the user's numbers."""
         times = self.times(periods)
         return np.round(SECONDS_IN_DAY * times).astype("M8[s]") if self.has_dates else times
 
     def shown(self, period: float) -> str:
+        """A period's time as text for a message."""
         label = self.labels(np.array([period]))[0].item()
         if isinstance(label, datetime.date):
             return label.isoformat().removesuffix("T00:00:00")
@@ -113,20 +118,29 @@ class Frequency(Entry, frozen=True):
         return f"{self.step:g} {self.calendar}"
 
 
+# The periods that `--period` may name. Day 0 is a Thursday, so a week from Monday starts at -3.
+NAMED_PERIODS = {
+    "hour": Frequency(DAYS, 0.0, 1 / 24),
+    "day": Frequency(DAYS, 0.0, 1.0),
+    "week": Frequency(DAYS, -3.0, 7.0),
+    "month": Frequency("months", 0.0, 1.0),
+}
+
+
 def _day_of_year(days: Float64s) -> NDArray[np.int64]:
     dates = np.floor(days).astype("M8[D]")
     return np.asarray((dates - dates.astype("M8[Y]")).astype(np.int64))
 
 
 def _date_phases(days: Float64s) -> NDArray[np.int64]:
-    """Days count from 1 March, so that a leap day moves no other."""
+    """Each day's place in a year from 1 March, so that a leap day moves no other."""
     dates = np.floor(days).astype("M8[D]")
     march = (dates.astype("M8[M]") - 2).astype("M8[Y]").astype("M8[M]") + 2
     return np.asarray((dates - march).astype(np.int64))
 
 
 def _month_phases(days: Float64s) -> NDArray[np.int64]:
-    """Every month's last day has the last phase."""
+    """Each day's place in its month. Every month's last day has the last phase."""
     return np.where(day_of_month(days + 1) == 1, 30, day_of_month(days) - 1)
 
 

@@ -20,15 +20,18 @@ Period = Annotated[int, Meta(ge=-(1 << 24), le=1 << 24)]
 
 
 def holiday_frequency(frequency: Frequency) -> Frequency:
-    """Holidays are dated in a task's own periods, or in days if those are shorter."""
+    """The frequency that holidays are dated in: the task's own, or days if that is shorter."""
     return frequency if frequency.mean_length >= 1 else Frequency(DAYS, 0.0, 1.0)
 
 
 def are_weekends(frequency: Frequency, periods: np.ndarray) -> np.ndarray:
+    """For each period, whether it is a Saturday or a Sunday of daily data."""
     return (weekday_of(frequency.starts(periods)) >= 5) & (frequency.mean_length == 1)
 
 
 class Region(Entry, frozen=True):
+    """One country's or region's holidays."""
+
     name: str
     # Each holiday's period, and which of the `names` it has.
     periods: tuple[Period, ...]
@@ -36,6 +39,8 @@ class Region(Entry, frozen=True):
 
 
 class Holidays(Entry, frozen=True):
+    """The holidays of some regions, and the patterns in which series respond to them."""
+
     # In the order of the `column`'s labels. With a column of -1 there is one.
     regions: Annotated[tuple[Region, ...], Meta(min_length=1)]
     column: Annotated[int, Meta(ge=-1)]
@@ -75,7 +80,7 @@ class Holidays(Entry, frozen=True):
         return tuple(each[is_inside] for each in (regions, periods, names, offsets))
 
     def by_period(self, pattern: int, frequency: Frequency) -> Float64s:
-        """[regions, periods from the first]: the sum of the pattern's effects."""
+        """The sum of a pattern's effects in each region and period, as [regions, periods]."""
         regions, periods, names, offsets = self.occurrences
         effects = np.reshape(self.patterns[pattern], (-1, 2, self.before + 1 + self.after))
         found = np.zeros((len(self.regions), self.last - self.first + 1))
@@ -86,7 +91,10 @@ class Holidays(Entry, frozen=True):
     def regressor(
         self, pattern: int, frequency: Frequency, time: Formula, cell_at: CellAt
     ) -> Formula:
-        """It is 0 on an ordinary day, for an unknown region, and past the stored years."""
+        """A formula for a pattern's effect at a time.
+
+        It is 0 on an ordinary day, for an unknown region, and past the stored years.
+        """
         frequency = holiday_frequency(frequency)
         effects = self.by_period(pattern, frequency)
         effects *= _LARGEST_EFFECT / (abs(effects).max() or 1)
@@ -97,4 +105,5 @@ class Holidays(Entry, frozen=True):
         return lookup(effects.ravel(), place)
 
     def has_ended_by(self, frequency: Frequency, time: Formula) -> Formula:
+        """A formula for whether a time is past the stored years."""
         return (self.last - holiday_frequency(frequency).period_of(time)).less(0)

@@ -76,7 +76,10 @@ def with_unknown_joined(
 def with_new_members(
     family: Family, columns: Sequence[Column], taken: Container[str], notes: list[str]
 ) -> tuple[Family, NDArray[np.intp]]:
-    """For a family over time. They have all its columns, the usual context and no past."""
+    """The family with the members that these task columns name, and each row's member.
+
+    They have all its columns, the usual context and no past.
+    """
     parts, members = members_of(columns, notes)
     known_among(family.labels, list(parts), notes)
     names, old, shared = (

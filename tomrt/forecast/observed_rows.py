@@ -1,4 +1,4 @@
-"""Read a user's rows, with their targets, for a task over time."""
+"""Read a user's rows with their targets, for a forecaster to learn or to be scored on."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -30,7 +30,7 @@ from tomrt.schema.tasks import Schema
 
 @dataclass(frozen=True)
 class Observation:
-    """The rows that have a target. An unknown member is -1."""
+    """The rows that have a target, as read. An unknown member is -1."""
 
     observed: Observed
     # The task columns of some of them.
@@ -47,7 +47,7 @@ def _check_over_time(predictor: Predictor) -> None:
 
 
 def for_learning(predictor: Predictor) -> Predictor:
-    """One that also reads the columns that are known only afterwards."""
+    """The predictor, or a copy that also reads the columns that are known only afterwards."""
     _check_over_time(predictor)
     forecaster = predictor.schema.forecaster
     if not (isinstance(forecaster, WindowForecaster) and forecaster.design.past_only):
@@ -59,7 +59,7 @@ def for_learning(predictor: Predictor) -> Predictor:
 
 
 def read_observed(predictor: Predictor, rows: Any, stated_loss: object = None) -> Observation:
-    """A target must suit its loss only if that is the one that the user stated."""
+    """Read rows in any container. A target must suit its loss only if that is the `stated_loss`."""
     predictor = for_learning(predictor)
     schema, reader, warnings = predictor.schema, predictor.reader, list[str]()
     assert schema.forecaster and isinstance(reader, DerivedRowReader)
@@ -108,6 +108,7 @@ def read_observed(predictor: Predictor, rows: Any, stated_loss: object = None) -
 def _truth(
     schema: Schema, target: Field, cells: Any, stated_loss: object, warnings: list[str]
 ) -> NDArray[np.float64]:
+    """A target's cells as numbers or label codes. A class that the model lacks gives NaN."""
     if isinstance(target, Category):
         codes = to_codes(cells, LabelCodes(target.labels))
         if (unknown := codes == UNSEEN).any():

@@ -11,10 +11,10 @@ from tomrt.kernels.window_features import PER_SEASON, WindowSummary, window_feat
 def without_seasons(
     forecaster: WindowForecaster, members: Places, periods: Float64s, target: int, values: Float64s
 ) -> Float64s:
-    """For a number's forecasts as [members, periods].
+    """A number's forecasts, [members, periods], as a level and a trend alone.
 
-    On the model's own scale, it is the line that fits them once each window's seasonal indices are
-    taken out.
+    On the model's own scale, that is the line that fits them once each window's seasonal indices
+    are taken out.
     """
     design, window = forecaster.design, forecaster.window
     if not design.seasons:

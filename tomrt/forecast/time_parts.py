@@ -33,7 +33,10 @@ _DAYS_IN["time of day"] = 1
 
 
 def time_of(parts: Sequence[str], cells: Sequence[Formula], periods_in_year: int = 0) -> Formula:
-    """In days since 1970, or as a number. It is missing if any part is, or is out of its range."""
+    """A formula for a time from its parts: in days since 1970, or as a number.
+
+    It is missing if any part is, or is out of its range.
+    """
     passed = {}
     for part, cell in zip(parts, cells, strict=True):
         least, most = PARTS[part]
@@ -56,7 +59,7 @@ def time_of(parts: Sequence[str], cells: Sequence[Formula], periods_in_year: int
 def parts_of(
     parts: Sequence[str], times: NDArray[np.float64], periods_in_year: int = 0
 ) -> NDArray[np.float64]:
-    """[times, parts]: the cells from which `time_of` makes these times."""
+    """The cells from which `time_of` makes these times, as [times, parts]."""
     if len(parts) == 1:
         return times[:, None]
     if "period" in parts:

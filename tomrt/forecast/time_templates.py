@@ -1,4 +1,4 @@
-"""Write times as the user's data did. A spelling is a template, such as "{dd}.{mm}.{Y}"."""
+"""Write times as the user's data did, by a template such as "{dd}.{mm}.{Y}" that training finds."""
 
 import calendar
 import datetime
@@ -48,6 +48,7 @@ _PLACEHOLDER = re.compile("{(" + "|".join(_FIELDS) + ")}")
 
 
 def spelled(template: str, days: Float64s, zone: str = "") -> np.ndarray:
+    """The days as the template writes them. With no template, they are dates."""
     if not template and not is_named(zone):
         return np.round(SECONDS_IN_DAY * days).astype("M8[s]")
     times = [local_time(zone, day) for day in days.tolist()]
@@ -77,7 +78,7 @@ def spelling_of(texts: Sequence[str], days: Float64s, zone: str, numbers_weeks: 
 
 
 def _template(rests: list[str], groups: list[dict[str, list[str]]]) -> str | None:
-    """For what is left of each text, with the groups of fields that are still unused."""
+    """A template for what is left of each text, from the groups of fields still unused, or None."""
     if not any(rests):
         return ""
     choices = [

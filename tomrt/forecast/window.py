@@ -34,6 +34,8 @@ class WindowRows(NamedTuple):
 
 
 class Written(NamedTuple):
+    """A window after rows were written into it, with what became of those rows."""
+
     window: "Window"
     # The members whose windows may have changed.
     members: Places
@@ -44,6 +46,8 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Window:
+    """The last `length` periods of each member of a forecaster."""
+
     # Each member's last period, which is its window's last, or NaN.
     ends: Float32s
     # [members, length, channels + regressors], with NaN where nothing is known.
@@ -60,7 +64,7 @@ class Window:
     def empty(
         cls, length: int, channels: int, regressors: int, known: int, has_counts: bool
     ) -> "Window":
-        """With no members."""
+        """A window of these sizes with no members."""
         values, counts = (0, length, channels + regressors), (0, length * has_counts, channels)
         shapes = 0, values, counts, (0, 2, known), (0, DIGEST_PARTS)
         return cls(*[np.empty(shape, np.float32) for shape in shapes])
@@ -77,7 +81,10 @@ class Window:
         return Window(ends, values, _taken(self.counts, members, 0), extents, self.digests)
 
     def with_digests(self, cells: WindowRows) -> tuple["Window", NDArray[np.bool_]]:
-        """It notes these rows, and marks those of any period that had just the same ones before."""
+        """The window with a digest of these rows, and for each row whether it is a repeat.
+
+        A row is one if its period was given just the same rows before.
+        """
         digests, groups = _digests_by_period(cells)
         new, old = (each.view(f"V{4 * DIGEST_PARTS}")[:, 0] for each in (digests, self.digests))
         is_known = np.isin(new, old)
@@ -85,6 +92,7 @@ class Window:
         return replace(self, digests=kept), is_known[groups]
 
     def with_extents(self, members: Places, cells: Float64s) -> "Window":
+        """The window with each member's range of cells widened to hold these."""
         extents, own = self.extents.copy(), cells.clip(-1e30, 1e30).astype(np.float32)
         for place, column in enumerate(own.T):
             np.fmin.at(extents[:, 0, place], members, column)
@@ -92,7 +100,7 @@ class Window:
         return replace(self, extents=extents)
 
     def with_zeros(self) -> "Window":
-        """Each series goes on to the last period of any, with 0 wherever it has had no row."""
+        """The window with every series carried on to the last period of any, and 0 for no row."""
         ends = np.fmax.reduce(self.ends, initial=-np.inf) + 0 * self.ends
         moved, channels = self._moved_to(ends), self.counts.shape[2]
         values = moved.values[..., :channels]
@@ -101,7 +109,7 @@ class Window:
         return moved
 
     def without(self, period: float) -> "Window":
-        """With no values in this period, which is the last of any window that has it."""
+        """The window with no values in this period, which is the last of any member that has it."""
         values = self.values.copy()
         values[self.ends == period, -1] = np.nan
         return replace(self, values=values)
@@ -113,7 +121,10 @@ class Window:
         return replace(self, ends=ends, values=values, counts=counts)
 
     def written(self, cells: WindowRows, joins: NDArray[np.bool_], sums: bool = False) -> Written:
-        """A period's rows are averaged or summed. They replace its values, or else `join` them."""
+        """Write rows into a copy. A period's rows are averaged or summed.
+
+        They replace its earlier values, unless `joins` marks them as more of the same period.
+        """
         ends = self.ends.copy()
         np.fmax.at(ends, cells.members, cells.periods.astype(np.float32))
         moved = self._moved_to(ends)
@@ -150,7 +161,7 @@ class Window:
         return Written(moved, np.unique(at[0]), places < 0, has_changed)
 
     def values_at(self, members: Places, periods: Float64s | None, channels: int) -> Float32s:
-        """[rows, channels]. With no periods, each channel's latest value."""
+        """The values at these members' periods, or else their latest ones, as [rows, channels]."""
         if periods is None:
             own, places = np.unique(members, return_inverse=True)
             newest_first = self.values[own, ::-1, :channels]
@@ -177,6 +188,7 @@ def _digests_by_period(cells: WindowRows) -> tuple[Float32s, Places]:
 
 
 def _taken(array: Float32s, members: Places, empty: float) -> Float32s:
+    """These members' rows of an array, with an `empty` one for each NEW_MEMBER."""
     if not len(array):
         return np.full((len(members), *array.shape[1:]), empty, np.float32)
     found = array[members]
@@ -195,7 +207,7 @@ def _shifted(array: Float32s, shifts: Places, empty: float) -> Float32s:
 
 
 def _column_weights(counts: np.ndarray, values: Float32s) -> Float64s:
-    """A regressor's value counts once for each channel that came with it."""
+    """The counts behind each column. A regressor counts once for each channel that came with it."""
     regressors = values.shape[1] - counts.shape[1]
     return np.hstack([counts, counts.sum(axis=1, keepdims=True).repeat(regressors, 1)], dtype=float)
 

@@ -49,6 +49,8 @@ Single = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
 
 class Channel(Entry, frozen=True):
+    """One series of numbers that is forecast: a numeric target, or the share of one class."""
+
     target: Index
     # What is usual among its series. kernels/window_features.py names the entries.
     priors: Annotated[tuple[Single, ...], Meta(min_length=PRIORS, max_length=PRIORS)]
@@ -60,7 +62,7 @@ class Channel(Entry, frozen=True):
 
 
 class Regressor(Entry, frozen=True):
-    """A column or a pattern of holidays. Its past is kept, so each series has its own slope."""
+    """A known column, or a pattern of holidays, on which each series has its own slope."""
 
     column: Index
     centre: Finite
@@ -77,6 +79,7 @@ class Regressor(Entry, frozen=True):
     sign: Literal[-1, 0, 1] = 0
 
     def of(self, cell: Formula) -> Formula:
+        """A formula for its standardised value, from its column's cell."""
         if self.label >= 0:
             cell = cell.equals(self.label) + cell * 0
         cell = cell.maximum(self.log_floor).log() if self.log_floor else cell
@@ -84,6 +87,8 @@ class Regressor(Entry, frozen=True):
 
 
 class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
+    """The design of a `WindowForecaster`."""
+
     channels: Annotated[tuple[Channel, ...], Meta(min_length=1, max_length=MAX_CHANNELS)]
     regressors: Annotated[tuple[Regressor, ...], Meta(max_length=MOST_REGRESSORS)]
     seasons: Annotated[tuple[Season, ...], Meta(max_length=MOST_SEASONS)]
@@ -101,7 +106,7 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
     context: Annotated[int, Meta(ge=0, le=MAX_WIDTH)]
     side_paths: Annotated[int, Meta(ge=0, le=64)]
     free_steps: Annotated[int, Meta(ge=1)]
-    # A longer step between periods is taken for a slip.
+    # A longer step between periods is taken for a typo.
     leap: Annotated[int, Meta(ge=1)]
     holidays: Holidays | None = None
     # How a period's rows make its value, if the user said so, and whether no row means 0.
@@ -178,7 +183,7 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
         return next(iter(self.season_lengths), 1)
 
     def channel_of(self, target: int) -> int:
-        """A number's own, or a class target's first."""
+        """The index of a numeric target's channel, or of a class target's first."""
         return [channel.target for channel in self.channels].index(target)
 
     def is_past_holidays(self, time: Formula) -> Formula:
@@ -218,7 +223,10 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
     def _channel_predictions(
         self, index: int, target: Target, inputs: dict[str, Formula], outputs: list[Formula]
     ) -> list[Formula]:
-        """Its mean, and then its quantiles. Their factors rise, so they never cross."""
+        """Formulas for a channel's mean and its quantiles.
+
+        Their factors rise, so they never cross.
+        """
         channel, first = self.channels[index], index * self.shape.slots
         offset = slot(first + State.OFFSET) * channel.scale + channel.origin
         half_unit, miss = slot(first + State.UNIT) * (channel.scale / 2), slot(first + State.MISS)
@@ -326,7 +334,10 @@ class _ChannelInputs:
         return [kinds[each.kind](each.index).in_cycle(each.period) for each in design.features]
 
     def _within_reach(self, step: Formula, path: int) -> Formula:
-        """A step before the path or beyond it takes the nearest one of the same phase."""
+        """The step of the stored path to read.
+
+        One outside it takes the nearest of the same phase.
+        """
         cycle, reach = self.design.cycle, self.design.reach
         phase = step.remainder(cycle)
         nearest = step.maximum(phase).minimum(phase + (reach - cycle))

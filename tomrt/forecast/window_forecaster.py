@@ -1,4 +1,6 @@
-"""The forecaster that training makes: each series' window, and the network that reads it."""
+"""The forecaster that training makes: a window of each series' last periods, and a network
+on it.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -40,7 +42,7 @@ _SINGLE_ROW_MARGIN = 2.0
 
 
 def window_values(design: WindowDesign, rows: Observed) -> Float32s:
-    """[rows, channels + regressors], as a window holds them."""
+    """The rows' targets and regressors as a window holds them: [rows, channels + regressors]."""
     channels = []
     for channel in design.channels:
         y = rows.targets[:, channel.target]
@@ -57,7 +59,7 @@ def window_values(design: WindowDesign, rows: Observed) -> Float32s:
 def windows_of(
     design: WindowDesign, values: Float32s, members: Places, channels: Places, ends: Float64s
 ) -> Windows:
-    """What the kernel reads for these members' channels. `ends` are those windows' last periods."""
+    """The kernel's input for these members' channels. `ends` are those windows' last periods."""
     span = design.length + design.reach
     distinct, places = np.unique(np.nan_to_num(ends).astype(np.int64), return_inverse=True)
     # Only the periods near some window get phases, however far apart the windows are.
@@ -72,6 +74,8 @@ def windows_of(
 
 @dataclass(frozen=True, eq=False)
 class WindowForecaster(Forecaster):
+    """Keeps each series' window. Its history network turns those into the rows of `table`."""
+
     design: WindowDesign
     history: HistoryNetwork
     window: Window
@@ -85,6 +89,7 @@ class WindowForecaster(Forecaster):
 
     @classmethod
     def empty(cls, design: WindowDesign, history: HistoryNetwork, members: int) -> Self:
+        """A forecaster of so many members, none of which has a past."""
         sizes = len(design.channels), len(design.regressors)
         window = Window.empty(design.length, *sizes, design.known_columns, _has_counts(design))
         waiting = np.empty((0, 2 + sum(sizes)), np.float32)
@@ -132,7 +137,10 @@ class WindowForecaster(Forecaster):
 
     @cached_property
     def _open_period(self) -> float:
-        """The last period if more of its rows are still to come, and else NaN. Nothing reads it."""
+        """The last period if more of its rows are still to come, and else NaN.
+
+        No forecast reads it.
+        """
         period, left = self.frontier.tolist()
         return float(period) if 0 < self.design.closing < left else np.nan
 
@@ -151,12 +159,13 @@ class WindowForecaster(Forecaster):
 
     @cached_property
     def ended(self) -> Window:
-        """The window's periods that have ended."""
+        """The window without any period that is still open."""
         return (
             self.window if np.isnan(self._open_period) else self.window.without(self._open_period)
         )
 
     def _with_unknown(self, states: Float32s) -> Float32s:
+        """The members' states, and then that of a member with no past."""
         unknown = self._read(self.window.only([NEW_MEMBER]), np.zeros(1, np.intp), 1)[0]
         return np.vstack([states, unknown])
 
@@ -177,12 +186,14 @@ class WindowForecaster(Forecaster):
         return replace(self, window=self.window.only(members), waiting=waiting, _table=table)
 
     def forgetting(self, members: Places) -> Self:
-        """Their rows may now be given again, so no table counts as given."""
+        """As the base class's, but no rows count as given before, since these may now come
+        again.
+        """
         kept = super().forgetting(members)
         return replace(kept, window=replace(kept.window, digests=kept.window.digests[:0]))
 
     def filled(self, observed: Observed) -> Self:
-        """With training's rows, whose times are beyond doubt."""
+        """The forecaster with training's rows, whose times need no checking."""
         cells = WindowRows(observed.members, observed.periods, window_values(self.design, observed))
         window = self.window.with_digests(cells)[0] if self.design.has_several_rows else self.window
         written = window.written(
@@ -191,7 +202,7 @@ class WindowForecaster(Forecaster):
         return self._after(written.window, observed)
 
     def _after(self, window: Window, rows: Observed) -> Self:
-        """With a window that these rows were just written into."""
+        """The forecaster with a window that these rows were just written into."""
         design, frontier = self.design, self.frontier
         window = window.with_extents(rows.members, rows.cells)
         if len(rows) and (last := rows.periods.max()) >= frontier[0]:
@@ -206,7 +217,7 @@ class WindowForecaster(Forecaster):
         design, window = self.design, self.window
         values = window_values(design, observed)
         given = WindowRows(observed.members, observed.periods, values)
-        cells = distant_rows.as_cells(self.waiting).joined(given)
+        cells = distant_rows.as_rows(self.waiting).joined(given)
         is_given = np.arange(len(cells.members)) >= len(self.waiting)
         is_far = distant_rows.are_far(cells, is_given, window.ends, design.leap)
 
@@ -241,7 +252,9 @@ class WindowForecaster(Forecaster):
         return Update(changed, is_learned, _notes(changed, observed, *flags) + warnings)
 
     def _table_with(self, members: Places, states: Float32s) -> list[Float32s]:
-        """The table in which these members have new states, if it needs no more work."""
+        """The cached table with these members' new states, as a list of one, or of none if not
+        cached.
+        """
         if len(members) == len(self.window.ends):
             return [self._with_unknown(states)]
         tables = [table.copy() for table in self._table]
@@ -250,13 +263,19 @@ class WindowForecaster(Forecaster):
         return tables
 
     def _are_joining(self, periods: Float64s) -> NDArray[np.bool_]:
+        """For each period, whether a new row joins its earlier ones, in place of correcting
+        them.
+        """
         design = self.design
         if design.has_several_rows or not design.zone:
             return np.full(len(periods), design.has_several_rows)
         return are_repeated(design.zone, design.frequency.starts(periods))
 
     def _are_gaps_in(self, cells: WindowRows, is_given: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """A row that has waited gives way to one of its period that came in due time."""
+        """For each row, whether nothing else is known of its period.
+
+        A waiting row fills only gaps.
+        """
         if is_given.all():
             return is_given
         keys = cells.members * (4 * MOST_WHOLE) + cells.periods
@@ -266,7 +285,7 @@ class WindowForecaster(Forecaster):
     def _outlier_warnings(
         self, rows: Observed, values: Float32s, summaries: Float32s, names: Sequence[str]
     ) -> list[str]:
-        """`summaries` are of each row's member's window, whose fences enclose its usual values."""
+        """Warnings of targets far outside their series' usual range. `summaries` are by row."""
         found = []
         for index, channel in enumerate(self.design.channels):
             own = summaries[:, index].T.astype(np.float64)
@@ -326,7 +345,7 @@ class WindowForecaster(Forecaster):
         return rows, are_available(rows, design.available) & ~np.isin(rows.periods, unended)
 
     def without_holidays(self) -> Self:
-        """It has the same past, and takes every day to come as an ordinary one."""
+        """A forecaster with the same past, which takes every day to come as an ordinary one."""
         if not (holidays := self.design.holidays):
             return self
         none = msgspec.structs.replace(
@@ -349,7 +368,10 @@ def _repeat_warning(is_repeated: NDArray[np.bool_]) -> list[str]:
 def _notes(
     forecaster: WindowForecaster, observed: Observed, *flags: NDArray[np.bool_]
 ) -> list[str]:
-    """`flags` mark the rows that wait, are too old, correct a period, and add to a past one."""
+    """Warnings about rows.
+
+    `flags` mark those that wait, are too old, correct a period, or add to one.
+    """
     far, old, corrected, added = (observed.rows[each] for each in flags)
     found = []
     if len(far):

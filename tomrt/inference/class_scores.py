@@ -1,4 +1,4 @@
-"""How well a class's probabilities rank rows, and whether they mean what they say."""
+"""Scores for class probabilities: how well they rank rows, and how well they are calibrated."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ _CALIBRATION_BINS, _USUAL_THRESHOLD = 10, 0.5
 
 
 class Bin(NamedTuple):
-    """Rows of like probability: its range and mean, and how often the event happened."""
+    """Rows of similar probability: its range and mean, and how often the event happened."""
 
     low: float
     high: float
@@ -59,7 +59,10 @@ class Event:
         return self._mean(self.happened, is_chosen), self._mean(is_chosen, self.happened)
 
     def calibration(self) -> list[Bin]:
-        """By tenths of the rows' weight. Rows of one probability stay together."""
+        """The bins of a reliability diagram, by tenths of the weight.
+
+        Equal probabilities share a bin.
+        """
         ranks = np.unique(self.probabilities, return_inverse=True)[1]
         shares = np.bincount(ranks, self.weights) / self.weights.sum()
         bins = (_CALIBRATION_BINS * (shares.cumsum() - shares / 2)).astype(int)[ranks]
@@ -78,7 +81,7 @@ class Event:
 def events_of(
     found: NDArray[Any], truth: NDArray[Any], weights: NDArray[np.float64]
 ) -> list[Event]:
-    """Each class against the rest. `found` is [rows, classes], and `truth` holds label codes."""
+    """Each class as an event. `found` is [rows, classes], and `truth` holds label codes."""
     return [Event(own, truth == code, weights) for code, own in enumerate(found.T)]
 
 
@@ -98,7 +101,7 @@ def class_scores(
     weights: NDArray[np.float64],
     threshold: Threshold | None,
 ) -> ClassScores:
-    """They are of the threshold's class, or else of the positive one."""
+    """The scores of the threshold's class, or else of the positive one."""
     events, code = (
         events_of(found, truth, weights),
         threshold.code if threshold else target.positive_code,

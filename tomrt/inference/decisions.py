@@ -16,7 +16,7 @@ _LEAST_REASON = 1e-4
 
 
 class Threshold(NamedTuple):
-    """A class is chosen where its probability is at least this."""
+    """A rule that chooses the class of this `code` where it has at least this `probability`."""
 
     code: int
     probability: float
@@ -30,7 +30,7 @@ class Threshold(NamedTuple):
 
 @dataclass(frozen=True)
 class Decisions:
-    """What a command was told of a task's classes."""
+    """What a command's `--positive` and `--threshold` say of a task's classes."""
 
     # The task's, with the positive classes that then hold.
     targets: tuple[Field, ...] = ()
@@ -39,13 +39,14 @@ class Decisions:
     notes: tuple[str, ...] = ()
 
     def target(self, own: Field) -> Field:
+        """One of the task's targets, with the positive class that now holds."""
         return next((target for target in self.targets if target.name == own.name), own)
 
 
 def decisions_for(
     targets: tuple[Field, ...], positive: Sequence[Label] = (), thresholds: Sequence[str] = ()
 ) -> Decisions:
-    """Each threshold is P or LABEL=P. Its label is positive too, if no other class was named."""
+    """Read those options. A threshold is P or LABEL=P, whose label is positive if no other is."""
     targets, found, notes = with_positive(targets, positive), dict[str, Threshold](), []
     for text in thresholds:
         label, is_named, probability = _parsed(text)
@@ -90,7 +91,7 @@ def _positive_codes(targets: Sequence[Field]) -> dict[str, int]:
 
 
 def what_counts_against(target: Field) -> str:
-    """What a reason raises. A risk model's positive class is the event to avoid."""
+    """Words for what a reason raises. A risk model's positive class is the event to avoid."""
     if not isinstance(target, Category):
         return f"the predicted {target.name!r}"
     if target.positive_code is None:
@@ -102,7 +103,9 @@ def what_counts_against(target: Field) -> str:
 
 
 def reasons(values: NDArray[np.float64], count: int) -> NDArray[np.intp]:
-    """From Shapley values to each row's columns that raise it most, in order. -1 is for none."""
+    """From Shapley values, the `count` columns that raise each row most, in order, or -1
+    for none.
+    """
     order = np.argsort(-values, axis=1, kind="stable")[:, :count]
     least = _LEAST_REASON * np.abs(values).max(axis=1, keepdims=True)
     return np.asarray(np.where(np.take_along_axis(values, order, axis=1) > least, order, -1))

@@ -1,6 +1,6 @@
-"""From a backend's answers to the user's labels and units.
+"""Decode a backend's predictions into the user's labels, numbers and quantiles.
 
-Answers are [rows, outputs], as an array or a tensor, with each target's outputs side by side. A new
+Predictions are [rows, outputs], as an array or a tensor, with each target's side by side. A new
 kind of output gets a method here.
 """
 
@@ -17,7 +17,7 @@ from tomrt.schema.tasks import Schema
 
 
 def quantiles_around(target: Number, middle: Any, log_scales: Any) -> Any:
-    """[rows, quantiles]. The factors rise and a scale is positive, so they never cross."""
+    """A target's quantiles, [rows, levels]. The factors rise, so they never cross."""
     scales = target.scale * math.e ** log_scales.clip(-MOST_LOG_SCALE, MOST_LOG_SCALE)
     found = middle[:, None][:, [0] * len(target.conformal_factors)]
     for place, factor in enumerate(target.conformal_factors):
@@ -27,6 +27,8 @@ def quantiles_around(target: Number, middle: Any, log_scales: Any) -> Any:
 
 
 class NumberDecoder:
+    """Reads one numeric target, and its quantiles, from the predictions."""
+
     def __init__(self, target: Number, span: slice, error_scale: int) -> None:
         self.target, self.name = target, target.name
         self._output, self._error_scale = span.start, error_scale
@@ -45,7 +47,7 @@ class NumberDecoder:
 
 
 class ForecastDecoder(NumberDecoder):
-    """A forecaster's answers are in the user's units already: the mean, and then its quantiles."""
+    """Reads a forecaster's number, whose mean and quantiles are in the user's units already."""
 
     def __init__(self, target: Number, span: slice) -> None:
         self.target, self.name = target, target.name
@@ -61,8 +63,10 @@ class ForecastDecoder(NumberDecoder):
 
 
 class ClassDecoder:
+    """Reads one target's class probabilities, or its most likely label, from the predictions."""
+
     def __init__(self, target: Category, span: slice | None) -> None:
-        """With no `span`, the answers are all this target's, which spares a slice."""
+        """With no `span`, the predictions are all this target's, which spares a slice."""
         self.target, self.name, self._span = target, target.name, span
         self.labels: tuple[Label, ...] = target.labels
         self._is_text = isinstance(target.labels[0], str)
@@ -93,6 +97,7 @@ Decoder = NumberDecoder | ClassDecoder
 
 
 def decoders_of(schema: Schema) -> list[Decoder]:
+    """A decoder for each of a task's targets."""
     targets, found, start = schema.targets, list[Decoder](), 0
     error_scales = itertools.count(starts(targets)[-1])
     for target in targets:

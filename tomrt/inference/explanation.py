@@ -30,6 +30,7 @@ class Explanation:
 
 
 def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
+    """`Task.explain`: one explanation, or a dict of them by target."""
     cells = predictor.read(rows, allow_missing)
     every, reader = shapley_values(predictor, cells), predictor.reader
     named = {target.name: target.named_positive for target in predictor.schema.targets}
@@ -57,6 +58,7 @@ def explain(predictor: Predictor, rows: Any, allow_missing: bool) -> Any:
 
 
 def _shown(field: Field, cells: Floats) -> NDArray[np.object_]:
+    """A column's cells as people read them: as labels, dates or times."""
     if isinstance(field, Category):
         labels = np.array([*field.labels, np.nan], dtype=object)
         return labels[np.nan_to_num(cells, nan=-1).astype(np.intp)]

@@ -21,7 +21,10 @@ from tomrt.schema.fields import Category
 def fill(
     predictor: Predictor, rows: Any, counts: RowCounts | None = None
 ) -> tuple[dict[str, NDArray[Any]], NDArray[np.bool_]]:
-    """Every field by name, and which cells were filled. The targets may be absent."""
+    """Every field by name with its gaps filled, and which cells those were.
+
+    Targets may be absent.
+    """
     autoencoder = predictor.autoencoder
     given = _by_name(list(autoencoder.columns), len(predictor.columns), rows)
     cells = autoencoder.read(given, counts=counts)

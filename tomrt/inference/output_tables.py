@@ -1,4 +1,4 @@
-"""A task's answers as an Arrow table."""
+"""The columns that `tomrt predict` writes, as an Arrow table. A new output column is added here."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -21,7 +21,7 @@ from tomrt.schema.fields import Category, Field
 
 
 def completed(predictor: Predictor, table: pa.Table) -> pa.Table:
-    """With each of the task's columns that it lacks as missing cells, at its end."""
+    """The table with a column of missing cells for each of the task's columns that it lacks."""
     present = set(columns_in(predictor.columns, table.column_names))
     absent = [name for name in predictor.columns if present and name not in present]
     nothing = [pa.nulls(table.num_rows)] * len(absent)
@@ -74,7 +74,10 @@ def predicted_table(
 def _reason_columns(
     predictor: Predictor, target: Field, own: Shapley, count: int
 ) -> Iterator[tuple[str, pa.Array]]:
-    """A cell is empty where no further column counts against its row."""
+    """The columns TARGET_reason_N.
+
+    A cell is empty where no further column counts against its row.
+    """
     own = own.of_class(target.positive_code) if isinstance(target, Category) else own
     # A row's member is no reason that anyone could act on.
     names = predictor.columns[: len(predictor.columns) - len(predictor.schema.task_columns)]
@@ -86,7 +89,9 @@ def _reason_columns(
 def _shapley_columns(
     predictor: Predictor, target: Field, own: Shapley
 ) -> Iterator[tuple[str, Floats]]:
-    """The base value and then each column's share: of a number, the named class, or every class."""
+    """The base value and each column's Shapley value: for a number, the named class or
+    every class.
+    """
     each = {target.name: own}
     if isinstance(target, Category):
         codes = [target.positive] if target.named_positive is not None else range(target.size)
@@ -98,7 +103,7 @@ def _shapley_columns(
 
 
 def with_kept_columns(kept: pa.Table, predicted: pa.Table) -> pa.Table:
-    """A kept column that has a prediction's name, such as the true target, gains `_input`."""
+    """The kept columns and then the predicted. One that has a prediction's name gains `_input`."""
     taken = set(predicted.column_names)
     names = [f"{name}_input" if name in taken else name for name in kept.column_names]
     columns = [*kept.columns, *predicted.columns]
@@ -117,7 +122,7 @@ def _table(columns: Iterable[tuple[str, Any]]) -> pa.Table:
 def filled_table(
     predictor: Predictor, table: pa.Table, as_written: pa.Table, counts: RowCounts, mark: str
 ) -> pa.Table:
-    """The table's own columns, then any target that it lacks. Only missing cells change.
+    """The table with its missing cells filled, and then any target that it lacks.
 
     Numbers in text get the file's decimal `mark`, if it has shown one.
     """
@@ -153,6 +158,7 @@ def filled_table(
 
 
 def _written(values: Any, field: Field, mark: str, beside: pa.Array) -> list[str]:
+    """Filled values as text, in the notation of the column that they go `beside`."""
     if isinstance(field, Category):
         return [str(value) for value in values.tolist()]
     mark = mark or field.decimal or "."

@@ -36,7 +36,7 @@ def undecoded(predictions: Any) -> Any:
 
 
 def _between(runner: Runner, around: AroundNetwork, threads: int) -> Runner:
-    """The runner with its transforms, from a task's cells to its answers."""
+    """The runner with a task's transforms around it, so that it goes from cells to predictions."""
     before, passes = [each.compiled(threads).apply for each in around.before], around.passes
     after = around.after.compiled(threads).apply if around.after else None
 
@@ -63,6 +63,8 @@ def _between(runner: Runner, around: AroundNetwork, threads: int) -> Runner:
 
 
 class Predictor:
+    """One task, ready to predict. `compile_task` gives its runner when it is first used."""
+
     def __init__(
         self, schema: Schema, compile_task: Callable[["Predictor"], Runner], threads: int = 1
     ) -> None:
@@ -99,7 +101,7 @@ class Predictor:
 
     @cached_property
     def autoencoder(self) -> "Predictor":
-        """It reads and predicts every column and target."""
+        """A predictor that reads and predicts every column and target, for `fill`."""
         if not self.schema.fills:
             raise TomrtError(
                 f"task {self.name!r} cannot fill cells. Train it again with --autoencode."
@@ -107,6 +109,7 @@ class Predictor:
         return self.with_schema(autoencoding(self.schema))
 
     def compiled(self) -> Runner:
+        """The task's runner, with its transforms. It is compiled if need be."""
         if (runner := self.runner) is None:
             runner, threads = self._compile(self), self.reader.threads
             # A backend's own walk takes each column for one of the network's.
@@ -115,11 +118,11 @@ class Predictor:
         return runner
 
     def with_schema(self, schema: Schema) -> "Predictor":
-        """For another view of the same network."""
+        """A predictor for another view of the same network."""
         return Predictor(schema, self._compile, self.reader.threads)
 
     def with_state_of(self, schema: Schema) -> Self:
-        """The same task with the same members, once its forecaster has learned."""
+        """A predictor for the same task and members, whose forecaster has learned since."""
         assert isinstance(self.reader, DerivedRowReader)
         other = object.__new__(type(self))  # `copy` would pickle its whole network.
         vars(other).update(vars(self))
@@ -127,18 +130,24 @@ class Predictor:
         return other
 
     def check_own(self, rows: Any, counts: RowCounts | None = None) -> None:
-        """A member refuses rows that name another."""
+        """Raise TomrtError if this is a member, and some rows name another."""
         if self.own_rows and not (type(rows) is dict and rows.keys() == self._column_set):
             self.own_rows.check(rows, counts.rows if counts else 0)
 
     def with_every_column(self, rows: Any) -> Any:
-        """The index comes first, or a column that it holds would count as absent."""
+        """The rows with absent columns as missing cells.
+
+        One that a pandas index holds is not absent.
+        """
         return with_absent(self.columns, self.reader.with_index(rows))
 
     def read(
         self, rows: Any, allow_missing: bool = False, counts: RowCounts | None = None
     ) -> Floats:
-        """All the rows' cells. With `counts`, its owner warns of unseen categories."""
+        """All the rows' cells.
+
+        It warns of unseen categories, unless it can add them to `counts`.
+        """
         self.check_own(rows, counts)
         rows = self.with_every_column(rows) if allow_missing else rows
         if (cells := self.reader.at_once(rows)) is not None:
@@ -153,6 +162,7 @@ class Predictor:
             raise self._refusal(error, cells, first_row) from None
 
     def run(self, rows: Any, decode: Decode, allow_missing: bool = False) -> Any:
+        """Read rows, predict, and return what `decode` makes of the predictions."""
         if self.own_rows:
             self.check_own(rows)
         if allow_missing:
@@ -167,7 +177,7 @@ class Predictor:
             raise self._refusal(error, cells, 0) from None
 
     def run_in_chunks(self, rows: Any, decode: Decode, counts: RowCounts | None = None) -> Any:
-        """Memory beyond the input and the output stays flat in the number of rows."""
+        """As `run`, in memory that does not grow with the rows, beyond the input and the output."""
         if is_on_gpu(rows):
             return decode(self._on_device(rows))
         count, chunks = self.reader.in_chunks(rows, counts, self.compiled().expect)
@@ -185,6 +195,7 @@ class Predictor:
         return whole if several else whole[""]
 
     def _refusal(self, error: ArithmeticError, cells: Floats, first_row: int) -> TomrtError:
+        """The error to show when a backend meets an infinite cell, or overflows."""
         if isinstance(error, OverflowError):
             return TomrtError("the model's weights overflow float32. Train it again.")
         row, column = np.argwhere(np.isinf(cells))[0]

@@ -29,6 +29,8 @@ _LEAST_PROBABILITY = 1e-15
 
 @dataclass(frozen=True)
 class Score:
+    """One target's main metric, with the others beside it."""
+
     metric: str
     value: float  # NaN if there are no rows.
     rows: int
@@ -57,7 +59,7 @@ class Evaluation:
 def score(
     target: Field, found: NDArray[Any], truth: NDArray[Any], weights: NDArray[Any] | None = None
 ) -> Score:
-    """`found` is [rows, classes] of probabilities, or [rows] of numbers.
+    """Score `found`, which is [rows, classes] of probabilities or [rows] of numbers.
 
     `truth` holds numbers or label codes. A NaN does not count, and an unknown label is a mistake.
     """
@@ -103,7 +105,7 @@ def interval_scores(
     truth: NDArray[Any],
     weights: NDArray[Any] | None = None,
 ) -> tuple[tuple[str, float], ...]:
-    """The share of rows between the first and the last quantile, and the mean pinball loss."""
+    """The coverage between the first and the last quantile, and the mean pinball loss, by name."""
     known, shares = _counted(truth, weights)
     if not len(errors := (truth[:, None] - quantiles)[known]):
         return ()
@@ -115,7 +117,7 @@ def interval_scores(
 
 
 def _auc(found: NDArray[Any], truth: NDArray[Any], weights: NDArray[Any]) -> float:
-    """The mean over the classes that occur, each against the rest. A tie counts half."""
+    """The mean AUC of the classes that occur, each against the rest. A tie counts half."""
     each = [own for event in events_of(found, truth, weights) if not math.isnan(own := event.auc)]
     return float(np.mean(each)) if each else math.nan
 
@@ -123,7 +125,9 @@ def _auc(found: NDArray[Any], truth: NDArray[Any], weights: NDArray[Any]) -> flo
 def scored_rows(
     predictor: Predictor, table: Any, split_column: str | None, weight_column: str | None
 ) -> tuple[NDArray[np.intp], NDArray[np.float64] | None]:
-    """An Arrow table's rows, or its test rows if it has a split column, and their weights."""
+    """The rows of an Arrow table to score, which with a split column are its test rows, and
+    weights.
+    """
     names = table.column_names
     places, rows = positions(predictor.targets, names), np.arange(table.num_rows)
     if split_column is not None:
@@ -148,6 +152,7 @@ def score_predictions(
     truth: NDArray[Any],
     weights: NDArray[Any] | None,
 ) -> Score:
+    """One target's score, with those of its intervals if it has any."""
     found = score(decoder.target, decoder.scored(predictions), truth, weights)
     if not (isinstance(decoder, NumberDecoder) and (levels := predictor.schema.quantiles)):
         return found
@@ -189,6 +194,7 @@ def evaluate(
 
 
 def _name_unknown_labels(target: Category, cells: Any, codes: NDArray[np.float64]) -> None:
+    """Warn of true labels that the model lacks, or raise TomrtError if all are such."""
     if not (unknown := codes == UNSEEN).any():
         return
     text = (

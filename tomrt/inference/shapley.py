@@ -24,20 +24,20 @@ _FLOATS_AT_ONCE = 1 << 21
 
 @dataclass(frozen=True)
 class Shapley:
-    """A class has one more axis on both, by label."""
+    """One target's Shapley values. For a class both arrays have one more axis, by label."""
 
     values: NDArray[np.float64]  # [rows, the user's columns]
     base_values: NDArray[np.float64]  # [rows]
 
     def of_class(self, code: int | None) -> "Shapley":
-        """Those of one class alone. With no code, they stay as they are."""
+        """The values of one class alone. With no code, they stay as they are."""
         return (
             self if code is None else Shapley(self.values[..., code], self.base_values[..., code])
         )
 
 
 def background_cells(schema: Schema) -> NDArray[np.float64]:
-    """The task's stored rows, in the user's units. A family's lack its task column."""
+    """The task's stored background rows, in the user's units. A family's lack its task column."""
     columns = schema.columns[: len(schema.background)]
     centre, scale, _, _ = scaling(columns)
     cells: NDArray[np.float64] = np.array(schema.background, dtype=np.float64).T * scale + centre
@@ -55,7 +55,7 @@ def check_explainable(predictor: Predictor) -> None:
 
 
 def shapley_values(predictor: Predictor, cells: Floats, first_row: int = 0) -> dict[str, Shapley]:
-    """By target."""
+    """The Shapley values of these cells' predictions, by target."""
     check_explainable(predictor)
     explainer = _Explainer(predictor.schema)
     predictions = predictor.predictions(cells, first_row)
@@ -72,11 +72,14 @@ def shapley_values(predictor: Predictor, cells: Floats, first_row: int = 0) -> d
 
 @lru_cache(maxsize=64)
 def _keys(rows: int, columns: int) -> NDArray[np.float64]:
+    """Random numbers that order the columns for each background row."""
     # This generator's numbers are the same in every release of NumPy.
     return np.random.RandomState(0).random_sample((columns, rows)).T
 
 
 class _Explainer:
+    """Computes one task's Shapley values, with a fixed order of columns for each background row."""
+
     def __init__(self, schema: Schema) -> None:
         self._has_members, self._to_own_units = bool(schema.members), schema.to_own_units
         columns = schema.columns[: len(schema.background)]
@@ -116,7 +119,9 @@ class _Explainer:
         return [self._of_target(predictor, decoder, path) for decoder in predictor.decoders]
 
     def _starts(self, rows: Floats) -> NDArray[np.float64]:
-        """The background as [1, orders, columns], or in each row's member's own units."""
+        """The background for these rows: [1, orders, columns], or one in each row's
+        member's units.
+        """
         if not self._has_members:
             return np.asarray(self._background[None])
         fixed = [*self._keys, -1]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def load_tables(
     files: Sequence[FileArgument], flags: ColumnFlags, dialect: Dialect
 ) -> list["Table"]:
-    """Files and flags are checked before PyTorch is imported, so that a slip is told at once."""
+    """Files and flags are checked before PyTorch is imported, so that a typo is told at once."""
     if flags.family is not None and (flags.no_family or not flags.family):
         raise TomrtError("pass --family with a name, or --no-family, and not both.")
     frames, targets = [], []

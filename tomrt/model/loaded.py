@@ -1,4 +1,4 @@
-"""`load`, and the model that it returns."""
+"""`tomrt.load`, and the `Model` that it returns."""
 
 import os
 import threading
@@ -43,7 +43,10 @@ class Model(Mapping[str, Task]):
 
     @property
     def families(self) -> list[str]:
-        """Their names. Each is a task too, for rows of any member, but iterating leaves it out."""
+        """The families' names.
+
+        Each is a task too, for rows of any member, but iterating skips it.
+        """
         return list(self._predictors.families)
 
     def __getitem__(self, name: str) -> Task:
@@ -53,7 +56,7 @@ class Model(Mapping[str, Task]):
         return self._tasks.setdefault(name, kind(self, name))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write it with all that it has learned. The file appears whole or not at all.
+        """Write the model with all that it has learned. The file appears whole or not at all.
 
         It refuses to write over its own file if something else has changed that since.
         """
@@ -85,6 +88,8 @@ class Model(Mapping[str, Task]):
 
 
 class _LoadedTask(Task):
+    """A task of a loaded model, which can learn and be pickled."""
+
     def __init__(self, model: Model, name: str) -> None:
         self._model, self._name = model, name
         self._predictor = model._predictors[name]  # noqa: SLF001
@@ -97,7 +102,10 @@ class _LoadedTask(Task):
 
 
 class _LearningTask(_LoadedTask):
-    """It asks for its predictor at each call, and so sees the state before a `learn` or after."""
+    """A task with a forecaster.
+
+    It looks up its predictor at each call, since `learn` replaces that.
+    """
 
     def __init__(self, model: Model, name: str) -> None:
         self._model, self._name = model, name
@@ -111,7 +119,7 @@ class _LearningTask(_LoadedTask):
 
 
 def contents_in(model: Model) -> Contents:
-    """For a public function that is handed a model."""
+    """A model's contents, for the public functions that are handed a model."""
     return model._predictors.contents  # noqa: SLF001
 
 
@@ -129,7 +137,7 @@ def _received_own_task(
 
 @lru_cache(maxsize=RECEIVED_TASKS)
 def _received_task(*shipment: Any) -> Task:
-    """The same one, however often it is sent, so that it compiles once in each process."""
+    """Unpickle a task. Equal pickles give one object, so that it compiles once in each process."""
     return _received_own_task(*shipment)
 
 

@@ -1,4 +1,4 @@
-"""A model file on a backend: a predictor for each task, compiled on first use."""
+"""A model's contents on a backend: a predictor for each task, which compiles on first use."""
 
 import random
 import shlex
@@ -33,7 +33,10 @@ Key = tuple[str, type, int]
 
 
 class Predictors(Mapping[str, "LoadedPredictor"]):
-    """It is safe to share between threads and across a fork. Iterating leaves out the families."""
+    """Maps each task's name to its predictor. Iterating leaves out the families.
+
+    It is safe to share between threads and across a fork.
+    """
 
     def __init__(
         self, contents: Contents, name: str, options: Options, backend: Backend | None = None
@@ -71,7 +74,7 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         return received, self.shipment(self.contents)
 
     def reading(self, family: Family, task_column: str | Sequence[str]) -> "LoadedPredictor":
-        """The family as a task that finds its members in another column."""
+        """A predictor for the family that reads each row's member from this column, or these."""
         names = task_columns_in(task_column, [family.task_column] * (not family.keys))
         if len(names) == len(columns_in(family.task_columns, names)) == len(family.task_columns):
             return self[family.name]
@@ -98,10 +101,14 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         self._made = made
 
     def shipment(self, contents: Contents) -> Shipment:
+        """What another process needs to open these contents as this one did."""
         return without_graph(contents), *self._settings
 
     def take_over(self, old: "Predictors") -> list[str]:
-        """Keep what an older model compiled of unchanged networks. Gives its other tasks in use."""
+        """Reuse what an older model compiled of the networks that have not changed.
+
+        Returns the names of its other tasks in use, which are yet to compile.
+        """
         alike = cache(
             lambda ours, theirs: self.contents.networks[ours].equals(old.contents.networks[theirs])
         )
@@ -120,6 +127,7 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         return changed
 
     def compile(self, predictor: Predictor) -> Runner:
+        """A predictor's task on the backend, which is kept while there is memory for it."""
         # No lock, which a fork could inherit held: two threads at worst compile the same task.
         schema = predictor.schema
         if runner := self._engines.get(_key(schema)):
@@ -131,6 +139,7 @@ class Predictors(Mapping[str, "LoadedPredictor"]):
         return runner
 
     def _hold(self, key: Key, runner: Runner) -> None:
+        """Keep a compiled task, and drop others if they are then over the memory limit."""
         if key[2]:  # A family's engine from before some members joined.
             for old in [each for each in self._held if each[0] == key[0] and each != key]:
                 self._held.remove(old)
@@ -152,7 +161,7 @@ def _key(schema: Schema) -> Key:
 
 
 class LoadedPredictor(Predictor):
-    """It travels to a worker as its own network alone, and is checked on arrival."""
+    """A predictor that can be pickled. It travels with its own network alone."""
 
     def __init__(self, owner: Predictors, schema: Schema) -> None:
         super().__init__(schema, owner.compile, owner.threads)
@@ -172,6 +181,7 @@ def load_predictors(
 
 
 def received(data: bytes, backend: str, threads: int, precision: str) -> Predictors:
+    """Unpickle a whole model's predictors, and check them as a file's are."""
     contents = parse_model(data, "the model that was sent")
     return Predictors(contents, backend, Options.checked(threads, precision))
 
@@ -180,6 +190,6 @@ def received(data: bytes, backend: str, threads: int, precision: str) -> Predict
 def received_predictor(
     data: bytes, backend: str, threads: int, precision: str, name: str | None = None
 ) -> LoadedPredictor:
-    """The same one, however often it is sent, so that it compiles once in each process."""
+    """Unpickle one predictor. Equal pickles give one object, so that it compiles once."""
     predictors = received(data, backend, threads, precision)
     return predictors[name or next(iter(predictors))]

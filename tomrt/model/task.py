@@ -1,4 +1,4 @@
-"""One table's task, as users see it: their rows in, their labels and units out."""
+"""`Task`, the object that users predict with: their rows in, their labels and units out."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ from tomrt.schema.fields import Label
 
 
 class Task:
-    """Rows are a NumPy array in the order of `columns`, a pandas, Polars or Arrow table, or dicts.
+    """One task of a model, which predicts its targets from rows of its columns.
 
-    With one target an answer is an array with one entry per row. With several, it is a dict of
+    Rows are a NumPy array in the order of `columns`, a pandas, Polars or Arrow table, or dicts.
+    With one target the result is an array with one entry per row. With several, it is a dict of
     such arrays by target name. An absent column is an error, unless `allow_missing` takes it as
     unobserved.
     """
@@ -49,17 +50,19 @@ class Task:
 
     @property
     def constraints(self) -> dict[str, int]:
-        """Its monotone columns: 1 if no answer ever falls as one rises, and -1 if none rises."""
+        """Each monotone column's direction: 1 if no prediction falls as it rises, -1 if
+        none rises.
+        """
         return self._predictor.schema.constraints
 
     @property
     def quantiles(self) -> list[float]:
-        """The levels that it was trained with, in the order of `predict_quantiles`."""
+        """The quantile levels that it was trained with, in the order of `predict_quantiles`."""
         return list(self._predictor.schema.quantiles)
 
     @property
     def members(self) -> list[str]:
-        """A family's tasks. The last of its `columns` says which one a row is for."""
+        """The names of a family's tasks, or none. The last of `columns` says which a row is for."""
         return list(self._predictor.schema.members)
 
     def predict(self, rows: Any, *, allow_missing: bool = False) -> Any:
@@ -140,5 +143,5 @@ class Task:
 
 
 def predictor_of(task: Task) -> Predictor:
-    """For a public function that is handed a task."""
+    """A task's predictor, for the public functions that are handed a task."""
     return task._predictor  # noqa: SLF001

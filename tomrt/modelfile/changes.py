@@ -1,4 +1,7 @@
-"""Put a model's parts together, and take tasks out of it. Lone tasks' networks come first."""
+"""Copies of a model's contents with more tasks, or without some.
+
+Each keeps the rule that lone tasks' networks come before those of families.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -17,7 +20,10 @@ EMPTY_MODEL = Contents((), ())
 
 
 def check_room(contents: Contents, lone: int, families: Sequence[int]) -> None:
-    """For this many more lone tasks, and families of these sizes."""
+    """Raise TomrtError unless there is room for so many more `lone` tasks, and these families.
+
+    `families` holds each one's number of members.
+    """
     tasks = len(contents.tasks) + len(contents.families) + lone + len(families)
     members = len(contents.names) - len(contents.tasks) + sum(families)
     if tasks > MAX_TASKS or members > MAX_MEMBERS:
@@ -30,7 +36,7 @@ def check_room(contents: Contents, lone: int, families: Sequence[int]) -> None:
 def assembled(
     networks: Sequence[Network], tasks: Sequence[Schema], families: Sequence[tuple[Network, Family]]
 ) -> Contents:
-    """`networks` are those of the lone `tasks`."""
+    """Contents made of lone `tasks` on their `networks`, and of families each with its own."""
     placed = [
         replace(family, shared=replace(family.shared, network=index))
         for index, (_, family) in enumerate(families, len(networks))
@@ -39,6 +45,7 @@ def assembled(
 
 
 def lone_part(contents: Contents) -> Contents:
+    """The contents without any family."""
     count = min((f.shared.network for f in contents.families), default=len(contents.networks))
     return Contents(contents.networks[:count], contents.tasks)
 
@@ -48,18 +55,19 @@ def families_of(contents: Contents) -> list[tuple[Network, Family]]:
 
 
 def with_lone_part(contents: Contents, lone: Contents) -> Contents:
+    """The contents with their lone tasks and those tasks' networks replaced."""
     return assembled(lone.networks, lone.tasks, families_of(contents))
 
 
 def with_family(contents: Contents, network: Network, family: Family) -> Contents:
-    """In place of the family of its name, if there is one."""
+    """The contents with this family and its network, in place of any family of its name."""
     families = {each.name: (own, each) for own, each in families_of(contents)}
     families[family.name] = network, family
     return assembled(lone_part(contents).networks, contents.tasks, list(families.values()))
 
 
 def with_network(contents: Contents, network: Network, tasks: Sequence[Schema]) -> Contents:
-    """With a network for these lone tasks too. It loses the variables of any others."""
+    """The contents with one more network, which keeps the variables of these lone tasks alone."""
     lone = lone_part(contents)
     network, placed = with_only(network, tasks)
     placed = [replace(task, network=len(lone.networks)) for task in placed]
@@ -73,7 +81,7 @@ def taken_out(contents: Contents, name: str) -> tuple[Network, Contents]:
 
 
 def in_order(contents: Contents, names: Sequence[str]) -> Contents:
-    """With the lone tasks of these names last, in this order."""
+    """The contents with the lone tasks of these names last, in this order."""
     places = {name: place for place, name in enumerate(names)}
     return replace(
         contents, tasks=tuple(sorted(contents.tasks, key=lambda t: places.get(t.name, -1)))
@@ -81,7 +89,7 @@ def in_order(contents: Contents, names: Sequence[str]) -> Contents:
 
 
 def without_tasks(contents: Contents, names: Collection[str]) -> Contents:
-    """All that is these tasks' or families' own is gone, and no other answer changes."""
+    """The contents without these tasks or families. No other prediction changes."""
     families = []
     for network, family in families_of(contents):
         rows = [row for row, member in enumerate(family.members) if member not in names]
@@ -101,7 +109,7 @@ def without_tasks(contents: Contents, names: Collection[str]) -> Contents:
 
 
 def with_only(network: Network, tasks: Sequence[Schema]) -> tuple[Network, list[Schema]]:
-    """The network with these tasks' variables alone, and the tasks as they then lie."""
+    """The network with these tasks' variables alone, and the tasks renumbered to match."""
     if network.architecture.kind == "tom":
         shared, own = (
             range(0),

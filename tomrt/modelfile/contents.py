@@ -29,6 +29,8 @@ _SPARE_VARIABLES = 1_000
 
 @dataclass(frozen=True)
 class Contents:
+    """A whole model. It never changes: modelfile/changes.py and learning make new ones."""
+
     networks: tuple[Network, ...]
     # Those that are in no family.
     tasks: tuple[Schema, ...]
@@ -37,12 +39,12 @@ class Contents:
 
     @cached_property
     def checksum(self) -> str:
-        """Of the weights and the schema. `parse_model` sets it to the file's."""
+        """The SHA-256 of the weights and the schema. Reading sets it to the file's."""
         return self.properties()[CHECKSUM_KEY]
 
     @property
     def schemas(self) -> tuple[Schema, ...]:
-        """Each lone task's, and what each family shares."""
+        """The schema of each lone task, and the shared one of each family."""
         return (*self.tasks, *(family.shared for family in self.families))
 
     def network_of(self, task: Schema) -> Network:
@@ -66,7 +68,7 @@ class Contents:
 
     @property
     def only_task(self) -> str | None:
-        """The one task, or else the one family, of a model that holds nothing more."""
+        """The name of the one task or the one family, or None if the model holds more."""
         if len(self.names) == 1:
             return next(iter(self.names))
         return self.families[0].name if len(self.families) == 1 and not self.tasks else None
@@ -80,7 +82,7 @@ class Contents:
         return next(family for family in self.families if family.name == name)
 
     def schema(self, name: str) -> Schema:
-        """Of a lone task, a member or a family."""
+        """The schema of the lone task, member or family of this name."""
         if name not in self:
             raise unknown_task(name, [*(family.name for family in self.families), *self.names])
         if family := self.names.get(name):
@@ -103,6 +105,7 @@ class Contents:
         return replace(self, tasks=tuple(task if t.name == task.name else t for t in self.tasks))
 
     def initializers(self) -> dict[str, NDArray[np.float32]]:
+        """Every array that the file stores, by its name there."""
         found = {
             prefix(index) + name: weight
             for index, network in enumerate(self.networks)
@@ -118,7 +121,10 @@ class Contents:
 
     @cached_property
     def numbering(self) -> list[metadata.Numbering]:
-        """Each network's variables follow the last one's, since some runtimes hold few digits."""
+        """Where each network's variables start in the graph.
+
+        They follow the last network's closely, since some runtimes hold few digits.
+        """
         members = {family.shared.network: len(family.members) for family in self.families}
         found, start = [], 0
         for index, network in enumerate(self.networks):
@@ -132,6 +138,7 @@ class Contents:
         return found
 
     def properties(self) -> dict[str, str]:
+        """The file's metadata, by key."""
         architectures = [network.architecture for network in self.networks]
         networks = list(zip(architectures, self.numbering, strict=True))
         schema = metadata.dump_metadata(networks, self.tasks, self.families)

@@ -1,4 +1,4 @@
-"""The whole model as one graph, for any number of rows and variables. It mirrors `training`."""
+"""The ONNX graph in a model file, which runs any of its tasks. It mirrors training/models."""
 
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ class _Variables(NamedTuple):
 
 
 def model_graph(contents: Contents) -> bytes:
+    """The bytes of the whole model file: the graph, the weights and the metadata."""
     g = Graph()
     g.input("values", np.float32, ["rows", "inputs"])
     g.input("input_variables", np.int64, ["inputs"])
@@ -45,7 +46,7 @@ def model_graph(contents: Contents) -> bytes:
 def inputs_for(
     contents: Contents, task: Schema, values: NDArray[np.float32]
 ) -> dict[str, NDArray[Any]]:
-    """What the graph needs to run a lone task or a family on its variables' values."""
+    """The graph's inputs, by name, that run a lone task or a family on its variables' `values`."""
     if task.members:
         shared = task.shared
         feed = inputs_for(contents, shared, values[:, : len(shared.inputs)])
@@ -72,7 +73,7 @@ def inputs_for(
 def _within_their_network(
     g: Graph, contents: Contents, given: _Variables
 ) -> tuple[_Variables, str]:
-    """The variables' rows in their network, and its number.
+    """The variables as rows of their own network's weights, and that network's number.
 
     The variables say which it is, because onnxruntime-web cannot set an optional input.
     """
@@ -87,7 +88,7 @@ def _within_their_network(
 def _choose(
     g: Graph, contents: Contents, networks: range, variables: _Variables, chosen: str
 ) -> str:
-    """Runs the chosen one of these networks. Halving keeps the nesting shallow."""
+    """The outputs of the `chosen` one of these networks. Halving keeps the nesting shallow."""
     if len(networks) == 1:
         architecture = contents.networks[networks[0]].architecture
         start, members = contents.numbering[networks[0]]
@@ -110,7 +111,7 @@ def _of_variables(g: Graph, weight: str, inputs: str, default: NDArray[np.float3
 
 
 def _hats(g: Graph, x: str, knots: str) -> str:
-    """From [rows, inputs, 1] to each knot's weight, [rows, inputs, KNOTS]."""
+    """Each knot's weight in an interpolation: from [rows, inputs, 1] to [rows, inputs, KNOTS]."""
     left, right = (g("Slice", knots, ints(i), ints(KNOTS - 1 + i), ints(1)) for i in (0, 1))
     gaps = g("Max", g("Sub", right, left), np.float32(LEAST_GAP))
     zero, one = np.float32(0), np.float32(1)

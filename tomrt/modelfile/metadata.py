@@ -1,4 +1,4 @@
-"""The JSON in a model file that describes its networks and tasks. See docs/format.md."""
+"""The JSON in a model file, which describes its networks and tasks. See docs/format.md."""
 
 import json
 import math
@@ -34,7 +34,7 @@ from tomrt.kernels.folded import Float32s
 from tomrt.modelfile.migrations.moving_averages import AveragesDesign, AveragesForecaster
 from tomrt.modelfile.migrations.older_metadata import upgraded
 from tomrt.schema.fields import Category, Field, Number, source_of
-from tomrt.schema.likelihoods import POWERS
+from tomrt.schema.likelihoods import LOG_LINK_LOSSES
 from tomrt.schema.network import KINDS, Architecture
 from tomrt.schema.tasks import Schema
 
@@ -143,7 +143,7 @@ TaskWeights = Callable[[Schema, str, tuple[int | None, ...]], Float32s]
 
 
 class Numbering(NamedTuple):
-    """Where a network's variables start in the graph, and any members after them."""
+    """The number that the graph gives a network's first variable, and its family's first member."""
 
     start: int
     first_member: int
@@ -154,6 +154,7 @@ def dump_metadata(
     tasks: Sequence[Schema],
     families: Sequence[Family],
 ) -> str:
+    """The JSON text for these networks, lone tasks and families."""
     starts = [numbering.start for _, numbering in networks]
     document = _Document(
         [_entry(_Network, own, **numbering._asdict()) for own, numbering in networks],
@@ -175,6 +176,8 @@ def _family_entry(family: Family, start: int) -> _Family:
 
 
 def task_entry(task: Schema, start: int = 0) -> Object:
+    """A task as a JSON object, in a network whose variables are numbered from `start`."""
+
     def entries(fields: tuple[Field, ...]) -> list[Entry]:
         return [_entry(_Number if isinstance(f, Number) else _Category, f) for f in fields]
 
@@ -190,7 +193,7 @@ def task_entry(task: Schema, start: int = 0) -> Object:
 
 
 def _entry(kind: type[E], source: object, **given: object) -> E:
-    """With the source's attributes of the same names, but for those that are given."""
+    """An entry of this kind, from the `given` fields and else the source's of the same names."""
     names = (name for name in kind.__struct_fields__ if name not in given)
     return kind(**{name: getattr(source, name) for name in names}, **given)
 
@@ -202,7 +205,9 @@ def _plain(entry: Entry) -> Object:
 def version_of(
     networks: Sequence[Architecture], tasks: Sequence[Schema], families: Sequence[Family]
 ) -> int:
-    """The oldest format that holds them, so that older releases read all the files they can."""
+    """The oldest format version that can hold all this, so that older releases read what
+    they can.
+    """
     schemas = (*tasks, *(family.shared for family in families))
     numbers = [t for task in schemas for t in task.targets if isinstance(t, Number)]
     is_new = any(t.loss or (t.squashed and t.conformal_factors) for t in numbers)
@@ -224,9 +229,10 @@ def version_of(
 def parse_metadata(
     text: str, version: int, weights: TaskWeights
 ) -> tuple[list[Architecture], list[Schema], list[Family]]:
-    """Trusts nothing. Raises TomrtError with the first thing that is wrong.
+    """The networks' shapes, the lone tasks and the families that a file's JSON describes.
 
-    The families lack their vectors, which are among the weights.
+    Nothing is trusted: it raises TomrtError at the first thing that is wrong. The families still
+    lack their contexts, which are among the weights.
     """
     if len(text) > MAX_METADATA_BYTES:
         raise TomrtError(f"its metadata is over {MAX_METADATA_BYTES >> 20} MiB")
@@ -378,7 +384,7 @@ def _field(entry: Object, most_labels: int) -> Field:
     if "labels" in entry:
         return _category(parsed(entry, _Category), most_labels)
     found = Number(**msgspec.structs.asdict(parsed(entry, _Number)))
-    if found.loss and found.loss not in POWERS:
+    if found.loss and found.loss not in LOG_LINK_LOSSES:
         raise UnknownFeatureError(f"the loss {found.loss[:40]!r}")
     _check(
         not found.loss or (found.centre == 0 and found.non_negative and not found.squashed), "loss"
@@ -400,5 +406,6 @@ def _distinct(values: Sequence[Any]) -> bool:
 
 
 def _check(holds: bool, key: str) -> None:
+    """Refuse the file, naming this key, unless the condition holds."""
     if not holds:
         raise TomrtError(f"its metadata has no proper {key!r}")

@@ -1,4 +1,4 @@
-"""Read and check a model file. Nothing else in the runtime knows its layout. See docs/format.md."""
+"""Read a model file, and check all of it before any is used. See docs/format.md."""
 
 import math
 import os
@@ -38,7 +38,7 @@ _OUR_KEYS = VERSION_KEY, SCHEMA_KEY, CHECKSUM_KEY, RECORD_KEY
 
 
 def read_model(path: str | os.PathLike[str]) -> Contents:
-    """Writing it back is then refused if another change has come between."""
+    """A file's contents. Writing them back is refused if another change has come between."""
     contents = parse_model(data := read_model_bytes(path), str(path))
     if not contents.record:
         return contents
@@ -48,6 +48,7 @@ def read_model(path: str | os.PathLike[str]) -> Contents:
 
 
 def read_model_bytes(path: str | os.PathLike[str]) -> bytes:
+    """A file's bytes, unless it is over the limit for a model."""
     with os_errors(path, "read"), Path(path).open("rb") as file:
         # A pipe has no size, and may never end.
         size = os.fstat(file.fileno()).st_size
@@ -58,6 +59,7 @@ def read_model_bytes(path: str | os.PathLike[str]) -> bytes:
 
 
 def parse_model(data: bytes, source: str) -> Contents:
+    """The contents of a model file's bytes. Errors call it `source`."""
     cure = "Copy it again, or make one with `tomrt train`."
     proto = ModelProto()
     try:
@@ -135,6 +137,7 @@ def _contents(proto: ModelProto, properties: Mapping[str, str], version: int) ->
 
 
 def _with_vectors(family: Family, tensors: Mapping[str, TensorProto], width: int) -> Family:
+    """The family with its contexts and its prior, from the file's weights."""
     scope = prefix(family.shared.network)
     directions = max([1, *tensors.get(f"{scope}prior", TensorProto()).dims[:1]])
     return replace(
@@ -152,6 +155,7 @@ def _check_knots(knots: NDArray[np.float32]) -> None:
 def _weight(
     tensors: Mapping[str, TensorProto], name: str, shape: tuple[int, ...], has_gaps: bool = False
 ) -> NDArray[np.float32]:
+    """A float32 weight of just this shape. It may hold NaN only if it `has_gaps`."""
     if name not in tensors:
         raise TomrtError(f"it lacks the weight {name!r}")
     tensor = tensors[name]

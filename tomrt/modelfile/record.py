@@ -1,4 +1,7 @@
-"""Where a model came from. It stands outside the checksum, which a seed therefore repeats."""
+"""A model's record: when and how it was trained, its validation scores and the user's tags.
+
+It stands outside the checksum, so that the same seed gives the same checksum.
+"""
 
 import datetime
 import json
@@ -41,6 +44,7 @@ class Record:
 
     @property
     def shown(self) -> dict[str, Any]:
+        """The fields that users see, by name."""
         return {key: value for key, value in vars(self).items() if key not in _UNSHOWN}
 
     def as_json(self) -> str:
@@ -53,6 +57,7 @@ class Record:
         return {"up_to": up_to, "rows": rows + (earlier if isinstance(earlier, int) else 0)}
 
     def changed(self, **changes: Any) -> "Record":
+        """The record with these changes, and with the time and version that made them."""
         return replace(self, changed_at=now(), changed_by_version=_version("tomrt"), **changes)
 
 
@@ -71,6 +76,7 @@ def parse_record(text: str) -> Record:
 
 
 def checked_tags(tags: Mapping[str, object] | None) -> dict[str, str]:
+    """The user's tags as text. Raises TomrtError if they are too many or too long."""
     if not isinstance(tags, Mapping | None) or len(tags or ()) > MAX_TAGS:
         raise TomrtError(f"tags are a dict of up to {MAX_TAGS} names and values.")
     found = {str(key): str(value) for key, value in (tags or {}).items()}
@@ -84,7 +90,7 @@ def checked_tags(tags: Mapping[str, object] | None) -> dict[str, str]:
 
 
 def now() -> str:
-    """SOURCE_DATE_EPOCH is the usual way to ask for a file that repeats to the byte."""
+    """The time in ISO 8601, or that of SOURCE_DATE_EPOCH, which asks for a file that repeats."""
     fixed, now = os.environ.get("SOURCE_DATE_EPOCH", ""), datetime.datetime.now(datetime.UTC)
     if fixed.isdecimal() and len(fixed) < 12:
         now = datetime.datetime.fromtimestamp(int(fixed), datetime.UTC)

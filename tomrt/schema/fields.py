@@ -17,7 +17,10 @@ Label = str | int | float | bool
 
 @dataclass(frozen=True)
 class Number:
-    """One variable, whose value is (cell - centre) / scale, clipped to low..high as an input."""
+    """A numeric column or target: one variable, whose value is (cell - centre) / scale.
+
+    As an input that value is clipped to low..high.
+    """
 
     name: str
     centre: float
@@ -60,7 +63,10 @@ class Number:
 
 @dataclass(frozen=True)
 class Category:
-    """One variable per label. As an input, only the row's own label is observed, with value 1."""
+    """A column or target of labels, with one variable for each.
+
+    As an input, only the row's own label is observed, with the value 1.
+    """
 
     name: str
     labels: tuple[Label, ...]
@@ -88,16 +94,17 @@ Field = Number | Category
 
 
 def error_scale_field(target: Number) -> Number:
+    """The extra output that says how far a target's quantiles lie from its prediction."""
     return Number(f"{target.name} (error scale)", 0.0, 1.0, -MOST_LOG_SCALE, MOST_LOG_SCALE)
 
 
 def source_of(field: Field) -> str:
-    """The user's column that it is read from."""
+    """The name of the user's column that a field is read from. A date gives several fields."""
     return field.source if isinstance(field, Number) and field.source else field.name
 
 
 def variable_names(fields: tuple[Field, ...]) -> list[str]:
-    """COLUMN for a number, and COLUMN=LABEL for each label of a category."""
+    """A name for each variable: COLUMN for a number, and COLUMN=LABEL for each label."""
     return [
         name
         for f in fields
@@ -106,7 +113,7 @@ def variable_names(fields: tuple[Field, ...]) -> list[str]:
 
 
 def starts(fields: tuple[Field, ...]) -> list[int]:
-    """Each field's first variable, then the number of variables."""
+    """The index of each field's first variable, and then the number of variables."""
     found = [0]
     for field in fields:
         found.append(found[-1] + field.size)
@@ -119,6 +126,6 @@ def are_numbers(fields: tuple[Field, ...]) -> NDArray[np.bool_]:
 
 
 def spans(fields: tuple[Field, ...]) -> list[slice]:
-    """Each field's variables."""
+    """The slice of the variables that each field has."""
     edges = starts(fields)
     return [slice(edges[i], edges[i + 1]) for i in range(len(fields))]

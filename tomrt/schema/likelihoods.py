@@ -1,7 +1,8 @@
 """One class for each likelihood: its link, loss, gradient and valid targets.
 
-Training, joining, intervals and scores all ask it. `outputs` are the network's. `targets` are class
-probabilities or scaled numbers, and a true class is one-hot. Both are [..., the target's size].
+Training, new members, intervals and scores all ask it. `outputs` are the network's. `targets` are
+scaled numbers or class probabilities, and a true class is one-hot. Both are [..., the target's
+size].
 """
 
 from collections.abc import Sequence
@@ -14,67 +15,73 @@ from tomrt.schema.fields import Category, Field, Number, spans
 
 Array = NDArray[Any]
 
-CLASS_LOSSES = ("cross-entropy", "squared-hinge", "binary-cross-entropy")
-NUMBER_LOSSES = ("squared-error", "poisson", "tweedie", "gamma")
-LOSSES = CLASS_LOSSES + NUMBER_LOSSES
-# With a log link, a target's variance follows this power of its mean.
-POWERS = {"poisson": 1.0, "tweedie": 1.5, "gamma": 2.0}
-
+# They keep a log link's mean above zero, and its exponential finite.
 _LEAST_MEAN, _MOST_LOG = 1e-9, 20
 
 
 class Likelihood:
-    """The Gaussian: an identity link and squared error."""
+    """The Gaussian, with an identity link and squared error. Every other likelihood extends it."""
 
+    # The variance follows this power of the mean. Teachers and constraints go by it.
     power = 0.0
+    # What a target must be, for an error's text.
     valid = "numbers"
 
     def __init__(self, size: int = 1) -> None:
         self.size = size
 
     def is_invalid(self, values: Array) -> NDArray[np.bool_]:
+        """For each of a target's values, whether this likelihood cannot have given it."""
         return np.zeros(len(values), dtype=bool)
 
     def encode(self, values: Array) -> Array:
-        """From a column of numbers or label codes. A missing one gives NaN."""
+        """Turn a column of numbers or label codes into `targets`. A missing one gives NaN."""
         return values[:, None]
 
     def mean(self, outputs: Array) -> Array:
-        """The inverse link."""
+        """The expected targets for these outputs, by the inverse link."""
         return outputs
 
     def loss(self, outputs: Array, targets: Array) -> Array:
         return self.error(self.mean(outputs), targets)
 
     def gradient(self, outputs: Array, targets: Array) -> Array:
+        """The derivative of `loss` by the outputs."""
         return np.asarray(2 * (outputs - targets))
 
     def whitened(self, outputs: Array, slopes: Array) -> Array:
-        """The outputs' slopes, [..., size, n], times the root of the loss's expected Hessian."""
+        """Multiply the outputs' slopes, [..., size, n], by the root of the loss's expected
+        Hessian.
+        """
         return slopes * np.float32(2**0.5)
 
     def error(self, found: Array, targets: Array) -> Array:
-        """Zero where they agree: the squared error, or under a log link the unit deviance."""
+        """Each row's squared error, or under a log link its unit deviance. It is 0 at the truth."""
         return np.asarray(np.square(found - targets).sum(axis=-1))
 
     def precision(self, error: float) -> float:
-        """What makes the loss a negative log-likelihood, where this is the mean error."""
+        """The factor that makes the loss a negative log-likelihood, given the mean `error`."""
         return 1 / (2 * error)
 
     def deviation(self, mean: Array) -> Array:
-        """How the standard deviation follows the mean."""
+        """The standard deviation at each mean, up to a constant factor."""
         return np.ones_like(mean)
 
     def link(self, means: Array) -> Array:
-        """The scale on which a least-squares teacher regresses."""
+        """Take means to the scale on which a least-squares teacher regresses."""
         return means
 
     def working(self, means: Array, targets: Array) -> tuple[Array, Array]:
-        """The responses and weights of a least-squares problem that is like it near these means."""
+        """The responses and weights of a least-squares problem that matches the loss near
+        `means`.
+        """
         return targets, np.ones(len(targets), np.float32)
 
     def calibration_terms(self, regressed: Array) -> Array | None:
-        """[..., size, terms], of which the outputs are a linear model. None if it needs none."""
+        """The terms, [..., size, terms], from which a teacher's regressed values become outputs.
+
+        A linear model of them is fitted. None means that the values need no calibration.
+        """
         return None
 
 
@@ -207,18 +214,31 @@ class SquaredHinge(Categorical):
         return slopes * np.float32((2 / self.size) ** 0.5)
 
 
+# By the name that `--loss` and the model file give each. A new likelihood is an entry here.
+CLASS_LOSSES: dict[str, type[Categorical]] = {
+    "cross-entropy": Categorical,
+    "squared-hinge": SquaredHinge,
+    "binary-cross-entropy": OneAgainstRest,
+}
+LOG_LINK_LOSSES: dict[str, Likelihood] = {
+    "poisson": Tweedie(1.0),
+    "tweedie": Tweedie(1.5),
+    "gamma": Tweedie(2.0),
+}
+LOSSES = (*CLASS_LOSSES, "squared-error", *LOG_LINK_LOSSES)
+
+
 def likelihood_of(target: Field, class_loss: str | None = None) -> Likelihood:
-    """A number records its own. Classes are all served by a softmax, so theirs is given."""
+    """A target's likelihood. A number's field records it, and for classes it is `class_loss`."""
     if isinstance(target, Category):
-        kinds = {"squared-hinge": SquaredHinge, "binary-cross-entropy": OneAgainstRest}
-        return kinds.get(class_loss or "", Categorical)(target.size)
+        return CLASS_LOSSES.get(class_loss or "", Categorical)(target.size)
     if target.loss:
-        return Tweedie(POWERS[target.loss])
+        return LOG_LINK_LOSSES[target.loss]
     return Squashed(target.low, target.high) if target.squashed else Likelihood()
 
 
 class Likelihoods:
-    """Those of several targets, whose outputs lie side by side."""
+    """The likelihoods of several targets, whose outputs lie side by side."""
 
     def __init__(self, fields: Sequence[Field], class_loss: str | None = None) -> None:
         self.each = [likelihood_of(target, class_loss) for target in fields]
@@ -232,7 +252,7 @@ class Likelihoods:
         return np.concatenate([each.mean(outputs[..., span]) for each, span in self.pairs], axis=-1)
 
     def errors(self, found: Array, targets: Array) -> Array:
-        """[..., targets], with NaN where there is no answer."""
+        """Each target's `error`, as [..., targets], with NaN where the truth is missing."""
         parts = [each.error(found[..., span], targets[..., span]) for each, span in self.pairs]
         return np.stack(parts, axis=-1)
 
@@ -241,7 +261,10 @@ class Likelihoods:
         return np.stack(parts, axis=-1)
 
     def gradient(self, outputs: Array, targets: Array, weights: Array) -> Array:
-        """Of the losses times `weights`, which is [..., targets]. A missing answer has none."""
+        """The gradient of the losses times `weights`, [..., targets].
+
+        A missing target adds none.
+        """
         parts = [
             each.gradient(outputs[..., span], targets[..., span]) * weights[..., place, None]
             for place, (each, span) in enumerate(self.pairs)
@@ -250,8 +273,11 @@ class Likelihoods:
 
 
 def deviance(target: Number, found: Array, truth: Array) -> Array | None:
-    """Each row's, in the target's own units. Without a log link, the Poisson's if it is defined."""
-    likelihood = Tweedie(POWERS[target.loss or "poisson"])
+    """Each row's deviance in the target's own units, or None if a value is out of range.
+
+    A target with no log link gets the Poisson's.
+    """
+    likelihood = LOG_LINK_LOSSES[target.loss or "poisson"]
     if likelihood.is_invalid(truth).any() or (found <= 0).any():
         return None
     return likelihood.error(found[:, None], truth[:, None])

@@ -27,6 +27,8 @@ EVEN_KNOTS = np.linspace(-3.5, 4, KNOTS, dtype=np.float32)
 
 @dataclass(frozen=True)
 class Architecture:
+    """The kind and shape of a network: all that says which weights it has."""
+
     width: int = 128
     depth: int = 3
     embedding_size: int = 64
@@ -65,6 +67,7 @@ class Architecture:
         return f"{KINDS[self.kind]} of width {self.width} and depth {self.depth}"
 
     def check_room(self, task: Schema) -> None:
+        """Raise TomrtError if the task has too many variables for a network of this size."""
         count = len(task.inputs) + len(task.outputs)
         if count > (most := min(MAX_VARIABLES, MAX_FOLDED_TERMS // (self.width * self.depth))):
             raise TomrtError(
@@ -73,7 +76,10 @@ class Architecture:
             )
 
     def embeddings_needed(self, tasks: Sequence[Schema]) -> int:
-        """Raises TomrtError if the tasks cannot share one such network."""
+        """How many rows of embeddings the tasks need.
+
+        Raises TomrtError if they cannot share one.
+        """
         if self.kind == "tom":
             return max((task.outputs.stop for task in tasks), default=0)
         if any(task.fills for task in tasks):
@@ -95,7 +101,7 @@ class Architecture:
     def shapes(
         self, variables: int, task: Schema | None = None, offset_rows: int = 1
     ) -> dict[str, tuple[int, ...]]:
-        """Every weight's name and shape. csMTL's follow from any one of its tasks."""
+        """Every weight's shape, by name. csMTL's follow from any one of its tasks."""
         width, film = self.width, (2 * self.width, self.embedding_size)
         if self.kind == "csmtl":
             assert task is not None
@@ -128,11 +134,14 @@ class Architecture:
 
 @dataclass(frozen=True)
 class Network:
+    """A network's architecture, and its weights under PyTorch's names."""
+
     architecture: Architecture
     weights: Mapping[str, NDArray[np.float32]]
 
     @property
     def variables(self) -> dict[str, NDArray[np.float32]]:
+        """The weights that have a row for each variable."""
         return {name: self.weights[name] for name in PER_VARIABLE if name in self.weights}
 
     def equals(self, other: "Network") -> bool:
@@ -141,7 +150,10 @@ class Network:
         )
 
     def with_variables(self, **variables: NDArray[np.floating]) -> "Network":
-        """The same shared weights under other `embeddings`, and all else that a variable has."""
+        """The same shared weights with other `variables`.
+
+        Offsets that none of them uses are dropped.
+        """
         own = {name: variables[name].astype(np.float32) for name in self.variables}
         if self.architecture.knot_offsets:
             used = np.union1d(0, own["offset_rows"])

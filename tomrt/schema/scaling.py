@@ -14,7 +14,7 @@ MOST_LOGARITHM = 700
 
 
 def scaling(fields: tuple[Field, ...]) -> NDArray[np.float64]:
-    """Centre, scale, low and high as [4, fields]. They leave a category's code as it is."""
+    """The centre, scale, low and high of each field, as [4, fields]. They leave a code as it is."""
     rows = [
         (f.centre, f.scale, f.low, f.high) if isinstance(f, Number) else (0, 1, 0, f.size - 1)
         for f in fields
@@ -23,9 +23,9 @@ def scaling(fields: tuple[Field, ...]) -> NDArray[np.float64]:
 
 
 def output_scaling(targets: tuple[Field, ...]) -> NDArray[np.float64]:
-    """Centre and scale as [2, targets].
+    """The centre and scale that take each target's output to a prediction, as [2, targets].
 
-    A squashed number's answer is its raw output, and under a log link it is a logarithm.
+    A squashed number's prediction is its raw output, and under a log link it is a logarithm.
     """
     found = scaling(targets)[:2]
     for own, target in zip(found.T, targets, strict=True):
@@ -35,7 +35,7 @@ def output_scaling(targets: tuple[Field, ...]) -> NDArray[np.float64]:
 
 
 def number_from(target: Number, answer: Any) -> Any:
-    """From a numeric target's answer, an array or a tensor, to the user's units."""
+    """A numeric target's prediction, an array or a tensor, with its inverse link applied."""
     if target.loss:
         if type(answer) is np.ndarray:
             return np.exp(np.minimum(answer, MOST_LOGARITHM))
@@ -51,7 +51,10 @@ def number_from(target: Number, answer: Any) -> Any:
 
 
 def scale_cells(columns: tuple[Field, ...], cells: Floats) -> NDArray[np.float32]:
-    """Centre in float64 first, so that 1e9 plus small steps keeps its signal."""
+    """Standardised and clipped cells, as float32.
+
+    They are centred in float64 first, so that 1e9 plus small steps keeps its signal.
+    """
     centre, scale, low, high = scaling(columns)
     with np.errstate(over="ignore"):
         scaled: NDArray[np.float32] = np.clip((cells - centre) / scale, low, high).astype("f4")
@@ -71,7 +74,7 @@ def variable_values(columns: tuple[Field, ...], scaled: Floats) -> NDArray[np.fl
 
 
 def predictions_from(targets: tuple[Field, ...], outputs: Floats) -> NDArray[np.float64]:
-    """Turn the network's outputs into class probabilities and numbers in the user's units."""
+    """Turn a network's outputs into class probabilities and numbers in the user's units."""
     centre, scale = np.repeat(output_scaling(targets), [t.size for t in targets], axis=1)
     predictions: NDArray[np.float64] = outputs * scale + centre
     for target, span in zip(targets, spans(targets), strict=True):

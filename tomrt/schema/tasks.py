@@ -1,4 +1,4 @@
-"""What a task's columns and targets are, and how they map to the network's variables."""
+"""A task's schema: its columns and targets, and how they map to its network's variables."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ class Schema:
 
     @property
     def given(self) -> tuple[Field, ...]:
-        """The user's columns, from which all of its own are made. Only a date has a `source`."""
+        """The columns that a user's rows must have. All of the task's own are made from them."""
         found: dict[str, Field] = {}
         for column in self.columns:
             name = source_of(column)
@@ -59,29 +59,29 @@ class Schema:
 
     @property
     def constraints(self) -> dict[str, int]:
-        """The direction of each column that has a monotone constraint."""
+        """By name, each monotone column's direction: 1 for increasing, and -1 for decreasing."""
         return {c.name: c.monotone for c in self.columns if isinstance(c, Number) and c.monotone}
 
     def names_at(self, places: Sequence[int]) -> list[str]:
-        """The user's columns at these places of a forecaster's design."""
+        """The names of the user's columns that lie at these places of the `shared` ones."""
         return [
             source_of(c) for c, at in zip(self.columns, self.places, strict=False) if at in places
         ]
 
     @property
     def past_only_columns(self) -> list[str]:
-        """Those that are known only afterwards. Learning reads them, and predicting does not."""
+        """The columns that are known only afterwards. Learning reads them; predicting does not."""
         return self.names_at(self.forecaster.design.past_only) if self.forecaster else []
 
     @property
     def optional_columns(self) -> list[str]:
-        """Rows may lack the column that says whether there is stock."""
+        """The columns that rows may lack: the one that says whether there is stock."""
         place = self.forecaster.design.available if self.forecaster else -1
         return self.names_at([place] * (place >= 0))
 
     @property
     def time_columns(self) -> list[str]:
-        """The one that holds a task's times, or those that hold their parts."""
+        """The column that holds a forecaster's times, or those that hold their parts."""
         if not self.forecaster:
             return []
         first = self.forecaster.design.known_columns
@@ -95,18 +95,22 @@ class Schema:
 
     @property
     def prediction_count(self) -> int:
-        """A forecaster's quantiles are among its answers. Other tasks give an error scale."""
+        """How many numbers a backend gives for a row: with a forecaster's quantiles, or error
+        scales.
+        """
         if not self.forecaster:
             return len(self.outputs)
         return sum(t.size + len(getattr(t, "conformal_factors", ())) for t in self.targets)
 
     @property
     def output_fields(self) -> tuple[Field, ...]:
+        """The targets, and then an error scale for each that has quantiles."""
         numbers = (t for t in self.targets if isinstance(t, Number) and t.conformal_factors)
         return (*self.targets, *map(error_scale_field, numbers))
 
     @property
     def primary(self) -> tuple[Field, ...]:
+        """The columns that are no csMTL context."""
         return self.columns[: len(self.columns) - self.context]
 
     @property
@@ -115,10 +119,12 @@ class Schema:
 
     @property
     def inputs(self) -> range:
+        """The input variables, as rows of the network's embeddings."""
         return range(self.first_variable, self.first_variable + starts(self.columns)[-1])
 
     @property
     def outputs(self) -> range:
+        """The output variables, as rows of the network's embeddings."""
         return range(self.inputs.stop, self.inputs.stop + starts(self.output_fields)[-1])
 
     # What each kind of task says for itself.
@@ -220,6 +226,7 @@ class Autoencoding(Schema):
 
 
 def autoencoding(task: Schema) -> Autoencoding:
+    """The view of a task that predicts every column and target, which `fill` uses."""
     fields = task.columns + task.targets
     observed = fields if task.fills else task.columns
     return Autoencoding(task.name, observed, fields, task.network, task.first_variable, na=task.na)
@@ -230,7 +237,9 @@ def has_dates(task: Schema) -> bool:
 
 
 def extra_names(task: Schema) -> dict[str, str]:
-    """By target, the tensor of its probabilities or quantiles, named apart from every column."""
+    """For each target with probabilities or quantiles, a name for that tensor that no
+    column has.
+    """
     taken, names = {source_of(field) for field in task.columns + task.targets}, {}
     for target in task.targets:
         if isinstance(target, Category) or target.conformal_factors:

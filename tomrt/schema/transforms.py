@@ -1,4 +1,7 @@
-"""A task's transforms: from the user's cells to the network's, and from its outputs back."""
+"""The formulas that run before and after a task's network: dates, keys, units and forecasts.
+
+They take the user's cells to the network's columns, and its outputs to the user's units.
+"""
 
 import math
 from typing import NamedTuple
@@ -18,10 +21,10 @@ def is_derived(schema: Schema) -> bool:
 
 
 def deriving(schema: Schema) -> Transform:
-    """From a cell for each `given` column, with dates as days, to one for each of the task's.
+    """The transform from a cell for each `given` column, with dates as days, to the task's own.
 
-    Over time it counts the rows whose periods are learned already, those that have no time, and
-    those that are past its holidays.
+    With a forecaster it also counts the rows whose periods are learned already, those that have no
+    time, and those that are past its holidays.
     """
     places = {column.name: i for i, column in enumerate(schema.given)}
     constants = schema.constant_codes
@@ -68,7 +71,7 @@ def _keys(schema: Schema, places: dict[str, int]) -> Keys:
 
 
 class AroundNetwork(NamedTuple):
-    """What stands between a task's cells and its answers, beside the network."""
+    """What runs between a task's cells and its predictions, beside the network itself."""
 
     # Into the family's units, and then to a forecaster's features.
     before: list[Transform]
@@ -79,7 +82,7 @@ class AroundNetwork(NamedTuple):
 
 
 def around_network(schema: Schema, threads: int = 1) -> AroundNetwork:
-    """`threads` are for a forecaster whose history network has yet to run."""
+    """A task's transforms. `threads` are for a forecaster whose history network has yet to run."""
     before = [converting] if (converting := schema.to_shared_units) else []
     if not (forecaster := schema.forecaster):
         return AroundNetwork(before, 1, schema.predictions_to_own_units)

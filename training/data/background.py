@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from tomrt.kernels.folded import Float32s
 from tomrt.schema.fields import Category, Field, source_of
 
+# More rows would make explanations more exact, and slower in proportion.
 ROWS = 32
 
+# The sample that the rows are made to match. A larger one only takes longer.
 _JUDGED_ROWS, _JUDGED_CELLS = 20_000, 1 << 21
+# How long the shuffling may go on, over each column and in all.
 _MOST_SWEEPS, _MOST_SWAPS = 16, 1_500
 _TRIED_DATES = 64
 # In a tiny table the shares overlap, so that no mean is one row's own number.
@@ -24,7 +27,10 @@ Background = tuple[tuple[float | None, ...], ...]
 def background(
     columns: tuple[Field, ...], cells: Float32s, target: Float32s, members: NDArray[np.intp] | None
 ) -> Background:
-    """Labels are put in order by the `target`, so that the few that are kept are a fair sample."""
+    """For each column, ROWS scaled cells, with None for a missing one.
+
+    Labels are put in order by the `target`, so that the few that are kept are a fair sample.
+    """
     rng = np.random.default_rng(0)
     most = max(8 * ROWS, min(_JUDGED_ROWS, _JUDGED_CELLS // len(columns)))
     rows = rng.choice(len(cells), min(len(cells), most), replace=False)
@@ -61,25 +67,27 @@ def background(
 
 
 def _label_levels(codes: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Each row's mean target among the rows of its label."""
     known = np.nan_to_num(codes + 1).astype(np.intp)
     means = np.bincount(known, target) / np.maximum(np.bincount(known), 1)
     return np.where(known > 0, means[known], np.nan)
 
 
 def _wide(cut: np.ndarray) -> np.ndarray:
+    """The shares of a column, widened to overlap if they hold too few rows."""
     size = min(max(cut.shape[1], _LEAST_SHARE * ROWS), cut.size)
     starts = np.linspace(0, cut.size - size, ROWS).astype(np.intp)
     return np.asarray(cut.ravel()[starts[:, None] + np.arange(size)])
 
 
 def _means(shares: np.ndarray, middles: np.ndarray) -> np.ndarray:
-    """A share that is mostly gaps is a gap."""
+    """Each share's mean, or NaN for one that is mostly missing."""
     means = np.nansum(shares, axis=1) / np.maximum((~np.isnan(shares)).sum(axis=1), 1)
     return np.where(np.isnan(middles), np.nan, means)[:, None]
 
 
 def _dates(parts: np.ndarray, cut: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A date's trend and cycles stay together. Of several draws, it keeps the most even."""
+    """A real date from each share, so that its parts stay together. It keeps the most even draw."""
     draws = parts[cut[np.arange(ROWS), rng.integers(cut.shape[1], size=(_TRIED_DATES, ROWS))]]
     usual = np.sort(parts[cut.ravel()], axis=0)[cut.shape[1] // 2 :: cut.shape[1]]
     return np.asarray(draws[np.nansum(np.square(np.sort(draws, 1) - usual), (1, 2)).argmin()])
@@ -92,7 +100,7 @@ def _standard(levels: np.ndarray) -> np.ndarray:
 
 
 def _arranged(shares: np.ndarray, levels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each column, an order of its shares. It swaps the two that best mend its correlations."""
+    """For each column, an order of its shares, found by swaps that best mend its correlations."""
     orders = rng.permuted(np.tile(np.arange(ROWS), (len(shares), 1)), axis=1)
     z = np.take_along_axis(shares, orders, axis=1)
     if not (sweeps := min(_MOST_SWEEPS, _MOST_SWAPS // len(z))):

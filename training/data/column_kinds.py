@@ -26,8 +26,11 @@ from tomrt.training.data.outliers import inlier_range
 
 # In standard deviations. A large table has enough rows far out to learn from.
 CLIP, WIDE_CLIP, WIDE_FROM_ROWS = 4.0, 16.0, 6_000
+# Up to this many distinct whole numbers in a target are taken for classes.
 FEW_VALUES = 20
+# A class with fewer rows gets a note.
 _RARE_ROWS = 5
+# So many distinct numbers among at most so many words suggest that the words mean a missing cell.
 _LEAST_VALUES, _MOST_WORDS = 5, 3
 _OPEN_ENDED = re.compile(r"\s*([0-9]+ ?\+|[<>\u2264\u2265]=? ?[0-9]+)\s*")
 
@@ -42,7 +45,7 @@ def numbers_in(
     bad, good = np.isinf(numbers), np.isfinite(numbers)
     if not bad.any():
         return numbers
-    # Among a few values, 5+ or a common word is a label, and a rare word is a slip.
+    # Among a few values, 5+ or a common word is a label, and a rare word is a typo.
     rare = bad.sum() <= max(1, good.sum() / 100)
     if rare and not is_numeric(column.array):
         rare = not all(_OPEN_ENDED.fullmatch(str(x)) for x in column.array.filter(bad).to_pylist())
@@ -90,7 +93,10 @@ def looks_like_classes(column: Column, numbers: NDArray[np.float64]) -> bool:
 def number_field(
     name: str, numbers: NDArray[np.float64], is_target: bool = False, whole: bool = False
 ) -> Number:
-    """Outliers do not count towards its scale, unless it is to hold the numbers `whole`."""
+    """Describe a column of numbers.
+
+    Outliers do not count towards its scale, unless it is `whole`.
+    """
     clip = np.inf if is_target else WIDE_CLIP if len(numbers) > WIDE_FROM_ROWS else CLIP
     seen = numbers[~np.isnan(numbers)]
     with np.errstate(over="ignore", invalid="ignore"):
@@ -106,6 +112,7 @@ def number_field(
 
 
 def category_field(name: str, labels: list[Label], notes: list[str]) -> Category:
+    """Describe a column of labels, with a note on any that look alike."""
     looks = {x: loose_label(unicodedata.normalize("NFKC", str(x)).rstrip(".")) for x in labels}
     alike = Counter(looks.values())
     if twins := sorted(str(label) for label in labels if alike[looks[label]] > 1):
@@ -123,6 +130,7 @@ def is_identifier(column: Column) -> bool:
 
 
 def class_field(column: Column, notes: list[str]) -> Category:
+    """Describe a target of classes. Raises TomrtError if they are too few or too many."""
     counts = merged_spellings(column, count_labels(column.array), notes)
     labels = list(counts)
     if len(labels) < 2:
@@ -181,6 +189,7 @@ def input_field(
 
 
 def encode_column(column: Column, field: Field, dates: str | None = None) -> NDArray[np.float64]:
+    """A column's cells as a field's unscaled numbers or label codes, with NaN for the rest."""
     if isinstance(field, Number) and field.source:
         days = to_days(
             column.array, stated_order(field.order, dates), column.name, column.rows, field.zone

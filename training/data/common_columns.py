@@ -1,4 +1,4 @@
-"""One column of several tables as one array, if they agree on what it holds."""
+"""Join the same column of several tables into one array, if they agree on what it holds."""
 
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +12,7 @@ from tomrt.training.data.column_kinds import FEW_VALUES, are_measurements
 
 
 def check_kinds(name: str, arrays: Mapping[str, pa.Array], is_target: bool) -> None:
-    """Measurements in one table and labels in another would all become labels."""
+    """Refuse a column that has measurements in one table and labels in another."""
     found: dict[str | None, str] = {}
     for table, array in arrays.items() if len(arrays) > 1 else ():
         found.setdefault(_plain_kind(array, is_target), table)
@@ -25,7 +25,7 @@ def check_kinds(name: str, arrays: Mapping[str, pa.Array], is_target: bool) -> N
 
 
 def _plain_kind(array: pa.Array, is_target: bool) -> str | None:
-    """None for a column that could be either, as a few small counts could."""
+    """Whether an array holds "labels" or "numbers", or None if it could be either."""
     numbers = np.empty(0) if is_date(array) else try_numbers(array)
     seen = numbers[np.isfinite(numbers)]
     values = np.unique(seen)
@@ -36,7 +36,7 @@ def _plain_kind(array: pa.Array, is_target: bool) -> str | None:
 
 
 def concatenated(given: Sequence[pa.Array | None], lengths: Sequence[int]) -> pa.Array:
-    """End to end, with gaps for the tables that lack the column."""
+    """The arrays end to end in one type, with missing cells for the tables that lack the column."""
     arrays = [a if a is not None and a.null_count < len(a) else None for a in given]
     present = [array for array in arrays if array is not None]
     if len(given) == 1 and present:

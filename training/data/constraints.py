@@ -20,7 +20,7 @@ _CLEAR_CORRELATION, _JUDGED_ROWS = 5, 20_000
 
 
 def directions_of(table: Table, inputs: Sequence[str]) -> dict[str, int]:
-    """By the spelling of its `inputs`: 1 for a column that is increasing, and -1 for the others."""
+    """The direction of each constrained column, as `inputs` spells it: 1 or -1."""
     reserved = columns_in([*task_columns_of(table), *time_columns_of(table)], inputs)
     taken = positions(reserved, inputs)
     inputs = [name for place, name in enumerate(inputs) if place not in taken]
@@ -38,7 +38,7 @@ def directions_of(table: Table, inputs: Sequence[str]) -> dict[str, int]:
 def constrained(
     schema: Schema, table: Table, inputs: Sequence[str], time_options: TimeOptions
 ) -> Schema:
-    """With what the table states. A column that was left out moves no answer, so it needs none."""
+    """The schema with the table's constraints and positive class. A column left out needs none."""
     directions = directions_of(table, inputs)
     targets = with_positive(schema.targets, positive_labels(table.positive))
     if directions and (many := [t.name for t in targets if t.size > 2]):
@@ -68,7 +68,9 @@ def _constrained(column: Field, direction: int, time_options: TimeOptions) -> Fi
 
 
 def check_same(table: Table, inputs: Sequence[str], like: Schema) -> None:
-    """A table that joins a network takes its constraints and positive class, and cannot add any."""
+    """Refuse a joining table that states other constraints, or another positive class, than
+    `like`.
+    """
     known = [source_of(column) for column in like.columns]
     for name, direction in directions_of(table, inputs).items():
         own = next((n for n in known if columns_in([name], [n])), None)
@@ -87,7 +89,7 @@ def check_same(table: Table, inputs: Sequence[str], like: Schema) -> None:
 
 
 def inheriting(table: Table, task: Schema, inputs: Sequence[str]) -> Table:
-    """A table that takes a task's place keeps what was said of that, unless it says otherwise."""
+    """The table with the constraints and positive class of the task it replaces, if it has none."""
     if not (table.increasing or table.decreasing):
         rising, falling = (
             columns_in([name for name, own in task.constraints.items() if own == way], inputs)
@@ -104,7 +106,7 @@ def inheriting(table: Table, task: Schema, inputs: Sequence[str]) -> Table:
 
 
 def notes_on(schema: Schema, rows: Rows) -> list[str]:
-    """Which class the constraints are of, and the columns whose rows clearly run against them."""
+    """Notes on which class the constraints are of, and on columns that clearly run against them."""
     notes, rows = [], rows.at_most(_JUDGED_ROWS)
     for target, y in zip(
         schema.targets if schema.constraints else (), rows.targets.T, strict=False
@@ -126,7 +128,7 @@ def notes_on(schema: Schema, rows: Rows) -> list[str]:
 
 
 def _evidence(x: np.ndarray, y: np.ndarray, members: np.ndarray) -> float:
-    """Their correlation within members, in standard errors."""
+    """The correlation of x and y within members, in standard errors."""
     known = ~np.isnan(x + y)
     members = members[known]
     sizes = np.bincount(members).clip(1)

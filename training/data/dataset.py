@@ -38,6 +38,8 @@ from tomrt.training.data.weights import relative
 
 @dataclass(frozen=True)
 class Dataset:
+    """A lone table or a family, as its schema and its arrays."""
+
     schema: Schema
     # The training rows, and then the validation rows.
     whole: Rows
@@ -80,6 +82,7 @@ class Dataset:
         return replace(self, schema=replace(self.schema, **changes))
 
     def only(self, rows: NDArray[np.bool_]) -> "Dataset":
+        """The dataset with the rows that this mask marks."""
         return replace(
             self,
             whole=self.whole.part(rows),
@@ -91,7 +94,7 @@ class Dataset:
         )
 
     def units_of(self, name: str, members: Members) -> NDArray[np.float64]:
-        """[2, rows]: the factors and shifts from these members' own numbers to the family's."""
+        """The factors and shifts from these members' own numbers to the family's, as [2, rows]."""
         return self.units[name][:, members] if name in self.units else SAME_UNITS
 
     def in_own_units(self, number: Number, scaled: NDArray[Any], members: Members) -> NDArray[Any]:
@@ -121,8 +124,9 @@ def prepare(
     members: NDArray[np.intp] | None = None,
     is_validation: NDArray[np.bool_] | None = None,
 ) -> Dataset:
-    """With `like`, the table gets that task's fields, and only its context may gain labels.
+    """Read a table into a dataset, deciding what each column is and which rows validate.
 
+    With `like`, the table gets that task's fields, and only its context may gain labels.
     `keep_idle` keeps constant columns and row numbers. A family gives each row's member, and its
     split.
     """
@@ -180,7 +184,7 @@ def prepare(
 
 
 def narrowed(dataset: Dataset) -> Dataset:
-    """With every input clipped as a small table's are. Its cells change in place."""
+    """The dataset with every input clipped as a small table's are. Its cells change in place."""
     columns = list(dataset.schema.columns)
     for place, (column, cells) in enumerate(zip(columns, dataset.whole.cells.T, strict=True)):
         if isinstance(column, Number) and max(-column.low, column.high) > CLIP:

@@ -1,4 +1,4 @@
-"""Tell a column of dates, and describe it as a trend and the cycles that its rows cover."""
+"""Recognise a column of dates, and describe it as a trend and the cycles that its rows cover."""
 
 import re
 from dataclasses import replace
@@ -22,7 +22,7 @@ _JUDGED_CELLS = 5_000
 
 
 def date_order(column: Column, stated: str | None) -> str | None:
-    """None if the column does not hold dates, and "" if nothing tells their order."""
+    """The order of a column's dates, "dmy" or "mdy"; "" if nothing tells; or None for no dates."""
     if is_date(column.array):
         return stated or ""
     texts = _texts(column.array)
@@ -32,7 +32,7 @@ def date_order(column: Column, stated: str | None) -> str | None:
 
 
 def zone_of(column: Column) -> str:
-    """Its type's, or one that fits the offsets in its text. See base/zones.py for none and UTC."""
+    """A column's time zone: its type's, or one that fits its text's offsets. See base/zones.py."""
     if zone := getattr(column.array.type, "tz", None):
         return "" if zone in ("UTC", "+00:00") else str(zone)
     offsets = ((text, offset_of(text)) for text in _texts(column.array))
@@ -41,13 +41,16 @@ def zone_of(column: Column) -> str:
 
 
 def holds_times_of_day(array: pa.Array) -> bool:
-    """All of them must be, since 13:08 among values such as 47:10 is a duration."""
+    """Whether every cell is a time of day. 13:08 among values such as 47:10 is a duration."""
     texts = _texts(array)
     return pa.types.is_time(array.type) or (bool(texts) and None not in map(time_of_day, texts))
 
 
 def date_fields(column: Column, rows: NDArray[np.intp], stated_order: str | None) -> list[Number]:
-    """None of them if the column does not hold dates. Dates with a stray word are an error."""
+    """A column's trend and cycles, or none if it holds no dates.
+
+    A stray word in dates is an error.
+    """
     order = CLOCK if holds_times_of_day(column.array) else date_order(column, stated_order)
     if order is None:
         return []
@@ -87,7 +90,10 @@ def _texts(array: pa.Array) -> list[str]:
 
 
 def serial_date_notes(name: str, numbers: NDArray[np.float64]) -> list[str]:
-    """A spreadsheet's date that has lost its format is a count of days, here from 1970 to 2050."""
+    """A note if a column looks like a spreadsheet's dates that have lost their format.
+
+    Those are counts of days, here from 1970 to 2050.
+    """
     if not re.search("(?i)date|day|datum|time", name) or not len(
         seen := numbers[~np.isnan(numbers)]
     ):

@@ -1,4 +1,4 @@
-"""A family's rows as arrays, under one schema and in one set of units."""
+"""Read a family's long table into a dataset, under one schema and in one set of units."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -18,13 +18,17 @@ from tomrt.training.data.stacking import LongTable
 from tomrt.training.data.targets import with_non_negative
 from tomrt.training.data.training_rows import Rows
 
+# The share of an unknown member's keys that training hides, since they may be new too.
 _NEW_KEYS = 0.3
 
 
 def prepare_family(
     long: LongTable, units: Mapping[str, Float64s], seed: int, like: Schema | None = None
 ) -> Dataset:
-    """The same seed holds out the same rows, whatever the units."""
+    """The family's dataset with these members' units.
+
+    A seed holds out the same rows in any units.
+    """
     frame = dict(long.table.frame)
     for name, (factors, shifts) in units.items():
         frame[name] = to_array(
@@ -64,7 +68,7 @@ def prepare_family(
 
 
 def with_outliers_clipped(long: LongTable, schema: Schema, are_all_new: bool) -> LongTable:
-    """A mistyped target would set its member's scale and context, however little its row weighs.
+    """The table with each member's far targets clipped, since a typo would set that member's scale.
 
     Unless they `are_all_new`, a value stays if the family's range has it.
     """
@@ -90,6 +94,7 @@ def with_outliers_clipped(long: LongTable, schema: Schema, are_all_new: bool) ->
 
 
 def _spare_name(schema: Schema) -> str:
+    """A name for the task column that no field has."""
     name, fields = "task", schema.columns + schema.targets
     while any(field.name.casefold().split(" (")[0].strip() == name for field in fields):
         name += "_"
@@ -97,7 +102,7 @@ def _spare_name(schema: Schema) -> str:
 
 
 def moments_of(long: LongTable, schema: Schema) -> dict[str, Moments]:
-    """For each of the schema's numbers that is no date."""
+    """Each member's mean and deviation in each of the schema's numbers that is no date."""
     fields = schema.columns + schema.targets
     rows = range(len(long.members))
     names = [field.name for field in fields if isinstance(field, Number) and not field.source]
@@ -110,7 +115,10 @@ def moments_of(long: LongTable, schema: Schema) -> dict[str, Moments]:
 
 
 def unknown_units(dataset: Dataset) -> dict[str, tuple[float, ...]]:
-    """Where most members have their own scale, an unknown one gets that of all the rows."""
+    """An unknown member's factor and shift, by number.
+
+    Where most members have their own scale, it gets that of all the rows.
+    """
     found: dict[str, tuple[float, ...]] = {}
     for field, own in _in_own_units(dataset).values():
         mean, deviation = float(np.nanmean(own)), float(np.nanstd(own)) or 1.0
@@ -134,7 +142,9 @@ def as_unknown_members(dataset: Dataset, rng: np.random.Generator) -> Rows:
 
 
 def _in_own_units(dataset: Dataset) -> dict[int, tuple[Number, Float64s]]:
-    """By their places among the columns and then the targets."""
+    """The numbers in which most members have their own units, unscaled, by place among the
+    fields.
+    """
     rows, fields = dataset.whole, dataset.schema.columns + dataset.schema.targets
     return {
         place: (field, dataset.in_own_units(field, scaled, rows.members))

@@ -1,4 +1,4 @@
-"""Which tables are a family, by what the user says or else by their columns' names."""
+"""Decide which tables are a family, by what the user says or else by their columns' names."""
 
 import re
 from collections import Counter
@@ -25,6 +25,8 @@ _COUNTING = re.compile(
 
 @dataclass(frozen=True)
 class Group:
+    """Some tables that may be a family."""
+
     name: str
     tables: list[Table]
     # Else it was only recognised, and its tables may still be trained apart.
@@ -32,6 +34,7 @@ class Group:
 
 
 def input_names(table: Table) -> frozenset[str]:
+    """The names of a table's inputs, in the loose form that tables are compared by."""
     with about(table.name):
         header = [str(name) for name in named_columns(table.frame)[0]]
     reserved = [
@@ -50,7 +53,9 @@ def target_names(table: Table) -> frozenset[str]:
 
 
 def telling(names: Collection[str]) -> set[str]:
-    """Without the names that only count, such as x1, which unrelated tables have in common."""
+    """The names without those that only count, such as x1, which unrelated tables have in
+    common.
+    """
     return {name for name in names if not _COUNTING.fullmatch(name)}
 
 
@@ -61,9 +66,10 @@ def stated_family(table: Table) -> str | None:
 def family_groups(
     tables: Sequence[Table], open_to: str, taken: Collection[str] = ()
 ) -> list[Group]:
-    """`open_to` says which tables are a family unasked: "matching", "all" or "none".
+    """The groups that could be families.
 
-    Such a family is named after its target, and apart from the tables and what is `taken`.
+    `open_to` says which tables are one unasked: "matching", "all" or "none". Such a family is named
+    after its target, and apart from the tables and what is `taken`.
     """
     stated: dict[str, list[Table]] = {}
     for table in tables:
@@ -91,7 +97,7 @@ def family_groups(
 
 
 def _matching(tables: Sequence[Table]) -> list[list[Table]]:
-    """Tables with the same targets, most of whose columns another of them has too."""
+    """Groups of tables with the same targets, most of whose columns another of them has too."""
     keys = [(target_names(table), input_names(table)) for table in tables]
     counts = Counter(keys)
     # Each cluster's tables by their columns, and for each target and column its clusters.
@@ -142,6 +148,7 @@ def recognised(
 
 
 def _family_of(table: Table, families: Sequence[Family], lone: Collection[str]) -> Family | None:
+    """The family that a table names or has the columns of, or None."""
     if table.family is not None or as_names(table.context):
         return next((family for family in families if family.name == table.family), None)
     if table.name in lone and table.task_column is None:

@@ -11,6 +11,7 @@ from tomrt.schema.fields import Category, Field
 from tomrt.training.data.column_kinds import encode_column
 from tomrt.training.data.date_fields import date_fields
 
+# More would score more surely, and leave the first stage less to learn from.
 VALIDATION_SHARE = 0.15
 MAX_VALIDATION_ROWS = 5_000
 # A larger family is trained and validated on a sample of this many members.
@@ -18,7 +19,7 @@ MOST_TRAINED_MEMBERS = 2_000
 
 
 def latest_rows(column: Column, date_order: str | None) -> NDArray[np.bool_]:
-    """About the usual share of the rows. Those of one moment stay together."""
+    """A mask of the latest VALIDATION_SHARE of the rows. Those of one moment stay together."""
     if fields := date_fields(column, np.arange(len(column.rows)), date_order):
         times = encode_column(column, fields[0])
     else:
@@ -38,7 +39,7 @@ def latest_rows(column: Column, date_order: str | None) -> NDArray[np.bool_]:
 
 
 def whole_groups(column: Column) -> NDArray[np.bool_]:
-    """About the usual share of the rows, and the same groups in every run."""
+    """A mask of whole groups with about VALIDATION_SHARE of the rows, the same in every run."""
     groups = np.unique(distinct(column.array)[1], return_inverse=True)[1]
     counts = np.bincount(groups)
     if len(counts) < 2:
@@ -57,7 +58,10 @@ def at_random(
     members: NDArray[np.intp] | None,
     rng: np.random.Generator,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Hold out rows evenly across members and the target. Every class keeps a training row."""
+    """The training and the validation rows, drawn evenly across members and the target.
+
+    Every class keeps a training row.
+    """
     shuffled = rng.permutation(rows)
     ordered = shuffled[np.argsort(truth[shuffled], kind="stable")]
     if members is not None:
@@ -74,4 +78,5 @@ def at_random(
 
 
 def trained_members(members: int, seed: int) -> NDArray[np.intp]:
+    """The members that a family's network is trained on: all, or a sample of a very large one."""
     return np.sort(np.random.default_rng(seed).permutation(members)[:MOST_TRAINED_MEMBERS])

@@ -1,4 +1,4 @@
-"""A table's inputs: which are kept, and their cells as float32."""
+"""Choose which of a table's input columns to keep, and encode their cells as float32."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ from tomrt.training.data.time_options import availability_field, time_options_of
 
 @dataclass(frozen=True)
 class Inputs:
-    """Read one at a time, so that a large table is held only once, as float32."""
+    """A table's input columns, read one at a time so that a large table is held only once."""
 
     names: list[str]
     read: Callable[[int], Column]
@@ -136,5 +136,5 @@ def _inputs_like(
 def encoded_like(
     inputs: Inputs, rows: NDArray[np.intp], like: Schema, dates: str | None
 ) -> tuple[tuple[Field, ...], NDArray[np.float32], int]:
-    """As `described`, with another task's fields."""
+    """As `described`, but with another task's fields."""
     return *_encoded(_inputs_like(inputs, rows, like), inputs, rows, dates), like.context

@@ -1,4 +1,4 @@
-"""Where a numeric column's encoder is evaluated.
+"""Choose a numeric column's knots: the values at which its encoder is evaluated.
 
 A column with few values gets those values. Any other gets points halfway between quantiles and
 even steps, with both ends: dense where the rows are, and with no long gaps. In a large table they
@@ -20,13 +20,20 @@ from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.sharp_knots import sharp_knots
 from tomrt.training.data.training_rows import Rows
 
+# Enough to place 16 quantiles well.
 _SAMPLE_ROWS = 4_096
+# How many jittered sets of knots a step chooses among.
 _MOVING_GRIDS = 16
+# Thresholds are sought in tables from this size, on so many rows, and for at most so many outputs.
+# A smaller table would show noise as thresholds.
 _SHARP_FROM_ROWS, _SHARP_ROWS, _MOST_SHARP_OUTPUTS = 4_000, 50_000, 12
 
 
 def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
-    """[variables, KNOTS] for the datasets' variables, in order. The same rows give the same."""
+    """The knots of the datasets' variables, [variables, KNOTS].
+
+    The same rows give the same knots.
+    """
     parts = []
     for dataset in datasets:
         fields = dataset.schema.columns + dataset.schema.targets
@@ -47,7 +54,10 @@ def fixed_knots(datasets: Sequence[Dataset]) -> Float32s:
 
 
 def _sharpen(knots: Float32s, dataset: Dataset) -> None:
-    """From the training rows alone, so that the validation score stays honest."""
+    """Move knots to sharp thresholds, in place.
+
+    It sees only training rows, to keep scores honest.
+    """
     schema = dataset.schema
     rows = dataset.train.at_most(_SHARP_ROWS)
     y = Likelihoods(schema.targets).encode(rows.targets)
@@ -60,7 +70,9 @@ def _sharpen(knots: Float32s, dataset: Dataset) -> None:
 
 
 def moving_knots(schema: Schema, rows: Rows, count: int, rng: np.random.Generator) -> Float32s:
-    """[grids, numbers, count]: jittered, so that steps on them train the encoder everywhere."""
+    """Jittered knots, [grids, numbers, count], so that steps on them train the encoder
+    everywhere.
+    """
     sample, inner = rows.cells[_sample(len(rows), rng)], count - 2
     found = [np.empty((_MOVING_GRIDS, 0, count), dtype=np.float32)]
     for cells, column in zip(sample.T, schema.columns, strict=True):
@@ -81,7 +93,7 @@ def _values(cells: Float32s, column: Number) -> Float32s:
 
 
 def _placed(values: Float32s, shares: NDArray[np.floating]) -> Float32s:
-    """A knot for each share of the way. With few values, the last one repeats."""
+    """A knot at each share of the way through the values. With few values, the last one repeats."""
     if (spare := shares.shape[-1] - len(values)) >= 0:
         return np.broadcast_to(np.pad(values, (0, spare), "edge"), shares.shape)
     near = values.clip(-CLIP, CLIP)

@@ -8,15 +8,17 @@ from numpy.typing import NDArray
 from tomrt.schema.fields import Category, Field
 from tomrt.schema.tasks import Schema
 
+# Fewer rows cannot show a leak, and more than the second number only take longer.
 _LEAST_ROWS = 20
 _JUDGED_ROWS = 5_000
+# A column leaks if the target varies by under this share of what chance would give.
 _LEAK_ERROR = 0.01
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|index|key|uid|no|nr)\.?$|^id[\W_])|[a-z](Id|ID)$")
 _TIME_NAME = re.compile(r"(?i)time|date|day|week|month|year|hour|step|period|age|^[tx]$")
 
 
 def is_row_id(name: str, numbers: NDArray[np.float64], rows: NDArray[np.intp]) -> bool:
-    """Whole numbers that count the rows, or that never repeat under a name like `customer_id`."""
+    """Whether numbers count the rows, or never repeat under a name like `customer_id`."""
     if len(numbers) < _LEAST_ROWS or not (numbers == numbers.round()).all():
         return False
     if _ID_NAME.search(name):

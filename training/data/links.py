@@ -17,6 +17,7 @@ from tomrt.training.data.training_rows import Members
 
 
 def check_valid(dataset: Dataset, place: int, target: Number) -> None:
+    """Raise TomrtError, naming the first row, if a value does not suit the target's likelihood."""
     likelihood, values = likelihood_of(target), dataset.truth[:, place]
     if len(bad := np.flatnonzero(likelihood.is_invalid(values))):
         first = bad[dataset.origins[bad].argmin()]
@@ -29,6 +30,7 @@ def check_valid(dataset: Dataset, place: int, target: Number) -> None:
 
 
 def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
+    """The dataset with the target at this place rescaled for a `loss` that has a log link."""
     targets, members = list(dataset.schema.targets), dataset.whole.members
     old, values = targets[place], dataset.truth[:, place]
     assert isinstance(old, Number)
@@ -66,7 +68,7 @@ def with_log_link(dataset: Dataset, place: int, loss: str) -> Dataset:
 def units_by_mean(
     values: NDArray[np.float64], members: Members, count: int, mean: float | None = None
 ) -> NDArray[np.float64]:
-    """[2, members]: factors that give each member this mean, by default the median one's."""
+    """Factors that give each member this mean, by default the median member's, as [2, members]."""
     known = ~np.isnan(values)
     sums, rows = (np.bincount(members[known], terms, count) for terms in (values[known], None))
     # A member with only zeros so far is small, and not nothing.

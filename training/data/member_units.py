@@ -1,4 +1,4 @@
-"""Members that measure a number differently, such as in cents, or on a far larger scale.
+"""Find members that measure a number differently, such as in cents, and units that convert them.
 
 One scale for the family would squeeze such a member's values into a point, or clip them. So they
 are converted to look like the usual member's.
@@ -15,6 +15,7 @@ Float64s = NDArray[np.float64]
 
 # A member shows its scale if it has this many different values.
 _LEAST_VALUES = 6
+# A member is far if its deviation differs by this factor, or its mean by so many deviations.
 _FAR_RATIO, _FAR_DEVIATIONS = 3.0, 3.0
 # One that does not is far only if its mean is.
 _REMOTE_DEVIATIONS = 20.0
@@ -24,7 +25,7 @@ _NARROW = 0.02
 
 @dataclass(frozen=True)
 class Moments:
-    """One number's different values, mean and standard deviation in each member."""
+    """One number's count of distinct values, mean and standard deviation in each member."""
 
     values: NDArray[np.intp]
     means: Float64s
@@ -45,6 +46,7 @@ class Moments:
 
     @property
     def shown(self) -> NDArray[np.bool_]:
+        """For each member, whether it has enough distinct values to show its scale."""
         return (
             (self.values >= _LEAST_VALUES) & (self.deviations > 1e-100) & (self.deviations < 1e100)
         )
@@ -56,6 +58,7 @@ class Moments:
         return float(self.means[middle]), float(self.deviations[middle])
 
     def far_from(self, mean: float, deviation: float) -> NDArray[np.bool_]:
+        """For each member, whether its values lie far from this mean and deviation."""
         with np.errstate(divide="ignore", invalid="ignore"):
             # Chance alone moves the deviation of a few values a long way.
             allowed = np.log(_FAR_RATIO) + 2 / np.sqrt(self.values)
@@ -102,5 +105,5 @@ class Moments:
 
 
 def are_usual(units: Float64s) -> bool:
-    """Whether most members have their own."""
+    """Whether most members have units of their own."""
     return bool(np.mean((units[0] != 1) | (units[1] != 0)) > 0.5)

@@ -34,7 +34,10 @@ from tomrt.schema.tasks import Schema
 
 
 class Notations:
-    """Of one table. A cell such as 1,234 goes by the stated mark, its column, or the table."""
+    """Reads one table's numbers.
+
+    A cell such as 1,234 goes by the stated mark, its column or its table.
+    """
 
     def __init__(
         self, stated: str | None, columns: Callable[[], Iterable[pa.Array]], like: Schema | None
@@ -47,7 +50,7 @@ class Notations:
         self._units: dict[str, str] = {}
 
     def plainly(self, name: str, array: pa.Array, rows: NDArray[np.intp]) -> pa.Array:
-        """If the column is mostly numbers. Its other cells stay as they are."""
+        """A column of text with its numbers rewritten plainly, if it is mostly numbers."""
         known = self._known.get(loose_name(name))
         if not is_text(array) or isinstance(known, Category) or (known and known.source):
             return array
@@ -77,7 +80,10 @@ class Notations:
         return self._units.get(name, "")
 
     def found(self, names: Collection[str]) -> dict[str, Notation]:
-        """For these columns, once they are read. One that shows no mark takes the table's."""
+        """The notation of each of these columns, once read.
+
+        One that shows no mark takes the table's.
+        """
         usual = sole(set().union(*self._shown.values()))
         return {
             name: Notation(
@@ -100,7 +106,7 @@ class Notations:
 def _refuse_misfits(
     name: str, array: pa.Array, rows: NDArray[np.intp], numbers: np.ndarray, notation: Notation
 ) -> None:
-    """Cells that are numbers, but in another currency or scale, or with two readings."""
+    """Refuse cells that are numbers, but in another currency or scale, or with two readings."""
     unread = np.flatnonzero(np.isinf(numbers))
     text = pc.utf8_trim_whitespace(array.take(unread))
     try:
@@ -119,7 +125,10 @@ def _refuse_misfits(
 
 
 def agreed(each: Collection[Notation]) -> Notation:
-    """Of a column that several tables have. Where their marks differ, none is stored."""
+    """The notation that several tables agree on for a column.
+
+    Where their marks differ, it has none.
+    """
     return Notation(sole({n.decimal for n in each} - {""}), sole({n.unit for n in each} - {""}))
 
 

@@ -12,10 +12,16 @@ from numpy.typing import NDArray
 
 from tomrt.base.errors import listed
 
+# How many times further out a value must be than the last. A lower one would cut long tails.
 _GAP = 10
+# At most this share of an input's values are outliers at each end, and of a target's the second.
 _MOST_OUTLIER_SHARE, _MOST_OUTLYING_TARGETS = 0.05, 0.01
+# A missing-value code lies so many ranges from a column of so many values. The third limits the
+# notes.
 _CODE_GAP, _LEAST_VALUES, _MOST_CODES = 2, 5, 6
+# Far targets are real if so many lie together in a column, with less than this chance of that.
 _LEAST_GROUP, _LEAST_CHANCE = 3, 0.01
+# A member's outlier lies so many of its ranges out, in at most this share of the members.
 _MEMBER_GAP, _MOST_MEMBERS = 6, 0.02
 # Any other number at the top of a column is a limit, such as a share's 1 or a percentage's 100.
 _POSITIVE_CODE = re.compile(r"9+[0-9]?(\.9+)?|8{3,}|7{3,}|10{4,}|255|32767|65535|2147483647")
@@ -61,6 +67,7 @@ def are_predicted(far: NDArray[np.bool_], cells: NDArray[np.float32]) -> bool:
 
 
 def near_its_median(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The values that are within a gap's factor of their median size."""
     return np.asarray(values[np.abs(values) <= _GAP * np.median(np.abs(values))])
 
 
@@ -72,6 +79,7 @@ class MissingCodes:
         self._ranges: dict[str, tuple[float, float]] = {}
 
     def look(self, name: str, numbers: NDArray[np.float64]) -> None:
+        """Take note of any such value in one column."""
         seen = numbers[~np.isnan(numbers)]
         self._ranges |= {name: (seen.min(), seen.max())} if len(seen) else {}
         for end in set(self._ranges.get(name, ())):
@@ -100,7 +108,7 @@ class MissingCodes:
 def clipped_by_member(
     values: NDArray[np.float64], members: NDArray[np.intp]
 ) -> NDArray[np.float64]:
-    """A member's greatest or least value becomes the next one, if it is far beyond all its others.
+    """The values, with each member's greatest or least moved to the next if it is far beyond it.
 
     Where many members have such a value, the tail is long, and they all stay.
     """

@@ -1,4 +1,6 @@
-"""csMTL's tasks share one set of columns and outputs, so their fields are pooled."""
+"""Prepare csMTL's lone tables, which share one set of columns and outputs, by pooling their
+fields.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -19,7 +21,10 @@ from tomrt.training.data.table import Table
 
 
 def prepare_together(tables: Sequence[Table], rng: np.random.Generator) -> list[Dataset]:
-    """The context columns' embeddings come first, then one for each task."""
+    """A dataset for each table.
+
+    The context columns' embeddings come first, then one for each task.
+    """
     # Both passes draw the same numbers, and so hold out the same rows.
     rehearsal, apart = copy.deepcopy(rng), []
     for table in tables:
@@ -68,6 +73,7 @@ def _pooled(datasets: Sequence[Dataset]) -> Schema:
 
 
 def _merged(group: list[tuple[Field, int]], clip: float) -> Field:
+    """One field that covers each table's own, given with its number of rows."""
     categories = [field for field, _ in group if isinstance(field, Category)]
     numbers = [field for field, _ in group if isinstance(field, Number)]
     if categories and numbers:

@@ -4,13 +4,17 @@ import numpy as np
 
 from tomrt.kernels.folded import KNOTS, Float32s
 
+# The candidates for a knot. The search costs their square.
 _BINS = 256
 # They must account for this share of the target's variance, and for this many rows' worth of it.
 _LEAST_SHARE, _LEAST_ROWS = 0.002, 60
 
 
 def sharp_knots(values: Float32s, y: Float32s, usual: Float32s) -> Float32s:
-    """The `usual` knots, or far better ones. `y` is [rows, outputs], and neither has gaps."""
+    """Knots that fit y far better than the `usual` ones, or else those.
+
+    `y` is [rows, outputs], and neither it nor `values` has gaps.
+    """
     points, bins = np.unique(values, return_inverse=True)
     if len(points) <= KNOTS:
         return usual

@@ -39,7 +39,7 @@ _JUDGED_TABLES = 5
 
 @dataclass(frozen=True)
 class LongTable:
-    """It has no test rows, and none without a target."""
+    """A family's tables as one, with no test rows and none without a target."""
 
     # Its frame is a dict of Arrow arrays.
     table: Table
@@ -64,7 +64,7 @@ class LongTable:
         return list(self.layout_of)
 
     def layouts(self, shared: Schema) -> list[Layout]:
-        """Each member's, cut down to the columns that the family kept."""
+        """Each member's layout, cut down to the columns that the family kept."""
         kept, cut = dict.fromkeys(map(source_of, shared.columns)), {}
         for layout in set(self.layout_of.values()):
             columns = tuple(pair for pair in layout.columns if pair[1] in kept)
@@ -78,7 +78,9 @@ class LongTable:
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """An error about a row names that row's own table, and its place there."""
+        """Within it, an error about a row is made to name that row's own table and its
+        place there.
+        """
         try:
             yield
         except TomrtError as error:
@@ -93,6 +95,8 @@ class LongTable:
 
 @dataclass(frozen=True)
 class _Part:
+    """One table, read and ready to stack."""
+
     table: Table
     # By the long table's names.
     columns: dict[str, Column]
@@ -110,7 +114,10 @@ class _Part:
 
 
 def stacked(name: str, tables: Sequence[Table], like: Schema | None = None) -> LongTable:
-    """Columns are spelled as in `like`, or else as in the first table that has them."""
+    """The tables as one.
+
+    Columns are spelled as in `like`, or else as in the first that has them.
+    """
     names = list(dict.fromkeys(map(source_of, like.columns))) if like else []
     targets = [target.name for target in like.targets] if like else []
     notes: list[str] = []
@@ -248,7 +255,7 @@ def _members(
 def _part(
     table: Table, names: list[str], targets: list[str], notes: list[str], like: Schema | None
 ) -> _Part:
-    """Its new columns are added to `names`, and the first table's `targets` are set."""
+    """Read one table. Its new columns are added to `names`, and the first table sets `targets`."""
     naming = task_columns_of(table)
     others = as_names(table.target) + as_names(table.drop) + time_columns_of(table)
     if clash := columns_in(naming, others):
@@ -316,7 +323,7 @@ def _part(
 
 
 def _directions(family: str, parts: Sequence[_Part], are_joining: bool) -> dict[str, int]:
-    """The monotone constraints. A table that joins a family need not state them again."""
+    """The family's monotone constraints. A table that joins it need not state them again."""
     found: dict[str, int] = {}
     for column, own in (pair for part in parts for pair in part.directions.items()):
         if (own or not are_joining) and found.setdefault(column, own) != own:
@@ -328,7 +335,7 @@ def _directions(family: str, parts: Sequence[_Part], are_joining: bool) -> dict[
 
 
 def _gaps(column: Column) -> NDArray[np.bool_]:
-    """Words such as None are gaps among numbers, but may be classes."""
+    """Which cells are missing. Words such as None are gaps among numbers, but may be classes."""
     numbers = try_numbers(column.array)
     if not (np.isnan(numbers).any() and np.isinf(numbers).any()):
         return np.isnan(numbers)
@@ -336,7 +343,10 @@ def _gaps(column: Column) -> NDArray[np.bool_]:
 
 
 def _long_names(own: list[str], names: list[str]) -> list[str]:
-    """As written, or else loosely where no other of its columns is that one already."""
+    """The long table's name for each column, adding new ones to `names`.
+
+    A name matches as written, or else loosely where no other of its columns is that one already.
+    """
     known, written = set(names), set(own)
     if written <= known:
         return own
@@ -365,6 +375,9 @@ def _time_columns(part: _Part) -> tuple[str, ...]:
 
 
 def _stated_kind(parts: Sequence[_Part], target: str) -> bool | None:
+    """True if the tables state that a target is a class, False for a number, and None if
+    none does.
+    """
     said: dict[bool | None, str] = {}
     for part in parts:
         with about(part.table.name):
@@ -389,7 +402,7 @@ def _names_task(part: _Part, name: str) -> bool:
 
 
 def _numbers_rows(name: str, parts: Sequence[_Part]) -> bool:
-    """Whether it counts each table's rows, which the long table would no longer show."""
+    """Whether a column counts each table's rows, which the long table would no longer show."""
     own = (p.columns[name] for p in parts if name in p.columns and len(p.rows) >= FEW_VALUES)
     judged = [column for column, _ in zip(own, range(_JUDGED_TABLES), strict=False)]
     numbers = [try_numbers(column.array) for column in judged]

@@ -1,4 +1,4 @@
-"""A user's table, and what they tell us about it."""
+"""`Table`: a user's table, with what they tell us about its columns."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -42,8 +42,9 @@ class Table:
 
     Over time, `holidays` is a country, a region such as "DE-BY", or a column that holds those.
     `available` names a column that is false when nothing could be sold, and `past_only` names
-    those that are known only afterwards. `aggregate` joins the rows of each `period`. With
-    `missing_periods="zero"`, a period with no row sold nothing.
+    those that are known only afterwards. `aggregate` joins the rows of each `period`, which is
+    "hour", "day", "week" or "month". With `missing_periods="zero"`, a period with no row sold
+    nothing.
 
     `positive` is the class that matters, such as "bad", or one for each target. Of two, it is by
     default the second in sorted order. No number, quantile or positive class's probability ever
@@ -78,7 +79,7 @@ class Table:
     available: str | None = None
     past_only: Names = ()
     aggregate: Literal["sum", "mean"] | None = None
-    period: Literal["hour", "day", "week", "month"] | None = None
+    period: str | None = None
     missing_periods: Literal["zero"] | None = None
     increasing: Names = ()
     decreasing: Names = ()
@@ -112,6 +113,7 @@ class Table:
 
 
 def task_columns_of(table: Table) -> list[str]:
+    """The names of a table's task columns, or none."""
     if table.task_column is None:
         return []
     with about(table.name):
@@ -128,13 +130,17 @@ def time_columns_of(table: Table) -> list[str]:
 
 
 def as_names(names: Names | bool) -> list[str]:
+    """An option that takes one name or several, as a list."""
     if isinstance(names, bool):
         return []
     return [str(names)] if isinstance(names, str | int) else [str(name) for name in names]
 
 
 def checked_tables(given: Iterable[Table], known: Sequence[Schema] = ()) -> list[Table]:
-    """A pandas index becomes a column where an option names it, or a `known` task reads it."""
+    """The tables as a checked list.
+
+    A pandas index becomes a column where an option names it, or a `known` task reads it.
+    """
     columns = [column.name for task in known for column in task.given]
     dates = list({c.name for task in known for c in task.given if getattr(c, "source", "")})
     tables = list(given) if isinstance(given, Iterable) else []

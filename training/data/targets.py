@@ -1,4 +1,4 @@
-"""A table's targets: whether each is a class or a number, and its values for training."""
+"""Decide whether each target is a class or a number, and prepare its values for training."""
 
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from tomrt.schema.tasks import Schema
 from tomrt.training.data import column_kinds, outliers
 from tomrt.training.data.table import Table, as_names
 
+# From this many labels, a target whose labels hardly repeat is refused.
 _LEAST_NAMES = 10
 
 
@@ -76,9 +77,10 @@ def with_outliers_settled(
     cells: NDArray[np.float32],
     notes: dict[str, str],
 ) -> tuple[Field, ...]:
-    """Clips them in `truth`, as one wild value would outweigh every other row in a squared error.
+    """Clip outlying targets in `truth`, in place, and return the targets' fields.
 
-    Those that a column predicts are no slips. They stay, and their target's scale takes them in.
+    One wild value would outweigh every other row in a squared error. Far values that a column
+    predicts are real, so they stay, and their target's scale takes them in.
     """
     settled = list(targets)
     for place, (target, values) in enumerate(zip(targets, truth.T, strict=True)):
@@ -93,7 +95,7 @@ def with_outliers_settled(
             if outliers.are_predicted(side[known], cells[known])
         ]
         if kept:
-            # A slip may still lie far beyond them.
+            # A typo may still lie far beyond them.
             groups = [outliers.near_its_median(values[side]) for side in kept]
             least, most = min(least, *map(min, groups)), max(most, *map(max, groups))
             settled[place] = column_kinds.number_field(
@@ -116,7 +118,7 @@ def clipping_note(name: str, count: int, least: float, most: float) -> str:
 def with_non_negative(
     targets: tuple[Field, ...], truth: NDArray[np.float64], inherited: bool = False
 ) -> tuple[Field, ...]:
-    """Marks the numbers that are never negative, here and in the task they are `inherited` from."""
+    """The targets, marking numbers that are never negative here or in the task `inherited` from."""
     return tuple(
         replace(t, non_negative=not (values < 0).any() and (t.non_negative or not inherited))
         if isinstance(t, Number)
@@ -126,7 +128,9 @@ def with_non_negative(
 
 
 def targets_like(targets: list[Column], like: Schema) -> tuple[Field, ...]:
-    """Targets pair up by name if they have the same names, and else in order."""
+    """A task's target fields for these columns, which pair up by name if they can, and else in
+    order.
+    """
     names = [field.name for field in like.targets]
     if len(targets) != len(names):
         raise TomrtError(

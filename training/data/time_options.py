@@ -1,4 +1,4 @@
-"""What a user says of a table over time: its holidays, stock-outs, and rows that are no periods."""
+"""The options of a table over time: its holidays, stock-outs, and how its rows make periods."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
@@ -11,12 +11,13 @@ from tomrt.cells.columns import to_codes, try_numbers
 from tomrt.cells.label_counts import Column, count_labels
 from tomrt.cells.labels import LabelCodes
 from tomrt.cells.names import columns_in, positions, task_columns_in
+from tomrt.forecast.frequency import NAMED_PERIODS
 from tomrt.schema.fields import Category, Field, Label, Number
 from tomrt.training.data.table import Table
 
 _CHOICES = {
     "aggregate": ("sum", "mean"),
-    "period": ("hour", "day", "week", "month"),
+    "period": tuple(NAMED_PERIODS),
     "missing_periods": ("zero",),
 }
 # The ways to write false and true.
@@ -30,7 +31,7 @@ _FLAGS: list[tuple[Label, Label]] = [
 
 
 class TimeOptions(NamedTuple):
-    """As `Table` has them, with columns under their own spellings."""
+    """Those options as `Table` has them, with columns spelled as the table's own."""
 
     holidays: str | None = None
     available: str | None = None
@@ -41,12 +42,15 @@ class TimeOptions(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        """It may name these. `holidays` is a region unless the table has such a column."""
+        """The columns that it may name.
+
+        `holidays` is a region unless the table has such a column.
+        """
         return [*filter(None, (self.holidays, self.available)), *self.past_only]
 
 
 def time_options_of(table: Table, inputs: Sequence[str]) -> TimeOptions:
-    """`inputs` are the names of its columns, but for the targets and those that are dropped."""
+    """A table's checked options. `inputs` names its columns, but for targets and dropped ones."""
     stated = [name for name in TimeOptions._fields if getattr(table, name) not in (None, (), [])]
     if stated and table.time_column is None:
         raise TomrtError(
@@ -76,7 +80,10 @@ def time_options_of(table: Table, inputs: Sequence[str]) -> TimeOptions:
 
 
 def availability_field(column: Column) -> Field:
-    """Its cell is 0 where nothing could be sold: as a number, or as its label's code."""
+    """The field for `--available`.
+
+    Its cell, a number or a code, is 0 where nothing could be sold.
+    """
     if not pa.types.is_boolean(column.array.type) and not np.isinf(try_numbers(column.array)).any():
         return Number(column.name, 0.0, 1.0, 0.0, 1e6)
     for labels in _FLAGS:

@@ -26,6 +26,7 @@ from tomrt.training.data.date_fields import date_order, holds_times_of_day, zone
 
 Float64s = NDArray[np.float64]
 
+# How many times are sampled to find the template that writes them.
 _SPELLED_TIMES = 60
 _NAMES = [
     ("month name", tuple(calendar.month_abbr[1:])),
@@ -66,7 +67,7 @@ class Times(NamedTuple):
 
 
 def read_times(columns: Sequence[Column], stated_order: str | None) -> Times:
-    """A time is NaN where a cell is missing."""
+    """Each row's time, from one column or from several parts. It is NaN where a cell is missing."""
     if len(columns) == 1:
         field = _whole_time(columns[0], stated_order)
         days = _cells(columns[0], field)
@@ -85,7 +86,7 @@ def read_times(columns: Sequence[Column], stated_order: str | None) -> Times:
 
 
 def _spelling(column: Column, field: Field, days: Float64s) -> str:
-    """It is "" for a column that holds real dates, or none."""
+    """The template that a column of text writes its dates by, or "" for real dates or numbers."""
     kind = column.array.type
     if not (isinstance(field, Number) and field.source) or pa.types.is_temporal(kind):
         return ""
@@ -105,6 +106,9 @@ def _unscaled(name: str, **described: str) -> Number:
 
 
 def _whole_time(column: Column, stated_order: str | None) -> Number:
+    """The field of a column that holds the whole time: as dates, numbered weeks or plain
+    numbers.
+    """
     texts = [
         text_of(cell)
         for cell in distinct(column.array[:: 1 + len(column.array) // 20_000])[0]
@@ -140,7 +144,10 @@ def _cells(column: Column, field: Field) -> Float64s:
 
 
 def _known_part(column: Column, stated_order: str | None) -> tuple[str, Field]:
-    """Its part is "" if it holds small numbers, which could be any."""
+    """Which part of a time a column holds, and its field.
+
+    Small numbers could be any, and give "".
+    """
     if holds_times_of_day(column.array):
         return "time of day", _unscaled(column.name, source=column.name, order=CLOCK)
     if (field := _whole_time(column, stated_order)).source:
@@ -155,7 +162,9 @@ def _known_part(column: Column, stated_order: str | None) -> tuple[str, Field]:
 def _with_numbered_parts(
     known: Sequence[str], names: list[str], cells: Float64s
 ) -> tuple[str, ...]:
-    """Each column of small numbers is the next finer part, by its name or else by its order."""
+    """The parts, with each column of small numbers as the next finer one, by name or else
+    in order.
+    """
     parts, greatest = list(known), np.nanmax(cells, axis=0, initial=0)
 
     def is_hinted(place: int, part: str) -> bool:

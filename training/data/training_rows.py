@@ -1,4 +1,4 @@
-"""Rows of known targets, as a network sees them."""
+"""`Rows`: cells with their known targets, as a network or a teacher learns them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,17 +40,18 @@ class Rows:
         return Rows(self.cells[rows], self.targets[rows], weights, self.members[rows])
 
     def joined(self, other: "Rows") -> "Rows":
-        """Neither has weights."""
+        """These rows and then the other's. Any weights are dropped."""
         cells = np.vstack([self.cells, other.cells])
         targets = np.vstack([self.targets, other.targets])
         return Rows(cells, targets, None, np.concatenate([self.members, other.members]))
 
     def at_most(self, count: int) -> "Rows":
+        """An even sample of no more than this many rows."""
         return self.part(slice(None, None, max(1, -(-len(self) // count))))
 
 
 def by_member(members: Members) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    """Each member that has rows, and its rows."""
+    """Each member that has rows, with the indices of those."""
     order = np.argsort(members, kind="stable")
     found, starts = np.unique(members[order], return_index=True)
     return zip(found.tolist(), np.split(order, starts[1:]), strict=False)

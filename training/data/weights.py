@@ -1,4 +1,4 @@
-"""Rows' weights: reading them, and drawing rows by them. None means that all count the same."""
+"""Rows' sample weights: scaling them, and drawing rows by them. None means that all count alike."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,9 @@ _LEAST = 1e-6
 
 
 def relative(weights: NDArray[np.floating]) -> Weights:
-    """Positive weights with a mean of 1, so that their unit changes nothing."""
+    """Positive weights scaled to a mean of 1, so that their unit changes nothing, or None
+    if equal.
+    """
     if weights.min() == weights.max():
         return None
     shares = weights / weights.max()
@@ -28,7 +30,7 @@ def or_ones(weights: Weights, rows: int) -> Float32s:
 
 
 def resampled(values: np.ndarray, weights: Weights) -> np.ndarray:
-    """As many values, each about as often as its weight says."""
+    """As many values, each repeated about as often as its weight says."""
     if weights is None or not len(values):
         return values
     order = np.argsort(values)
@@ -36,7 +38,7 @@ def resampled(values: np.ndarray, weights: Weights) -> np.ndarray:
 
 
 def evenly_drawn(weights: NDArray[np.floating], count: int) -> NDArray[np.intp]:
-    """Rows in order, each within one of its weight's share of the `count`."""
+    """`count` row indices in order, each row within one draw of its weight's share."""
     ends = np.cumsum(weights, dtype=np.float64)
     return np.asarray(ends.searchsorted((np.arange(count) + 0.5) / count * ends[-1]))
 

@@ -1,4 +1,6 @@
-"""From tables to the datasets that will be trained: each lone table's, and each family's."""
+"""Turn the user's tables into the datasets to train: one for each lone table, and one for each
+family.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -17,7 +19,7 @@ from tomrt.training.run.training_run import Run
 
 
 def with_long_tables_split(tables: Sequence[Table]) -> list[Table]:
-    """A long table that is to be no family becomes a table for each task."""
+    """The tables, with each long one that is to be no family split into a table for each task."""
     apart = [split_apart(t) if t.family is False and t.task_column else [t] for t in tables]
     return checked_tables([table for own in apart for table in own])
 
@@ -25,7 +27,10 @@ def with_long_tables_split(tables: Sequence[Table]) -> list[Table]:
 def lone_tables_and_families(
     tables: Sequence[Table], open_to: str, settings: Settings, run: Run, taken: Collection[str] = ()
 ) -> tuple[list[Table], list[Dataset]]:
-    """The lone tables, and the families. `open_to` says which tables are one unasked."""
+    """The lone tables, and each family's dataset.
+
+    `open_to` says which tables are a family unasked.
+    """
     settings.check_tables(tables)
     families, together, groups = [], set(), family_groups(tables, open_to, taken)
     for group, budget in run.budget.take(0.04, "reading").each(groups):
@@ -73,7 +78,7 @@ def _family(group: Group, settings: Settings, run: Run, budget: Budget) -> Datas
 
 
 def _has_scales(dataset: Dataset) -> bool:
-    """Whether some members' targets seem to have their own, as one with a slip does."""
+    """Whether some members' targets seem to have their own scale, as one with a typo does."""
     assert dataset.long
     return any(
         m.differ() for m in moments_of(dataset.long, replace(dataset.schema, columns=())).values()

@@ -1,4 +1,7 @@
-"""A quantile is a prediction plus its error scale times a conformal factor from held-out rows."""
+"""Conformal prediction intervals.
+
+A quantile is a prediction plus its error scale times a factor, which held-out rows calibrate.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -19,12 +22,14 @@ FORECAST_LEVELS = (0.05, 0.5, 0.95)
 # A few validation rows tell the errors' size, but not their shape. For that, a teacher's errors on
 # all the rows count as this many of the network's own.
 _SHAPE_ROWS = 150
+# From this share of zeros, counts over time get whole quantiles.
 _INTERMITTENT_ZEROS = 0.1
 # Less than this is within chance, and would only make the file need a newer reader.
 _LEAST_WIDENING = 1.1
 
 
 def checked_levels(given: Iterable[float] | None) -> tuple[float, ...]:
+    """The user's quantile levels as a tuple. Raises TomrtError unless they rise between 0 and 1."""
     try:
         levels = () if given is None else tuple(float(level) for level in np.ravel(given))  # type: ignore[call-overload]
     except (TypeError, ValueError):
@@ -39,7 +44,10 @@ def checked_levels(given: Iterable[float] | None) -> tuple[float, ...]:
 
 
 def with_quantiles(dataset: Dataset, levels: tuple[float, ...]) -> Dataset:
-    """With an output for each number's error scale. Its factors are zero until `calibrated`."""
+    """The dataset with an output for each number's error scale.
+
+    Factors are 0 until `calibrated`.
+    """
     targets = dataset.schema.targets
     if not any(isinstance(target, Number) for target in targets):
         return dataset
@@ -54,7 +62,9 @@ def with_quantiles(dataset: Dataset, levels: tuple[float, ...]) -> Dataset:
 
 
 def _is_intermittent(dataset: Dataset, place: int) -> bool:
-    """Counts over time with many zeros, all of which a lower bound of 0.01 would miss."""
+    """Whether a target is counts over time with many zeros, which a lower bound of 0.01
+    would miss.
+    """
     if not (dataset.times and dataset.has_whole_numbers(place)):
         return False
     return bool(np.mean(dataset.known_truth(place) == 0) >= _INTERMITTENT_ZEROS)
@@ -63,7 +73,10 @@ def _is_intermittent(dataset: Dataset, place: int) -> bool:
 def calibrated(
     schema: Schema, rows: Rows, predictions: Float32s, ratios: Sequence[np.ndarray]
 ) -> Schema:
-    """`predictions` are for held-out `rows`. `ratios` are each teacher's errors over their scales."""
+    """The schema with conformal factors, from the `predictions` for held-out `rows`.
+
+    `ratios` are each teacher's errors over their scales.
+    """
     targets, outputs = list(schema.targets), starts(schema.targets)
     numbers = [(place, each) for place, each in enumerate(targets) if isinstance(each, Number)]
     for index, ((place, number), others) in enumerate(zip(numbers, ratios, strict=False)):
@@ -98,6 +111,9 @@ def unknown_widening(schema: Schema, rows: Rows, predictions: Float32s) -> dict[
 def _conformal_factors(
     held: np.ndarray, others: np.ndarray, levels: tuple[float, ...]
 ) -> tuple[float, ...]:
+    """The errors' quantiles: the teacher's `others`, moved towards the `held` ones by their
+    number.
+    """
     found = np.quantile(others.astype(np.float64), levels, method="weibull")
     if len(held):
         # A couple of rows that agree with the teacher keep a lucky few from claiming certainty.

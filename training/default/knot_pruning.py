@@ -95,7 +95,7 @@ def prune_knots(model: TOM, schema: Schema, judged: Rows, errors: Float64s) -> N
 def _sensitivity(
     model: TOM, task: Folded, schema: Schema, cells: Float32s, errors: Float64s
 ) -> tuple[Float64s, Float64s]:
-    """A move d of a row's sum costs about weight * d @ metric @ d. Returns those two.
+    """A metric and row weights such that moving a row's sum by d costs weight * d @ metric @ d.
 
     The cost is a share of the teachers' error. An error scale's is the square of its logarithm.
     """
@@ -120,7 +120,7 @@ def _sensitivity(
 def _simpler_fits(
     knots: Float32s, values: Float64s, x: Float32s, weights: Float64s, metric: Float64s
 ) -> Iterator[_Fit]:
-    """A column's fits by least squares on ever fewer knots. Each drops the cheapest one."""
+    """A column's least-squares fits on ever fewer knots. Each drops the knot that costs least."""
     seen, kept = ~np.isnan(x), np.arange(len(knots))
     yield _Fit(0.0, kept, values)
     hats = _hats(x[seen], knots[None])[0]

@@ -1,4 +1,4 @@
-"""The default recipe, and the way from datasets to the networks and scores of a model."""
+"""Group lone tables into networks, and calibrate and score each task once it is trained."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,8 @@ from tomrt.training.results.autocorrelation import autocorrelation_notes
 from tomrt.training.results.scoring import Report
 from tomrt.training.results.summary import TargetScore
 
-# Past this many lone tables, several share each network.
+# Past this many lone tables, several share each network, which trades some accuracy for time and
+# size.
 _MOST_NETWORKS = 256
 
 
@@ -45,14 +46,18 @@ def network_groups(lone: Sequence[Dataset], recipe: Recipe) -> list[Sequence[Dat
 
 
 def add_lone_scores(trained: Trained, report: Report) -> list[Schema]:
-    """It gives their calibrated schemas."""
+    """Score each lone task into `report`, and return the tasks' schemas with calibrated
+    quantiles.
+    """
     found = scored(trained, report)
     report.scores |= {dataset.schema.name: scores for dataset, _, scores in found}
     return [dataset.schema for dataset, _, _ in found]
 
 
 def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, list[TargetScore]]]:
-    """Each task with its calibrated schema, and its answers and scores on the validation rows."""
+    """For each task: its calibrated dataset, and its predictions and scores on the
+    validation rows.
+    """
     report.steps += trained.steps
     found = []
     for task, schema in zip(trained.tasks, trained.schemas, strict=True):
@@ -77,7 +82,9 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
 
 
 def with_totals(dataset: Dataset, network: Snapshot) -> Dataset:
-    """A network only nears its teachers, so a log link's scale is set to keep the total."""
+    """The dataset with each log link's scale set so that the network's predictions keep the
+    total.
+    """
     targets, rows = list(dataset.schema.targets), dataset.whole.at_most(200_000)
     for place, (target, output) in enumerate(
         zip(targets, starts(dataset.schema.targets), strict=False)

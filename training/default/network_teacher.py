@@ -17,7 +17,7 @@ from tomrt.training.data.training_rows import Members, Rows
 from tomrt.training.loop.budget import Budget
 from tomrt.training.loop.objective import Objective
 from tomrt.training.loop.optimise import optimise
-from tomrt.training.loop.recipe import NARROW_NETWORK
+from tomrt.training.loop.recipe import NARROW_NETWORK, STEP_POWER
 from tomrt.training.loop.sampler import Examples
 from tomrt.training.loop.schedule import Cosine
 from tomrt.training.loop.untrained import new_model
@@ -29,12 +29,15 @@ from tomrt.training.teachers.teacher import Problem, Rng
 _RECIPE = replace(
     NARROW_NETWORK, architecture=Architecture(32, 2, 32, shared_decoder=True, fixed_knots=True)
 )
-# A network takes this many steps times its rows to this power.
-_STEPS, _STEP_POWER = 10, 0.42
+# Its steps, times its rows to STEP_POWER. Under a third of a student's, since it soon overfits.
+_STEPS = 10
 
 
 class NetworkTeacher:
-    """It is trained only once. Rows that a later fit adds at the end are held out from all."""
+    """A network for each fold, trained only once.
+
+    Rows that a later fit adds are new to them all.
+    """
 
     def __init__(self, problem: Problem, folds: Folds) -> None:
         target, self._folds = problem.target, folds
@@ -72,7 +75,7 @@ class NetworkTeacher:
             model, _ = new_model([dataset], _RECIPE.architecture, _RECIPE)
         examples = Examples(self._schema, kept, held, len(kept))
         objective = Objective(model, [examples], _RECIPE, rng, threads=budget.status.most_threads)
-        schedule = Cosine(int(_STEPS * len(kept) ** _STEP_POWER), None)
+        schedule = Cosine(int(_STEPS * len(kept) ** STEP_POWER), None)
         optimise(
             model,
             objective,

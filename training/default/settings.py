@@ -1,4 +1,4 @@
-"""What the user asked for, which pairs of those cannot be had, and what they make of a recipe."""
+"""The settings that a user gives `fit`: which of them go together, and how they change a recipe."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ PRESETS = ("default", "paper", "shared")
 
 @dataclass(frozen=True)
 class Settings:
-    """None leaves it to the recipe."""
+    """The user's choice of model, preset, sizes and loss. None leaves one to the recipe."""
 
     model: str = "tom"
     preset: str = "default"
@@ -45,12 +45,16 @@ class Settings:
 
     @property
     def open_to(self) -> str:
-        """Which tables are a family unasked. Known embeddings may name a lone table's task."""
+        """Which tables are a family unasked: "matching", "all" or "none".
+
+        Known embeddings may name a lone table's task, so with those there are none.
+        """
         if self.preset != "default" or self.autoencode or self.known_embeddings:
             return "none"
         return "all" if self.model == "csmtl" else "matching"
 
     def check_tables(self, tables: Sequence[Table]) -> None:
+        """Raise TomrtError if a table's options do not go with these settings."""
         for table in tables:
             if as_names(table.context) and self.model == "tom":
                 raise TomrtError("a context is for csMTL. Pass --model csmtl, or leave it out.")
@@ -69,6 +73,7 @@ class Settings:
                 )
 
     def applied(self, recipe: Recipe, is_family: bool = False) -> Recipe:
+        """The recipe with these settings in it."""
         shape, sizes = recipe.architecture, recipe.sizes
         if (self.autoencode or self.known_embeddings) and not is_family:
             # One output must then tell many variables apart, or read a position from its embedding.
@@ -108,7 +113,9 @@ def _check_choice(name: str, value: str, offered: Iterable[str]) -> None:
 
 
 def for_recipe(dataset: Dataset, recipe: Recipe) -> Dataset:
-    """Note in the schema what the runtime must know about how the task is trained."""
+    """The dataset, checked against a recipe, with what the runtime must know of that in its
+    schema.
+    """
     # Only knots can give a far value an effect of its own.
     dataset = dataset if recipe.architecture.fixed_knots else narrowed(dataset)
     schema = dataset.schema

@@ -17,6 +17,8 @@ from tomrt.training.loop.schedule import ConstantRate, Cosine, LinearDecay
 from tomrt.training.run.training_run import Run
 from tomrt.training.teachers.soft_labels import JUDGED_ROWS, Teachers
 
+# The share of a family's last examples that name no member. More would cost the known ones
+# accuracy.
 _UNKNOWN_MEMBER_SHARE = 0.1
 
 
@@ -36,7 +38,9 @@ VALIDATING_SHARE = 1 - FIRST.teacher_rows - LAST.teacher_rows
 
 @dataclass(eq=False)
 class TrainingTask:
-    """A dataset on its way through the stages."""
+    """A dataset on its way through the stages, with its teachers and the examples that they
+    made.
+    """
 
     dataset: Dataset
     teachers: Teachers
@@ -48,6 +52,7 @@ class TrainingTask:
     teachers_predictions: Float32s | None = None
 
     def examples_for(self, stage: Stage, budget: Budget) -> Examples:
+        """A stage's examples, which the teachers label when they are first asked for."""
         if stage not in self.examples:
             if stage is LAST:  # Teachers keep what they found out in the first stage.
                 self.examples_for(FIRST, budget.take(0))

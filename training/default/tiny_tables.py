@@ -1,4 +1,4 @@
-"""For many tiny tables with a structure in common: one small network that sees their real rows.
+"""The preset "shared", for many tiny tables with a common structure: one small network for all.
 
 A teacher for each table, and noise, would hide what they share. Tiny embeddings leave the network
 no way to fit them but to find it.
@@ -44,14 +44,17 @@ SHARED = Recipe(
     swapped_cells=0,
 )
 
+# It is tried for at least so many tables, if this share have up to so many rows and none more than
+# the last.
 _LEAST_TABLES, _TINY_ROWS, _TINY_SHARE, _MOST_ROWS = 10, 200, 0.8, 1_000
+# The trial's steps, the tables that judge it, and the least time limit that leaves room for it.
 _TRIAL_STEPS, _JUDGED_TABLES, _LEAST_SECONDS = 500, 30, 30
 # It is chosen if its error is at most this share of the teachers'.
 _CLEAR_WIN = 0.8
 
 
 def wins_trial(datasets: Sequence[Dataset], recipe: Recipe, run: Run) -> bool:
-    """Whether a short run of it beats the default's teachers on the validation rows."""
+    """Whether a short run of this recipe beats the default's teachers on the validation rows."""
     sizes = np.array([len(dataset.train) for dataset in datasets])
     tiny = len(sizes) >= _LEAST_TABLES and np.mean(sizes <= _TINY_ROWS) >= _TINY_SHARE
     hurried = (run.steps or np.inf) < _TRIAL_STEPS or (run.time_limit or np.inf) < _LEAST_SECONDS

@@ -40,14 +40,20 @@ _LEAST_THOROUGH_STEPS = 400
 _SIGNAL_FLOOR = 0.03
 # About how many large products a step has. Threads meet after each.
 _PRODUCTS = 10
+# The most cells of soft labels that all of a network's tables may hold in memory.
 _ALL_SOFT_CELLS = 1 << 25
 # Past this, a lone table gains little from more made-up rows, and labelling is its largest cost.
 _MANY_SOFT_ROWS = 55_000
+# Of the time that is left: the first width's share, each wider one's, and within a stage the
+# teachers'. What these take, the last stage lacks.
+_FIRST_WIDTH_TIME, _WIDER_TIME, _TEACHING_TIME = 0.35, 0.2, 0.55
+# Only the kernels for wider networks than this skip zeros, and so gain from sparsity.
+_WIDEST_DENSE = 32
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A network, and its tasks as they lie on it."""
+    """A trained network, and its tasks with their places in it."""
 
     tasks: list[TrainingTask]
     schemas: list[Schema]
@@ -59,6 +65,8 @@ class Trained:
 
 @dataclass
 class _Candidate:
+    """A network of one size, which may yet lose to a wider one."""
+
     model: Student
     shape: Architecture
     schemas: dict[TrainingTask, Schema]
@@ -72,16 +80,19 @@ class _Candidate:
     gains: dict[TrainingTask, float] = field(default_factory=dict)
 
     def may_improve(self, task: TrainingTask, sizing: Sizing, width: int) -> bool:
+        """Whether a network of this `width` could gain enough for the task to be worth trying."""
         near = sizing.near_teachers[self.shape.width > 16] if task.teachers.teach else 0
         likely_gain = min(self.errors[task], self.gains.get(task, np.inf))
         return self.errors[task] > near and likely_gain > sizing.gain_needed(width)
 
 
 class Trainer:
+    """Trains some datasets in two stages, on the narrowest network that suits each."""
+
     def __init__(
         self, datasets: Sequence[Dataset], recipe: Recipe, run: Run, start: Student | None = None
     ) -> None:
-        """It goes on from a `start`, on which the datasets' schemas lie, or else from nothing."""
+        """With a `start`, it goes on from that network, in which the datasets' schemas lie."""
         self._recipe, self._run, self._start = recipe, run, start
         sizes = [len(dataset.train) for dataset in datasets]
         self._steps = run.steps or planned_steps(recipe, sizes)
@@ -102,20 +113,22 @@ class Trainer:
             self._tasks.append(TrainingTask(dataset, teachers, run, most))
 
     def networks(self, budget: Budget) -> Iterator[Trained]:
-        """The tasks that gain from a wider network go on to it, and the others stay behind."""
+        """Train, and give each finished network. Tasks that gain from a wider one go on to it."""
         shape, tasks = self._recipe.architecture, self._tasks
         sizes = self._recipe.sizes[
             slice(None) if self._steps >= LEAST_TAUGHT_STEPS else slice(1, 2)
         ]
         first, *wider = [replace(shape, width=w, depth=d) for w, d in sizes] or [shape]
-        best = self._first_stage(tasks, first, budget.take(0.35), is_judged=bool(wider))
+        best = self._first_stage(
+            tasks, first, budget.take(_FIRST_WIDTH_TIME), is_judged=bool(wider)
+        )
         for shape in wider:
             doubtful = [
                 task for task in tasks if best.may_improve(task, self._sizing(task), shape.width)
             ]
             if not doubtful or budget.status.cut_short or budget.is_spent():
                 break
-            tried = self._first_stage(doubtful, shape, budget.take(0.2), is_judged=True)
+            tried = self._first_stage(doubtful, shape, budget.take(_WIDER_TIME), is_judged=True)
             tried.gains = {task: best.errors[task] - tried.errors[task] for task in doubtful}
             gaining = [
                 t for t in doubtful if tried.gains[t] > self._sizing(t).gain_needed(shape.width)
@@ -128,14 +141,14 @@ class Trainer:
         yield self._last_stage(tasks, best, budget.take(1))
 
     def in_one_stage(self, schedule: Callable[[], Schedule], budget: Budget) -> Trained:
-        """As the papers train: on a schedule of their own, and never on the validation rows."""
+        """Train as the papers do: on a schedule of their own, and never on the validation rows."""
         candidate = self._candidate(self._tasks, self._recipe.architecture)
         self._train(candidate, self._tasks, FIRST, self._recipe, schedule, budget)
         network, schemas = snapshot(candidate.model), list(candidate.schemas.values())
         return Trained(self._tasks, schemas, network, network, candidate.steps)
 
     def _sizing(self, task: TrainingTask) -> Sizing:
-        """With no teachers, a network's error is on the real rows, beside a constant guess's."""
+        """The rule for a task's width. With no teachers, its error is on the real rows."""
         return self._recipe.sizing if task.teachers.teach else Sizing()
 
     def _schedule(self, stage: Stage, budget: Budget) -> Callable[[], Schedule]:
@@ -182,8 +195,8 @@ class Trainer:
             for task in tasks:
                 self._prune(candidate, task, budget)
 
-        # Only the kernels for wide networks skip zeros.
-        recipe = self._recipe if candidate.shape.width > 32 else replace(self._recipe, sparsity=0)
+        is_dense = candidate.shape.width <= _WIDEST_DENSE
+        recipe = replace(self._recipe, sparsity=0) if is_dense else self._recipe
         self._train(candidate, tasks, LAST, recipe, self._schedule(LAST, budget), budget)
         return Trained(tasks, schemas, validated, snapshot(candidate.model), candidate.steps)
 
@@ -223,7 +236,7 @@ class Trainer:
     ) -> None:
         run, schemas = self._run, candidate.schemas
         is_unlabelled = any(stage not in task.examples and task.teachers.teach for task in tasks)
-        teaching = budget.take(0.55 if is_unlabelled else 0.05)
+        teaching = budget.take(_TEACHING_TIME if is_unlabelled else 0.05)
         budget = budget.take(1, f"{stage.title} at width {candidate.shape.width}")
 
         threads, signs = budget.status.most_threads, candidate.monotone
@@ -254,7 +267,7 @@ def _units_of_error(task: TrainingTask, sizing: Sizing) -> np.ndarray:
 def _error(
     network: Snapshot, schema: Schema, task: TrainingTask, sizing: Sizing, budget: Budget
 ) -> float:
-    """On the judged rows, in the worst target."""
+    """A network's error on a task's judged rows in its worst target, in `_units_of_error`."""
     examples, likelihoods = task.examples_for(FIRST, budget), Likelihoods(schema.targets)
     rows = examples.judged
     truth = rows.targets

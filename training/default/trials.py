@@ -1,4 +1,7 @@
-"""Choose links and members' own scales, by how well a quick Gaussian process does with each."""
+"""Short trials that choose a target's link, and whether members get units of their own.
+
+Each compares the errors of a quick Gaussian process with and without.
+"""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -9,7 +12,7 @@ import numpy as np
 from tomrt.base.errors import about
 from tomrt.family.members import SAME_UNITS
 from tomrt.schema.fields import Number
-from tomrt.schema.likelihoods import POWERS, Likelihoods, Tweedie
+from tomrt.schema.likelihoods import LOG_LINK_LOSSES, Likelihoods, Tweedie
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.data.family_rows import moments_of, prepare_family
 from tomrt.training.data.links import with_log_link
@@ -21,7 +24,11 @@ from tomrt.training.teachers.choice import MOST_INPUTS, inputs_of
 from tomrt.training.teachers.process import GaussianProcess
 from tomrt.training.teachers.teacher import Problem
 
+# A trial's rows in all and of each member, and the targets tried. Its cost grows with the cube of
+# the rows.
 _TRIAL_ROWS, _TRIAL_OWN_ROWS, _MOST_TARGETS = 1_200, 120, 4
+# Units, and a link, are taken only if they lower the logarithm of the error by more than chance
+# would.
 _CLEAR_GAIN, _LINK_GAIN = 0.03, 0.04
 # Up to this share of the members, those that are far from the rest may be converted alone.
 _FEW = 0.34
@@ -30,7 +37,11 @@ _LEAST_VARIATION, _LEAST_LINK_ROWS = 0.3, 40
 
 
 def in_best_units(dataset: Dataset, seed: int, budget: Budget) -> Dataset:
-    """A column such as a latitude also differs by member, yet means the same in all."""
+    """The family's dataset in whichever members' units predict best.
+
+    It takes a trial, since a column such as a latitude also differs by member, yet means the same
+    in all.
+    """
     assert dataset.long
     long, errors, far_only, everyone = dataset.long, None, {}, {}
     for name, moments in moments_of(long, dataset.schema).items():
@@ -58,11 +69,14 @@ def in_best_units(dataset: Dataset, seed: int, budget: Budget) -> Dataset:
 
 
 def with_links(dataset: Dataset, loss: str | None, seed: int, budget: Budget) -> Dataset:
-    """Each number gets the `loss`. With none, it gets a log link if that does better."""
+    """The dataset with the `loss` for each number.
+
+    With none, each gets a log link if that is better.
+    """
     for place, target in enumerate(dataset.schema.targets):
         if not isinstance(target, Number) or target.squashed:
             continue
-        if loss in POWERS:
+        if loss in LOG_LINK_LOSSES:
             with dataset.long.locating_errors() if dataset.long else nullcontext():
                 dataset = with_log_link(dataset, place, loss)
         elif (
@@ -82,6 +96,7 @@ def with_links(dataset: Dataset, loss: str | None, seed: int, budget: Budget) ->
 
 
 def _may_gain(dataset: Dataset, place: int) -> bool:
+    """Whether a target is skewed and never negative, so that a log link is worth a trial."""
     if dataset.times:  # A forecaster's scale suits counts as it is.
         return False
     y = dataset.known_truth(place)
@@ -123,7 +138,9 @@ def _members_errors(dataset: Dataset, seed: int, budget: Budget) -> np.ndarray:
 def _left_out(
     dataset: Dataset, place: int, seed: int, budget: Budget
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows of some members, and answers in own units from a process that had not seen each."""
+    """A sample of rows, and a prediction in own units for each from a process that had not
+    seen it.
+    """
     rng = np.random.default_rng(seed)
     target = dataset.schema.targets[place]
     members = dataset.whole.members
@@ -147,7 +164,9 @@ def _left_out(
 
 
 def _are_lower(errors: np.ndarray, others: np.ndarray) -> bool:
-    """In the mean of two views: of the family's error as a whole, and of each member's own."""
+    """Whether errors are clearly below the others, for the whole family and member by
+    member alike.
+    """
     if errors.shape != others.shape:
         return False
     tried = (errors > 0) & (others > 0)
@@ -157,7 +176,7 @@ def _are_lower(errors: np.ndarray, others: np.ndarray) -> bool:
 
 
 def linked(datasets: Sequence[Dataset], settings: Settings, run: Run) -> list[Dataset]:
-    """With the log link where it is asked for, or where the default finds it better."""
+    """The datasets with a log link where it is asked for, or where the default finds it better."""
     # csMTL's lone tasks share one scale, and so would have to share a link.
     is_open = (settings.model, settings.preset) == ("tom", "default")
     is_open &= run.resumption.chooses_links

@@ -29,6 +29,7 @@ from tomrt.training.results.summary import FamilyScore
 from tomrt.training.run.training_run import Run
 from tomrt.training.teachers.per_member import predictions_alone
 
+# The rows that an unknown member's interval is widened on. More only take longer.
 _CALIBRATING_ROWS = 50_000
 
 
@@ -41,7 +42,10 @@ def family_from(
     run: Run,
     taken: Collection[str],
 ) -> Family:
-    """With the dataset's members, under names that are not `taken`. The run notes their rows."""
+    """A family of the dataset's members, under names that are not `taken`.
+
+    The run notes their rows.
+    """
     long = dataset.long
     assert dataset.task_column and long
     layouts, members = long.layouts(schema), tuple(task_names(schema.name, long.labels, taken))
@@ -66,7 +70,10 @@ def add_trained_family(
     budget: Budget,
     taken: Collection[str],
 ) -> Contents:
-    """A very large family is trained on a sample of its members. The others then join it."""
+    """Train a family, and return the contents with it.
+
+    A very large one is trained on a sample of its members, and the others then join it.
+    """
     assert whole.task_column and whole.long
     name, count = whole.schema.name, whole.task_column.size
     fitted = trained_members(count, run.seed)
@@ -87,9 +94,8 @@ def add_trained_family(
     family = family_from(whole, schema, contexts, prior, noise, run, taken)
     family, members = replace(family, unknown_units=unknown_units(dataset)), family.members
     if schema.quantiles and not trained.tasks[0].teachers.teach:  # Else they taught it that.
-        rows = as_unknown_members(dataset, run.generator(name, "strangers")).at_most(
-            _CALIBRATING_ROWS
-        )
+        rng = run.generator(name, "strangers")  # The word is part of the seed.
+        rows = as_unknown_members(dataset, rng).at_most(_CALIBRATING_ROWS)
         unknown = trained.final.predictions(schema, rows.cells, np.full(len(rows), UNKNOWN))
         family = replace(family, unknown_widening=unknown_widening(schema, rows, unknown))
     together = []
@@ -104,6 +110,7 @@ def add_trained_family(
 
 
 def _of_members(dataset: Dataset, members: np.ndarray) -> Dataset:
+    """The dataset of these members alone, renumbered."""
     assert dataset.task_column
     some = dataset.only(np.isin(dataset.whole.members, members))
     labels = tuple(dataset.task_column.labels[member] for member in members)

@@ -1,4 +1,4 @@
-"""A network whose weights no longer change: its answers, and their slopes by a member's context."""
+"""A network with fixed weights as a function of a member's context, with its derivatives."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from tomrt.training.models.snapshot import on_scaled_cells
 
 
 class FrozenNetwork:
-    """A function of the context alone. Its sum is not scaled, and its decoder has one block."""
+    """Computes in NumPy, for a network whose sum is not scaled and whose decoder has one block."""
 
     def __init__(self, network: Network, schema: Schema) -> None:
         self._task = task = on_scaled_cells(network, schema)
@@ -23,11 +23,14 @@ class FrozenNetwork:
         self._bias = task.bias[own]
 
     def sums(self, cells: Float32s) -> Float32s:
-        """[rows, width], to which a context is added."""
+        """The sum over each row's variables, [rows, width], to which a context is added."""
         return (reference.film_sum(self._task, cells) + self._task.offset).astype(np.float32)
 
     def outputs(self, h: Float32s, gates: list[np.ndarray] | None = None) -> Float32s:
-        """[..., width] to [..., outputs]. Where each ReLU was open is added to `gates`."""
+        """The outputs for sums of [..., width].
+
+        A mask of where each ReLU was open is added to `gates`.
+        """
         shape, h, gates = h.shape[:-1], h.reshape(-1, h.shape[-1]), [] if gates is None else gates
         for matrix, shift in self._blocks:
             gates.append(h > 0)

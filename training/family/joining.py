@@ -1,4 +1,4 @@
-"""Fit members' contexts under a frozen network, with the first members' contexts as their prior.
+"""Fit new members' contexts under a frozen network, with the first members' contexts as a prior.
 
 It is Gauss-Newton on many members at once. One whose rows do not suit that prior also tries a far
 wider one, and keeps whichever makes its rows more likely.
@@ -19,13 +19,20 @@ from tomrt.training.data.weights import or_ones
 from tomrt.training.family.frozen import FrozenNetwork
 from tomrt.training.models.family_model import RANK
 
-# The first members' contexts were pulled towards their mean by having few rows, so a newcomer's
-# prior has this many times their standard deviation.
+# The first members' contexts were pulled towards their mean by having few rows, so a new one's
+# prior has this many times their standard deviation. The wide prior has the second, and the third
+# in every direction.
 _USUAL_PRIOR, _WIDE_PRIOR, _WIDE_EVERYWHERE = 2.3, 4.0, 0.15
+# Gauss-Newton steps under the usual prior and the wide one. More seldom change the result.
 _STEPS, _WIDE_STEPS = 5, 15
+# A step that does not lower the cost is tried again at these shares of its length.
 _STEP_SHARES = (1.0, 0.4, 0.1)
 # A member whose error is this many times the family's does not suit it.
 _POOR_FIT = 1.3
+# How far the prior lets outputs move beyond what the members show, and the power of their number
+# by which that fades. More suits an odd new member, and overfits a usual one.
+_UNSEEN_SPREAD, _UNSEEN_FADING = 0.6, 0.75
+# A larger member is sampled down to so many rows, and a batch holds about so many numbers.
 _MOST_ROWS, _FLOATS_AT_ONCE = 4_096, 1 << 19
 
 
@@ -44,7 +51,7 @@ class _Batch:
 def prior_of(
     contexts: Float32s, frozen: FrozenNetwork, cells: Float32s, added: Float32s
 ) -> Float32s:
-    """Their mean, and then the main directions in which they vary.
+    """A prior for new contexts: the mean of these, and then the main directions in which they vary.
 
     With `added`, the sums of the real `cells` are a usual member's.
     """
@@ -52,13 +59,17 @@ def prior_of(
     slopes, mean = slopes.reshape(-1, slopes.shape[-1]), contexts.mean(axis=0)
     _, effects, felt = np.linalg.svd(slopes / np.sqrt(len(slopes)), full_matrices=False)
     # A few members show little of how members differ, so the prior also lets the outputs move.
-    unseen = 0.6 / len(contexts) ** 0.75 / (effects[0] + 1e-9) * felt[: RANK // 2]
+    unseen = (
+        _UNSEEN_SPREAD / len(contexts) ** _UNSEEN_FADING / (effects[0] + 1e-9) * felt[: RANK // 2]
+    )
     seen = (contexts - mean) / np.sqrt(len(contexts))
     _, sizes, directions = np.linalg.svd(np.vstack([seen, unseen]), full_matrices=False)
     return np.vstack([mean, (sizes[:, None] * directions)[:RANK]], dtype=np.float32)
 
 
 class Joiner:
+    """Fits contexts for members of one family's network."""
+
     def __init__(
         self,
         network: Network,
@@ -79,7 +90,7 @@ class Joiner:
     def contexts(
         self, rows: Rows, count: int, must_hurry: Callable[[float], bool] = lambda done: False
     ) -> Float32s:
-        """One for each of `count` members. One with no rows gets the first members' mean."""
+        """A context for each of `count` members. One with no rows gets the first members' mean."""
         found, done = np.tile(self._mean, (count, 1)), 0
         for members, batch in self._batches(rows):
             is_late = must_hurry(done / count)
@@ -154,7 +165,7 @@ class Joiner:
         return u @ basis, cost + np.linalg.slogdet(hessian)[1] / 2
 
     def _cost(self, batch: _Batch, u: Float32s, basis: Float32s) -> np.ndarray:
-        """The negative log-likelihood, and the prior's."""
+        """Each member's negative log posterior, up to a constant."""
         outputs = self._frozen.outputs(batch.sums + (u @ basis)[:, None])
         losses = batch.weights * self._precisions * self._likelihoods.losses(outputs, batch.targets)
         return np.asarray(np.nansum(losses, axis=(1, 2)) + np.square(u).sum(axis=1) / 2)

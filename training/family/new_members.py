@@ -1,4 +1,7 @@
-"""Tasks join a family, or are fitted again. Only their own contexts and units are learned."""
+"""`add` for a family: tables join it or are fitted again.
+
+Only their contexts and units are learned.
+"""
 
 import warnings
 from collections import Counter
@@ -46,7 +49,7 @@ from tomrt.training.teachers.teacher import Problem
 _LEAST_JUDGED_ROWS = 60
 # A table stays apart if its own teacher's error is at most this share of the family's.
 _CLEAR_WIN = 0.85
-# A few negative targets are refunds or slips.
+# A few negative targets are refunds or typos.
 _MOST_NEGATIVE = 0.1
 
 
@@ -76,6 +79,7 @@ def add_members(
     run: Run,
     report: Report,
 ) -> Contents:
+    """The contents with these tables as members of the `old` family."""
     long, notes = _stacked(old, tables), list[str]()
     names = _names(long, old, contents, notes)
     changes.check_room(contents, 0, [sum(name not in old.rows for name in names)])
@@ -117,7 +121,10 @@ def add_members(
 def misfits(
     network: Network, family: Family, tables: Sequence[Table], loss: str, run: Run
 ) -> list[Table]:
-    """Those that were only recognised, and are better off as lone tasks. Each gets a note."""
+    """The tables that only share a family's columns, and are better as lone tasks.
+
+    Each gets a note.
+    """
     found = []
     for table in tables:
         if table.family or table.task_column or table.name in family.rows:
@@ -150,6 +157,7 @@ def misfits(
 
 
 def _is_better_alone(network: Network, family: Family, table: Table, loss: str, run: Run) -> bool:
+    """Whether a teacher of the table's own rows clearly beats the family on held-out ones."""
     rows = _prepared(family, _stacked(family, [table]), run).whole
     schema = family.shared
     rng = run.generator(table.name)
@@ -201,7 +209,9 @@ def _prepared(family: Family, long: LongTable, run: Run) -> Dataset:
 
 
 def _names(long: LongTable, family: Family, contents: Contents, notes: list[str]) -> list[str]:
-    """A known member's own name, however a table spells it, and else a new one."""
+    """The task name of each label: a known member's own, however it is spelled, and else a
+    new one.
+    """
     rows = known_among(family.labels, long.labels, notes)
     known = {x: family.rows.get(x, row) for x, row in zip(long.labels, rows, strict=True)}
     new = [label for label, row in known.items() if not row >= 0]
@@ -218,7 +228,7 @@ def _names(long: LongTable, family: Family, contents: Contents, notes: list[str]
 
 
 def _units(long: LongTable, family: Family) -> dict[str, Float64s]:
-    """Their own where every member has its own, or where the family's scale cannot hold them."""
+    """Units for the joining members, where all have their own or the family's cannot hold them."""
     with long.locating_errors():
         moments = moments_of(long, family.shared)
     found = {}
@@ -244,6 +254,7 @@ def _units(long: LongTable, family: Family) -> dict[str, Float64s]:
 def _with_members(
     old: Family, names: list[str], layouts: list[Layout], dataset: Dataset, contexts: np.ndarray
 ) -> Family:
+    """The family with these members added, or in place of those of their names."""
     members = tuple(dict.fromkeys((*old.members, *names)))
     row_of = {member: row for row, member in enumerate(members)}
     rows = [row_of[name] for name in names]
@@ -278,11 +289,12 @@ def _with_members(
 
 
 def _negative_share(target: Field, cells: pa.Array) -> float:
-    """Where the family has never had any."""
+    """The share of cells below zero, for a target that has never had any, and else 0."""
     return float(np.mean(try_numbers(cells) < 0)) if getattr(target, "non_negative", False) else 0
 
 
 def _note(run: Run, long: LongTable, old: Family, names: list[str], notes: list[str]) -> None:
+    """Add the run's notes on who joined, and on what the family could not use."""
     notes += long.notes
     notes += [
         f"some {target.name!r} are negative, and the family never answers below 0. If they are "
@@ -313,7 +325,11 @@ _FAR_FEWER = 0.5
 
 
 def with_missing_words(task: Schema, words: Sequence[str], notes: list[str]) -> Schema:
-    """But for one that is a real cell to the task, as that would change others' answers."""
+    """The task with more words for a missing cell.
+
+    One that is a real cell to the task gets a note instead, since it would change others'
+    predictions.
+    """
     for word in (word for word in words if word not in task.na):
         na = MissingWords([word])
         if any(
@@ -335,7 +351,9 @@ def with_missing_words(task: Schema, words: Sequence[str], notes: list[str]) -> 
 def count_rows(
     run: Run, family: str, names: Sequence[str], rows: Sequence[int], is_over_time: bool
 ) -> None:
-    """For the record. It warns of members that had far more."""
+    """Note each member's number of rows for the model's record, and warn of any that had
+    far more.
+    """
     run.member_rows |= dict(zip(names, rows, strict=True))
     had = {name: run.record.member_rows.get(name) for name in names}
     shrunk = [

@@ -1,4 +1,4 @@
-"""How much a forecaster's quantiles must be widened, so that they cover in later periods."""
+"""Find how much a forecaster's quantiles must be widened, so that they cover in later periods."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from tomrt.training.forecast.examples import WindowExamples
 from tomrt.training.forecast.networks import ForecastModel
 from tomrt.training.forecast.quantile_loss import forecasts, pinball
 
+# The factors that are tried.
 _WIDENINGS = np.geomspace(0.4, 4, 48)
 # With few windows to judge by, it leans to this optimism, which counts as so many of them.
 _USUAL_OPTIMISM, _USUAL_WINDOWS = 1.1, 30
@@ -14,7 +15,7 @@ _LEAST_OPTIMISM, _MOST_OPTIMISM = 1.03, 1.8
 
 
 def best_widening(model: ForecastModel, examples: WindowExamples) -> float:
-    """The one with the least pinball loss. Each row's counts in its own scale, as coverage does.
+    """The widening with the least pinball loss. Each row counts in its own scale, as in coverage.
 
     A series that has been zero for long has no errors, and so no say.
     """

@@ -13,6 +13,8 @@ from tomrt.training.forecast.quantile_loss import forecasts
 from tomrt.training.forecast.simulated_events import Rng
 from tomrt.training.loop.budget import Budget
 
+# The sample that is measured: its windows and series, its most lags, and its least steps ahead. A
+# larger one is steadier and slower.
 _WINDOWS, _MOST_SERIES, _MOST_LAGS, _LEAST_STEPS = 3_000, 200, 13, 6
 # In standard deviations. One wild error would outweigh the rest.
 _MOST_ERROR = 4.0
@@ -29,10 +31,10 @@ def error_covariances(
     widening: float,
     rng: Rng,
 ) -> np.ndarray:
-    """[2 + keys, lags]: of one series' errors, of any two series', and of two with the same label.
+    """The covariances of one series' errors, of any two series', and of two with the same label.
 
-    They are from some of these origins, and in the forecasts' own variances. `labels` are each
-    member's in several task columns.
+    They are [2 + keys, lags], from some of these origins, and in the forecasts' own variances.
+    `labels` are each member's in several task columns.
     """
     design, rows = panel.design, panel.rows
     members = rng.permutation(np.unique(rows.members[origins]))[:_MOST_SERIES]
@@ -87,13 +89,14 @@ def error_covariances(
 
 
 def lags_of(horizon: int, reach: int) -> Places:
-    """Evenly spread over the horizon."""
+    """The lags at which covariances are measured, evenly spread over the horizon."""
     span = min(max(horizon, _LEAST_STEPS), reach)
     return np.arange(0, span, -(-span // _MOST_LAGS))
 
 
 def dependence_of(held: np.ndarray, trained: np.ndarray, lags: Places) -> Dependence:
-    """From the covariances in the held-out periods, or in the trained ones where those are larger.
+    """The dependence to store: from the `held` covariances, or the `trained` where those are
+    larger.
 
     Each kind of pair's is split into what it has beyond the others'.
     """

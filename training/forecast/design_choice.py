@@ -33,9 +33,12 @@ from tomrt.training.forecast.periods import Periods, are_doubled
 
 # The windows' share of the largest file.
 _WINDOW_BYTES = MAX_MODEL_BYTES // 2
+# A larger category is no regressor, since each label costs a column of every window. Regressors are
+# chosen on the latest so many rows.
 _MOST_REGRESSED_LABELS, _JUDGED_ROWS = 12, 200_000
 # Where a long season cannot repeat beyond a path, the path covers at least two months of days.
 _LEAST_REACH_OF_DAYS = 63
+# The windows that priors are averaged over, and how often that is repeated.
 _PRIOR_WINDOWS, _PRIOR_ROUNDS = 1_500, 3
 # By the longest period that it suits, in days: the horizon that a planner is likely to want.
 _USUAL_HORIZONS = (1.5, 14), (7, 13), (16, 6), (35, 12), (100, 4), (np.inf, 3)
@@ -44,7 +47,7 @@ _USUAL_HORIZONS = (1.5, 14), (7, 13), (16, 6), (35, 12), (100, 4), (np.inf, 3)
 def designed(
     dataset: Dataset, frequency: Frequency, periods: Periods, horizon: int | None
 ) -> WindowDesign:
-    """Its priors are only a first guess. See `with_priors`."""
+    """A design for the dataset. Its priors are only a first guess: see `with_priors`."""
     assert dataset.times
     rows, time_options = periods.rows, dataset.time_options
     times, columns, span = dataset.times, dataset.schema.columns, int(rows.periods.max()) + 1
@@ -112,6 +115,7 @@ def designed(
 
 
 def _steady_columns(rows: Observed) -> tuple[int, ...]:
+    """The places of the known columns that change within no series."""
     order = np.argsort(rows.members, kind="stable")
     follows = np.diff(rows.members[order]) == 0
     changes = (abs(np.diff(cells[order]))[follows] > 0 for cells in rows.cells.T)
@@ -119,6 +123,7 @@ def _steady_columns(rows: Observed) -> tuple[int, ...]:
 
 
 def are_doubled_by_mistake(design: WindowDesign, rows: Observed) -> np.ndarray:
+    """For each row, whether another has its series and period though the design expects one."""
     doubled = are_doubled(rows) & (not design.has_several_rows)
     if design.zone and doubled.any():
         doubled[doubled] = ~are_repeated(
@@ -128,7 +133,9 @@ def are_doubled_by_mistake(design: WindowDesign, rows: Observed) -> np.ndarray:
 
 
 def _window_length(frequency: Frequency, season: int, span: int) -> int:
-    """Many turns of a short season, and two or three of a long one."""
+    """The periods that a window keeps: many cycles of a short season, and two or three of a long
+    one.
+    """
     is_short = frequency.has_dates and frequency.mean_length <= 1
     turns = 10 if season <= 24 else 5 if season in (48, 96, 168) else 3
     most = min(max(turns * season + 4, 168 if is_short else 48), 3_000)
@@ -189,6 +196,7 @@ def _number_channel(place: int, target: Number, y: Float64s, members: Places) ->
 
 
 def _from_zero(channel: Channel) -> Channel:
+    """The channel with its origin at 0, and that shift moved into its priors."""
     offset, priors = channel.origin / channel.scale, channel.priors
     moved = (*priors[: Prior.EMPTY], offset, *priors[Prior.EMPTY + 1 :])
     return msgspec.structs.replace(channel, origin=0.0, priors=moved)
@@ -204,7 +212,7 @@ def _priors(
 def _regressors(
     columns: tuple[Field, ...], periods: Periods, is_intraday: bool
 ) -> tuple[Regressor, ...]:
-    """Of the columns that change within series, those whose changes go most with a target's."""
+    """Regressors for the columns that change within series, strongest first."""
     rows = periods.rows.part(
         np.lexsort((periods.rows.periods, periods.rows.members))[-_JUDGED_ROWS:]
     )
@@ -256,6 +264,8 @@ def _features(
     channels: int,
     reach: int,
 ) -> tuple[Feature, ...]:
+    """The row network's columns."""
+
     def number(kind: str, name: str, bound: float, index: int = 0) -> Feature:
         return Feature(kind, index, f"({name})", low=-bound, high=bound)
 
@@ -291,7 +301,7 @@ def _features(
 
 
 def with_priors(panel: Panel, origins: Places, rng: np.random.Generator) -> WindowDesign:
-    """Each channel's priors become the mean of what its windows say under the last ones."""
+    """The design with each channel's priors set to the mean of what its own windows say."""
     design = panel.design
     count, regressors = len(design.channels), np.arange(len(design.regressors))
     channels = np.arange(count).repeat(max(_PRIOR_WINDOWS // count, 30))

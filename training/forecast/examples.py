@@ -1,4 +1,6 @@
-"""Training's examples: a window's features, and a few later rows with their targets."""
+"""A forecaster's training examples: a window's features, and a few later rows with their
+targets.
+"""
 
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -32,7 +34,7 @@ _NEW_KEYS = 0.4
 
 
 class Queries(NamedTuple):
-    """Which examples to make."""
+    """Which examples to make: a window at each origin, and the later rows to ask it about."""
 
     # The panel's row that ends each window, and the window's channel.
     origins: Places
@@ -44,6 +46,8 @@ class Queries(NamedTuple):
 
 @dataclass(frozen=True)
 class WindowExamples:
+    """A batch of examples, with one entry for each window."""
+
     # Of each window: its channel, and what kernels/window_features.py makes of it.
     channels: Places
     summaries: Float32s
@@ -70,7 +74,10 @@ class WindowExamples:
 
 
 def random_queries(panel: Panel, origins: Places, count: int, first_held: int, rng: Rng) -> Queries:
-    """Rows that are `first_held` periods or fewer from their series' end are never asked."""
+    """Queries for training.
+
+    A row `first_held` periods or fewer from its series' end is never asked.
+    """
     design, origins = panel.design, rng.choice(origins, count)
     far = design.horizon * (design.reach / design.horizon) ** rng.random((count, RECIPE.far_steps))
     # Few of the furthest have a row, so a step is shortened to what its series has left.
@@ -82,7 +89,9 @@ def random_queries(panel: Panel, origins: Places, count: int, first_held: int, r
 
 
 def validation_queries(panel: Panel, origins: Places, count: int, held: int, rng: Rng) -> Queries:
-    """About so many windows, in which each origin comes once for each channel in turn."""
+    """About `count` queries for validation, in which each origin comes once for each channel in
+    turn.
+    """
     channels = len(panel.design.channels)
     origins = np.sort(rng.permutation(origins)[: max(count // channels, 20)])
     steps = _near_steps(panel.design.horizon, len(origins), rng).repeat(channels, axis=0)
@@ -92,18 +101,19 @@ def validation_queries(panel: Panel, origins: Places, count: int, held: int, rng
 
 
 def _near_steps(horizon: int, count: int, rng: Rng) -> Places:
-    """Evenly spread over the horizon."""
+    """Random steps ahead for each window, evenly spread over the horizon."""
     size = min(horizon, RECIPE.near_steps)
     return ((np.arange(size) + rng.random((count, 1))) * horizon / size).astype(np.intp)
 
 
 def with_rows(panel: Panel, origins: Places, channels: Places, steps: Places, held: int) -> Queries:
+    """Queries with the panel's row at each step, or -1 where it has none or that is `held` out."""
     rows = panel.row_at[panel.positions[origins, None] + 1 + steps]
     return Queries(origins, channels, steps, np.where(panel.periods_left[rows] >= held, rows, -1))
 
 
 class ExampleMaker:
-    """The row network's cells come from the design's own formulas, just as the runtime's do."""
+    """Makes examples. The row network's cells come from the same formulas as at run time."""
 
     def __init__(self, panel: Panel, network: Schema, floors: np.ndarray, keys: list[int]) -> None:
         """`floors` is each channel's least value or -inf, and `keys` are the task columns."""
@@ -114,7 +124,10 @@ class ExampleMaker:
         self._kinds = np.array([feature.kind for feature in design.features])
 
     def made(self, asked: Queries, budget: Budget, rng: Rng | None = None) -> WindowExamples:
-        """With an `rng` they get made-up events. They are fewer if the time runs out."""
+        """The examples for these queries, or fewer if time runs out.
+
+        With an `rng` they get events.
+        """
         design, parts = self._design, list[WindowExamples]()
         size = len(design.channels) * (not rng) or 1
         size *= 1 + _VALUES_AT_ONCE // (
@@ -195,7 +208,7 @@ class ExampleMaker:
     def _features(
         self, own: EventWindows, summaries: Float32s, last: np.ndarray, periods: np.ndarray
     ) -> np.ndarray:
-        """[windows, steps, features], from states in which the history network's parts are 0."""
+        """The features as [windows, steps, features], with the history network's parts at 0."""
         shape, regressors = self._design.shape, np.arange(len(self._design.regressors))
         table = np.zeros((len(last) + 1, shape.slots), np.float32)
         table[:-1, State.LAST_PERIOD] = last

@@ -24,15 +24,22 @@ class ForecastRecipe:
     far_weight: float = 0.3
     windows_per_step: int = 256
     most_windows: int = 70_000
+    # The steps are this many times the table's values to STEP_POWER, within these limits.
+    effort: float = 40
+    least_steps: int = 400
     most_steps: int = 3_000
     # The mean's share of the loss, and its errors' size beyond which they count no more.
     mean_weight: float = 0.1
     most_mean_error: float = 12.0
 
+    # As in loop/recipe.py.
     learning_rate: float = 1e-3
     weight_decay: float = 0.05
     embedding_boost: float = 3.0
+    second_moment: float = 0.98
     ema_share: float = 0.15
+    # The row network's last layer starts this much smaller, so near the history network's forecast.
+    output_start: float = 0.1
     # These scale the history network's last weights, and so how fast they learn: those that all
     # windows share, those of its hidden units, and those straight from its inputs.
     bias_speed: float = 1.4

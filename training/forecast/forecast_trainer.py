@@ -49,7 +49,7 @@ from tomrt.training.forecast.validation import Validation
 from tomrt.training.loop import known_embeddings
 from tomrt.training.loop.budget import Budget
 from tomrt.training.loop.optimiser import Projection
-from tomrt.training.loop.recipe import Recipe
+from tomrt.training.loop.recipe import STEP_POWER, Recipe
 from tomrt.training.loop.schedule import Cosine, LinearDecay
 from tomrt.training.loop.untrained import new_model
 from tomrt.training.models.family_model import FamilyModel, network_of
@@ -60,6 +60,8 @@ from tomrt.training.run.training_run import Run
 
 Timed = TypeVar("Timed", bound=Cosine)
 
+# The windows that validate, those that set scales and widths, and the most periods held out. More
+# are steadier and slower.
 _VALIDATION_WINDOWS, _SAMPLE_WINDOWS, _MOST_HELD_PERIODS = 4_096, 2_048, 3_000
 
 
@@ -76,7 +78,10 @@ class TrainedForecaster:
 def train_forecaster(
     dataset: Dataset, recipe: Recipe, run: Run, budget: Budget
 ) -> TrainedForecaster:
-    """`recipe` gives the row network's kind and size."""
+    """Design and train a forecaster for a dataset.
+
+    `recipe` gives the row network's kind and size.
+    """
     name, known_notes = dataset.schema.name, len(dataset.notes)
     dataset, frequency = on_periods(dataset)
     assert dataset.times
@@ -105,7 +110,7 @@ def train_forecaster(
         *dataset.notes[known_notes:],
         *_notes(dataset, design, rows, forecaster, held, run),
         *periods.notes,
-        *scored.losses(),
+        *scored.naive_warnings(),
     ]
     return TrainedForecaster(schema, network_of(trainer.model.shared), scored, steps, notes)
 
@@ -140,7 +145,9 @@ def _origins(panel: Panel, held: int) -> np.ndarray:
 
 
 def _key_codes(dataset: Dataset) -> np.ndarray:
-    """[members, task columns], if there are several of those."""
+    """Each member's code in each task column, [members, task columns], if there are several of
+    those.
+    """
     parts = (
         [*map(dataset.long.parts.__getitem__, dataset.long.labels)]
         if dataset.long and dataset.long.keys
@@ -151,6 +158,8 @@ def _key_codes(dataset: Dataset) -> np.ndarray:
 
 
 class _Trainer:
+    """Runs a forecaster's two stages."""
+
     def __init__(self, dataset: Dataset, panel: Panel, held: int, recipe: Recipe, run: Run) -> None:
         self._dataset, self._panel, self._held, self._run = dataset, panel, held, run
         design, task = panel.design, dataset.schema
@@ -167,14 +176,15 @@ class _Trainer:
         self._maker = ExampleMaker(panel, schema, np.array(floors), keys)
         self._labels = _key_codes(dataset)
         cells = len(panel.rows) * len(design.channels)
-        self._steps = run.steps or int(np.clip(40 * cells**0.42, 400, RECIPE.most_steps))
+        planned = np.clip(RECIPE.effort * cells**STEP_POWER, RECIPE.least_steps, RECIPE.most_steps)
+        self._steps = run.steps or int(planned)
         self._recipe = replace(
             recipe,
             learning_rate=RECIPE.learning_rate,
             matrix_rate=0,
             weight_decay=RECIPE.weight_decay,
             embedding_boost=RECIPE.embedding_boost,
-            second_moment=0.98,
+            second_moment=RECIPE.second_moment,
             ema=True,
             ema_share=RECIPE.ema_share,
         )
@@ -198,8 +208,8 @@ class _Trainer:
         shared, _ = new_model([Dataset(schema, rows, 0)], shape, recipe)
         assert not isinstance(shared, FamilyModel)
         output = shared.decoder.output if isinstance(shared, TOM) else shared.output
-        for weight in output.parameters():  # It starts near the history network's forecast.
-            weight.detach().mul_(0.1)
+        for weight in output.parameters():
+            weight.detach().mul_(RECIPE.output_start)
         if isinstance(shared, TOM):
             shared.sum_factor = len(schema.columns) ** -0.5
         given = (
@@ -225,7 +235,9 @@ class _Trainer:
         return self._teacher.taught(examples, (FIRST if held else LAST).teacher_rows, rng)
 
     def train(self, budget: Budget) -> tuple[Validation, tuple[float, ...], Dependence, int]:
-        """Its validation, its quantiles' factors, its errors' dependence, and its steps."""
+        """Train, and return the validation, the quantiles' factors, the errors' dependence and the
+        steps.
+        """
         panel, run, left = self._panel, self._run, self._panel.periods_left
         is_held = (left > 0) & (left <= self._held)
         rng = run.generator(self._dataset.schema.name, "validation")
@@ -300,6 +312,7 @@ def _notes(
     held: int,
     run: Run,
 ) -> list[str]:
+    """Notes on the period, seasons, horizon and holidays that were chosen."""
     assert dataset.times
     lengths = [str(length) for length in design.season_lengths]
     seasons = f"seasons of {', '.join(lengths[:-1])} and " if len(lengths) > 1 else "a season of "
@@ -331,7 +344,7 @@ def add_trained_forecaster(
     budget: Budget,
     taken: Collection[str],
 ) -> Contents:
-    """A lone task or a family over time."""
+    """Train a lone task or a family over time, and return the contents with it."""
     name = dataset.schema.name
     with about(name):
         trained = train_forecaster(dataset, recipe, run, budget)

@@ -20,6 +20,7 @@ from tomrt.forecast.frequency import (
     DAYS,
     DAYS_IN_YEAR,
     LAST_DAY,
+    NAMED_PERIODS,
     NUMBERS,
     SECONDS_IN_DAY,
     Float64s,
@@ -32,14 +33,17 @@ from tomrt.training.data.times import Times
 _MONTH = DAYS_IN_YEAR / 12
 # In seconds: the periods of times that lie on no grid.
 _ROUND_PERIODS = np.array([1, 60, 3_600, SECONDS_IN_DAY, 7 * SECONDS_IN_DAY])
+# The longest season from a calendar, and the longest that is sought in numbered periods. A window
+# must hold it.
 _LONGEST_SEASON, _LONGEST_FOUND_SEASON = 1_500, 96
 # A season is kept if the table spans this many of its turns.
 _LEAST_TURNS = 1.15
+# The series that are searched for a monthly pattern, and how many times chance that must be.
 _JUDGED_SERIES, _LEAST_PATTERN = 40, 2.5
 
 
 def frequency_of(times: Float64s, members: Places, has_dates: bool) -> Frequency:
-    """Its period 0 is the first time's."""
+    """The frequency that best fits these times. Its period 0 is the first time's."""
     per_unit = SECONDS_IN_DAY if has_dates else 1e6
     ticks = np.round(times * per_unit)
     by_member = np.lexsort((ticks, members))
@@ -54,12 +58,10 @@ def frequency_of(times: Float64s, members: Places, has_dates: bool) -> Frequency
 
 
 def stated_frequency(period: str, times: Float64s, has_dates: bool) -> Frequency:
-    """An hour, a day, a week from Monday, or a month. Its period 0 is the first time's."""
+    """The frequency that `--period` names. Its period 0 is the first time's."""
     if not has_dates:
         raise TomrtError("--period needs a time column of dates. Give one, or leave it out.")
-    monday = -3.0
-    units = {"hour": (DAYS, 0.0, 1 / 24), "day": (DAYS, 0.0, 1.0), "week": (DAYS, monday, 7.0)}
-    grid = Frequency(*units.get(period, ("months", 0.0, 1.0)))
+    grid = NAMED_PERIODS[period]
     first = float(grid.periods(times.min(keepdims=True))[0])
     return msgspec.structs.replace(grid, origin=grid.origin + first * grid.step)
 
@@ -100,6 +102,7 @@ def _calendars(days: Float64s, steps: Float64s, grid: Frequency) -> Iterator[Fre
 
 
 def _starting(days: Float64s, name: str, rule: tuple[int, ...] = ()) -> Frequency:
+    """A frequency of one unit of this calendar, whose period 0 is the first day's."""
     first = Frequency(name, 0.0, 1.0, rule).periods(days[:1])[0]
     return Frequency(name, float(first), 1.0, rule)
 
@@ -110,7 +113,7 @@ def _are_apart(frequency: Frequency, days: Float64s) -> bool:
 
 
 def _fiscal(days: Float64s) -> Iterator[Frequency]:
-    """Those whose periods start on these days, or end on them."""
+    """The fiscal frequencies whose periods start on these days, or end on them."""
     for firsts in (days, days + 1):
         weekday, patterns = int(weekday_of(firsts[:1])[0]), range(len(FISCAL_PATTERNS))
         for pattern, month, lead in itertools.product(patterns, range(1, 13), FISCAL_LEADS):
@@ -123,7 +126,7 @@ def _fiscal(days: Float64s) -> Iterator[Frequency]:
 
 
 def _months(days: Float64s, usual: int, is_weekly: bool) -> Frequency:
-    """`usual` is the months between a series' rows."""
+    """A frequency of whole months for these days. `usual` is the months between a series' rows."""
     monthly = Frequency("months", 0.0, 1.0)
     months = np.unique(monthly.periods(days)).astype(np.int64)
     if usual == 1 and is_weekly and not _are_apart(monthly, days):
@@ -140,6 +143,7 @@ def _months(days: Float64s, usual: int, is_weekly: bool) -> Frequency:
 
 
 def _with_label(frequency: Frequency, times: Float64s) -> Frequency:
+    """The frequency with the place in a period at which these times mostly stand."""
     periods = frequency.periods(times)
     offsets, counts = np.unique((times - frequency.starts(periods)).round(6), return_counts=True)
     is_last = np.mean(times == frequency.starts(periods + 1) - 1) > 0.5
@@ -151,7 +155,10 @@ def _with_label(frequency: Frequency, times: Float64s) -> Frequency:
 def seasons_of(
     frequency: Frequency, times: Times, periods: Float64s, members: Places, y: Float64s
 ) -> tuple[Season, ...]:
-    """From the shortest. `y` is a target, which shows the seasons that no calendar does."""
+    """The seasons to model, from the shortest.
+
+    `y` is a target, which shows those of no calendar.
+    """
     if frequency.has_dates:
         found = _calendar_seasons(frequency, times.numbers_weeks)
         monthly = next((each for each in found if each.kind == "day of the month"), None)
@@ -194,7 +201,7 @@ def _changes(periods: Float64s, members: Places, y: Float64s, lag: int) -> tuple
 
 
 def _repeating_lag(periods: Float64s, members: Places, y: Float64s) -> int:
-    """For periods that are only numbers: the lag at which series' changes repeat, or 0."""
+    """The lag at which series' changes repeat, or 0. It is for periods that are only numbers."""
     _, keys, changes = _changes(periods, members, y, 1)
     likeness = np.zeros(_LONGEST_FOUND_SEASON + 2)
     for lag in range(1, min(len(likeness) - 1, int(periods.max() + 1) // 2 + 1) + 1):

@@ -30,7 +30,7 @@ from tomrt.training.run.training_run import Run
 
 
 def with_histories(contents: Contents, name: str, tables: Sequence[Table], run: Run) -> Contents:
-    """`name` is the lone task's or the family's."""
+    """The contents with these tables as the past of the lone task or the family of this `name`."""
     for table in tables:
         predictors, naming = Predictors(contents, "native", Options(1)), task_columns_of(table)
         with about(table.name):

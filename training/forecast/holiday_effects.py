@@ -19,7 +19,10 @@ from tomrt.schema.fields import Category, Field
 
 # The years past training's last that are stored.
 YEARS_AHEAD = 15
+# The most patterns, the share of the error near holidays that a further one must remove, and the
+# rounds that fit each.
 _MOST_PATTERNS, _LEAST_GAIN, _ROUNDS = 3, 0.15, 4
+# Limits on the rows, targets and regions, which bound the time that this takes.
 _JUDGED_ROWS, _JUDGED_TARGETS, _MOST_REGIONS = 400_000, 8, 300
 _EPOCH = datetime.date(1970, 1, 1)
 
@@ -27,7 +30,10 @@ _EPOCH = datetime.date(1970, 1, 1)
 def holidays_of(
     stated: str, columns: tuple[Field, ...], frequency: Frequency, rows: Observed
 ) -> Holidays:
-    """`stated` is a region, or the name of a column of regions."""
+    """A table's holidays with their patterns.
+
+    `stated` is a region, or names a column of regions.
+    """
     if not frequency.has_dates:
         raise TomrtError("holidays need a time column of dates. Give one, or leave out --holidays.")
     place = next((i for i, column in enumerate(columns) if column.name == stated), -1)
@@ -63,7 +69,7 @@ def _date(day: float) -> datetime.date:
 
 
 def _dated(region: str, years: range) -> list[tuple[datetime.date, str]]:
-    """With Easter, which moves sales where it is no day off too."""
+    """A region's holidays as dates and names, with Easter, which moves sales even if no day off."""
     package, (country, _, part) = (
         require("holidays", "train"),
         region.strip().replace("_", "-").partition("-"),
@@ -115,7 +121,10 @@ def _residuals(frequency: Frequency, rows: Observed) -> tuple[np.ndarray, np.nda
 def _patterns(
     holidays: Holidays, frequency: Frequency, rows: Observed
 ) -> tuple[tuple[float, ...], ...]:
-    """Each is fitted to what those before it left, in turns with the series' loadings on it."""
+    """The patterns of effects.
+
+    Each is fitted to what the earlier ones left, with a loading by series.
+    """
     chosen, series, residuals = _residuals(frequency, rows)
     regions = rows.cells[chosen, holidays.column] if holidays.column >= 0 else 0.0 * chosen
     own, span = holiday_frequency(frequency), holidays.last - holidays.first + 1
@@ -151,7 +160,10 @@ def _patterns(
 
 
 class _Regression:
-    """A holiday's effect on a day sums three: any holiday's, this one's, and a weekend's."""
+    """Fits holidays' effects.
+
+    One on a day sums three: any holiday's, this one's, and a weekend's.
+    """
 
     def __init__(self, holidays: Holidays, frequency: Frequency) -> None:
         sparse, span = require("scipy.sparse", "train"), holidays.last - holidays.first + 1

@@ -30,6 +30,7 @@ def channel_directions(task: Schema) -> list[int]:
 
 
 def with_slope_signs(regressors: tuple[Regressor, ...], task: Schema) -> tuple[Regressor, ...]:
+    """The regressors, each with the sign that its column's constraint gives every series' slope."""
     directions = channel_directions(task)
     return tuple(msgspec.structs.replace(r, sign=directions[r.column]) for r in regressors)
 

@@ -1,4 +1,8 @@
-"""The history network and the row network in PyTorch, as they are trained together."""
+"""A forecaster's two networks in PyTorch, as they are trained together.
+
+The history network reads a series' window. The row network is TOM or csMTL, and reads its outputs
+beside one row's known columns.
+"""
 
 from statistics import NormalDist
 from typing import NamedTuple
@@ -28,7 +32,9 @@ _MIDDLE = len(LEVELS) // 2
 
 
 class HistoryModel(nn.Module):
-    """kernels/history.py runs it, once its inputs' scaling is inside its weights."""
+    """The history network. kernels/history.py runs it, once its inputs' scaling is in its
+    weights.
+    """
 
     def __init__(self, shape: Shape, inputs: Float32s, periods: int) -> None:
         """It takes its scaling from some examples' `inputs`. Their table has so many `periods`."""
@@ -87,6 +93,7 @@ class HistoryModel(nn.Module):
 
     @torch.no_grad()
     def network(self) -> HistoryNetwork:
+        """Its weights as the runtime takes them."""
         weights = {name: weight.clone() for name, weight in self.state_dict().items()}
         weights["head.weight"] *= self._head_speed
         weights["head.bias"] *= RECIPE.bias_speed
@@ -98,7 +105,7 @@ class HistoryModel(nn.Module):
 
 
 def _side_candidates(seasons: int) -> list[list[int]]:
-    """Those that each side path starts as the sum of. See kernels/window_reference.py."""
+    """For each side path, the candidates that it starts as the sum of. See window_reference.py."""
     first = AVERAGES + TRENDS + 3
     longer = [first + PER_SEASON * season + own for season in range(1, seasons) for own in (0, 1)]
     return (
@@ -119,6 +126,8 @@ class Forecast(NamedTuple):
 
 
 class ForecastModel(nn.Module):
+    """Both networks, and the spacing of the quantiles."""
+
     def __init__(
         self, design: WindowDesign, schema: Schema, shared: eager.TorchModel, history: HistoryModel
     ) -> None:
@@ -144,7 +153,7 @@ class ForecastModel(nn.Module):
         return sums - sums[_MIDDLE]
 
     def factors_at(self, levels: tuple[float, ...]) -> np.ndarray:
-        """Beyond the outermost levels they go on as they ended."""
+        """The factors at any levels. Beyond the outermost LEVELS they go on as they ended."""
         known, scores = (
             self.factors().detach().numpy(),
             np.array(list(map(NormalDist().inv_cdf, levels))),
@@ -154,7 +163,10 @@ class ForecastModel(nn.Module):
         return np.where(scores == 0, 0, found)
 
     def forward(self, examples: WindowExamples, plain: bool = False) -> Forecast:
-        """With `plain`, the row network runs as it is written, and not by the fused step."""
+        """The forecast for each example.
+
+        With `plain`, the row network does not use the fused step.
+        """
         context, path, sides = self.history(examples)
         baseline = path + torch.from_numpy(examples.effects)
         each = baseline[..., None], context[:, None].expand(-1, path.shape[1], -1), sides
@@ -176,9 +188,10 @@ class ForecastModel(nn.Module):
         return self.shared.for_task(self._schema, values)
 
     def _fast_outputs(self, cells: Float32s, learned: Tensor) -> Tensor:
-        """A learned column has only two knots, so its encoding is a line between their two.
+        """The row network's outputs, by the fused step.
 
-        Those are found by more rows, each of which has that one cell.
+        A learned column has only two knots, so its encoding is a line between their two. Those are
+        found by more rows, each of which has that one cell.
         """
         assert self._grid
         batch = self._grid.interpolate(np.vstack([cells, *self._ends]), np.random.default_rng(0))

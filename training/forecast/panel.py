@@ -16,6 +16,7 @@ from tomrt.kernels.transform import MOST_WHOLE
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.forecast.frequencies import frequency_of, stated_frequency
 
+# Fewer leave nothing to both learn from and validate on.
 _LEAST_PERIODS = 6
 # A few times that stand this far from all others are mistyped: in years, and in usual steps.
 _STRAY_YEARS, _STRAY_STEPS, _MOST_STRAY_TIMES, _MOST_STRAY_SHARE = 0.8, 4, 2, 0.1
@@ -48,7 +49,7 @@ def on_periods(dataset: Dataset) -> tuple[Dataset, Frequency]:
 
 
 def rows_named(dataset: Dataset, rows: Places) -> str:
-    """The first few, by their places in the user's tables."""
+    """The first few of these rows for a message, by their places in the user's tables."""
     origins, long = np.sort(dataset.origins[rows])[:3].tolist(), dataset.long
     if long and len(long.sources) > 1:
         names = ["{} row {}".format(*long.place_of(row)) for row in origins]
@@ -58,7 +59,7 @@ def rows_named(dataset: Dataset, rows: Places) -> str:
 
 
 def _are_strays(times: Float64s, has_dates: bool) -> np.ndarray:
-    """The first or last few times, if a gap unlike any other parts them from the rest."""
+    """A mask of the first or last few times, if a gap unlike any other parts them from the rest."""
     moments, counts = np.unique(times, return_counts=True)
     if len(moments) <= _LEAST_PERIODS:
         return np.zeros(len(times), dtype=bool)
@@ -98,7 +99,7 @@ def _has_gap_years_before(days: Float64s, counts: np.ndarray, place: int) -> boo
 
 @dataclass(frozen=True)
 class Panel:
-    """The series lie end to end, with a window's worth of empty periods before each."""
+    """All the series end to end, with a window's worth of empty periods before each."""
 
     design: WindowDesign
     # The rows, with their weights and their values as a window would hold them.
@@ -138,7 +139,7 @@ class Panel:
         return cls(design, rows, weights[order], given, values, row_at, positions, left)
 
     def windows(self, origins: Places, channels: Places) -> Float32s:
-        """[origins, length, 1 + regressors]: one channel's periods up to each of these rows'."""
+        """One channel's window up to each of these rows, as [origins, length, 1 + regressors]."""
         length, count = self.design.length, len(self.design.channels)
         views = sliding_window_view(self.values, length, axis=0)
         firsts = self.positions[origins] - length + 1

@@ -1,4 +1,6 @@
-"""A table's rows as the periods that a forecaster learns, and notes on what they seem to mean."""
+"""Turn a table's rows into the periods that a forecaster learns, with notes on what they
+may mean.
+"""
 
 from dataclasses import dataclass
 
@@ -25,6 +27,8 @@ _TELLING_CORRELATION = 0.9
 
 @dataclass(frozen=True)
 class Periods:
+    """A table's rows, as given and as whole periods."""
+
     # As the table has them, which is how a window takes them.
     given: Observed
     # What the networks learn from: whole periods of real demand.
@@ -95,7 +99,7 @@ def periods_of(dataset: Dataset, frequency: Frequency) -> Periods:
 
 
 def are_doubled(rows: Observed) -> np.ndarray:
-    """Whether another row has the same series and period, and one of the same targets."""
+    """For each row, whether another has the same series and period, and one of the same targets."""
     keys = np.unique(rows.members * (rows.periods.max() + 1) + rows.periods, False, True)[1]
     doubled = np.zeros(len(rows), dtype=bool)
     for is_known in ~np.isnan(rows.targets.T):
@@ -119,7 +123,7 @@ def _usual_slack(rows: Observed, frequency: Frequency, end: int) -> float:
 def _readings(
     dataset: Dataset, frequency: Frequency, rows: Observed, has_several_rows: bool
 ) -> list[str]:
-    """Where the table reads two ways, they say which was taken and how to get the other."""
+    """Notes for a table that reads two ways: which was taken, and how to get the other."""
     time_options, found, target = dataset.time_options, list[str](), dataset.schema.targets[0]
     if not isinstance(target, Number):
         return found
@@ -149,7 +153,9 @@ def _readings(
 
 
 def _giveaways(dataset: Dataset, rows: Observed, declared: set[int]) -> list[str]:
-    """Columns that rise and fall with the same period's target, as footfall does with sales."""
+    """Notes on columns that rise and fall with the same period's target, as footfall does with
+    sales.
+    """
     rows = rows.part(np.lexsort((rows.periods, rows.members))[-100_000:])
     follows, found = np.diff(rows.members) == 0, []
 

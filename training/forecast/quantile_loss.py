@@ -15,10 +15,14 @@ from tomrt.training.run.training_run import Run
 
 _LEVELS = torch.tensor(LEVELS, dtype=torch.float32)
 _WINDOWS_AT_ONCE = 2_048
+# Validations start about so many steps apart, and each gap is this many times the last.
+_FIRST_STEPS, _GAP_GROWTH = 40, 1.3
+# A stage ends at this many times its best step plus so many, so that a noisy dip does not end it.
+_PATIENCE_FACTOR, _PATIENCE_STEPS = 1.5, 150
 
 
 def pinball(forecast: Forecast, factors: Tensor, examples: WindowExamples) -> Tensor:
-    """By window and step, averaged over the levels."""
+    """The pinball loss by window and step, averaged over the levels."""
     scales = torch.stack([forecast.median, forecast.lower, forecast.upper], dim=2)
     terms = torch.stack([torch.ones_like(factors), factors.clamp(max=0), factors.clamp(min=0)])
     quantiles, targets = scales @ terms, torch.from_numpy(examples.targets)[..., None]
@@ -32,7 +36,10 @@ def pinball(forecast: Forecast, factors: Tensor, examples: WindowExamples) -> Te
 
 
 def mean_loss(forecast: Forecast, examples: WindowExamples) -> Tensor:
-    """Its gradient is the error of the value itself, and not of z, so that totals are unbiased."""
+    """The mean's loss.
+
+    Its gradient is the error of the value, not of z, so that totals are unbiased.
+    """
     level, miss = (
         torch.from_numpy(examples.summaries[:, [i]])
         for i in (WindowSummary.LEVEL, WindowSummary.MISS)
@@ -61,6 +68,8 @@ def forecasts(model: ForecastModel, examples: WindowExamples) -> Forecast:
 
 
 class ForecastObjective:
+    """A forecaster's loss on a batch of its examples, and on the held-out ones."""
+
     def __init__(
         self, model: ForecastModel, examples: WindowExamples, held: WindowExamples, run: Run
     ) -> None:
@@ -80,7 +89,7 @@ class ForecastObjective:
 
 
 class UntilNoGain(ConstantRate):
-    """The full rate, until the validation has not improved for a while."""
+    """A schedule at the full rate, until the validation has not improved for a while."""
 
     saved = (*ConstantRate.saved, "best_step")
 
@@ -89,9 +98,12 @@ class UntilNoGain(ConstantRate):
         self.best_step = 0
 
     def advance(self) -> bool:
-        """It validates at steps that are evenly spread in their logarithm."""
+        """Count a step. It validates at steps that are evenly spread in their logarithm."""
         super().advance()
-        rungs = (int(math.log(1 + step / 40, 1.3)) for step in (self.step - 1, self.step))
+        rungs = (
+            int(math.log(1 + step / _FIRST_STEPS, _GAP_GROWTH))
+            for step in (self.step - 1, self.step)
+        )
         return next(rungs) < next(rungs) or self.progress >= 1
 
     def is_best(self, error: float) -> bool:
@@ -99,6 +111,6 @@ class UntilNoGain(ConstantRate):
         # The held-out periods are few and share their shocks, so a small loss is no sign to stop.
         if is_best := error <= (1 + RECIPE.tolerance) * self.best:
             self.best_step = self.step
-        elif self.step > 1.5 * self.best_step + 150:
+        elif self.step > _PATIENCE_FACTOR * self.best_step + _PATIENCE_STEPS:
             self.progress = 1.0
         return is_best

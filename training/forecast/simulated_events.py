@@ -1,4 +1,6 @@
-"""Made-up events in training's windows, so that the network has seen what real series do."""
+"""Data augmentation for forecasters: typos, stock-outs, level shifts and gaps in training's
+windows.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -33,7 +35,7 @@ Event = Callable[[Float32s, np.ndarray, np.ndarray, Rng], np.ndarray]
 
 
 def _lengths(least: float, most: float, y: np.ndarray, rng: Rng) -> np.ndarray:
-    """One for each series, evenly spread in their logarithm."""
+    """A random number of periods for each series, evenly spread in their logarithm."""
     logarithms = rng.uniform(np.log(least), np.log(max(most, least) + 1), (len(y), 1))
     return np.asarray(np.exp(logarithms), int)
 
@@ -43,7 +45,10 @@ def _signed(least: float, most: float, y: np.ndarray, rng: Rng) -> np.ndarray:
 
 
 def _moved(y: Float32s, change: np.ndarray, is_ratio: np.ndarray) -> np.ndarray:
-    """By this logarithm of a factor. Any other series moves about as many of its deviations."""
+    """Series changed by this logarithm of a factor.
+
+    Any that is no ratio shifts by about as much.
+    """
     return np.asarray(np.where(is_ratio, y * np.exp(change.clip(-9, 9)), y + 4 * change))
 
 
@@ -100,11 +105,12 @@ _OF_NUMBERS: dict[Event, float] = {
     _noise: 0.04,
 }
 _OF_ANY: dict[Event, float] = {_late_start: 0.06, _gaps: 0.02, _no_past: 0.015}
+# The share of the windows whose prices drift, and of the rows that lose known cells.
 _INFLATED, _BLANK_ROWS = 0.05, 0.05
 
 
 def add_events(stretches: EventWindows, design: WindowDesign, rng: Rng) -> None:
-    """A window gets at most one event."""
+    """Give some of the windows one event each, in place."""
     length, events = design.length, _OF_NUMBERS | _OF_ANY
     past = np.arange(1 - length, 1)
     chosen = np.cumsum([*events.values()]).searchsorted(rng.random(len(stretches.steps)))

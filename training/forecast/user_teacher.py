@@ -1,4 +1,4 @@
-"""The user's own teacher for a forecaster. Its answers stand in for the targets of the mean."""
+"""The user's own teacher for a forecaster. Its predictions stand in for the targets of the mean."""
 
 from dataclasses import replace
 
@@ -18,6 +18,7 @@ from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.estimator import Estimator, TeacherOptions
 from tomrt.training.teachers.frame_builder import FrameBuilder
 
+# The past values that a teacher sees, and the most rows that it is fitted on. More would slow it.
 _LAGS, _MOST_ROWS = 8, 30_000
 # The few targets beyond this, mostly of made-up events, would take over a squared error.
 _MOST_MISSES = 6
@@ -26,7 +27,7 @@ _SHARE, _RELATIVE = Category("target", (False, True)), Number("target", 0.0, 1.0
 
 
 class ForecastTeacher:
-    """One estimator serves all the numbers' channels, and one all the classes'."""
+    """Fits one estimator for all the numbers' channels, and one for all the classes'."""
 
     def __init__(
         self, teaching: TeacherOptions, design: WindowDesign, network: Schema, has_weights: bool
@@ -41,7 +42,9 @@ class ForecastTeacher:
         self._fitted: dict[Field, Estimator] = {}
 
     def taught(self, examples: WindowExamples, share: float, rng: Rng) -> WindowExamples:
-        """It is fitted to them, and answers for this share of the rows that it may label."""
+        """Fit to the examples, and return them with its own values for this share of the allowed
+        rows.
+        """
         for target in (_RELATIVE, _SHARE):
             estimator, chosen = (
                 self._teaching.estimator_for(target),
@@ -69,7 +72,7 @@ class ForecastTeacher:
         )
 
     def predictions(self, examples: WindowExamples, share: float) -> Float32s:
-        """As the examples' `values`, with NaN where it gives none."""
+        """Its predictions in the units of the examples' `values`, with NaN where it gives none."""
         found = np.full_like(examples.values, np.nan)
         for target, estimator in self._fitted.items():
             if len((chosen := self._chosen(examples, target, share))[0]):

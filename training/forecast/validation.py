@@ -1,4 +1,4 @@
-"""A forecaster's answers for the held-out periods: its scores."""
+"""Score a forecaster on the periods that were held out, beside seasonal naive."""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from tomrt.training.results.summary import TargetScore, target_score
 
 @dataclass(frozen=True)
 class TargetPredictions:
-    """For each held-out row, in the user's units."""
+    """One target's forecasts and truth for each held-out row, in the user's units."""
 
     target: Field
     found: np.ndarray
@@ -42,7 +42,10 @@ class Validation:
     targets: list[TargetPredictions]
 
     def scores(self, task: str, rows: np.ndarray | slice = slice(None)) -> list[TargetScore]:
-        """With the intervals' scores too, if it is of all the rows."""
+        """Each target's score on these rows.
+
+        Only that of all the rows has the intervals' scores too.
+        """
         found, weights = [], self.weights[rows]
         for own in self.targets:
             score = target_score(
@@ -61,7 +64,7 @@ class Validation:
             found.append(score)
         return found
 
-    def losses(self) -> list[str]:
+    def naive_warnings(self) -> list[str]:
         """A warning for each target that seasonal naive forecasts better."""
         return [
             f"warning: repeating the last season forecast {own.target!r} better in the validation "
@@ -81,7 +84,7 @@ def validated(
     forecast: Forecast,
     factors: np.ndarray,
 ) -> Validation:
-    """`asked` is as `asked_to_validate` gives it."""
+    """The forecasts for `validation_queries`, in the user's units and with their baselines."""
     levels = dataset.schema.quantiles
     mean, median, lower, upper = (each.numpy()[..., None].astype(np.float64) for each in forecast)
     z = np.concatenate([mean, median + factors * np.where(factors < 0, lower, upper)], axis=2)
@@ -116,7 +119,7 @@ def validated(
 
 
 def _seasonal_naive(panel: Panel, asked: Queries, target: int) -> np.ndarray:
-    """For each asked row. Where that period is missing, it is the origin's own value."""
+    """The value a season before each asked row, or the origin's own where that is missing."""
     design = panel.design
     origins, _, steps, rows = (each[:: len(design.channels)] for each in asked)
     channel, season = (
@@ -136,7 +139,7 @@ def with_teacher(
     examples: WindowExamples,
     predictions: np.ndarray,
 ) -> Validation:
-    """`predictions` are the teacher's, in the examples' units."""
+    """The validation with the user's teacher's `predictions`, which are in the examples' units."""
     values = (
         examples.summaries[:, [WindowSummary.OFFSET]]
         + examples.summaries[:, [WindowSummary.UNIT]] * predictions
@@ -151,7 +154,9 @@ def with_teacher(
 def _of_target(
     panel: Panel, asked: Queries, place: int, target: Field, values: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """From channels' means and quantiles by window and step, to a target's for each asked row."""
+    """A target's forecasts and quantiles for each asked row, from its channels' by window
+    and step.
+    """
     channels = panel.design.channels
     indices = [index for index, channel in enumerate(channels) if channel.target == place]
     is_asked = asked.rows[:: len(channels)] >= 0

@@ -1,4 +1,4 @@
-"""A part of a run: its stretch of the one progress bar, and its share of the time limit."""
+"""Share a run's time limit, its progress bar and its threads among its parts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,13 +12,16 @@ import torch
 from tomrt.base.system import openmp_threads
 
 Item = TypeVar("Item")
-# A thread's share of one operation, in multiply-adds. On less, threads only wait for each other.
+# A thread's least share of one operation, in multiply-adds. On less, threads only wait for each
+# other.
 _WORK_PER_THREAD = 5e8
 
 
 @dataclass
 class RunStatus:
-    """What all the parts of a run have in common."""
+    """What all the parts of a run have in common: the clock, Ctrl-C, the progress bar and the
+    threads.
+    """
 
     clock: Callable[[], float] = monotonic
     interrupted: Callable[[], bool] = lambda: False
@@ -29,6 +32,8 @@ class RunStatus:
 
 @dataclass
 class Budget:
+    """One part of a run: its deadline, and its stretch of the progress bar."""
+
     status: RunStatus = field(default_factory=RunStatus)
     deadline: float | None = None
     title: str = ""
@@ -37,7 +42,10 @@ class Budget:
     end: float = 1.0
 
     def take(self, share: float, title: str = "") -> "Budget":
-        """This share of what is left, for work that starts now. Time that it spares goes on."""
+        """A budget with this share of what is left, for work that starts now.
+
+        Spared time goes on.
+        """
         deadline, start = self.deadline, self.start
         if deadline is not None:
             deadline -= (1 - share) * max(deadline - self.status.clock(), 0)
@@ -49,7 +57,7 @@ class Budget:
     def each(
         self, items: Sequence[Item], costs: Sequence[float] = ()
     ) -> Iterator[tuple[Item, "Budget"]]:
-        """The items, each with its share. With no `costs`, the shares are equal."""
+        """Each item with its own budget. With no `costs`, the shares are equal."""
         costs = costs or [1] * len(items)
         left = sum(costs)
         for item, cost in zip(items, costs, strict=True):
@@ -68,11 +76,14 @@ class Budget:
         return is_late or self.status.interrupted()
 
     def threads_for(self, multiply_adds: float) -> int:
-        """As many as one operation of this size can use."""
+        """How many threads one operation of this size can use."""
         return max(1, min(int(multiply_adds / _WORK_PER_THREAD), self.status.most_threads))
 
     def in_parallel(self, function: Callable[..., Item], *arguments: Sequence[Any]) -> list[Item]:
-        """`map`, for work that releases the GIL. Idle threads sleep, as OpenMP's do not."""
+        """`map` on threads, for work that releases the GIL.
+
+        Idle threads sleep, as OpenMP's do not.
+        """
         if (count := min(len(arguments[0]), self.status.most_threads)) <= 1:
             return list(map(function, *arguments))
         with ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,)) as pool:
@@ -80,7 +91,7 @@ class Budget:
 
     @contextmanager
     def threads(self, multiply_adds: float) -> Iterator[int]:
-        """PyTorch uses as many as an operation of this size can."""
+        """Within it, PyTorch uses as many threads as an operation of this size can."""
         before, count = torch.get_num_threads(), self.threads_for(multiply_adds)
         torch.set_num_threads(openmp_threads(count))
         try:

@@ -17,7 +17,7 @@ class ProcessGroup:
     count: int = 1
 
     def all_max(self, value: float) -> float:
-        """The same answer in every process, so that all decide alike. All must call it."""
+        """The greatest of every process's value, so that all decide alike. All must call it."""
         if self.count == 1:
             return value
         shared = torch.tensor(value, dtype=torch.float64)
@@ -35,7 +35,7 @@ class ProcessGroup:
                 distributed.broadcast(tensor.detach(), 0)
 
     def average(self, gradient: Tensor) -> None:
-        """Replace it with the mean of every process's. All must call it."""
+        """Replace a gradient with the mean of every process's. All must call it."""
         if self.count > 1:
             distributed.all_reduce(gradient.div_(self.count))
 

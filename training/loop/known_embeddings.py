@@ -15,7 +15,7 @@ from tomrt.training.loop.optimiser import Projection
 
 
 def checked(known: Mapping[str, ArrayLike], size: int | None) -> dict[str, NDArray[np.float32]]:
-    """Finite vectors of one length, which is `size` if that is given."""
+    """The user's embeddings as finite vectors of one length, which is `size` if that is given."""
     vectors = {}
     for name, value in known.items():
         try:
@@ -40,7 +40,7 @@ def check_names(known: Collection[str], tasks: Sequence[Schema]) -> None:
 def place(
     known: Mapping[str, NDArray[np.float32]], tasks: Sequence[Schema], embeddings: Tensor
 ) -> Projection:
-    """Write in those of these tasks. Returns a function that does so again."""
+    """Write the known embeddings into these tasks' rows. Returns a function that does so again."""
     rows, values = _rows_by_name(tasks), embeddings.detach().clone()
     given = torch.zeros(len(embeddings), dtype=torch.bool, device=embeddings.device)
     # A name for one task is longer than the same name for all, and so wins.
@@ -56,7 +56,7 @@ def place(
 
 
 def _rows_by_name(tasks: Sequence[Schema]) -> dict[str, list[int]]:
-    """A name is [TASK:]COLUMN[=LABEL]."""
+    """The rows of the embeddings that each name stands for. A name is [TASK:]COLUMN[=LABEL]."""
     rows: dict[str, list[int]] = {}
     for task in tasks:
         names = variable_names(task.columns + task.targets)

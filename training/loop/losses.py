@@ -9,6 +9,8 @@ from tomrt.schema.likelihoods import Categorical, Likelihoods
 
 
 class Loss:
+    """The mean loss of a task's targets. Its values and gradients come from the likelihoods."""
+
     def __init__(self, targets: tuple[Field, ...], class_loss: str, smoothing: float = 0.0) -> None:
         """Only cross-entropy has its labels smoothed."""
         self.likelihoods, self._smoothing = Likelihoods(targets, class_loss), smoothing
@@ -17,11 +19,13 @@ class Loss:
     def __call__(
         self, outputs: Tensor, truth: np.ndarray, weights: np.ndarray | None = None
     ) -> Tensor:
-        """`truth` has a column of numbers or label codes for each target."""
+        """The loss against `truth`, which has a column of numbers or label codes for each
+        target.
+        """
         return self.against(outputs, self.smoothed(truth), weights)
 
     def smoothed(self, truth: np.ndarray) -> np.ndarray:
-        """The answers that are learned for these true targets."""
+        """The encoded targets to learn for these true ones, with any label smoothing."""
         targets = self.likelihoods.encode(truth)
         for likelihood, span in self.likelihoods.pairs:
             if self._smoothing and type(likelihood) is Categorical:
@@ -29,13 +33,15 @@ class Loss:
         return targets
 
     def gradient(self, outputs: Tensor, targets: np.ndarray, factor: float) -> Tensor:
-        """That of `factor` times `against`, whose value a step has no use for."""
+        """The gradient of `factor` times `against`, without its value, which a step has no
+        use for.
+        """
         targets = np.asfortranarray(targets)
         y, shares = outputs.detach().cpu().numpy(), self._shares(targets, None) * factor
         return torch.from_numpy(self.likelihoods.gradient(y, targets, shares)).to(outputs)
 
     def _shares(self, targets: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-        """[rows, targets]: how much each answer counts."""
+        """How much each row counts for each target, as [rows, targets]."""
         shares = ~np.isnan(targets[:, self._firsts]) * (
             np.float32(1) if weights is None else weights[:, None]
         )
@@ -44,7 +50,7 @@ class Loss:
     def against(
         self, outputs: Tensor, targets: np.ndarray, weights: np.ndarray | None = None
     ) -> Tensor:
-        """`targets` are soft labels, with a column for each output."""
+        """The loss against soft labels, which have a column for each output."""
         shares = self._shares(targets, weights)
         y = outputs.detach().cpu().numpy()
         value = float(np.nansum(shares * self.likelihoods.losses(y, targets)))

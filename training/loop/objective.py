@@ -20,14 +20,17 @@ from tomrt.training.models.fused_step import FusedStep
 from tomrt.training.models.grid import Grid
 from tomrt.training.models.tom import TOM
 
+# The most cells that a validation reads, and that one pass of it holds.
 _JUDGED_CELLS, _CELLS_AT_ONCE = 200_000, 16_384
-# It keeps contexts near each other, so that those between them make sense for a newcomer.
+# It keeps contexts near each other, so that those between them make sense for a new member.
 _CONTEXT_DECAY = 0.02
 # Less dropout than this is not worth its masks.
 _LEAST_DROPOUT = 0.01
 
 
 class Objective:
+    """A network's loss on its tasks' examples, for `optimise`."""
+
     def __init__(
         self,
         model: Student,
@@ -117,7 +120,10 @@ class Objective:
     def _dropout_masks(
         self, rates: list[float], count: int, shape: tuple[int, ...]
     ) -> list[np.ndarray]:
-        """Each table has its own rate. Random bytes are ten times cheaper than random floats."""
+        """A mask for each ReLU, at each table's own rate.
+
+        Random bytes are far cheaper than floats.
+        """
         if max(rates) < _LEAST_DROPOUT:
             return []
         lost, size = np.round(256 * np.array(rates)).astype(np.uint8)[:, None], math.prod(shape)
@@ -133,7 +139,7 @@ class Objective:
         return torch.cat([self._forward({task: part})[0][0] for part in parts]).cpu()
 
     def validation(self) -> float:
-        """Summed over the tasks."""
+        """The loss on the held-out rows, summed over the tasks."""
         total = 0.0
         for task, rows in enumerate(self._judged):
             if len(rows):

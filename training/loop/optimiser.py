@@ -1,4 +1,4 @@
-"""A model's trainable weights, with all that the optimiser remembers about them.
+"""The optimiser: Adam, Muon for the blocks' matrices, and an average of the weights.
 
 The blocks' matrices learn by Muon if the recipe gives them a rate, and the rest by Adam. Validation
 sees an EMA of the weights, and the best EMA so far is kept, so a stage can end on either.
@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from tomrt.training.loop.recipe import Recipe
 
+# More would make Muon's updates nearer to orthogonal, at the cost of three products each.
 _NEWTON_SCHULZ_STEPS = 4
 _MOMENTUM = 0.9
 
@@ -24,7 +25,10 @@ Projection = Callable[[], None]
 
 
 class Optimiser:
-    """Adam's classes import PyTorch's compiler, which takes seconds. Its kernel does not."""
+    """A model's trainable weights, and all that it remembers of them.
+
+    It calls Adam's kernel itself, since Adam's classes take seconds to import PyTorch's compiler.
+    """
 
     def __init__(self, model: nn.Module, recipe: Recipe, project: Projection | None = None) -> None:
         self._recipe, self._project = recipe, project or (lambda: None)
@@ -61,7 +65,7 @@ class Optimiser:
         }
 
     def tensors(self) -> dict[str, Tensor]:
-        """Everything, by a name that a checkpoint keeps. Copying into them restores it."""
+        """All of its state, by the names that a checkpoint keeps. Copying into them restores it."""
         kinds = {
             "current": self._current,
             "first": self._first,
@@ -78,7 +82,7 @@ class Optimiser:
         return found | {f"count.{name}": self._count for name in self._weights}
 
     def clip_gradients(self) -> float:
-        """Returns their norm before that."""
+        """Clip the gradients' norm, and return what it was before."""
         norm = math.sqrt(self.gradient.dot(self.gradient))
         if norm > self._recipe.gradient_clip:
             self.gradient.mul_(self._recipe.gradient_clip / (norm + 1e-6))
@@ -122,7 +126,7 @@ class Optimiser:
 
     @contextmanager
     def showing_ema(self) -> Iterator[None]:
-        """The model holds the EMA, for a validation."""
+        """Within it, the model holds the moving average of its weights, for a validation."""
         current = self._current.clone()
         self._current.copy_(self._ema)
         yield

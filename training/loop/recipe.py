@@ -1,10 +1,18 @@
-"""The training recipes. docs/training.md gives the reasons."""
+"""`Recipe`: the hyperparameters of one way to train. docs/training.md gives the reasons."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tomrt.schema.network import Architecture
+
+# A table up to this size gets all of a recipe's noise, and a numeric target this share of that.
+_FULL_NOISE_ROWS, _NUMBER_NOISE = 600, 0.25
+# A table gets so many steps times its rows to this power. More gain little, and take that longer.
+_STEPS, STEP_POWER = 35, 0.42
+_LEAST_STEPS, _MOST_STEPS = 200, 50_000
+# Tables in one step teach each other, so their steps are divided by their number to this power.
+_SHARING_POWER = 0.9
 
 
 @dataclass(frozen=True)
@@ -31,13 +39,17 @@ class Sizing:
 
 @dataclass(frozen=True)
 class Recipe:
+    """A network's shape, and how it is trained: batches, loss, optimiser, teachers and noise."""
+
     architecture: Architecture = Architecture()  # noqa: RUF009
     # The widths and depths to choose from, smallest first. With none, the architecture's own.
     sizes: tuple[tuple[int, int], ...] = ()
     sizing: Sizing = Sizing()
     # Whether all the lone tables train one network.
     shares_network: bool = True
+    # Of TOM's first embeddings.
     embedding_deviation: float = 0.1
+    # Whether residual blocks start closed, as in the paper. That is steadier, and learns slower.
     skip_init: bool = True
 
     tasks_per_step: int = 8
@@ -87,21 +99,23 @@ class Recipe:
     # A small table gets two steps for each row, up to this many, to learn its teachers closely.
     small_table_steps: int = 0
 
+    # Noise against overfitting: dropout, and the shares of a batch's cells that are hidden or
+    # swapped.
     dropout: float = 0.25
     hidden_cells: float = 0.10
     # However large or well taught a table is, it needs some practice at missing cells.
     least_hidden_cells: float = 0.01
     swapped_cells: float = 0.15
+    # A larger table's noise falls as this power of its rows.
     noise_fading: float = 0.5
 
     def noise(self, train_rows: int, has_number_target: bool) -> float:
-        """The share of the noise that a table gets: all of it up to 600 rows, then less.
+        """The share of the noise that a table gets: all of it if it is small, then less.
 
         Noise pulls a regression towards the mean, while a class boundary stays where it is.
         """
-        return min(1.0, math.pow(600 / train_rows, self.noise_fading)) * (
-            0.25 if has_number_target else 1
-        )
+        share = min(1.0, math.pow(_FULL_NOISE_ROWS / train_rows, self.noise_fading))
+        return share * (_NUMBER_NOISE if has_number_target else 1)
 
 
 # How a narrow network learns in few steps, whether it is the student or one of its teachers.
@@ -116,13 +130,16 @@ NARROW_NETWORK = Recipe(
     ema=True,
     noise_fading=1.5,
 )
-_MOST_STEPS = 50_000
 
 
 def planned_steps(recipe: Recipe, train_rows: Sequence[int]) -> int:
-    """A larger table gets more steps, with diminishing returns. Tables in one step share it."""
-    together = min(len(train_rows), recipe.tasks_per_step) ** 0.9
-    steps = 35 * recipe.effort * sum(rows**0.42 for rows in train_rows) / together
+    """The steps for tables of these sizes.
+
+    A larger one gets more, and those in one step share it.
+    """
+    together = min(len(train_rows), recipe.tasks_per_step) ** _SHARING_POWER
+    steps = _STEPS * recipe.effort * sum(rows**STEP_POWER for rows in train_rows) / together
     return min(
-        _MOST_STEPS, max(200, round(steps), min(recipe.small_table_steps, 2 * sum(train_rows)))
+        _MOST_STEPS,
+        max(_LEAST_STEPS, round(steps), min(recipe.small_table_steps, 2 * sum(train_rows))),
     )

@@ -19,6 +19,8 @@ _HIDDEN_MEMBERS = 0.06
 
 @dataclass(frozen=True)
 class Examples:
+    """The rows that one task is trained and validated on."""
+
     schema: Schema
     rows: Rows
     # Held out from them.
@@ -34,7 +36,7 @@ class Examples:
 
 
 def as_autoencoded(task: Examples, recipe: Recipe) -> Examples:
-    """Under autoencoding, every field is an output."""
+    """The examples with every field as an output, if the recipe autoencodes."""
     if not recipe.autoencode:
         return task
     schema = task.schema
@@ -55,7 +57,9 @@ def as_autoencoded(task: Examples, recipe: Recipe) -> Examples:
 
 
 def keep_subsets(rows: Rows, rng: np.random.Generator) -> Rows:
-    """Each row keeps k of its cells, where every k from 1 up is as likely."""
+    """The rows with k of their cells kept and the rest missing, where every k from 1 is as
+    likely.
+    """
     count, columns = rows.cells.shape
     ranks = rng.random((count, columns)).argsort(axis=1)
     kept = ranks <= rng.integers(columns, size=(count, 1))
@@ -63,6 +67,8 @@ def keep_subsets(rows: Rows, rng: np.random.Generator) -> Rows:
 
 
 class Sampler:
+    """Draws batches of a task's examples, with some cells swapped or hidden."""
+
     def __init__(self, task: Examples, recipe: Recipe, rng: np.random.Generator) -> None:
         self._task, self._recipe, self._rng = task, recipe, rng
         self._draws = RowDraws(len(task.rows), task.rows.weights, rng)

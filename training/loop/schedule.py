@@ -1,4 +1,4 @@
-"""How far a run has come, and when it must stop."""
+"""Learning-rate schedules, which also say when to validate and when a stage must stop."""
 
 import math
 import time
@@ -6,6 +6,10 @@ from collections.abc import Callable
 from typing import Protocol
 
 Clock = Callable[[], float]
+
+# The rate starts at this share, and rises over this share of the steps. Less risks early
+# divergence.
+_FIRST_RATE, _WARM_UP = 0.05, 0.03
 
 
 class Schedule(Protocol):
@@ -46,7 +50,7 @@ class Cosine:
         self._timed_steps = 0
 
     def rate(self) -> float:
-        return min(1.0, 0.05 + self.progress / 0.03) * self._height()
+        return min(1.0, _FIRST_RATE + self.progress / _WARM_UP) * self._height()
 
     def _height(self) -> float:
         return 0.5 * (1 + math.cos(math.pi * self.progress))

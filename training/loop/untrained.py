@@ -1,4 +1,4 @@
-"""An untrained network for some datasets."""
+"""Make an untrained network for some datasets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,7 +21,7 @@ from tomrt.training.models.tom import TOM
 def new_model(
     datasets: Sequence[Dataset], shape: Architecture, recipe: Recipe
 ) -> tuple[Student, list[Schema]]:
-    """An untrained one, and the datasets' schemas as they lie on it."""
+    """An untrained network, and the datasets' schemas with their places in it."""
     schemas: list[Schema] = []
     for schema in (dataset.schema for dataset in datasets):
         first = schemas[-1].outputs.stop if schemas else 0
@@ -40,7 +40,7 @@ def new_model(
 def untrained(
     shape: Architecture, tasks: Sequence[Schema], deviation: float, skip_init: bool
 ) -> eager.TorchModel:
-    """`deviation` is that of TOM's embeddings."""
+    """TOM or csMTL with room for these tasks. `deviation` is that of TOM's embeddings."""
     if shape.kind == "tom":
         model: eager.TorchModel = TOM(shape, tasks[-1].outputs.stop, deviation)
     else:

@@ -26,7 +26,10 @@ class CsMTL(nn.Module):
         self.output = nn.Linear(shape.width, outputs)
 
     def hidden(self, values: Tensor, context_weights: Tensor, task_weights: Tensor) -> Tensor:
-        """`values` has the primary variables, then the context columns', and NaN where missing."""
+        """The last hidden layer.
+
+        `values` has the primary variables, then the context's, with NaN gaps.
+        """
         x = values.masked_fill(values.isnan(), 0)
         primary = self.input.in_features
         h: Tensor = self.input(x[:, :primary]) + task_weights

@@ -1,4 +1,4 @@
-"""Run the PyTorch model as written. This defines the right answer for every backend."""
+"""Run a PyTorch model as it is written. This defines the right prediction for every backend."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +24,7 @@ _MODELS: dict[str, type[TorchModel]] = {"tom": TOM, "csmtl": CsMTL}
 
 
 def forward(model: TorchModel, schema: Schema, scaled: Floats) -> Tensor:
+    """The network's outputs for a task's scaled cells."""
     device, contexts = model.embeddings.device, None
     if schema.family:
         series = schema.series_of(scaled)
@@ -36,6 +37,7 @@ def forward(model: TorchModel, schema: Schema, scaled: Floats) -> Tensor:
 
 @torch.no_grad()
 def outputs(model: TorchModel, schema: Schema, scaled: Floats) -> NDArray[np.float32]:
+    """As `forward`, in parts that bound the memory, and as an array."""
     found = np.empty((len(scaled), len(schema.outputs)), dtype=np.float32)
     size = max(8, _CELLS_AT_ONCE // max(len(schema.columns), len(schema.outputs)))
     if model.shape.fixed_knots:
@@ -62,11 +64,12 @@ def from_network(network: Network) -> TorchModel:
 
 
 def eager_predictor(network: Network, schema: Schema) -> Callable[[Floats], NDArray[np.float64]]:
+    """A function from a task's cells to its predictions, in PyTorch."""
     return partial(predictions, from_network(network), schema.for_network)
 
 
 def predictions(model: TorchModel, schema: Schema, cells: Floats) -> NDArray[np.float64]:
-    """From cells to answers, as a backend does it."""
+    """A task's predictions for its cells, as a backend gives them."""
     refuse_infinity(cells)
     return predictions_from(
         schema.output_fields, outputs(model, schema, scale_cells(schema.columns, cells))

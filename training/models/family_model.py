@@ -10,7 +10,7 @@ from tomrt.training.models import eager
 from tomrt.training.models.snapshot import Snapshot
 from tomrt.training.models.tom import TOM
 
-# Contexts are mixed from this many directions, so that a newcomer finds its place among them.
+# Contexts are mixed from this many directions. Few let a new member find its place from few rows.
 RANK = 32
 
 
@@ -26,7 +26,7 @@ class FamilyModel(nn.Module):
             shared.sum_factor = columns**-0.5
 
     def contexts(self, members: Tensor) -> Tensor:
-        """Zero for an unknown member, which is -1."""
+        """These members' context vectors. An unknown member is -1, and gets zeros."""
         known: Tensor = self.directions(self.member_embeddings[members])
         return known * (members >= 0)[:, None]
 
@@ -39,7 +39,9 @@ class FamilyModel(nn.Module):
 
 
 def network_of(shared: eager.TorchModel) -> Network:
-    """With TOM's `sum_factor` inside the weights. A ReLU passes a positive factor through."""
+    """A model's weights as arrays, with TOM's `sum_factor` inside them, which a ReLU passes
+    through.
+    """
     network = eager.to_network(shared)
     weights, shape = network.weights, network.architecture
     if isinstance(shared, TOM):

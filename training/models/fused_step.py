@@ -20,6 +20,8 @@ from tomrt.training.models.tom import TOM, FiLMBlock
 
 
 class FusedStep:
+    """Runs one TOM's passes in C++."""
+
     def __init__(self, model: TOM, threads: int = 1) -> None:
         self._model, self._threads = model, threads
         self._blocks = [len(model.shape.blocks(part)) for part in ("encoder", "core", "decoder")]
@@ -67,7 +69,9 @@ class FusedStep:
         return [y] if len(counts) == 1 else list(y.split_with_sizes(counts, dim=1))
 
     def _deep_decoder(self, states: Tensor, active: Tensor, z: Tensor, counts: list[int]) -> Tensor:
-        """Each output runs all but the last block itself, as [outputs, rows, width]."""
+        """The outputs of a decoder of several blocks, each of which runs all but the last by
+        itself.
+        """
         decoder = self._model.decoder
         owner = torch.from_numpy(np.repeat(np.arange(len(counts)), counts))
 
@@ -93,7 +97,9 @@ class FusedStep:
         return y.T
 
     def _bound(self) -> _native.TomWeights:
-        """An optimiser moves the weights into an array of its own, and then they are bound anew."""
+        """The weights as C++ sees them, bound anew once an optimiser has moved them into its own
+        array.
+        """
         address = self._model.decoder.output.bias.data_ptr() + self._model.embeddings.data_ptr()
         if self._weights is None or address != self._address:
             arrays = {}
@@ -139,7 +145,9 @@ class _States(torch.autograd.Function):
 
 
 class _Outputs(torch.autograd.Function):
-    """They lie column by column, on which a softmax over a few classes is far faster."""
+    """The decoder's outputs, column by column, on which a softmax over a few classes is far
+    faster.
+    """
 
     @staticmethod
     def forward(ctx: Any, sums: Tensor, decoder: _native.DecoderPass) -> Tensor:

@@ -1,4 +1,4 @@
-"""Rows as weights on a few points of the encoder.
+"""Express rows as weights on a few points of the encoder, to make a training step cheap.
 
 The encoder is a function of one number per variable. So a step runs it at each column's knots, and
 a row is a weighted sum of two of them per column: the encoder's cost does not grow with the batch.
@@ -30,6 +30,8 @@ class Batch:
 
 
 class Grid:
+    """One task's knots, on which its rows are interpolated."""
+
     def __init__(
         self, schema: Schema, knots: Float32s, scaled_sum: bool, factor: float = 1
     ) -> None:
@@ -58,7 +60,7 @@ class Grid:
         self._points = np.pad(points, [(0, 0), ones], constant_values=1)
 
     def interpolate(self, cells: Float32s, rng: np.random.Generator) -> Batch:
-        """The rows on one of the grids."""
+        """The rows as weights on one of the grids, which is chosen at random."""
         grid = rng.integers(len(self._points)) if len(self._points) > 1 else 0
         variables, counts, points = self._variables, self._point_counts, self._points[grid]
         firsts, sizes = self._starts, self._labels

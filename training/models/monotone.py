@@ -16,7 +16,7 @@ from torch import Tensor
 
 from tomrt.kernels.folded import distinct_knots
 from tomrt.schema.fields import Category, starts
-from tomrt.schema.likelihoods import POWERS
+from tomrt.schema.likelihoods import likelihood_of
 from tomrt.schema.tasks import Schema
 from tomrt.training.models.tom import TOM, CoreBlock, FiLMBlock
 
@@ -25,13 +25,15 @@ _SIGNED_SHARES = 0.4, 0.8
 
 
 class Readout(NamedTuple):
-    """An output adds `factor` times one of the signed units' monotone sums."""
+    """What one output adds: `factor` times one of the signed units' monotone sums."""
 
     sum: int
     factor: float
 
 
 class Monotone:
+    """Bounds on one TOM's weights, within which it is monotone in some inputs."""
+
     def __init__(
         self, model: TOM, task: Schema, directions: Mapping[int, int], readouts: Sequence[Readout]
     ) -> None:
@@ -55,7 +57,9 @@ class Monotone:
         self.projection()()
 
     def projection(self) -> Callable[[], None]:
-        """Moves the weights back within the constraints, for as long as the knots stay the same."""
+        """A function that moves the weights back within the bounds, while the knots stay
+        the same.
+        """
         model, signs = self._model, self._table_signs
         assert model.knots is not None
         rows = model.offset_rows[self._inputs].long()
@@ -83,13 +87,15 @@ class Monotone:
             end[part] = value  # type: ignore[index]
 
     def _keep_signs(self, weight: Tensor, part: object, signs: Tensor) -> None:
-        """An entry whose sign is 0 is fixed there."""
+        """Bound some entries of a weight to these signs. An entry whose sign is 0 is fixed at 0."""
         low, high = self._ends(weight)
         low[part] = torch.where(signs < 0, -math.inf, 0)  # type: ignore[index]
         high[part] = torch.where(signs > 0, math.inf, 0)  # type: ignore[index]
 
     def _bound_encoder(self) -> None:
-        """Such an input's FiLM has no gain, so its encoding moves only by its offsets."""
+        """Give a constrained input's FiLM no gain, so that its encoding moves only by its
+        offsets.
+        """
         model = self._model
         self._fix(model.embeddings, self._inputs, 0)
         self._fix(model.encoder.film.bias, slice(model.shape.width), 0)
@@ -103,7 +109,7 @@ class Monotone:
             self._fix(block.film.bias, signed, 1)
 
     def _bound_readouts(self, outputs: range, readouts: Sequence[Readout]) -> None:
-        """The first entries of an output's embedding say how much of each monotone sum it takes."""
+        """Fix the first entries of each output's embedding to its share of each monotone sum."""
         model, signed, decoder = self._model, slice(self._signed), self._model.decoder
         count = min(1 + max(each.sum for each in readouts), max(1, model.shape.embedding_size // 2))
         for variable, readout in zip(outputs, readouts, strict=True):
@@ -118,7 +124,7 @@ class Monotone:
 
 
 def of_task(model: TOM, task: Schema) -> Monotone | None:
-    """For a task with no forecaster, or None if it has no constraints."""
+    """The bounds for a task with no forecaster, or None if it has no constraints."""
     directions = {place: task.constraints.get(c.name, 0) for place, c in enumerate(task.columns)}
     if not task.constraints:
         return None
@@ -132,5 +138,5 @@ def of_task(model: TOM, task: Schema) -> Monotone | None:
         # A quantile is mean + factor * scale. That rises with the mean if the scale stays still, or
         # if it is the mean to a power of at most 1 and the quantile is never below zero.
         if target.conformal_factors:
-            scales.append(Readout(place, POWERS.get(target.loss, 0) / 2))
+            scales.append(Readout(place, likelihood_of(target).power / 2))
     return Monotone(model, task, {p: d for p, d in directions.items() if d}, readouts + scales)

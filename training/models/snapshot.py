@@ -15,7 +15,7 @@ from tomrt.training.data.training_rows import Members
 
 
 def on_scaled_cells(network: Network, schema: Schema) -> Folded:
-    """The task, folded to read a dataset's cells, which are scaled already."""
+    """The task folded to read a dataset's cells, which are scaled already."""
     task, count = fold(network, schema), len(schema.columns)
     scaling = np.vstack([np.zeros(count), np.ones(count), task.column_scaling[2:]])
     return replace(task, column_scaling=scaling)
@@ -23,12 +23,16 @@ def on_scaled_cells(network: Network, schema: Schema) -> Folded:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """A network's weights and, for a family, its members' contexts."""
+
     network: Network
     # Of a family's members.
     contexts: Float32s | None = None
 
     def predictions(self, schema: Schema, cells: Float32s, members: Members) -> Float32s:
-        """From a dataset's cells to probabilities and scaled numbers, on the compiled kernel."""
+        """Class probabilities and scaled numbers for a dataset's cells, from the compiled
+        kernel.
+        """
         task, count = on_scaled_cells(self.network, schema), len(schema.outputs)
         raw = np.array([np.zeros(count), np.ones(count)])
         task = replace(task, target_sizes=np.zeros(count, np.int32), target_scaling=raw)

@@ -41,7 +41,7 @@ class CoreBlock(nn.Module):
 
 
 class FiLMBlock(nn.Module):
-    """The same, conditioned on a variable."""
+    """A residual block with SkipInit, conditioned on a variable's embedding."""
 
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
@@ -121,7 +121,9 @@ class TOM(nn.Module):
         self.decoder = Decoder(shape)
 
     def give_offsets(self, chosen: Tensor) -> None:
-        """These variables, and no others, get offsets of their own, which start at zero."""
+        """Give the chosen variables, and no others, knot offsets of their own, which start
+        at zero.
+        """
         self.register_buffer("offset_rows", (chosen.cumsum(0) * chosen).float()[:, None])
         self.knot_offsets = nn.Parameter(
             torch.zeros(1 + int(chosen.sum()), KNOTS, self.shape.width)

@@ -1,4 +1,4 @@
-"""The paper's short-term network learns new rows, and the long-term one then rehearses them."""
+"""The csMTL paper's consolidation: a short-term network learns, and the long-term one rehearses."""
 
 import copy
 from collections.abc import Callable
@@ -22,6 +22,7 @@ from tomrt.training.paper.rehearsal import VirtualRows, imitation, virtual_cells
 from tomrt.training.paper.short_term import ShortTerm
 from tomrt.training.run.training_run import Run
 
+# The least steps of the short-term network, and those of rehearsal. More would slow each `add`.
 SHORT_TERM_STEPS, CONSOLIDATION_STEPS = 300, 1_200
 _BATCH = 256
 _CONSOLIDATION = replace(CSMTL, learning_rate=3e-3, weight_decay=0)
@@ -130,7 +131,7 @@ class NewTask:
         return imitation(self._schema, virtual_outputs(student, self._schema, examples), expected)
 
     def outputs(self, train: Rows, cells: np.ndarray) -> Tensor:
-        """For these cells, from a short-term network of those rows."""
+        """The outputs for these cells of a short-term network that has learned the `train` rows."""
         model = self.short_term(train, None, share=0.1)
         with torch.no_grad():
             parts = np.array_split(cells, 1 + len(cells) // 4_096)

@@ -1,4 +1,4 @@
-"""csMTL's recipes. Its lone tasks share one plain network, and their columns."""
+"""Train csMTL as published: its lone tasks share one plain network, and their columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -45,6 +45,7 @@ FAMILY = replace(
 def train_csmtl(
     contents: Contents, datasets: Sequence[Dataset], recipe: Recipe, run: Run, report: Report
 ) -> Contents:
+    """The contents with one csMTL network for all these lone datasets."""
     whole, context = datasets[0].whole, datasets[0].schema.context_columns
     is_long = len(datasets) == len(context) == 1 and not np.isnan(whole.cells[:, -1]).any()
     if is_long and isinstance(context[0], Category) and run.resumption.long_table_is_family:
@@ -58,7 +59,9 @@ def train_csmtl(
 def _as_family(
     contents: Contents, dataset: Dataset, column: Category, recipe: Recipe, run: Run, report: Report
 ) -> Contents:
-    """Its only context names a task. A family's teacher keeps it from overfitting."""
+    """Train a table whose only context names a task as a family, whose teacher curbs
+    overfitting.
+    """
     schema, whole = dataset.schema, dataset.whole
     rows = replace(whole, cells=whole.cells[:, :-1], members=whole.cells[:, -1].astype(np.intp))
     family = replace(dataset, whole=rows, task_column=column)

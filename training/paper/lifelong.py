@@ -123,7 +123,9 @@ def _teach_member(
     loss: str,
     run: Run,
 ) -> tuple[Network, Family]:
-    """The same for a family, which is one long table whose context is the task column."""
+    """Learn one member's rows, taking the family as one long table whose context is the task
+    column.
+    """
     mixed, count = FamilySchema.of(family), len(family.members)
     schema = Schema(family.name, mixed.columns, mixed.targets, first_variable=count, context=1)
     order, held = run.rng.permutation(len(rows)), round(VALIDATION_SHARE * len(rows))
@@ -202,7 +204,7 @@ class _NewRows:
         return Snapshot(network).predictions(self._schema, cells, np.zeros(len(cells), np.intp))
 
     def _errors(self) -> np.ndarray:
-        """Each row's squared error, as if it had not been trained on. One holdout is too noisy.
+        """Each row's cross-validated squared error, as [4, rows]. One holdout would be too noisy.
 
         They are the old model's, a new context's, a short-term network's, and a constant guess's.
         """
@@ -249,7 +251,9 @@ class _NewRows:
         return float(np.var(predictions, axis=1).sum(axis=1).mean())
 
     def _joined(self, rows: Rows) -> Network:
-        """With the rows' own context weights moved, about as far as their peers' lie apart."""
+        """The network with the rows' own context weights moved, about as far as their peers' lie
+        apart.
+        """
         schema, embeddings = self._schema, self._network.weights["embeddings"].copy()
         owners, peers = self._owners(rows.cells)
         if not (owned := owners >= 0).any():

@@ -8,7 +8,7 @@ from tomrt.training.loop.schedule import Clock, Cosine
 
 
 class Plateau:
-    """The paper's: halve the rate after `patience` epochs with no gain, `halvings` times."""
+    """Halves the rate after `patience` epochs with no gain, and stops after `halvings` of those."""
 
     saved: tuple[str, ...] = (*Cosine.saved, "waited", "halved")
 

@@ -32,7 +32,9 @@ def virtual_outputs(model: nn.Module, schema: Schema, examples: VirtualRows) -> 
 def virtual_cells(
     schema: Schema, real: NDArray[np.float32], count: int, rng: np.random.Generator
 ) -> NDArray[np.float32]:
-    """Half near the new task's rows, which show how columns go together, and half anywhere."""
+    """Made-up cells: half near the `real` rows, which show how columns go together, and half
+    anywhere.
+    """
     _, _, low, high = scaling(schema.columns)
     is_label = np.array([isinstance(column, Category) for column in schema.columns])
     shape = (count, len(low))

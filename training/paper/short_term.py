@@ -11,7 +11,7 @@ _NEW_NODES = 32
 
 
 class ShortTerm(nn.Module):
-    """It starts as the long-term network, and learns the context's weights and its own nodes."""
+    """Starts as the long-term network, and learns only the context's weights and its own nodes."""
 
     def __init__(self, long_term: CsMTL, inputs: int) -> None:
         super().__init__()

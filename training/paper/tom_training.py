@@ -1,4 +1,6 @@
-"""The paper's schedule: train jointly, then fine-tune a copy of the network for each large task."""
+"""Train TOM as published: jointly, and then a fine-tuned copy of the network for each large
+task.
+"""
 
 import math
 from collections.abc import Sequence
@@ -62,6 +64,7 @@ _EMBEDDINGS_ONLY = replace(
 def train_paper_tom(
     contents: Contents, datasets: Sequence[Dataset], recipe: Recipe, run: Run, report: Report
 ) -> Contents:
+    """The contents with these lone datasets, trained on the paper's schedule."""
     large = [dataset for dataset in datasets if len(dataset.whole) > LARGE_TASK_ROWS]
     budget, clock = run.budget.take(_JOINT_SHARE if large else 1), run.processes.clock
     schedule = partial(

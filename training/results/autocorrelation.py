@@ -1,4 +1,4 @@
-"""Notice a table that would gain from a time column: its errors run in streaks."""
+"""Notice a table that would gain from a time column, since its errors are autocorrelated."""
 
 import shlex
 
@@ -9,10 +9,12 @@ from tomrt.schema.likelihoods import Likelihoods
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.models.snapshot import Snapshot
 
+# A weaker correlation would gain too little to suggest it. It is measured on so many rows.
 _LEAST_CORRELATION, _MOST_ROWS = 0.2, 100_000
 
 
 def autocorrelation_notes(dataset: Dataset, network: Snapshot) -> list[str]:
+    """A note if the signs of the errors follow each other along the table's first date."""
     schema = dataset.schema
     dates = [(i, c) for i, c in enumerate(schema.columns) if isinstance(c, Number) and c.source]
     if not dates:
@@ -31,6 +33,6 @@ def autocorrelation_notes(dataset: Dataset, network: Snapshot) -> list[str]:
     if len(products) < 30 or products.mean() < max(_LEAST_CORRELATION, 4 / len(products) ** 0.5):
         return []
     return [
-        f"{schema.name}: its errors run in streaks along {date.source!r}. With --time-column "
+        f"{schema.name}: its errors are autocorrelated along {date.source!r}. With --time-column "
         f"{shlex.quote(date.source)} it would learn from each new period"
     ]

@@ -1,4 +1,4 @@
-"""Note in a model when and how it was trained."""
+"""Write a trained model's record: when and how it was trained, and its validation scores."""
 
 import json
 import math
@@ -14,6 +14,7 @@ from tomrt.training.results.trained import TrainedModel, contents_of
 def with_new_record(
     model: TrainedModel, settings: Mapping[str, Any], tags: dict[str, str], rows: dict[str, int]
 ) -> TrainedModel:
+    """The model with a record of this training. `rows` are the members' numbers of rows."""
     plain = json.loads(
         json.dumps(settings, default=lambda number: number.item()), parse_constant=str
     )
@@ -23,16 +24,19 @@ def with_new_record(
 def with_updated_record(
     model: TrainedModel, old: Record | None, tags: dict[str, str], rows: dict[str, int]
 ) -> TrainedModel:
-    """A family keeps its first scores, since a few members' would not stand for it."""
+    """The model with its `old` record brought up to date.
+
+    A family keeps its first scores, since a few members' would not stand for it.
+    """
     old, names = old or Record(), [schema.name for schema in contents_of(model).schemas]
-    founded = {name: old.validation[name] for name in model.families if name in old.validation}
-    scores = old.validation | _scores(model) | founded
+    of_families = {name: old.validation[name] for name in model.families if name in old.validation}
+    scores = old.validation | _scores(model) | of_families
     scores = {name: scores[name] for name in names if name in scores}
     return _with(model, old.changed(validation=scores, tags=old.tags | tags), rows)
 
 
 def _with(model: TrainedModel, record: Record, rows: dict[str, int]) -> TrainedModel:
-    """The record says nothing of a task that is gone."""
+    """The model with this record, which is cut to say nothing of a task that is gone."""
     contents = contents_of(model)
     learned = {
         s.name: record.learned_entry(s.name, s.forecaster.learned_up_to)

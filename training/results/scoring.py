@@ -31,7 +31,7 @@ _LEAST_NOISE = 1e-3
 
 @dataclass
 class Report:
-    """What the summary will say."""
+    """Collects the notes and scores of a run, for its summary."""
 
     notes: list[str] = field(default_factory=list)
     scores: dict[str, list[TargetScore]] = field(default_factory=dict)
@@ -51,7 +51,10 @@ class Report:
         found: Float32s,
         together: Sequence[FamilyScore],
     ) -> None:
-        """`found` is for the validation rows, whose members count among `names`."""
+        """Add a family's scores.
+
+        `found` is for the validation rows, whose members count among `names`.
+        """
         rows, rows_of = dataset.validation, dict(by_member(dataset.validation.members))
         targets = dataset.schema.targets
         scored = [_as_scored(dataset, place, found) for place in range(len(targets))]
@@ -68,6 +71,7 @@ class Report:
         self.families += together
 
     def finished(self, contents: Contents, run: Run) -> TrainedModel:
+        """The trained model with its summary."""
         interrupted, seconds = run.interrupted(), run.processes.clock() - run.started
         self.steps = self.steps or sum(schedule.step for schedule in run.schedules)
         if interrupted and not self.steps:
@@ -110,7 +114,7 @@ class Report:
 
 
 def validation_scores(dataset: Dataset, found: Float32s) -> list[TargetScore]:
-    """From answers for the validation rows. The dataset's schema has its conformal factors."""
+    """Each target's score, from the predictions `found` for the validation rows."""
     schema, rows, scores = dataset.schema, dataset.validation, []
     error_scales = iter(found[:, starts(schema.targets)[-1] :].T)
     for place, target in enumerate(schema.targets):
@@ -128,7 +132,9 @@ def validation_scores(dataset: Dataset, found: Float32s) -> list[TargetScore]:
 
 
 def _as_scored(dataset: Dataset, place: int, found: Float32s) -> tuple[np.ndarray, ...]:
-    """The answers, each member's constant guess and the truth, in the members' own units."""
+    """A target's predictions, each member's constant guess and the truth, in the members' own
+    units.
+    """
     rows, train, target = dataset.validation, dataset.train, dataset.schema.targets[place]
     found = found[:, spans(dataset.schema.targets)[place]]
     means = member_means(
@@ -146,7 +152,7 @@ def _as_scored(dataset: Dataset, place: int, found: Float32s) -> tuple[np.ndarra
 def member_means(
     target: Field, members: Members, y: np.ndarray, weights: Weights, count: int
 ) -> np.ndarray:
-    """Each member's mean answer, or the family's for one with no rows."""
+    """Each member's mean target, or the family's for one with no rows."""
     known, sums = ~np.isnan(y), np.zeros((count, target.size))
     members, y, weights = members[known], y[known], or_ones(weights, len(y))[known]
     if isinstance(target, Category):
@@ -173,7 +179,9 @@ def noise(schema: Schema, rows: Rows, found: Float32s) -> tuple[float, ...]:
 def sharing(
     members: Members, truth: Float32s, together: Float32s, alone: Float32s
 ) -> tuple[int, float, float] | None:
-    """The members that have answers `alone`, and the skill of both kinds on them."""
+    """How many members have predictions `alone`, and on them the skill together and alone,
+    or None.
+    """
     if not (compared := ~np.isnan(alone + truth)[:, 0]).any():
         return None
     guesses = together, alone, np.nanmean(truth, axis=0)

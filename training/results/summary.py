@@ -1,4 +1,4 @@
-"""How a run went: each target's validation score beside a constant guess."""
+"""The summary of a run: each target's validation score beside a constant guess's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from tomrt.schema.fields import Category, Field
 
 # A larger family's members get no rows of their own.
 _MOST_LISTED = 12
+# Where a constant guess is right this often, the summary leads with AUC.
 _RARE_FROM = 0.75
 # A number's error must be below this share of a constant guess's.
 _LEAST_SKILL = 0.98
@@ -19,6 +20,8 @@ _LEAST_SKILL = 0.98
 
 @dataclass(frozen=True)
 class TargetScore:
+    """One target's validation score."""
+
     task: str
     target: str
     classes: int | None  # None for a number.
@@ -44,7 +47,7 @@ class TargetScore:
         return bool(self.score > self.constant_guess + luck or auc > 0.5 + 0.5 / rare_rows**0.5)
 
     def cells(self, with_teacher: bool = False, with_naive: bool = False) -> list[str]:
-        """Where a constant guess is mostly right, accuracy would hide the model's skill."""
+        """Its row of the summary. It leads with AUC where accuracy would hide the model's skill."""
         lead, others = (self.metric, self.score, self.constant_guess), dict(self.others)
         if "auc" in others and self.constant_guess >= _RARE_FROM:
             lead, others = ("auc", others.pop("auc"), 0.5), {self.metric: self.score, **others}
@@ -97,7 +100,7 @@ class FamilyScore:
 
 
 def skill_warnings(scores: Sequence[TargetScore], families: Sequence[FamilyScore]) -> list[str]:
-    """One for all the lone tasks and families that are no better than a constant guess."""
+    """A warning of the tasks that are no better than a constant guess, as a list of one or none."""
     members = {member for family in families for member in family.members}
     judged = [*(f.together for f in families), *(s for s in scores if s.task not in members)]
     weak = [f"{s.task}:{s.target}" for s in judged if s.rows and not s.has_skill]
@@ -110,6 +113,8 @@ def skill_warnings(scores: Sequence[TargetScore], families: Sequence[FamilyScore
 
 @dataclass(frozen=True)
 class Summary:
+    """How a run went. Print it to see its notes and a table of its scores."""
+
     scores: tuple[TargetScore, ...]
     notes: tuple[str, ...]
     steps: int

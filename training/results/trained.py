@@ -1,4 +1,4 @@
-"""What `fit` returns."""
+"""`TrainedModel`, which `fit`, `add` and `remove` return."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,10 @@ class TrainedModel(Mapping[str, Task]):
 
     @property
     def families(self) -> list[str]:
-        """Their names. Each is a task too, for rows of any member, but iterating leaves it out."""
+        """The families' names.
+
+        Each is a task too, for rows of any member, but iterating skips it.
+        """
         return [family.name for family in self._contents.families]
 
     def __getitem__(self, name: str) -> Task:
@@ -38,7 +41,9 @@ class TrainedModel(Mapping[str, Task]):
         return Runner(eager.eager_predictor(self._contents.network_of(schema), schema), 0)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """In the file's format, which is checked when it is read and outlasts our classes."""
+        """Pickle it in the file's format, which is checked when it is read and outlasts our
+        classes.
+        """
         return _received, (without_graph(self._contents), self.summary)
 
     def __iter__(self) -> Iterator[str]:

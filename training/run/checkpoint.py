@@ -1,4 +1,4 @@
-"""A folder from which a killed run goes on. docs/format.md describes its files."""
+"""A checkpoint: the folder from which a killed run goes on. docs/format.md describes its files."""
 
 import json
 import math
@@ -77,7 +77,7 @@ class Checkpoint:
         return float(self._read(stage, {})["progress"])
 
     def embedding_size(self, stage: int) -> int | None:
-        """None if the stage was never saved."""
+        """The size of a stage's saved embeddings, or None if the stage was never saved."""
         if not self._path(stage).exists():
             return None
         with self._opened(stage) as (archive, _):
@@ -87,6 +87,7 @@ class Checkpoint:
                 return int(np.lib.format.read_array_header_1_0(member)[0][1])
 
     def restore(self, stage: int, tensors: Mapping[str, Tensor], schedule: Schedule) -> None:
+        """Copy a stage's saved state into these tensors and this schedule."""
         state = self._read(stage, tensors)
         for name in schedule.saved:
             if type(state.get(name)) is not type(getattr(schedule, name)):
@@ -132,7 +133,7 @@ class Checkpoint:
 
 
 def _tensor(member: Any, shape: tuple[int, ...]) -> Tensor:
-    """The header is checked first, so that a file cannot ask for more memory than is expected."""
+    """Read one weight. Its header is checked first, so that a file cannot ask for more memory."""
     np.lib.format.read_magic(member)
     if np.lib.format.read_array_header_1_0(member) != (shape, False, np.dtype("<f4")):
         raise ValueError("a weight has the wrong shape")

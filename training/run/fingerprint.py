@@ -15,6 +15,9 @@ from tomrt.training.run.training_run import Run
 def identify(
     run: Run, datasets: Sequence[Dataset], settings: list[object], known: Mapping[str, np.ndarray]
 ) -> None:
+    """Give the checkpoint a digest of these rows and settings, and check that all processes
+    agree.
+    """
     if run.checkpoint is None and run.processes.count == 1:
         return
     names = [(d.schema.name, variable_names(d.schema.columns + d.schema.targets)) for d in datasets]

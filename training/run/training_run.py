@@ -27,6 +27,7 @@ from tomrt.training.loop.schedule import Cosine, Schedule
 from tomrt.training.run.checkpoint import FORMAT_VERSION, Checkpoint
 from tomrt.training.teachers.estimator import TeacherOptions
 
+# The most work that a killed run loses. Saving more often would slow it.
 CHECKPOINT_SECONDS = 5.0
 _WORKSPACE = "CUBLAS_WORKSPACE_CONFIG"
 # On an H100, steps of this many multiply-adds took as long as on a CPU.
@@ -35,6 +36,8 @@ _LEAST_GPU_WORK = 1e9
 
 @dataclass
 class Run:
+    """The state of one call of `fit` or `add`."""
+
     seed: int
     device: torch.device
     steps: int | None
@@ -63,7 +66,7 @@ class Run:
         self.budget = Budget(RunStatus(self.processes.clock, self.interrupted), deadline)
 
     def device_for(self, multiply_adds: float) -> torch.device:
-        """A GPU only for steps of this size that would keep it busy."""
+        """The device for steps of this size: the GPU only if they would keep it busy."""
         device = self.device if multiply_adds > _LEAST_GPU_WORK else torch.device("cpu")
         self.devices.add(str(device))
         return device
@@ -72,7 +75,9 @@ class Run:
         return bool(self.processes.all_max(self._asked_to_stop))
 
     def generator(self, *purpose: str) -> np.random.Generator:
-        """For one use, whatever was drawn or skipped before it, and the same in every process."""
+        """A random generator for one purpose, whatever was drawn before, and the same in every
+        process.
+        """
         return np.random.default_rng([self.seed, zlib.crc32(repr(purpose).encode())])
 
     def saved_progress(self) -> float | None:
@@ -88,7 +93,10 @@ class Run:
         budget: Budget,
         project: Projection | None = None,
     ) -> Schedule:
-        """One stage. One that a checkpoint holds whole needs no `criterion`, and so no teachers."""
+        """Train one stage, or restore it, and return its finished schedule.
+
+        One that a checkpoint holds whole never calls `criterion`, and so needs no teachers.
+        """
         stage, saved = len(self.schedules), self.saved_progress()
         writer = None if self.processes.rank else self.checkpoint
         objective, timed = None if saved == 1 else criterion(), schedule()
@@ -124,7 +132,10 @@ class Run:
         return timed
 
     def remembered(self, compute: Callable[[], Sequence[float]], count: int) -> list[float]:
-        """Numbers that a checkpoint keeps as a stage, since they take teachers to find again."""
+        """Compute some numbers, or restore them.
+
+        A checkpoint keeps them, since they take teachers.
+        """
         stage, values, done = len(self.schedules), {"values": torch.zeros(count)}, Cosine(1, None)
         if self.checkpoint and self.saved_progress() == 1:
             self.checkpoint.restore(stage, values, done)
@@ -136,7 +147,7 @@ class Run:
         return [self.processes.all_max(value) for value in values["values"].tolist()]
 
     def _reseed(self, *parts: int) -> None:
-        """Each step has its own random numbers, so a resumed run equals an unbroken one."""
+        """Give the step its own random numbers, so that a resumed run equals an unbroken one."""
         key = [self.seed, len(self.schedules), self.processes.rank, *parts]
         self.rng.bit_generator.state = np.random.PCG64(key).state
         seed = int(self.rng.integers(2**62))
@@ -146,7 +157,10 @@ class Run:
 
     @contextmanager
     def stopping_on_ctrl_c(self) -> Iterator[None]:
-        """The first Ctrl-C ends training at the next step. A second one is not caught."""
+        """Within it, the first Ctrl-C ends training at the next step.
+
+        A second one is not caught.
+        """
         ours = threading.current_thread() is threading.main_thread()
         if not ours or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
             yield
@@ -172,7 +186,10 @@ def start_run(
     progress: bool,
     alone: bool = True,
 ) -> Iterator[Run]:
-    """Seeds PyTorch, and gives the caller's own random state and settings back afterwards."""
+    """A run with PyTorch seeded.
+
+    The caller gets its own random state and settings back afterwards.
+    """
     if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
         raise TomrtError(f"the seed must be a whole number from 0 to 2**63 - 1, not {seed!r}.")
     if time_limit is not None and not time_limit > 0:

@@ -8,6 +8,8 @@ from tomrt.schema.scaling import scaling
 from tomrt.training.data.training_rows import Members, Rows
 from tomrt.training.teachers.teacher import Rng
 
+# At the greatest distance: the share of cells that are swapped, and the jitter in deviations. More
+# would cover more ground, and stray from where real rows lie.
 _MOST_SWAPPED, _MOST_JITTER = 0.4, 0.15
 # A column with this few values holds codes or counts, and nothing lies between them.
 _FEW_VALUES = 8
@@ -51,7 +53,8 @@ def mixed(
 
 
 def with_borrowed(columns: tuple[Field, ...], rows: Rows, cells: Float32s, rng: Rng) -> Float32s:
-    """A member's few rows are not all that it will meet, so they borrow from other members' rows.
+    """The cells, with some taken from other members' rows, since a member will meet more than it
+    has.
 
     A column is borrowed less the more it belongs to the member, and never into or out of a gap.
     """

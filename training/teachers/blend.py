@@ -13,6 +13,7 @@ from tomrt.training.data.weights import or_ones
 from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.teacher import Problem, Rng, Teacher
 
+# Rounds of rescaling that make the blend keep the total, or each class's share.
 _BALANCING_ROUNDS = 20
 # A smaller share is not worth the time that its teacher takes to label rows.
 _LEAST_SHARE = 0.04
@@ -25,9 +26,10 @@ class Blend:
         self.shares: Float32s = np.empty(0, np.float32)
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
-        """The first teacher is always fitted, and the others while there is time.
+        """Fit the teachers and their shares, and return the blend's out-of-fold predictions.
 
-        One that got no share in an earlier fit is left out.
+        The first teacher is always fitted, and the others while there is time. One that got no
+        share in an earlier fit is left out.
         """
         earlier = itertools.chain(self.shares[1:], itertools.repeat(1))
         first, *others = self._teachers
@@ -75,7 +77,7 @@ class Blend:
 
 
 def shares_of(errors: Float32s, prior: float) -> Float32s:
-    """From [teachers, rows, outputs] to shares that add up to 1."""
+    """The teachers' shares, which add up to 1, from their errors as [teachers, rows, outputs]."""
     count, rows, _ = errors.shape
     columns = errors.reshape(count, -1).T.astype(np.float64)
     # The last equation holds the shares to a sum of 1. Errors are in units of a usual one.

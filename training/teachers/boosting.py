@@ -21,16 +21,29 @@ _ROUNDS_AT_ONCE, _PATIENCE = 5, 25
 _LEAST_GAIN, _MOST_ROUNDS = 0.001, 500
 # The rate rises over these rounds. A noisy table stops while it is low, and a rich one hurries.
 _RISING_ROUNDS, _RATES = (0, 150), (0.07, 0.18)
+# A larger table is sampled down to this, for time.
 _MOST_ROWS = 200_000
 # A cell of a fit costs about this many multiply-adds in each round.
 _WORK_PER_CELL = 200
 # Where asking every fold's trees would walk more trees than this, each row asks fewer folds. A
 # student that learns many such rows averages them itself.
 _MOST_TREE_WALKS = 8_000_000
-_MOST_ONE_HOT_LABELS = 8
+# Smooth, varied trees: each is weaker, and their bag is a better teacher.
+_REGULARISATION = {
+    "max_depth": 7,
+    "min_data_in_leaf": 3,
+    "path_smooth": 5,
+    "feature_fraction_bynode": 0.3,
+    "lambda_l2": 1,
+    "max_cat_to_onehot": 8,
+    "cat_smooth": 20,
+    "min_data_per_group": 10,
+}
 
 
 class Boosting:
+    """A teacher of LightGBM models, one for each fold."""
+
     def __init__(
         self, problem: Problem, folds: Folds = random_folds, sees_members: bool = False
     ) -> None:
@@ -109,23 +122,19 @@ class Boosting:
             objective = {"objective": "tweedie", "tweedie_variance_power": power}
             objective["max_delta_step"] = 1  # A leaf of small means and one large count overshoots.
             objective["metric"] = "poisson" if power == 1 else "tweedie"  # Which is NaN at 1.
-        return objective | {
-            "num_leaves": int(np.clip(rows**0.5 / 4, 4, 63)),
-            "max_depth": 7,
-            "min_data_in_leaf": 3,
-            "path_smooth": 5,
-            "feature_fraction_bynode": 0.3,
-            "lambda_l2": 1,
-            "max_bin": 63 if rows < 4_000 else 255,
-            "max_cat_to_onehot": _MOST_ONE_HOT_LABELS,
-            "cat_smooth": 20,
-            "min_data_per_group": 10,
-            "feature_pre_filter": False,
-            "force_row_wise": True,
-            "deterministic": True,
-            "seed": int(rng.integers(2**31)),
-            "verbose": -1,
-        }
+        return (
+            objective
+            | _REGULARISATION
+            | {
+                "num_leaves": int(np.clip(rows**0.5 / 4, 4, 63)),
+                "max_bin": 63 if rows < 4_000 else 255,
+                "feature_pre_filter": False,
+                "force_row_wise": True,
+                "deterministic": True,
+                "seed": int(rng.integers(2**31)),
+                "verbose": -1,
+            }
+        )
 
     def _dataset(self, rows: Rows, settings: dict[str, Any]) -> Any:
         columns = self._problem.columns

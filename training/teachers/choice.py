@@ -1,4 +1,4 @@
-"""Which teachers a target gets."""
+"""Choose the teachers that a target gets, by the size and kind of its table."""
 
 from collections.abc import Callable
 
@@ -27,11 +27,13 @@ from tomrt.training.teachers.teacher import MeanTeacher, Problem, Rng, Teacher
 
 # Up to the first a table gets a Gaussian process, and up to the second a forest and kernel ridges.
 _MOST_PROCESS_ROWS, MOST_SMALL_ROWS = 2_000, 5_000
+# Beyond the first three a table gets no teachers, which would take too long, nor under the last.
 MOST_INPUTS, _MOST_OUTPUTS, _MOST_TARGETS, _LEAST_ROWS = 1_500, 128, 8, 4
 # With fewer rows than this, only the teachers that need no folds are worth their time.
 _LEAST_FOLDED_ROWS = 250
 # Each class has its own trees.
 _MOST_SMALL_CLASSES, MOST_BOOSTED_CLASSES = 5, 12
+# A table that boosting does not suit has teachers only up to this size.
 _MOST_UNBOOSTED_ROWS = 6_000
 
 # Makes a teacher of networks that learn the real rows.
@@ -39,12 +41,12 @@ Networks = Callable[[Problem, Folds], Teacher]
 
 
 def inputs_of(schema: Schema) -> int:
-    """As a teacher sees them."""
+    """How many features a teacher sees for a task's columns."""
     return sum(min(column.size, MOST_LABELS) for column in schema.columns)
 
 
 def can_teach(dataset: Dataset, most_rows: int = MOST_SMALL_ROWS) -> bool:
-    """Whether the default teachers suit it. `most_rows` is for a lone table."""
+    """Whether the default teachers suit a dataset. `most_rows` is the limit for a lone table."""
     schema, train = dataset.schema, dataset.train
     # Boosted trees would lose to the network itself.
     if len(schema.outputs) > MOST_BOOSTED_CLASSES or inputs_of(schema) < len(schema.inputs):
@@ -76,6 +78,7 @@ def lone_teacher(problem: Problem, rows: int, networks: Networks | None = None) 
 
 
 def family_teacher(problem: Problem) -> Teacher:
+    """The blend of Gaussian processes for a family, with members' own teachers where those gain."""
     teachers: list[Teacher] = [GaussianProcess(problem)]
     if problem.target.size <= MOST_BOOSTED_CLASSES:
         teachers.append(GaussianProcess(problem, on_errors_of=Boosting(problem)))
@@ -89,7 +92,7 @@ def family_teacher(problem: Problem) -> Teacher:
 
 
 def unknown_member_teacher(problem: Problem) -> Teacher:
-    """For a member that the family does not know, judged on members that it has not seen."""
+    """The teacher for a member that the family does not know, judged on members it has not seen."""
     if problem.target.size > MOST_BOOSTED_CLASSES:
         return MeanTeacher()
     return Blend(problem, [MeanTeacher(), Boosting(problem, member_folds)], prior=1)

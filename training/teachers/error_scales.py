@@ -1,4 +1,7 @@
-"""How large a number's errors are, row by row. The network learns that as one more output."""
+"""Estimate how large a number's errors are, row by row.
+
+The network learns that as one more output.
+"""
 
 from dataclasses import replace
 
@@ -21,7 +24,7 @@ _POSITIVE = Number("", 0.0, 1.0, 0.0, 1.0, loss="tweedie")
 
 
 class ErrorScales:
-    """They are such that nine in ten of a teacher's out-of-fold errors are within one."""
+    """A model of a teacher's errors, scaled so that nine in ten out-of-fold ones are within 1."""
 
     ratios: np.ndarray
 
@@ -58,6 +61,7 @@ class ErrorScales:
         self.ratios, self._usual = ratios / reach, self._usual * reach
 
     def logarithms(self, cells: Float32s, members: Members, predictions: Float32s) -> Float32s:
+        """The logarithm of each row's error scale."""
         scales = np.maximum(self._trees.predict(np.hstack([cells, predictions]), members), _FLOOR)
         factors = self._factors.take(members + 1, mode="clip")[:, None]
         return np.asarray(

@@ -22,12 +22,13 @@ from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.frame_builder import FrameBuilder
 from tomrt.training.teachers.teacher import Rng
 
+# A network could learn nothing from fewer labelled rows.
 _LEAST_ROWS = 100
 
 
 @dataclass(frozen=True)
 class TeacherOptions:
-    """What the user asked of the teachers."""
+    """The user's own estimators, and how many rows they may label."""
 
     classifier: Any = None
     regressor: Any = None
@@ -71,12 +72,15 @@ class TeacherOptions:
         return Estimator(estimator, FrameBuilder(dataset, self.plain_text), target)
 
     def bounded(self, rows: int, share: float) -> int:
-        """At most this share of the rows that may be labelled."""
+        """The number of `rows`, or this share of all that may be labelled if that is less."""
         return rows if self.rows is None else min(rows, int(share * self.rows))
 
 
 class Estimator:
-    """It is fitted once a stage, and so has no out-of-fold answers."""
+    """A user's estimator as a teacher.
+
+    It is fitted once a stage, and so has no out-of-fold values.
+    """
 
     def __init__(self, estimator: Any, frame_builder: FrameBuilder, target: Field) -> None:
         self._given, self.frame_builder, self._target = estimator, frame_builder, target
@@ -120,7 +124,10 @@ def _is_classifier(estimator: Any) -> bool:
 
 
 def _weights_argument(estimator: Any) -> str:
-    """A pipeline hands it to its last step, which under metadata routing must ask for it."""
+    """The keyword that an estimator's `fit` takes weights by.
+
+    A pipeline hands them to its last step, which under metadata routing must ask for them.
+    """
     if isinstance(estimator, require("sklearn.pipeline", "train").Pipeline):
         name, last = estimator.steps[-1]
         own = _weights_argument(last)
@@ -144,7 +151,7 @@ def _weights_argument(estimator: Any) -> str:
 
 
 def _set_up(estimator: Any, frame: Any, seed: int) -> Callable[[Any], Any]:
-    """Seeds it if it has no seed, and gives what its frames must go through."""
+    """Seed an estimator that has no seed, and return the function that prepares its frames."""
     settings = estimator.get_params() if hasattr(estimator, "get_params") else {}
     unseeded = [k for k, value in settings.items() if k.endswith("random_state") and value is None]
     if unseeded:
@@ -182,7 +189,7 @@ def _with_days(frame: Any, dates: Sequence[str]) -> Any:
 
 @contextmanager
 def _as_teacher(estimator: Any) -> Iterator[None]:
-    """What it prints stays out of the summary, and what it raises names it."""
+    """Within it, what an estimator prints stays out of the summary, and what it raises names it."""
     try:
         with redirect_stdout(sys.stderr):
             yield

@@ -1,17 +1,20 @@
-"""Cells as least-squares teachers and forests see them."""
+"""Encode cells as features for the least-squares teachers and the forest."""
 
 import numpy as np
 
 from tomrt.kernels.folded import Float32s
 from tomrt.schema.fields import Field, Number
 
+# A category's commonest so many labels get a feature each. More would slow the kernels.
 MOST_LABELS = 256
+# The ramps of each number, in a table of up to so many numbers.
 _RAMPS, _MOST_RAMPED_COLUMNS = 6, 100
 _SAMPLE_ROWS = 20_000
 
 
 class FeatureEncoder:
-    """Numbers with gaps at their mean, the commonest categories as one-hot, and what is missing.
+    """Gives numbers with gaps at their mean, common labels as one-hot, and flags for what is
+    missing.
 
     With `ramps`, those between each number's quantiles follow, so that a linear kernel can bend.
     """

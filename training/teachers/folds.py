@@ -1,4 +1,4 @@
-"""Ways to split rows into folds, so that a teacher can answer for rows that it has not seen."""
+"""Ways to split rows into folds, so that a teacher can predict rows that it has not seen."""
 
 import itertools
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import numpy as np
 from tomrt.training.data.training_rows import Rows
 from tomrt.training.teachers.teacher import Rng
 
+# More folds would each learn from more rows, and take longer in all.
 FOLDS = 4
 
 # Each row's fold. A row of none, which is -1, is never held out.
@@ -19,17 +20,21 @@ def random_folds(rows: Rows, rng: Rng) -> np.ndarray:
 
 
 def member_folds(rows: Rows, rng: Rng) -> np.ndarray:
+    """Folds of whole members, so that each held-out row is one of an unknown member."""
     members, places = np.unique(rows.members, return_inverse=True)
     folds = rng.permutation(len(members))[places] % FOLDS
     return folds if len(members) > 1 else random_folds(rows, rng)
 
 
 def one_fold(rows: Rows, rng: Rng) -> np.ndarray:
-    """A sixth of the rows. Every teacher of a blend gets the same ones, to be compared on."""
+    """One fold of a sixth of the rows.
+
+    Every teacher of a blend gets the same, to be compared on.
+    """
     return np.where(np.random.default_rng(len(rows)).permutation(len(rows)) % 6, -1, 0)
 
 
 def one_fold_at_first() -> Folds:
-    """For a large table, whose teachers' first fit only has to be good enough to choose a size."""
+    """Folds that are `one_fold` in the first fit, which only chooses a size, and then random."""
     kinds = itertools.chain([one_fold], itertools.repeat(random_folds))
     return lambda rows, rng: next(kinds)(rows, rng)

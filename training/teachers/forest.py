@@ -1,4 +1,4 @@
-"""Extremely randomised trees, which answer each row from those that never drew it."""
+"""Extremely randomised trees as a teacher, which predict each row by those that never drew it."""
 
 import warnings
 from typing import Any
@@ -13,6 +13,7 @@ from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers.features import FeatureEncoder
 from tomrt.training.teachers.teacher import Problem, Rng
 
+# More gain little in a blend, and label rows more slowly.
 _TREES = 64
 _MOST_BAGGED_WEIGHT = 2.0
 

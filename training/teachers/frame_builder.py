@@ -1,4 +1,4 @@
-"""Cells as the user's own DataFrame again: their columns, units and labels."""
+"""Turn scaled cells back into a DataFrame of the user's columns, for the user's own teacher."""
 
 from collections.abc import Collection
 from typing import Any
@@ -37,7 +37,9 @@ class FrameBuilder:
                     self._whole.append(place)
 
     def numbers(self, number: Number, scaled: Float32s) -> Any:
-        """In one unit for all: the family's, where members have their own."""
+        """Scaled values as the user's numbers: in the family's unit, where members have
+        their own.
+        """
         values = scaled.astype(np.float64) * number.scale + number.centre
         return values.round(_DECIMALS - int(np.floor(np.log10(number.scale))))
 

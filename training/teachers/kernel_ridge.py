@@ -20,10 +20,13 @@ from tomrt.training.teachers.teacher import Linearised, Problem, Rng, Teacher
 
 # The settings are searched on some of the rows, as a search costs the cube of its rows.
 _MOST_ROWS, _SEARCHED_ROWS, _JUDGED_ROWS = 4_000, 700, 2_000
+# The kernels' sharpness and the ridges that are searched.
 _SHARPNESS = (0.1, 0.4, 1.5, 6.0)
 _RIDGES = (0.003, 0.02, 0.1, 0.5, 2.0, 8.0)
 # A softmax at one of these turns regressed one-hot classes into probabilities.
 _CONFIDENCE = (3.0, 5.0, 8.0, 13.0, 20.0)
+# The Laplace kernel is no matrix product, and so is slow on more cells than this.
+_MOST_LAPLACE_CELLS = 160_000
 _ROWS_AT_ONCE = 128
 
 
@@ -88,7 +91,7 @@ class KernelRidge:
 def kernel_machines(
     problem: Problem, rows: int, importances: Callable[[], np.ndarray] | None = None
 ) -> list[Teacher]:
-    """They differ in how they measure the distance between rows."""
+    """The kernel ridges for a table of so many rows. They differ in how they measure distance."""
 
     def whitening(x: Float32s) -> np.ndarray:
         variances, directions = np.linalg.eigh(np.atleast_2d(np.cov(x.T, bias=True)))
@@ -98,8 +101,7 @@ def kernel_machines(
     machines: list[Teacher] = [KernelRidge(problem, 2, whitening)]
     if importances:
         machines.append(KernelRidge(problem, 2, lambda x: np.diag(np.sqrt(importances()))))
-    # The Laplace kernel is no matrix product, and so is slow on many cells.
-    if rows * starts(problem.columns)[-1] <= 160_000:
+    if rows * starts(problem.columns)[-1] <= _MOST_LAPLACE_CELLS:
         machines.append(KernelRidge(problem, 1, lambda x: np.eye(x.shape[1])))
     return machines
 

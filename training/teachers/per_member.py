@@ -1,4 +1,4 @@
-"""A cure for tables that only share their columns' names: a teacher for each member on its own."""
+"""Teachers of one member's rows alone, for members that only share a family's column names."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,10 @@ from tomrt.training.teachers.teacher import MeanTeacher, Problem, Rng, Teacher
 _LEAST_ROWS = 30
 # This many members are tried first, and the rest only if those gain this share of their error.
 _TRIED_MEMBERS, _LEAST_GAIN = 3, 0.3
+# Limits on the members that get one, and on the rows of each, for time.
 _MOST_MEMBERS, _MOST_ROWS = 200, 3_000
+# The summary's gain from sharing is measured on so many members, rows in all, and rows of each.
+_COMPARED_MEMBERS, _COMPARED_ROWS, _COMPARED_OWN_ROWS = 20, 1_500, 1_000
 
 
 class SingleMemberTeacher:
@@ -95,16 +98,18 @@ class PerMember:
 def predictions_alone(
     dataset: Dataset, place: int, rng: Rng, budget: Budget
 ) -> tuple[Float32s, Float32s]:
-    """The validation rows' true answers, and some members' from teachers of their rows alone."""
+    """The validation rows' targets, and some members' predictions from teachers of their rows
+    alone.
+    """
     problem = Problem(dataset.schema.columns, dataset.schema.targets[place])
     held = dataset.validation
     truth = problem.likelihood.encode(held.targets[:, place])
     train = problem.labelled(dataset.train, place)
     found, rows_of, spent = np.full_like(truth, np.nan), dict(by_member(train.members)), 0
     asked = [(member, own) for member, own in by_member(held.members) if member in rows_of]
-    for member, own in (asked[i] for i in rng.permutation(len(asked))[:20]):
-        if spent < 1_500 and not budget.is_spent():
-            rows = train.part(rows_of[member]).at_most(1_000)
+    for member, own in (asked[i] for i in rng.permutation(len(asked))[:_COMPARED_MEMBERS]):
+        if spent < _COMPARED_ROWS and not budget.is_spent():
+            rows = train.part(rows_of[member]).at_most(_COMPARED_OWN_ROWS)
             (
                 teacher := SingleMemberTeacher(
                     problem, Blend(problem, kernel_machines(problem, len(rows)))

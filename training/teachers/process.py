@@ -26,6 +26,7 @@ EXACT_ROWS, ANCHORS, _FEW_ANCHORS = 1_500, 700, 200
 _MOST_ROWS, _MOST_OWN_ROWS = 50_000, 2_000
 # Steps, and the rows of each.
 _SEARCH, _QUICK_SEARCH = (30, 500), (14, 300)
+# Adam's rate in the search for the settings.
 _RATE = 0.22
 _ADAM: dict[str, Any] = {"eps": 1e-8, "weight_decay": 0, "amsgrad": False, "maximize": False}
 # How hard the columns' settings are pulled towards each other, against this many rows at most.
@@ -38,7 +39,7 @@ class GaussianProcess:
     def __init__(
         self, problem: Problem, on_errors_of: Teacher | None = None, quick: bool = False
     ) -> None:
-        """With `on_errors_of`, it mends that teacher's answers, member by member."""
+        """With `on_errors_of`, it corrects that teacher's predictions, member by member."""
         self._problem = problem
         self._base = on_errors_of
         self._is_quick = quick or bool(on_errors_of)
@@ -79,7 +80,7 @@ class GaussianProcess:
 
 
 def _some_of_each(members: Members, rng: Rng) -> NDArray[np.intp]:
-    """Rows in order of member, and of the larger members only a sample."""
+    """Rows in order of member, with only a sample of each larger member's."""
     sizes, most = np.bincount(members), _MOST_OWN_ROWS
     while np.minimum(sizes, most).sum() > _MOST_ROWS and most > 1:
         most = int(0.9 * most)
@@ -88,7 +89,7 @@ def _some_of_each(members: Members, rng: Rng) -> NDArray[np.intp]:
 
 
 def runs(members: Members) -> list[slice]:
-    """Each member's rows."""
+    """The slice of each member's rows."""
     edges = [0, *(np.flatnonzero(np.diff(members)) + 1).tolist(), len(members)]
     return [slice(*edges[i : i + 2]) for i in range(len(edges) - 1)]
 
@@ -122,7 +123,7 @@ class Part:
         return found
 
     def variance(self, a: Tensor) -> Tensor:
-        """Each row with itself."""
+        """The kernel of each row with itself."""
         return self._of(a.new_zeros(len(a)), a.square() @ (2 * self.slopes).exp())
 
     def _of(self, squares: Tensor, linear: Tensor) -> Tensor:
@@ -148,7 +149,10 @@ def search(
     budget: Budget,
     row_weights: Weights = None,
 ) -> Kernel:
-    """`columns` gives each feature's column. A category's features share their settings."""
+    """The kernel with the most likely settings.
+
+    `columns` gives each feature's column, since a category's features share their settings.
+    """
     start = torch.full(
         (int(columns.max()) + 1,), -0.5 * float((x.var(0, correction=0).sum() + 1e-6).log())
     )
@@ -196,7 +200,9 @@ def search(
 
 
 def _whole_members(members: Members, most: int, rng: np.random.Generator) -> NDArray[np.intp]:
-    """So that a search sees how a member's own rows resemble each other. No large one takes all."""
+    """A sample of rows by whole members, so that a search sees how one's rows resemble each
+    other.
+    """
     own = runs(members)
     each, found, count = max(most // 5, most // len(own)), [], 0
     for place in rng.permutation(len(own)):
@@ -212,6 +218,7 @@ def _matrix(kernel: Kernel, x: Tensor, members: Members, w: Tensor) -> Tensor:
 
 
 def _factor(matrix: Tensor) -> Tensor:
+    """A Cholesky factor, with as much added to the diagonal as it takes."""
     jitter = 1e-6 * float(matrix.diagonal().mean())
     while (found := torch.linalg.cholesky_ex(matrix)).info:
         matrix = matrix + (jitter := 10 * jitter) * torch.eye(len(matrix))  # Rounding broke it.
@@ -283,7 +290,9 @@ def _low_rank(
     blocks: list[Tensor],
     anchors: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The same and the anchors' weights, by Woodbury's identity, at a cost linear in the rows."""
+    """As `_exact` and the anchors' weights, by Woodbury's identity, at a cost linear in the
+    rows.
+    """
     root = _factor(kernel.shared(anchors, anchors) + 1e-4 * torch.eye(len(anchors)))
     features = torch.cat([kernel.shared(part, anchors) for part in torch.split(x, _ROWS_AT_ONCE)])
     features = torch.linalg.solve_triangular(root, features.T, upper=False).T

@@ -53,7 +53,7 @@ class _Taught:
 
 
 class Teachers:
-    """One for each of a dataset's targets."""
+    """A teacher for each of a dataset's targets, and the examples that they label."""
 
     def __init__(
         self,
@@ -88,7 +88,10 @@ class Teachers:
         return Boosting(problem, random_folds, sees_members=bool(self.dataset.task_column))
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> None:
-        """Error scales are fitted once, so that the validation rows stay new to them."""
+        """Fit the teachers.
+
+        Error scales are fitted once, so that the validation rows stay new to them.
+        """
         self._rows = rows
         if self._has_trees:
             return
@@ -111,7 +114,10 @@ class Teachers:
     def add_trees(
         self, network: Callable[[Float32s, Members], Float32s], rng: Rng, budget: Budget
     ) -> bool:
-        """For a large table: whether trees mend its network's errors on the validation rows."""
+        """Let boosted trees teach a large table, if they better its network's validation.
+
+        Says whether.
+        """
         dataset = self.dataset
         known = (~np.isnan(dataset.validation.targets)).sum(axis=0).tolist()
         if self.teach or not self._may_boost or min(known) < _LEAST_VALIDATION_ROWS:
@@ -137,13 +143,17 @@ class Teachers:
         return [each.scales.ratios for each in self.each if each.scales]
 
     def real_rows(self, rows: Rows) -> Rows:
-        """With any error scales as more targets, and weights by which to draw them."""
+        """The rows with any error scales as more targets, and with weights by which to draw
+        them.
+        """
         scaled = [each for each in self.each if each.scales]
         labels = [_labels([each], rows.cells, rows.members)[:, 1:] for each in scaled]
         return replace(rows, targets=np.hstack([rows.targets, *labels]), weights=_chances(rows))
 
     def soft_labels(self, count: int, rng: Rng, budget: Budget) -> Rows:
-        """Fewer if the time runs out. Their `targets` are answers for every output."""
+        """So many made-up rows with the teachers' labels as targets, or fewer if the time
+        runs out.
+        """
         rows, is_family = self._rows, self.dataset.task_column
         order = rng.permutation(len(rows))
         chances = or_ones(_chances(rows), len(rows))[order]
@@ -188,7 +198,10 @@ class Teachers:
         return cells
 
     def _put_in_real_rows(self, cells: Float32s, predictions: Float32s, origins: Members) -> None:
-        """Where a number has little noise, its true values know what the teachers smoothed away."""
+        """Replace the last soft labels by real rows.
+
+        With little noise, those know what teachers smooth.
+        """
         if len(self.each) == 1 and isinstance(self.each[0].problem.target, Number):
             skill = 1 - self.each[0].error / (self.constant_errors()[0] + 1e-12)
             count = int(_REAL_SHARE * np.nan_to_num(skill).clip(0, 1) * len(predictions))
@@ -235,7 +248,7 @@ def _labels(taught: list[_Taught], cells: Float32s, members: Members) -> Float32
 
 
 def _chances(rows: Rows) -> Float32s | None:
-    """So that a member of many rows starves no other."""
+    """The weights by which to draw rows, so that a member of many rows starves no other."""
     sizes = np.bincount(rows.members)
     if len(sizes) <= 1:
         return rows.weights

@@ -1,4 +1,6 @@
-"""What a teacher is: a slow, accurate predictor of one target, whose answers a network learns."""
+"""What a teacher is: a slow, accurate predictor of one target, which a network learns to
+imitate.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -19,34 +21,47 @@ Rng = np.random.Generator
 
 @dataclass(frozen=True)
 class Problem:
+    """What a teacher is to learn: one target, from these columns."""
+
     columns: tuple[Field, ...]
     target: Field
 
     @property
     def likelihood(self) -> Likelihood:
-        """A teacher gives means and probabilities, whatever loss the network learns them by."""
+        """The teacher's likelihood.
+
+        It gives means and probabilities, whatever loss the network has.
+        """
         target = self.target
         return likelihood_of(
             replace(target, squashed=False) if isinstance(target, Number) else target
         )
 
     def labelled(self, rows: Rows, place: int) -> Rows:
-        """The rows that have the target at this place, with its answers as their `targets`."""
+        """The rows that have the target at this place, with that target encoded as their
+        `targets`.
+        """
         rows = rows.part(~np.isnan(rows.targets[:, place]))
         return replace(rows, targets=self.likelihood.encode(rows.targets[:, place]))
 
 
 class Teacher(Protocol):
-    """It may be fitted again, on more rows, and then keeps what it found out the first time."""
+    """A predictor that may be fitted again on more rows, and then keeps the settings that
+    it found.
+    """
 
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
-        """The rows' `targets` are answers. It gives out-of-fold ones, or NaN where it has none."""
+        """Learn encoded `targets`, and return out-of-fold predictions, with NaN where it
+        has none.
+        """
 
     def predict(self, cells: Float32s, members: Members) -> Float32s:
         """Class probabilities or scaled numbers, as [rows, the target's size]."""
 
 
 class MeanTeacher:
+    """Predicts the targets' mean for every row."""
+
     def fit(self, rows: Rows, rng: Rng, budget: Budget) -> Float32s:
         self._mean = np.average(rows.targets, 0, rows.weights).astype(np.float32)
         return self.predict(rows.cells, rows.members)
@@ -56,7 +71,7 @@ class MeanTeacher:
 
 
 class Linearised:
-    """Answers as a least-squares teacher takes them, centred and of unit size, and the way back."""
+    """Targets as a least-squares teacher takes them, centred and of unit size, and the way back."""
 
     def __init__(self, likelihood: Likelihood, rows: Rows) -> None:
         self._likelihood, self._rows = likelihood, rows
@@ -73,7 +88,7 @@ class Linearised:
         self.weights = weights.clip(min=1e-6).astype(np.float32)
 
     def move_to(self, fitted: Float32s) -> None:
-        """Under a log link, a step of iteratively reweighted least squares."""
+        """Under a log link, take a step of iteratively reweighted least squares."""
         means = self._likelihood.mean(fitted * self._scale + self._mean)
         self._take(*self._likelihood.working(means, self._rows.targets))
 
@@ -81,7 +96,7 @@ class Linearised:
         return np.asarray((self._likelihood.link(means) - self._mean) / self._scale, np.float32)
 
     def calibrated(self, left_out: Float32s) -> Callable[[Float32s], Float32s]:
-        """From regressed values to answers, by a linear model of the `left_out` ones."""
+        """A function from regressed values to predictions, fitted to the `left_out` ones."""
         likelihood, rows = self._likelihood, self._rows
         if likelihood.calibration_terms(self.y[:1]) is None:
             return lambda regressed: (regressed * self._scale + self._mean).astype(np.float32)

@@ -1,1 +1,1 @@
-"""What a planner asks of a forecaster: the next periods, their totals and reasons, and backtests."""
+"""A planner's questions: the next periods, their totals and reasons, and backtests."""

@@ -1,4 +1,4 @@
-"""Walk forward through a table: predict each period from those before it. No model changes."""
+"""A backtest with a rolling origin: forecast each period of a table from those before it."""
 
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ BASELINES = "last value", "last season"
 
 @dataclass(frozen=True)
 class Forecasts:
-    """Each is of one of a backtest's rows, from so many periods before."""
+    """A backtest's forecasts. Each is of one of its `rows`, from `horizons` periods before."""
 
     rows: Places
     horizons: Places
@@ -35,7 +35,7 @@ class Forecasts:
 
 
 class Backtest:
-    """It learns and predicts just as a user would, on a copy of the task's forecaster."""
+    """Learns and predicts period by period as a user would, on a copy of the task's forecaster."""
 
     def __init__(
         self, predictor: Predictor, table: Any, taken: Container[str], stated_loss: object = None
@@ -60,7 +60,7 @@ class Backtest:
         self.rows, self.is_scored = rows.part(order), is_scored[order]
 
     def forecasts(self, horizon: int) -> Forecasts:
-        """Of each row that is scored, from each origin up to so many periods before it."""
+        """A forecast of each scored row, from each origin up to `horizon` periods before it."""
         rows, horizons, parts = self.rows, np.arange(1, horizon + 1), []
         for forecaster, start, stop in self._states():
             firsts, ends = (rows.periods.searchsorted(horizons + x) for x in (start, stop))
@@ -79,7 +79,7 @@ class Backtest:
         return Forecasts(*map(np.concatenate, zip(*parts, strict=True)))
 
     def _states(self) -> Iterator[tuple[Forecaster, float, float]]:
-        """The forecaster after each period, with the stretch of origins in which it stands so."""
+        """The forecaster after each period, with the first and last origin at which it holds."""
         rows, forecaster, start = self.rows, self.forecaster, -np.inf
         periods, firsts = np.unique(rows.periods, return_index=True)
         for period, first, end in zip(periods, firsts, [*firsts[1:], len(rows)], strict=False):
@@ -98,7 +98,9 @@ class Backtest:
 
 
 def _baselines(forecaster: Forecaster, rows: Observed, ahead: Places) -> Float64s:
-    """The last value, and the last one of the same phase in the shortest season."""
+    """The naive forecasts: the last value, and the last of the same phase in the shortest
+    season.
+    """
     found = np.full((len(rows), len(BASELINES), rows.targets.shape[1]), np.nan)
     found[:, 0] = forecaster.recalled(rows.members)
     for season in forecaster.design.season_lengths[:1]:

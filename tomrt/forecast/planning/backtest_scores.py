@@ -1,4 +1,4 @@
-"""A backtest's scores by horizon, beside the naive forecasts', and those of its totals."""
+"""Score a backtest by horizon, beside the naive forecasts, and score its totals."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ _WORST = 5
 
 
 class Scorer:
-    """Of one target. `weights` are by the backtest's rows."""
+    """Scores one target of a backtest. `weights` are by the backtest's rows."""
 
     def __init__(self, backtest: Backtest, decoder: Decoder, weights: Float64s) -> None:
         self._backtest, self._decoder, self._weights = backtest, decoder, weights
@@ -24,7 +24,7 @@ class Scorer:
         self._scales = backtest.forecaster.naive_errors(self._place)
 
     def methods(self, found: Forecasts) -> dict[str, Score]:
-        """tomrt's comes first. A baseline that has no answers is left out."""
+        """The score of tomrt, and then of each baseline that has any forecasts."""
         target, truth, weights = (
             self._decoder.target,
             self._truth[found.rows],
@@ -43,7 +43,7 @@ class Scorer:
         return methods
 
     def _with_mase(self, scored: Score, found: Forecasts, guess: Float64s) -> Score:
-        """Each error is over its series' mean change from the season before, in training."""
+        """The score with MASE: each error over its series' mean change from the season before."""
         errors = abs(guess - self._truth[found.rows]) / self._scales[self._members[found.rows]]
         weights = self._weights[found.rows] * np.isfinite(errors)
         if isinstance(self._decoder.target, Category) or not weights.any():
@@ -52,7 +52,7 @@ class Scorer:
         return replace(scored, others=(*scored.others, ("mase", mase)))
 
     def worst(self, found: Forecasts) -> dict[str, Score]:
-        """The series with the largest parts in the whole error."""
+        """The scores of the series that have the largest parts in the whole error."""
         members = self._members[found.rows]
         errors = np.nan_to_num(self._decoder.cells(found.predictions) - self._truth[found.rows])
         losses = np.square(errors) if isinstance(self._decoder, NumberDecoder) else errors != 0
@@ -63,7 +63,7 @@ class Scorer:
         }
 
     def totals(self, found: Forecasts) -> dict[str, Score]:
-        """From each origin: of all series in each period, and of each series over the horizon."""
+        """The scores of two totals: all series in each period, and each series over the horizon."""
         decoder, backtest, horizon = self._decoder, self._backtest, int(found.horizons.max())
         found = found.part(~np.isnan(self._truth[found.rows]) & (self._weights[found.rows] > 0))
         if not (isinstance(decoder, NumberDecoder) and len(found.rows)):
@@ -103,7 +103,10 @@ class Scorer:
         }
 
     def _total_score(self, totals: Totals, decoder: NumberDecoder, terms: Float64s) -> Score:
-        """A total over the horizon counts only if it has all of its periods."""
+        """One kind of total's score.
+
+        A total over the horizon counts only if it has every period.
+        """
         truth, means, deviations, counts = terms.transpose(2, 0, 1)[:4]
         levels, target = self._backtest.predictor.schema.quantiles, decoder.target
         quantiles = totals.quantiles(target, levels, means, deviations, terms[..., 4:])

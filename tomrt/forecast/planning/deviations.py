@@ -1,4 +1,4 @@
-"""A forecaster's answers together with each number's standard deviation, which totals need."""
+"""Forecasts together with each number's standard deviation, which totals need."""
 
 from dataclasses import replace
 from statistics import NormalDist
@@ -24,7 +24,7 @@ class WithDeviations(NamedTuple):
 
 
 class DeviationPredictor:
-    """It asks for two more quantiles than its predictor does, and for none to be rounded."""
+    """Predicts two more quantiles than its predictor, and takes the deviations from those."""
 
     def __init__(self, predictor: Predictor, forecaster: Forecaster | None = None) -> None:
         """With a `forecaster`, that one answers in place of the predictor's own."""
@@ -53,7 +53,7 @@ class DeviationPredictor:
 
 
 def _outer_factors(factors: tuple[float, ...], levels: tuple[float, ...]) -> list[float]:
-    """Those of the 5% and 95% quantiles, each from the trained level that is nearest to it."""
+    """The factors of the 5% and 95% quantiles, each scaled from the nearest trained level."""
     scores, found = np.array(list(map(NormalDist().inv_cdf, levels))), []
     for wanted in (-SCORE, SCORE):
         nearest = int(np.argmin(abs(scores - wanted) + 9 * (scores == 0)))

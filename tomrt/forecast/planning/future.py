@@ -22,9 +22,10 @@ from tomrt.schema.fields import Category, source_of
 
 
 class FutureRows:
-    """A user's table of known columns may leave out task columns, or the time.
+    """Makes the cells of each series' next periods, from the user's table of known columns.
 
-    Each of its rows then holds for all the series that match it, or for all the periods.
+    That table may leave out task columns, or the time. Each of its rows then holds for all the
+    series that match it, or for all the periods.
     """
 
     def __init__(self, predictor: Predictor, periods: Float64s, table: Any = None) -> None:
@@ -102,7 +103,7 @@ class FutureRows:
         self._keep(cells, rows, sets[rows] * width + steps[rows], width)
 
     def _sets_of(self, codes: np.ndarray, header: Sequence[object]) -> Places:
-        """Members that the table cannot tell apart are a set. It gives each row's, or -1."""
+        """Each row's set of members, or -1. A set is those that the table cannot tell apart."""
         names = self._schema.task_columns
         told = [names.index(name) for name in columns_in(names, header)]
         is_named = ~np.isnan(codes[:, told]).any(axis=1)
@@ -115,7 +116,10 @@ class FutureRows:
         return np.where(is_named & (known[found] == keys), found, -1)
 
     def _keep(self, cells: Float64s, rows: Places, places: Places, width: int) -> None:
-        """Rows of one series and period must agree, unless the model averages a period's rows."""
+        """Store a row for each set and period.
+
+        Several must agree, unless the model averages them.
+        """
         distinct, first, groups = np.unique(places, return_index=True, return_inverse=True)
         own, kept = cells[rows][:, self.known_places], cells[rows[first]]
         if len(distinct) < len(rows):
@@ -138,7 +142,7 @@ class FutureRows:
         self._row_at.flat[distinct] = np.arange(len(distinct))
 
     def cells(self, members: Places) -> Float64s:
-        """[members * periods, columns]. It counts the known cells that it lacks."""
+        """These members' cells, as [members * periods, columns]. It counts those that it lacks."""
         schema, steps = self._schema, len(self._periods)
         found = np.empty((len(schema.columns), len(members), steps))
         found[self._times] = self._time_cells.T[:, None]
@@ -161,7 +165,7 @@ class FutureRows:
         return found.reshape(len(found), -1).T
 
     def absence_warning(self) -> list[str]:
-        """Of the rows that `cells` has given."""
+        """A warning of the known cells that `cells` has lacked, as a list of one or none."""
         if not (absent := +self._absent):
             return []
         return [

@@ -37,7 +37,7 @@ class TooManyRowsError(TomrtError):
 
 @dataclass(frozen=True)
 class ForecastRequest:
-    """docs/guides/forecasting.md explains each of these."""
+    """The options of `forecast`. docs/guides/planning.md explains each."""
 
     periods: int | None = None
     future: Any = None
@@ -50,6 +50,8 @@ class ForecastRequest:
 
 @dataclass(frozen=True)
 class Plan:
+    """A finished forecast, with what a chart of it needs."""
+
     # A row for each group of series and each stretch of periods, group after group.
     columns: Columns
     warnings: list[str]
@@ -62,6 +64,7 @@ class Plan:
 def make_plan(
     predictor: Predictor, request: ForecastRequest, most_rows: int = MAX_FORECAST_ROWS
 ) -> Plan:
+    """Forecast what is requested. Raises TooManyRowsError if that is over `most_rows`."""
     schema = predictor.schema
     if not (forecaster := schema.forecaster):
         raise TomrtError(
@@ -121,7 +124,10 @@ def make_plan(
 def _series_and_periods(
     schema: Schema, wanted: Sequence[object] | None, count: int
 ) -> tuple[Places, Float64s, list[str]]:
-    """All the series start together, after the last period that any has learned."""
+    """The members to forecast, their periods, and any warning of members that have stopped.
+
+    All the series start together, after the last period that any has learned.
+    """
     forecaster = schema.forecaster
     whole = schema.shared.forecaster
     assert forecaster and whole
@@ -173,7 +179,7 @@ def _groups(codes: Places) -> tuple[Places, Places]:
 def _predicted(
     predictor: Predictor, rows: FutureRows, reasons: Reasons | None, members: Places, count: int
 ) -> tuple[Float64s, Float64s, Float64s]:
-    """The answers, deviations and parts. Each is [members, periods, ...]."""
+    """The predictions, their deviations and their parts, each as [members, periods, ...]."""
     shape, predict = (len(members), count), DeviationPredictor(predictor)
     predictions, deviations = (
         np.empty((*shape, size)) for size in (predictor.outputs, len(predictor.targets))
@@ -197,7 +203,7 @@ def _add_predictions(
     deviations: Float64s,
     totals: Totals | None,
 ) -> None:
-    """Under the names that `tomrt predict` gives them."""
+    """Add the forecasts or their totals as columns, under the names that `tomrt predict` uses."""
     flat, shape, levels = (
         predictions.reshape(-1, predictions.shape[2]),
         predictions.shape[:2],

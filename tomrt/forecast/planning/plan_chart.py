@@ -16,7 +16,7 @@ _MOST_PANELS, _PAST_HORIZONS, _LEAST_PAST = 6, 4, 60
 
 
 def draw_plan(path: Path, predictor: Predictor, request: ForecastRequest, plan: Plan) -> None:
-    """Of the first numeric target. Only whole weeks, months and years are joined by a line."""
+    """Chart the first numeric target. Only whole weeks, months and years are joined by a line."""
     schema, levels = predictor.schema, predictor.schema.quantiles
     if not predictor.with_quantiles:
         raise TomrtError("--plot draws a number, and every target is a class. Leave it out.")
@@ -57,7 +57,7 @@ def draw_plan(path: Path, predictor: Predictor, request: ForecastRequest, plan: 
 def _history(
     predictor: Predictor, request: ForecastRequest, plan: Plan, group: int
 ) -> tuple[Float64s, Float64s]:
-    """The first periods of the group's past stretches, and its totals in those that are whole."""
+    """A group's past: the first period of each whole week, month or horizon, and its total."""
     forecaster = predictor.schema.forecaster
     assert forecaster
     horizon, members = (

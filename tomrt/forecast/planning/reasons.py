@@ -22,6 +22,8 @@ _HOLIDAYS: tuple[int, ...] = ()
 
 
 class Reasons:
+    """Computes the parts that a task's forecasts are the sum of. `names` names them."""
+
     def __init__(self, predictor: Predictor, known_places: list[int], periods: Float64s) -> None:
         """`known_places` are those of the task's columns that are known ahead."""
         schema, self._periods = predictor.schema, periods
@@ -50,7 +52,9 @@ class Reasons:
         self.names = ["level", "trend", "season", *["holidays"] * bool(design.holidays), *by_name]
 
     def parts(self, members: Places, cells: Float64s) -> Float64s:
-        """[members, periods, numeric targets, names], for the cells of `FutureRows`."""
+        """The parts as [members, periods, numeric targets, names], for the cells of
+        `FutureRows`.
+        """
         count = len(self._causes)
         rising = [self._means(cells, self._causes[:given]) for given in range(count + 1)]
         falling = [self._means(cells, self._causes[first:]) for first in range(1, count)]
@@ -70,7 +74,7 @@ class Reasons:
         )
 
     def _means(self, cells: Float64s, given: list[tuple[int, ...]]) -> Float64s:
-        """[rows, numeric targets], with only these causes."""
+        """The forecasts, [rows, numeric targets], if only the `given` causes were known."""
         cells = cells.copy(order="K")
         cells[:, [place for cause in self._causes if cause not in given for place in cause]] = (
             np.nan

@@ -1,4 +1,4 @@
-"""A task's series and times, as the columns of a table that a user gets back."""
+"""The columns of a forecast's table that say which series and which period each row is for."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ Columns = dict[str, np.ndarray]
 
 
 def key_columns(schema: Schema, members: Places, places: list[int] | None = None) -> Columns:
-    """These members' labels in the task columns, or in those at some `places`."""
+    """These members' labels in each task column, or in those at some `places`, by name."""
     if not (family := schema.family) or not schema.members:
         return {}
     keys = schema.keys or (Category(family.task_column, tuple(typed(list(family.labels)))),)
@@ -28,14 +28,14 @@ def labels_of(column: Category) -> np.ndarray:
 
 
 def time_cells(schema: Schema, periods: Float64s) -> Float64s:
-    """[periods, time columns]: the cells that ask for each period."""
+    """The cells that ask for each period, as [periods, time columns]."""
     assert schema.forecaster
     design = schema.forecaster.design
     return parts_of(design.time_parts, design.frequency.times(periods), design.periods_in_year)
 
 
 def time_columns(schema: Schema, periods: Float64s) -> Columns:
-    """The periods' times, written as the user's were."""
+    """The periods' times by column name, written as the user's were."""
     assert schema.forecaster
     design, found = schema.forecaster.design, {}
     distinct, places = np.unique(periods, return_inverse=True)
@@ -55,7 +55,7 @@ def time_columns(schema: Schema, periods: Float64s) -> Columns:
 
 
 def add_column(columns: Columns, name: str, values: np.ndarray) -> None:
-    """Its name gains a _ if another column has it."""
+    """Add a column in place. Its name gains a _ if another column has it."""
     while name in columns:
         name += "_"
     columns[name] = values

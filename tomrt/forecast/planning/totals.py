@@ -26,7 +26,7 @@ _LEAST_SHAPE = 0.25
 
 @dataclass(frozen=True)
 class PeriodGroups:
-    """Runs of periods that are summed."""
+    """Runs of consecutive periods that are summed, such as months."""
 
     # Each one's first step, and then the number of steps.
     edges: Places
@@ -35,7 +35,10 @@ class PeriodGroups:
 
 
 def period_groups(frequency: Frequency, periods: Float64s, over: str | None) -> PeriodGroups:
-    """With no `over`, each period stands alone. A period belongs where its date does."""
+    """Group periods by the week, month, quarter or year of their dates.
+
+    With no `over`, each alone.
+    """
     if over in (None, WHOLE_HORIZON):
         edges = np.arange(0, len(periods) + 1, len(periods) if over else 1)
         return PeriodGroups(edges, np.zeros(len(edges) - 1, dtype=bool))
@@ -64,7 +67,7 @@ def period_groups(frequency: Frequency, periods: Float64s, over: str | None) -> 
 
 @dataclass(frozen=True)
 class Totals:
-    """Sums of arrays of [series, steps], as [groups, stretches]."""
+    """Sums arrays of [series, steps] into [groups of series, groups of periods]."""
 
     # Each series' group, from 0, and its label in each of several task columns.
     groups: Places
@@ -84,7 +87,10 @@ class Totals:
         deviations: Float64s,
         own: Float64s,
     ) -> Float64s:
-        """[groups, stretches, levels]. `own` are the terms' quantiles, and a missing term is 0."""
+        """The totals' quantiles, with one more axis for the `levels`.
+
+        `own` are the terms' quantiles, and a missing term is 0.
+        """
         mean, deviation = (
             self.sums(means)[..., None],
             np.sqrt(self._variances(deviations))[..., None],

@@ -1,4 +1,4 @@
-"""The forecaster of format 3, which keeps moving averages of each series. This file is frozen.
+"""The forecaster of format 3, which keeps moving averages of each series. Its numbers are frozen.
 
 Nothing trains this kind. It is here so that such a file still predicts and learns as it did.
 
@@ -41,8 +41,8 @@ from tomrt.kernels.transform import MOST_WHOLE
 
 # In periods. The first average is the last value, and one of the others is the member's level.
 HALF_LIVES, LEVEL = (0, 1, 3, 10, 30), 3
-# Surprises are averaged by the first so many of those.
-SURPRISE_AVERAGES = 3
+# Residuals are averaged by the first so many of those.
+RESIDUAL_AVERAGES = 3
 # Whatever the network says, an error scale also grows as this power of the periods ahead.
 GROWTH = 0.05
 # A member's row starts with its last period.
@@ -65,9 +65,9 @@ class Slot(IntEnum):
     # The level, but in the first periods after a change, the one before that.
     OLD_LEVEL = COUNT + 5
     # Averages of the error as a share of what was expected, without any outlier.
-    SURPRISES = COUNT + 6
+    RESIDUALS = COUNT + 6
     # A value is CENTRE + SCALE * z, and z is INVERSE * value + SHIFT.
-    CENTRE = SURPRISES + SURPRISE_AVERAGES
+    CENTRE = RESIDUALS + RESIDUAL_AVERAGES
     SCALE = CENTRE + 1
     INVERSE = CENTRE + 2
     SHIFT = CENTRE + 3
@@ -80,10 +80,10 @@ _SEASONAL_RATE = 0.16
 _MOST_COUNTED, _OLD_LEVEL_PERIODS = 60, 7
 # In deviations: the most that one error counts, what is forgiven in each period, and the alarm.
 _MOST_ERROR, _DRIFT, _ALARM = 4.25, 1.25, 5.0
-_MOST_SURPRISE, _MOST_VALUE, _STEEP_FALL = 2.0, 1e30, -1.4
-# A ratio's surprise is over what was expected plus this share of its level, for low seasons.
+_MOST_RESIDUAL, _MOST_VALUE, _STEEP_FALL = 2.0, 1e30, -1.4
+# A ratio's residual is over what was expected plus this share of its level, for low seasons.
 _LEAST_EXPECTED = 0.3
-# A longer leap than this many periods, and than all of the model's past, is taken for a slip.
+# A longer leap than this many periods, and than all of the model's past, is taken for a typo.
 _LONGEST_LEAP = 100
 _MOST_SLOTS, _MOST_LOGARITHM, _MOST_LOG_SCALE = 250, 700, 80
 
@@ -100,7 +100,7 @@ class TrackedTarget(Entry, frozen=True):
     kind: Literal["ratio", "difference", "share"]
     # It is taken off every value, since float32 would lose small steps on a large number.
     origin: Finite
-    # The least scale, and a newcomer's deviation, which for a ratio is a share of its scale.
+    # The least scale, and a new member's deviation, which for a ratio is a share of its scale.
     floor: _Small
     deviation: _Small
     # An outlier is this many deviations from what was expected, and for a ratio this many times it.
@@ -123,7 +123,7 @@ class AveragesDesign(Design, frozen=True, kw_only=True, tag="moving averages"):
     covariates: Annotated[tuple[Covariate, ...], Meta(max_length=_MOST_SLOTS)]
     # The periods in a season, or 0.
     seasons: Annotated[int, Meta(ge=0, le=_MOST_SLOTS)]
-    # The last period of any member, and each series' mean surprise in it.
+    # The last period of any member, and each series' mean residual in it.
     latest: Annotated[float, Meta(ge=-MOST_WHOLE, le=MOST_WHOLE)]
     everyone: tuple[Finite, ...]
 
@@ -160,7 +160,7 @@ class AveragesDesign(Design, frozen=True, kw_only=True, tag="moving averages"):
             inverse, shift = slot(first + Slot.INVERSE), slot(first + Slot.SHIFT)
             for place in range(len(HALF_LIVES)):
                 found.append(slot(first + place) * inverse + shift)
-                found += [slot(first + Slot.SURPRISES + place)] * (place < SURPRISE_AVERAGES)
+                found += [slot(first + Slot.RESIDUALS + place)] * (place < RESIDUAL_AVERAGES)
             found += [
                 slot(first + own) * inverse + shift for own in (Slot.PREVIOUS, Slot.OLD_LEVEL)
             ]
@@ -217,7 +217,7 @@ class AveragesDesign(Design, frozen=True, kw_only=True, tag="moving averages"):
 @dataclass(frozen=True, eq=False)
 class AveragesForecaster(Forecaster):
     design: AveragesDesign
-    # The last row is an unknown member's, and a newcomer starts as it.
+    # The last row is an unknown member's, and a new member starts as it.
     averages: Float32s
 
     @classmethod
@@ -267,7 +267,7 @@ class AveragesForecaster(Forecaster):
         return Update(self._settled(update.table), is_new, warnings)
 
     def _refuse_leaps(self, observed: Observed) -> None:
-        """Else its task would skip every true period until then."""
+        """Refuse a row that is dated far ahead, or its task would skip every period until then."""
         periods = observed.periods
         later = np.append(self.latest, np.unique(periods[periods > self.latest]))
         if len(leaps := np.flatnonzero(np.diff(later) > max(_LONGEST_LEAP, self.latest))):
@@ -282,12 +282,12 @@ class AveragesForecaster(Forecaster):
             )
 
     def _settled(self, table: Float32s) -> Self:
-        """With `latest` and `everyone` from the table, and so whatever order it was filled in."""
+        """The forecaster with this table, and with `latest` and `everyone` computed from it."""
         design, last = self.design, table[:, LAST_PERIOD]
         latest = float(np.fmax.reduce(last, initial=-1))
-        slots = [design.first_slot(index) + Slot.SURPRISES for index in range(len(design.series))]
-        surprises = table[np.flatnonzero(last == latest)[:, None], slots].astype(np.float64)
-        everyone = np.nansum(surprises, axis=0) / np.maximum((~np.isnan(surprises)).sum(axis=0), 1)
+        slots = [design.first_slot(index) + Slot.RESIDUALS for index in range(len(design.series))]
+        residuals = table[np.flatnonzero(last == latest)[:, None], slots].astype(np.float64)
+        everyone = np.nansum(residuals, axis=0) / np.maximum((~np.isnan(residuals)).sum(axis=0), 1)
         design = msgspec.structs.replace(design, latest=latest, everyone=tuple(everyone.tolist()))
         return replace(self, design=design, averages=table)
 
@@ -310,7 +310,7 @@ class AveragesForecaster(Forecaster):
 
 
 class _Update:
-    """The table after some rows, each of which is later than its member's last period."""
+    """Computes the table after some rows, each of which is later than its member's last period."""
 
     def __init__(self, design: AveragesDesign, table: Float32s, rows: Observed) -> None:
         self._design, self.table = design, table.copy()
@@ -344,7 +344,11 @@ class _Update:
         self.table[members, slots] = np.where(np.isnan(moved), np.fmax(old, new), moved)
 
     def _update(self, index: int, visits: Places, places: Places, y: Float64s) -> Float64s:
-        """One series, at one visit of each of some members. `places` are the rows' among those."""
+        """Update one target for one period of each of some members, and return how far off each row
+        is.
+
+        `places` are the rows' among those members.
+        """
         design, table, members = self._design, self.table, self._owners[visits]
         series, first = design.series[index], design.first_slot(index)
         old = table[members, first : first + Slot.SEASONS].T.astype(np.float64)
@@ -372,9 +376,9 @@ class _Update:
         cusum = np.sign(cusum) * np.maximum(abs(cusum) - _DRIFT, 0)
         changed = (abs(cusum) > _ALARM) & (series.kind != "share")
         new[Slot.CUSUM], count = cusum * ~changed, np.nan_to_num(old[Slot.COUNT])
-        surprise = value - expected
+        residual = value - expected
         if changed.any():
-            # The smaller of two errors, so that one slip among them cannot set the level.
+            # The smaller of two errors, so that one typo among them cannot set the level.
             change = changed * np.where(abs(old[Slot.ERROR]) < abs(error), old[Slot.ERROR], error)
             now, later = expected + change, level + change
             if series.kind == "ratio":
@@ -384,7 +388,7 @@ class _Update:
                 deviation = deviation * np.exp(change)
             value = np.where(changed & (value != raw), now, value)
             new[: len(HALF_LIVES), changed] = later[changed]
-            count, surprise = np.where(changed, 1, count), surprise * ~changed
+            count, residual = np.where(changed, 1, count), residual * ~changed
 
         averages, new[Slot.PREVIOUS] = new[: len(HALF_LIVES)], new[0]
         moved = averages + np.maximum(_RATES, 1 / (count + 1)) * (value - averages)
@@ -392,7 +396,7 @@ class _Update:
         rate = np.maximum(_RATES[LEVEL], 1 / (count + 3)) * ~changed
         usual = series.deviation * (abs(value) + series.floor if series.kind == "ratio" else 1)
         new[Slot.DEVIATION] = np.where(
-            count > 0, deviation + rate * (abs(surprise) - deviation), usual
+            count > 0, deviation + rate * (abs(residual) - deviation), usual
         )
         new[Slot.COUNT] = np.minimum(count + 1, _MOST_COUNTED)
         is_recent = (count < _OLD_LEVEL_PERIODS) & (changed | (old[Slot.OLD_LEVEL] != level))
@@ -401,9 +405,9 @@ class _Update:
         scale = old[Slot.SCALE]
         if series.kind == "ratio":
             scale = np.maximum(expected, 0) + _LEAST_EXPECTED * scale
-        surprise = np.nan_to_num(surprise / scale).clip(-_MOST_SURPRISE, _MOST_SURPRISE)
-        surprises = np.nan_to_num(new[Slot.SURPRISES : Slot.CENTRE], copy=False)
-        surprises += _RATES[:SURPRISE_AVERAGES] * (surprise - surprises)
+        residual = np.nan_to_num(residual / scale).clip(-_MOST_RESIDUAL, _MOST_RESIDUAL)
+        residuals = np.nan_to_num(new[Slot.RESIDUALS : Slot.CENTRE], copy=False)
+        residuals += _RATES[:RESIDUAL_AVERAGES] * (residual - residuals)
 
         seen = ~np.isnan(raw)
         table[members[seen], first : first + Slot.SEASONS] = new[:, seen].clip(-1e37, 1e37).T
@@ -416,7 +420,9 @@ class _Update:
 
 
 def _how_far(series: TrackedTarget, y: Float64s, guesses: Float64s, unit: Float64s) -> Float64s:
-    """From the nearer of two guesses, as [2, rows]: in units, and as a factor."""
+    """Each value's distance from the nearer of two guesses, as [2, rows]: in units, and as a
+    factor.
+    """
     factors = np.full(guesses.shape, np.inf)
     if series.kind == "ratio":
         factors = (np.maximum(y, 0) + series.floor) / (np.maximum(guesses, 0) + series.floor)
@@ -451,7 +457,7 @@ def _by_turn(turns: Places, count: int) -> list[Places]:
 
 
 def _means(places: Places, values: NDArray[np.floating], count: int) -> Float64s:
-    """Of each column at each place, without the NaN."""
+    """The mean of each column at each place, leaving out NaN."""
     seen, found = ~np.isnan(values), np.empty((count, values.shape[1]))
     with np.errstate(invalid="ignore"):
         for own, counted, column in zip(found.T, seen.T, np.where(seen, values, 0).T, strict=True):

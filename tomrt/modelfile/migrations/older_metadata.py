@@ -29,7 +29,10 @@ def upgraded(document: Any, version: int) -> Any:
 
 
 def _with_forecaster(task: dict[str, Any]) -> dict[str, Any]:
-    """A task's JSON of format 3, as that of format 4. Its features were among its columns."""
+    """A task's JSON with format 3's `memory` as a `forecaster`.
+
+    Its features were among its columns.
+    """
     if "memory" not in task:
         return task
     columns, memory = task["columns"], task["memory"]

@@ -84,6 +84,16 @@ def test_a_past_only_column_is_read_from_the_window_and_never_asked_for(tmp_path
     np.testing.assert_allclose(task.predict(rows[-16:][["date", "shop"]]), means[-16:], rtol=0.25)
 
 
+@pytest.mark.parametrize("command", [["learn", "later.csv"], ["add", "t=later.csv:sold"]])
+def test_a_lone_series_keeps_its_past_only_column_as_it_learns(tmp_path, cli, command):
+    rows = pd.DataFrame({"day": range(80), "visits": np.arange(80) % 9, "sold": np.arange(80) / 3})
+    table = Table("t", rows[:60], "sold", time_column="day", past_only="visits")
+    to_onnx(fit([table], steps=2, progress=False), tmp_path / "m.onnx")
+    rows[60:].to_csv(tmp_path / "later.csv", index=False)
+    assert cli(command[0], "m.onnx", command[1], "-o", "m.onnx")[0] == 0
+    assert tomrt.load(tmp_path / "m.onnx")["t"].columns == ["day"]
+
+
 def test_a_column_that_gives_the_same_period_away_is_named(tmp_path):
     rows = days(80).assign(visits=np.random.default_rng(1).uniform(50, 150, 320))
     rows = rows.assign(sold=sold(4 * rows.visits))
