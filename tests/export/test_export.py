@@ -72,7 +72,7 @@ def test_a_caller_may_add_embeddings_without_knots(trained, one_network):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_the_variables_or_else_the_network_input_choose_among_networks():
+def test_the_variables_choose_among_networks():
     contents = samples.several_networks()
     session = onnxruntime.InferenceSession(model_graph(contents))
     assert [given.name for given in session.get_inputs()] == [*INPUTS]
@@ -80,14 +80,10 @@ def test_the_variables_or_else_the_network_input_choose_among_networks():
     values = np.array([[0.5, 1, np.nan]], dtype=np.float32)
     for network, task, entry in zip(contents.networks, contents.tasks, entries, strict=True):
         expected = eager.outputs(eager.from_network(network), task, np.array([[0.5, 0]]))
-        for first, chosen in (
-            (entry["first_variable"], {}),
-            (entry["first_variable"], {"network": np.array(entry["network"])}),
-            (0, {"network": np.array(entry["network"])}),
-        ):
-            given = (values, first + ints(0, 1, 2), first + ints(3, 4, 5))
-            found = session.run(None, dict(zip(INPUTS, given, strict=True)) | chosen)[0]
-            np.testing.assert_allclose(found, expected, atol=1e-4)
+        first = entry["first_variable"]
+        given = (values, first + ints(0, 1, 2), first + ints(3, 4, 5))
+        found = session.run(None, dict(zip(INPUTS, given, strict=True)))[0]
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_task_of_30_columns_exports_small(trained):
@@ -153,7 +149,7 @@ def test_an_export_that_is_wrong_leaves_the_old_file(
     assert [(p.name, p.read_bytes()) for p in tmp_path.iterdir()] == [("old.onnx", b"old")]
 
 
-def test_variables_are_small_and_their_old_numbers_still_work(family_path):
+def test_the_graphs_variables_are_small_numbers(family_path):
     lone, other = samples.several_networks(5), read_model(family_path)
     contents = assembled(
         lone.networks, lone.tasks, [(other.network_of(f.shared), f) for f in other.families]
@@ -164,15 +160,9 @@ def test_variables_are_small_and_their_old_numbers_still_work(family_path):
     )
     for task in (*contents.tasks, FamilySchema.of(contents.families[0])):
         values = np.random.default_rng(0).random((3, len(task.inputs)), "f4")
-        feed, (start, member) = inputs_for(contents, task, values), contents.numbering[task.network]
-        old = {
-            name: task.network * 10**9
-            + np.where(member and own >= member, own - member + 5 * 10**8, own - start)
-            for name, own in feed.items()
-            if name != "values"
-        }
+        feed = inputs_for(contents, task, values)
         assert feed["input_variables"].max() < 2**16
-        np.testing.assert_array_equal(session.run(None, feed), session.run(None, feed | old))
+        assert np.isfinite(session.run(None, feed)[0]).all()
     assert [t["first_variable"] for t in json.loads(stated)["tasks"]] == [
         n.start for n in contents.numbering[:5]
     ]

@@ -177,7 +177,7 @@ def test_intervals_cover_in_any_unit(unit, tmp_path):
     assert week.sold.between(low, high).mean() > 0.7 and (high < 4 * week.sold).mean() > 0.9
 
 
-def test_errors_in_streaks_suggest_a_time_column():
+def test_autocorrelated_errors_suggest_a_time_column():
     rng = np.random.default_rng(0)
 
     def notes(y):
