@@ -39,7 +39,7 @@ lint: $(VENV)/.dependencies typed
 
 docs: $(VENV)/.train typed
 	$(BIN)/pip install -q 'mkdocs<2' mkdocs-material mkdocstrings-python
-	rm -rf build/manual && mkdir -p build/manual/benchmarks/results && cp -r README.md CHANGELOG.md docs build/manual/
+	rm -rf build/manual && mkdir -p build/manual/benchmarks/results && cp -r README.md CHANGELOG.md CONTRIBUTING.md docs build/manual/
 	cp benchmarks/results/*.png build/manual/benchmarks/results/
 	$(BIN)/typer tomrt.cli utils docs --name tomrt --title Commands --output build/manual/docs/commands.md
 	$(BIN)/mkdocs build

@@ -53,4 +53,5 @@ nav:
       - docs/benchmarks.md
       - docs/papers.md
   - CHANGELOG.md
+  - CONTRIBUTING.md
   - docs/architecture.md
