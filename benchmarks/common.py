@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tomrt.base.paths import atomic_write
-from tomrt.bench.machine import describe
+from tomrt.bench.machine import describe_machine
 from tomrt.bench.timing import interleave
 
 RESULTS = Path(__file__).parent / "results"
@@ -63,7 +63,9 @@ def watch(*arguments: object) -> tuple[float, int]:
 
 def save(path: Path, results: dict[str, Any]) -> None:
     with atomic_write(path) as file:
-        file.write(json.dumps({"machine": describe(), **results}, indent=1).encode() + b"\n")
+        file.write(
+            json.dumps({"machine": describe_machine(), **results}, indent=1).encode() + b"\n"
+        )
 
 
 def medians(calls: dict[Any, Any], seconds: float = 1.0) -> dict[Any, float]:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from benchmarks.common import parser, save
 from tomrt.bench import report
-from tomrt.bench.plot import draw
-from tomrt.bench.run import run
+from tomrt.bench.cases import run_cases
+from tomrt.bench.plot import draw_results
 from tomrt.bench.workloads import FULL_ROWS, Workload
 from tomrt.modelfile.reader import read_model
 
@@ -19,10 +19,10 @@ def main() -> None:
     contents = read_model(args.model)
     tasks = {task.name: task for task in contents.tasks}
     workloads = [Workload(contents.network_of(tasks[name]), tasks[name]) for name in TASKS]
-    results = run(workloads, FULL_ROWS)
-    print(report.as_text(results))
+    results = run_cases(workloads, FULL_ROWS)
+    print(report.results_as_text(results))
     save(args.results / "cpu_trained.json", results)
-    draw(results, args.results / "cpu_trained.png")
+    draw_results(results, args.results / "cpu_trained.png")
 
 
 if __name__ == "__main__":

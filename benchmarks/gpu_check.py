@@ -28,7 +28,7 @@ from benchmarks.gpu_jobs import Job, cases, forecaster, sweep, tiles_of, winners
 from tomrt.backends.gpu.driver import has_gpu
 from tomrt.base.paths import atomic_write
 from tomrt.bench import report
-from tomrt.bench.run import run
+from tomrt.bench.cases import run_cases
 from tomrt.kernels.gpu import config
 
 TESTS = [
@@ -146,7 +146,7 @@ def check(
     prepared = end - (1 - PREPARING_SHARE) * seconds
     running, workers = [Tests(arguments) for arguments in tests], [Worker(job) for job in jobs]
     empty = {"tests": {}, "tiles": [], "tuned": {}, "forecasters": [], "unfinished": []}
-    results = earlier or run([], [], places=["GPU"]) | empty
+    results = earlier or run_cases([], [], places=["GPU"]) | empty
     watchers = ThreadPoolExecutor(len(workers))
     ready = [watchers.submit(each.is_ready_by, prepared, PEER_SHARE * seconds) for each in workers]
     try:
@@ -189,7 +189,7 @@ def main() -> None:
         [], jobs_of(sweeps, LATER_CASES, seconds_to(end)), seconds_to(end), path, results
     )
     print(*results["forecasters"], sep="\n")
-    print(report.as_text(results))
+    print(report.results_as_text(results))
     for path in (args.results / SOURCE_TUNED_FILE.name, SOURCE_TUNED_FILE):
         with atomic_write(path) as file:
             file.write(json.dumps(config.TUNED | results["tuned"], indent=1).encode() + b"\n")

@@ -18,7 +18,7 @@ import torch
 import tomrt
 from tomrt.backends.gpu.backend import find_device
 from tomrt.base.errors import TomrtError, first_line
-from tomrt.bench import gpu, timing
+from tomrt.bench import gpu_contenders, timing
 from tomrt.bench.contest import run_case
 from tomrt.bench.peers import peers_of
 from tomrt.bench.synthetic import random_model, random_network
@@ -121,7 +121,7 @@ def cases(
     device = find_device()[0]
     arenas = [
         (arena, [contender for contender in field if contender.name not in without])
-        for arena, field in gpu.arenas(workload, peers_of(workload, 1), may_compile)
+        for arena, field in gpu_contenders.arenas(workload, peers_of(workload, 1), may_compile)
         if arena.precision == precision
     ]
     # Only the peers: tomrt's own kernels wait for the sweep's winners.
@@ -134,7 +134,7 @@ def cases(
         torch.get_device_module(device).synchronize()
     torch.cuda.empty_cache()
     yield None
-    peak = gpu.peak_flops(device, precision)
+    peak = gpu_contenders.peak_flops(device, precision)
     for arena, field in arenas:
         found = run_case(workload, rows, replace(arena, peak_flops=peak), field, 0.1)
         found["skipped"] |= dict.fromkeys(without, "it crashed its process or hung")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tomrt.kernels.gpu.config import capability_of, config_for
 from tomrt.kernels.gpu.film_sum import partial_sums
-from tomrt.kernels.gpu.packing import Encoder, pad_vectors, split_matrices
+from tomrt.kernels.gpu.packing import PackedEncoder, pad_vectors, split_matrices
 
 __all__ = ["film_sum"]
 
@@ -36,7 +36,7 @@ def film_sum(
     pairs = [torch.stack([slope, intercept]).unsqueeze(1), torch.stack([gain, shift])]
     terms = pad_vectors(torch.cat(pairs, dim=1).permute(2, 1, 0, 3), config)
     variables = x.shape[1]
-    encoder = Encoder(
+    encoder = PackedEncoder(
         None, None, terms, split_matrices(weight, config), None, variables, variables, len(weight)
     )
     with torch.cuda.device(x.device if x.is_cuda else -1):

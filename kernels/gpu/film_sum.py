@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tomrt.kernels.gpu.blocks import encode, own_rows
 from tomrt.kernels.gpu.config import Config, grid
-from tomrt.kernels.gpu.packing import Encoder
+from tomrt.kernels.gpu.packing import PackedEncoder
 
 # Triton would compile again for a size that is 1 or a multiple of 16, or a view that is unaligned.
 CELL_ARGUMENTS = ("cells", "row_stride", "column_stride", "rows", "numbers", "columns", "blocks")
@@ -32,7 +32,7 @@ def film_sum_kernel(
     tl.store(counts + slot, count, mask=live)
 
 
-def partial_sums(cells: Tensor, encoder: Encoder, config: Config) -> tuple[Tensor, Tensor]:
+def partial_sums(cells: Tensor, encoder: PackedEncoder, config: Config) -> tuple[Tensor, Tensor]:
     """Sums, [splits, rows, padded width], and counts, [splits, rows, 1], to add over the splits."""
     rows = len(cells)
     tiles, splits = grid(config, rows, encoder.columns, cells.device)

@@ -12,10 +12,10 @@ import torch
 
 from tests import samples
 from tomrt import TomrtError
-from tomrt.bench import contest, gpu, report, run, timing, workloads
-from tomrt.bench.contest import Arena, Contender, Entry, run_case
+from tomrt.bench import cases, contest, gpu_contenders, report, timing, workloads
+from tomrt.bench.contest import Arena, Contender, Prepared, run_case
 from tomrt.bench.peers import peers_of
-from tomrt.bench.plot import draw
+from tomrt.bench.plot import draw_results
 from tomrt.export.model_file import write_checked_model
 from tomrt.kernels import reference
 from tomrt.modelfile.contents import Contents
@@ -33,7 +33,7 @@ def contender(name, is_peer, error=0.0):
     def call(cells):
         return reference.predictions(WORKLOAD.folded, cells) + error
 
-    return Contender(name, is_peer, 100, lambda rows: Entry(call, np.asarray, call), is_peer)
+    return Contender(name, is_peer, 100, lambda rows: Prepared(call, np.asarray, call), is_peer)
 
 
 def no_compiler():
@@ -55,9 +55,11 @@ def test_figures_follow_from_the_clock_and_a_loss_is_shown(monkeypatch, tmp_path
     ours, peer = case["results"]
     assert (ours["p50_us"], ours["rows_per_second"], ours["vs_best_peer"]) == (4_000, 512_000, 0.5)
     assert (ours["share_of_peak"], peer["p50_us"], peer["rows_timed"]) == (0.0512, 2_000, 1_024)
-    results = {**run.run([], []), "cases": [{**case, "task": r"$\bad$"}]}
-    assert "0.500x (slower)" in report.as_text(results) and "~2,000" in report.as_text(results)
-    draw(results, tmp_path / "chart.svg")
+    results = {**cases.run_cases([], []), "cases": [{**case, "task": r"$\bad$"}]}
+    assert "0.500x (slower)" in report.results_as_text(
+        results
+    ) and "~2,000" in report.results_as_text(results)
+    draw_results(results, tmp_path / "chart.svg")
     assert r"$\bad$" in (tmp_path / "chart.svg").read_text()
 
 
@@ -77,8 +79,8 @@ def test_the_command_times_a_models_own_task_beside_every_peer(cli):
     network, schema = samples.random_task([0, 2], [2, 0], width=8, depth=1)
     write_checked_model(Contents((network,), (schema,)), "m.onnx")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(run, "DEFAULT_ROWS", (64,))
-        patch.setattr("tomrt.bench.run._DEFAULT_SECONDS", 1e9)
+        patch.setattr(cases, "DEFAULT_ROWS", (64,))
+        patch.setattr("tomrt.bench.cases._DEFAULT_SECONDS", 1e9)
         status, out, _ = cli("bench", "m.onnx", "--json", "--plot", "chart.png")
     case = json.loads(out)["cases"][0]
     assert (status, case["task"], case["skipped"]) == (0, "task", {})
@@ -102,7 +104,9 @@ def test_each_kind_of_peer_is_checked_against_its_own_function_and_named(columns
     case = run_case(workload, 5, replace(CPU, clock=lambda *_: next(times)), field, 0)
     found = [(r["name"], r["vs_best_peer"], r["vs_published"]) for r in case["results"]]
     assert found == list(zip(EAGER, [1, 0.5, 0.1], [10, 5, 1], strict=True))
-    assert "as published run the" in report.as_text({**run.run([], []), "cases": [case]})
+    assert "as published run the" in report.results_as_text(
+        {**cases.run_cases([], []), "cases": [case]}
+    )
 
 
 def test_each_peer_gets_the_chunk_that_is_best_for_it(monkeypatch):
@@ -114,7 +118,7 @@ def test_each_peer_gets_the_chunk_that_is_best_for_it(monkeypatch):
 
 
 def test_a_spent_budget_says_what_was_left_out():
-    results = run.run([WORKLOAD], [1], budget=0, places=["CPU"])
+    results = cases.run_cases([WORKLOAD], [1], budget=0, places=["CPU"])
     assert (results["cases"], results["notes"]) == (
         [],
         ["Time ran out with 1 tasks unfinished. --full times them all."],
@@ -125,7 +129,7 @@ def test_a_spent_budget_says_what_was_left_out():
 @torch.no_grad()
 def test_the_gpu_arenas_agree_on_their_answers():
     seen = set()
-    for arena, contenders in gpu.arenas(KNOTTED, peers_of(KNOTTED, 1), no_compiler):
+    for arena, contenders in gpu_contenders.arenas(KNOTTED, peers_of(KNOTTED, 1), no_compiler):
         case = run_case(KNOTTED, 3, arena, contenders, 0)
         names = {result["name"] for result in case["results"]}
         assert names >= (

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import tomrt
 from tests import samples
+from tomrt.base.limits import MAX_MODEL_BYTES
 from tomrt.bench.synthetic import random_network
 from tomrt.modelfile import metadata
 from tomrt.modelfile.contents import Contents
@@ -113,7 +114,7 @@ def test_knots_out_of_order_or_range_are_refused(factor):
 
 def test_a_file_over_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "m.onnx").open("wb") as file:
-        file.truncate(1 << 36)
+        file.truncate(MAX_MODEL_BYTES + 1)
     with pytest.raises(tomrt.TomrtError, match="over the limit"):
         tomrt.load(tmp_path / "m.onnx")
 

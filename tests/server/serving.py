@@ -97,7 +97,9 @@ class Server:
 def serving(model, log, *flags, limits=None, **environment):
     (asked := log.with_suffix(".stop")).unlink(missing_ok=True)
     code = STOPS_WHEN_ASKED.format(str(asked)) * ON_WINDOWS
-    code += f"from tomrt.server import limits; vars(limits).update({limits or {}}); "
+    code += (
+        f"from tomrt.server import request_limits; vars(request_limits).update({limits or {}}); "
+    )
     code += "from tomrt.cli import main; main()"
     command = [sys.executable, "-c", code, "serve", model, "--port", "0", *flags]
     with log.open("w") as errors:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.server.serving import serving, wait_for
-from tomrt.server import limits
+from tomrt.server import request_limits
 
 try:
     import tritonclient.grpc as triton
@@ -98,9 +98,9 @@ def test_refusals(client):
     )
     status, message = infer("parts", np.full((1, 9), np.inf))
     assert status == "INVALID_ARGUMENT" and "'x0', row 1" in message
-    assert infer("parts", np.zeros((limits.ROWS + 1, 9), "i1"))[0] == "RESOURCE_EXHAUSTED"
+    assert infer("parts", np.zeros((request_limits.ROWS + 1, 9), "i1"))[0] == "RESOURCE_EXHAUSTED"
     for compression in (None, "gzip"):
-        huge = np.zeros((1, limits.BODY_BYTES // 4))
+        huge = np.zeros((1, request_limits.BODY_BYTES // 4))
         assert infer("parts", huge, compression_algorithm=compression)[0] == "RESOURCE_EXHAUSTED"
 
 
@@ -129,7 +129,7 @@ def test_stalled_senders_hold_up_nobody_and_their_deadlines_count(server, client
 
     call = channel.stream_unary("/inference.GRPCInferenceService/ModelInfer")
     before = server.counter("tomrt_requests_total", status="408")
-    calls = [call.future(stalled()) for _ in range(3 * limits.ARRIVING_MESSAGES)]
+    calls = [call.future(stalled()) for _ in range(3 * request_limits.ARRIVING_MESSAGES)]
     try:
         with pytest.raises(grpc.RpcError):
             call(stalled(), timeout=0.3)

@@ -16,7 +16,7 @@ from tomrt.export import to_onnx
 from tomrt.export.task_graph import task_graph
 from tomrt.modelfile.reader import read_model
 from tomrt.modelfile.writer import without_graph
-from tomrt.server import drift, limits
+from tomrt.server import drift, request_limits
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.metrics import Metrics
 from tomrt.server.protocols import open_inference, openapi, rows_json
@@ -108,9 +108,9 @@ def test_metrics_and_the_description_stay_small(family_path, tmp_path):
         service.counts.count(task.label, service.answer_now(task, request), 0.001)
     assert b'tomrt_missing_cells_total{column="age",task="risk_stay"} 3000' in service.counts.text()
     assert len(openapi.describe(False, model)) < 100 * 3_000
-    for number in range(2 * limits.LABELS):
+    for number in range(2 * request_limits.LABELS):
         service.counts.count(f"lone{number}", service.answer_now(task, request), 0.001)
-    assert service.counts.text().count(b"tomrt_rows_total{") == limits.LABELS + 1
+    assert service.counts.text().count(b"tomrt_rows_total{") == request_limits.LABELS + 1
 
 
 def test_the_one_task_exports_tensors_are_taken(family_path):

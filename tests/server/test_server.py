@@ -19,7 +19,7 @@ from tests.server.serving import BIRD, ONE, served, serving, wait_for
 from tests.systems import needs_shared_sockets
 from tomrt.modelfile.reader import read_model
 from tomrt.modelfile.writer import without_graph
-from tomrt.server import limits
+from tomrt.server import request_limits
 from tomrt.server.protocols import open_inference, rows_json
 from tomrt.server.protocols.messages import RefusedError, TooLargeForNowError
 
@@ -84,8 +84,8 @@ def test_gaps_and_unseen_categories_are_unobserved(server):
         ("/predict/birds", BIRD, 400, "no list of rows"),
         ("/predict/birds", '{"rows": [secret', 400, "not JSON"),
         ("/predict/birds", '{"rows": ' + "[" * 5_000 + "]" * 5_000 + "}", 400, "not JSON"),
-        ("/predict/birds", {"rows": [{}] * (limits.ROWS + 1)}, 413, "at most 100,000"),
-        ("/predict/birds", b" " * (limits.BODY_BYTES + 1), 413, "16 MiB"),
+        ("/predict/birds", {"rows": [{}] * (request_limits.ROWS + 1)}, 413, "at most 100,000"),
+        ("/predict/birds", b" " * (request_limits.BODY_BYTES + 1), 413, "16 MiB"),
         ("/predict/birds", None, 405, "POST"),
         ("/predict/fish", ONE, 404, "no such route or task"),
         ("/v2/models/fish/ready", None, 404, "no such route or task"),

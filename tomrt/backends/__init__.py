@@ -10,7 +10,10 @@ NAMES = ("native", "onnxruntime", "triton", "triton-full")
 
 
 def open_named(name: str, options: Options) -> Backend:
-    """Raises TomrtError with the reason if the backend cannot run here."""
+    """The backend of this name, unchecked.
+
+    Raises TomrtError with the reason if it cannot run here.
+    """
     if name == "native":
         from tomrt.backends import native
 
@@ -25,6 +28,10 @@ def open_named(name: str, options: Options) -> Backend:
 
 
 def choose(name: str, options: Options) -> Backend:
+    """The backend for a name, which may be "auto".
+
+    Any but `native` checks each task against that.
+    """
     if driver.is_withheld() and name in ("auto", "triton", "triton-full"):
         name, options = "native", replace(options, precision="float32")
     if name == "auto":
@@ -53,7 +60,7 @@ def _checking(backend: Backend, precision: str) -> Backend:
 
 
 def survey() -> dict[str, tuple[bool, str]]:
-    """Whether each backend works here, with its details or the reason why not."""
+    """For each backend: whether it works here, and its details or the reason why not."""
     found = {}
     for name in NAMES:
         try:

@@ -1,4 +1,4 @@
-"""`auto` where there is a GPU driver: `native`, until the GPU would save more than it costs.
+"""The backend `auto` where there is a GPU driver: `native`, until the GPU would pay for itself.
 
 Opening the GPU imports PyTorch, makes a CUDA context and compiles a kernel. So each batch adds up
 what the GPU would have saved it, and the GPU opens once that would have paid for the opening.
@@ -31,7 +31,7 @@ STARTING_SECONDS, KERNEL_SECONDS, TASK_SECONDS = 3.0, 0.5, 0.02
 
 
 def saving_per_row(task: Folded, threads: int) -> float:
-    """The seconds that the GPU saves, from host memory and back. Below zero, it never wins."""
+    """The seconds that the GPU saves on a row, copies included. Below zero, it never wins."""
     copying = _COPY_SECONDS_PER_CELL * (len(task.column_sizes) + task.outputs)
     on_cpu = task.multiply_adds / (_THREAD_RATE * math.pow(threads, _THREAD_SCALING))
     return on_cpu - task.multiply_adds / _GPU_RATE - copying
@@ -66,7 +66,7 @@ class _Auto:
         return not (driver.is_forked() or driver.is_withheld())
 
     def checked(self, task: Folded, on_cpu: Runner) -> Runner | None:
-        """The task on the GPU, if there is one and it gives `native`'s answers."""
+        """The task on the GPU, or None if there is none or it disagrees with `native`."""
         if self.kernels is None:
             driver.note_start()
             try:
@@ -84,7 +84,10 @@ class _Auto:
 
 
 class _RoutedTask:
-    """It takes no lock: while one thread opens the GPU, the others go on with the CPU."""
+    """Sends one task's batches to the CPU or the GPU.
+
+    It takes no lock: while one thread opens the GPU, the others go on with the CPU.
+    """
 
     def __init__(self, auto: _Auto, task: Folded, on_cpu: Runner) -> None:
         self._auto, self._task, self._on_cpu = auto, task, on_cpu
@@ -104,6 +107,10 @@ class _RoutedTask:
         return self._on_cpu.predictions(cells)
 
     def expect(self, rows: int) -> int:
+        """Open the GPU if a call of so many rows pays for that.
+
+        Returns the cells it wants in a chunk.
+        """
         auto, saving = self._auto, rows * self._saving - LAUNCH_SECONDS
         opens = auto.kernels is not None or auto.forgone_seconds + saving >= opening_seconds()
         pays = opens and self._forgone_seconds + saving >= TASK_SECONDS
@@ -113,7 +120,7 @@ class _RoutedTask:
         return (self._on_gpu or self._on_cpu).expect(rows)
 
     def on_device(self, rows: Any) -> Any:
-        """The caller has paid for a context already, and wants its answer there."""
+        """Predict rows that are on the GPU already, whose owner has paid for opening it."""
         if self._on_gpu is None and self._auto.may_use_gpu():
             self._tried, self._on_gpu = True, self._auto.checked(self._task, self._on_cpu)
         if self._on_gpu is None or self._on_gpu.on_device is None:

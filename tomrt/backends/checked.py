@@ -1,4 +1,4 @@
-"""No backend answers for a task until it has agreed with `native` on some made-up rows."""
+"""Check a backend against `native` on made-up rows, before it predicts for a task."""
 
 from contextlib import suppress
 
@@ -9,11 +9,12 @@ from tomrt.base.errors import TomrtError, first_line
 from tomrt.compiler.probes import TOLERANCES, difference, probe_cells
 from tomrt.kernels.folded import Floats, Folded
 
+# More than one tile of a GPU kernel, and no multiple of one.
 _PROBE_ROWS = 70
 
 
 def compile_checked(backend: Backend, task: Folded, native: Runner, precision: str) -> Runner:
-    """Raises TomrtError if the backend fails or is wrong."""
+    """The task compiled by this backend. Raises TomrtError if that fails or is wrong."""
     cells = probe_cells(task, _PROBE_ROWS)
     try:
         runner = backend.compile(task)

@@ -16,6 +16,8 @@ from tomrt.kernels.walks import Walk
 
 @dataclass(frozen=True, slots=True)
 class Runner:
+    """One task, compiled by a backend."""
+
     # [rows, columns] of float32 or float64 to [rows, outputs] of probabilities and numbers.
     # An infinite cell raises FloatingPointError, and such an answer OverflowError.
     predictions: Callable[[Floats], NDArray[np.float64]]
@@ -30,6 +32,8 @@ class Runner:
 
 @dataclass
 class Backend:
+    """A way to run tasks, whose `compile` makes a `Runner` of each."""
+
     # `auto` changes its name when it opens the GPU.
     name: str
     detail: str
@@ -38,6 +42,8 @@ class Backend:
 
 @dataclass(frozen=True)
 class Options:
+    """The threads and the precision that a backend is asked to use."""
+
     threads: int
     precision: str = "float32"
 

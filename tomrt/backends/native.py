@@ -1,4 +1,4 @@
-"""The C++ kernel."""
+"""The backend `native`: tomrt's C++ kernel, on the best instruction set that the CPU has."""
 
 from tomrt.backends.interface import Backend, Options, Runner
 from tomrt.base.limits import TASK_TABLE_BYTES

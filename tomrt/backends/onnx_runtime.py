@@ -1,4 +1,4 @@
-"""The folded graph on onnxruntime: its CUDA provider if that is installed and has a GPU."""
+"""The backend `onnxruntime`: a task's folded graph, on the CUDA provider if there is one."""
 
 import numpy as np
 from numpy.typing import NDArray

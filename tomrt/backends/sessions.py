@@ -1,4 +1,4 @@
-"""Start onnxruntime sessions, and notice when it is not what it seems."""
+"""Start onnxruntime sessions, refusing a broken installation and a silent fallback to the CPU."""
 
 import importlib.metadata
 import os

@@ -13,7 +13,7 @@ _FORMATS = (".png", ".svg", ".pdf")
 
 
 def check_chart(path: Path) -> None:
-    """Refuse before any long work."""
+    """Refuse a chart's path, or a missing matplotlib, before any long work."""
     require("matplotlib", "bench")
     if path.suffix.lower() not in _FORMATS:
         raise TomrtError(f"cannot draw {path}. End its name in one of {', '.join(_FORMATS)}.")
@@ -22,7 +22,7 @@ def check_chart(path: Path) -> None:
 
 @contextmanager
 def chart(path: Path, width: float, height: float) -> Iterator[Any]:
-    """Gives a figure of this size in inches, and saves it at the end."""
+    """A figure of this size in inches, which is saved when the block ends."""
     check_chart(path)
     import matplotlib
     from matplotlib.figure import Figure

@@ -13,14 +13,17 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
+# The most seconds between two lines of progress in a log.
 _LONGEST_SILENCE = 20
 
 
 def printable(text: str) -> str:
+    """The text with each control character written as its escape."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def number(value: float) -> str:
+    """A number for people: three digits, or all of its whole part."""
     if math.isnan(value):
         return "-"
     return f"{value:,.0f}" if 1_000 <= abs(value) < 1e12 else f"{value:#.3g}".rstrip(".")
@@ -44,13 +47,13 @@ def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def silence(stream: TextIO) -> None:
-    """For a stream that failed, which Python would else try to flush again as it exits."""
+    """Point a failed stream at nothing, or Python would try to flush it again as it exits."""
     with suppress(OSError, ValueError), Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def tell(text: str) -> None:
-    """A line on standard error. Work goes on if nobody reads it."""
+    """Print a line on standard error. Work goes on if nobody reads it."""
     try:
         if sys.stderr is not None:
             print(text, file=sys.stderr, flush=True)
@@ -60,7 +63,7 @@ def tell(text: str) -> None:
 
 @contextmanager
 def progress_bar(title: str, shown: bool = True) -> Iterator[Callable[[float, str], None]]:
-    """Gives a function that takes the share done and a remark, and adds the time left.
+    """A function that shows the share done, a remark and the time left.
 
     A log gets a line for each fifth, and between them one every 20 seconds.
     """

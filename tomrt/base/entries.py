@@ -15,11 +15,15 @@ class UnknownFeatureError(TomrtError):
 
 
 class Entry(msgspec.Struct, frozen=True, dict=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A reader refuses a key that it does not know. A key that has its default is not written, so
-    a file that needs nothing new still opens in an older release."""
+    """The base of every object in a model file's JSON.
+
+    A reader refuses a key that it does not know. A key that has its default is not written, so a
+    file that needs nothing new still opens in an older release.
+    """
 
 
 def parsed(given: Any, kind: type[T]) -> T:
+    """Decoded JSON as this kind. Raises UnknownFeatureError for a key or a value that is new."""
     try:
         return msgspec.convert(given, kind)
     except msgspec.ValidationError as error:

@@ -9,7 +9,10 @@ class TomrtError(ValueError):
 
 
 class UnknownTaskError(TomrtError, KeyError):
-    """Also a KeyError, so that a model behaves as a mapping."""
+    """A model has no task of that name.
+
+    It is a KeyError too, so that a model behaves as a mapping.
+    """
 
     def __str__(self) -> str:
         return str(self.args[0])

@@ -8,6 +8,7 @@ from tomrt.base.system import cure_for_library
 
 
 def require(module: str, extra: str) -> ModuleType:
+    """Import a module. Raises TomrtError, naming the `extra` that has it, if that fails."""
     try:
         return importlib.import_module(module)
     except (ImportError, OSError) as error:

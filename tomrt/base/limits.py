@@ -12,9 +12,9 @@ MAX_TASKS = 10_000
 MAX_MEMBERS = 1_000_000
 # The columns that name a member together, and the periods ahead that a model is trained for.
 MAX_KEYS, MAX_HORIZON = 6, 1_000
-# Of a task over time: its numeric targets and its classes together.
 # Series times periods, in one forecast, evaluation or table that is filled with zeros.
 MAX_FORECAST_ROWS = 30_000_000
+# Of a task over time: its numeric targets and its classes together.
 MAX_CHANNELS = 1_000
 MAX_WIDTH = 1_024
 MAX_DEPTH = 32

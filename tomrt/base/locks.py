@@ -1,4 +1,4 @@
-"""Changes to one model file take turns, and none replaces a change that it has not seen."""
+"""Lock a model file, so that changes take turns and none replaces one that it has not seen."""
 
 import hashlib
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Origin:
 
 @contextmanager
 def locked(path: PathLike) -> Iterator[None]:
-    """A thread may hold it twice. The system frees it if its process is killed."""
+    """Hold a file's lock. A thread may hold it twice, and the system frees it if it is killed."""
     from filelock import FileLock, Timeout  # Predicting needs none of it.
 
     target = Path(path).resolve()
@@ -51,6 +51,7 @@ def locked(path: PathLike) -> Iterator[None]:
 
 
 def replace_model(path: PathLike, data: bytes, origin: Origin | None) -> None:
+    """Write a model file, unless it is the `origin` and has changed since that was read."""
     target = Path(path).resolve()
     own = origin if origin and origin.path == target and target.is_file() else None
     with locked(path):

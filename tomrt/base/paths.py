@@ -29,6 +29,7 @@ _CURES = {
 
 @contextmanager
 def os_errors(path: PathLike, verb: str) -> Iterator[None]:
+    """Within it, an OSError becomes a TomrtError that says "cannot VERB PATH", with the cure."""
     try:
         yield
     except OSError as raised:
@@ -43,7 +44,7 @@ def failed(path: PathLike, verb: str, error: OSError) -> TomrtError:
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    """Refuse before any long work, and never write over a file that the work reads."""
+    """Refuse, before any long work, a path that cannot be written or is one of the `inputs`."""
     target = Path(path)
     with os_errors(path, "write"):
         if target.is_dir():
@@ -57,7 +58,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 @contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
-    """The file appears whole or not at all, and an old one stays until then."""
+    """A file to write, which appears whole or not at all. An old one stays until then."""
     with os_errors(path, "write"):
         # A device, a pipe or what the shell opened must not be replaced, nor opened anew.
         own = _descriptor(Path(path))
@@ -76,7 +77,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
 
 def _remove_abandoned_drafts(target: Path) -> None:
-    """Those of a killed process."""
+    """Remove the drafts of this file that a killed process left."""
     if target.parent in _crowded:
         return
     pattern = re.compile(re.escape(f".{target.name[:50]}.") + r"[0-9a-f]+\.tmp")
@@ -89,7 +90,7 @@ def _remove_abandoned_drafts(target: Path) -> None:
 
 
 def _descriptor(path: Path) -> int | None:
-    """The open file that a name such as /dev/stdout stands for."""
+    """The number of the open file that a name such as /dev/stdout stands for, or None."""
     for _ in range(_MOST_LINKS):
         if path.name.isdigit() and path.parent.resolve() == Path("/dev/fd").resolve():
             return int(path.name)
@@ -101,7 +102,10 @@ def _descriptor(path: Path) -> int | None:
 
 @contextmanager
 def draft_of(target: Path) -> Iterator[Path]:
-    """A hidden name beside the target. Any file or folder that still has it is then removed."""
+    """A hidden name beside the target.
+
+    Any file or folder that still has it at the end is removed.
+    """
     draft = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
     _drafts.add(draft)
     try:
@@ -112,7 +116,7 @@ def draft_of(target: Path) -> Iterator[Path]:
 
 
 def remove_drafts() -> None:
-    """For a process that is about to be ended."""
+    """Remove this process's drafts, for when it is about to be ended."""
     for draft in list(_drafts):
         _remove(draft)
 

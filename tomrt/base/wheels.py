@@ -1,4 +1,6 @@
-"""This installation as a wheel, for an environment that has no index to get it from."""
+"""Pack this installation of tomrt as a wheel, for an environment that has no index to get
+it from.
+"""
 
 import zipfile
 from importlib.metadata import distribution
@@ -11,7 +13,10 @@ _COMPILED = "tomrt.cells._readers", "tomrt.kernels._native"
 
 
 def write_wheel(folder: Path) -> Path:
-    """It suits this platform and this version of Python."""
+    """Write the wheel into a folder, and return its path.
+
+    It suits only this platform and Python.
+    """
     installed, files = distribution("tomrt"), dict[str, bytes]()
     for package in _PACKAGES:
         for file in (root := _origin(package).parent).rglob("*"):

@@ -43,13 +43,13 @@ def _rules(zone: str) -> datetime.tzinfo:
 
 
 def _offset_at(zone: str, day: float) -> datetime.timedelta:
-    """At an instant, in days since 1970 in UTC."""
+    """A zone's offset from UTC at an instant, given in days since 1970."""
     instant = _EPOCH + datetime.timedelta(min(max(day, _FIRST_DAY), _LAST_DAY))
     return instant.astimezone(_rules(zone)).utcoffset() or datetime.timedelta()
 
 
 def _on_one_clock(zone: str, instants: NDArray[np.float64]) -> NDArray[np.float64]:
-    """A zone's offset changes on a quarter of an hour, so each quarter is looked up once."""
+    """The instants' local times in one zone. Offsets change only on quarters of an hour."""
     quarters, places = np.unique(np.floor(np.nan_to_num(instants) * 96 + 1e-7), return_inverse=True)
     offsets = [_offset_at(zone, (each + 0.5) / 96).total_seconds() for each in quarters.tolist()]
     return np.asarray(np.round(instants * _DAY_MS + 1_000 * np.array(offsets)[places]) / _DAY_MS)
@@ -71,7 +71,7 @@ def on_clock(zone: str, instants: NDArray[np.float64], written_in: str) -> NDArr
 
 
 def is_named(zone: str) -> bool:
-    """Whether it is any but UTC, which is "", and OWN_CLOCK."""
+    """Whether a zone is neither UTC, which is "", nor OWN_CLOCK."""
     return zone not in ("", OWN_CLOCK)
 
 
@@ -97,7 +97,7 @@ def fixed_zone(offset: datetime.timedelta) -> str:
 
 
 def zone_with(offsets: Sequence[tuple[float, datetime.timedelta]]) -> str:
-    """The zones that have these offsets at these instants, or else the commonest offset.
+    """A zone that has these offsets at these instants: all that fit, or else the commonest offset.
 
     Zones that keep the same clock from then on count as one. UTC is "".
     """

@@ -22,8 +22,8 @@ _MOST_FLOPS = 1.5e10
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A contender, ready for one batch size."""
+class Prepared:
+    """A contender, prepared for one batch size."""
 
     call: Call
     convert: Callable[[Floats], Any]
@@ -33,10 +33,12 @@ class Entry:
 
 @dataclass(frozen=True)
 class Contender:
+    """One of tomrt's backends, or a peer, before it is prepared."""
+
     name: str
     is_peer: bool
     flops_per_row: int
-    prepare: Callable[[int], Entry]
+    prepare: Callable[[int], Prepared]
     may_run_part: bool = False
     # It runs the true encoder on every cell, even if the task has fixed knots.
     as_published: bool = False
@@ -44,7 +46,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Arena:
-    """Where contenders meet. Only those in one arena are compared."""
+    """A device, a precision and a way of timing. Only contenders in one arena are compared."""
 
     name: str
     precision: str
@@ -58,6 +60,7 @@ class Arena:
 def run_case(
     workload: Workload, rows: int, arena: Arena, contenders: Sequence[Contender], seconds: float
 ) -> dict[str, Any]:
+    """Check and time the contenders on so many rows. Returns the case as `--json` shows it."""
     columns = len(workload.schema.columns)
     batches = max(1, min(256, _POOL_CELLS // (rows * columns)))
     pool = np.split(probe_cells(workload.folded, rows * batches, missing=0), batches)

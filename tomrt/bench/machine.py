@@ -13,7 +13,7 @@ from tomrt.kernels.instruction_sets import instruction_set
 _PACKAGES = (*("tomrt", "numpy", "onnx", "onnxruntime", "onnxruntime-gpu", "torch", "triton"),)
 
 
-def describe() -> dict[str, Any]:
+def describe_machine() -> dict[str, Any]:
     versions = {"python": platform.python_version()}
     for package in _PACKAGES:
         with suppress(metadata.PackageNotFoundError):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tomrt.backends.interface import Backend, Options
-from tomrt.bench.contest import Contender, Entry
+from tomrt.bench.contest import Contender, Prepared
 from tomrt.bench.workloads import Workload
 from tomrt.inference.predictor import undecoded
 from tomrt.kernels.folded import Floats
@@ -27,8 +27,8 @@ def contender(
         found = call(rows) if workload.is_classifier else predictor.run(rows, undecoded)
         return found.cpu().numpy() if hasattr(found, "cpu") else found
 
-    def prepare(rows: int) -> Entry:
+    def prepare(rows: int) -> Prepared:
         predictor.compiled()
-        return Entry(call, convert or workload.users_rows, predictions)
+        return Prepared(call, convert or workload.users_rows, predictions)
 
     return Contender(name, False, workload.folded_flops(tables), prepare)

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from tomrt.backends import sessions
 from tomrt.base.extras import require
-from tomrt.bench.contest import Contender, Entry
+from tomrt.bench.contest import Contender, Prepared
 from tomrt.bench.modules import BagTask, PublishedTask, RampTask
 from tomrt.bench.timing import Call, wall_clock
 from tomrt.bench.workloads import Workload
@@ -29,7 +29,7 @@ _LEAST_VECTORS, _MOST_VECTORS = 1 << 7, 1 << 14
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """PyTorch's compilers log and warn about things that a benchmark's reader cannot act on."""
+    """Within it, PyTorch's compilers do not log or warn of things that a reader cannot act on."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():
@@ -42,7 +42,7 @@ def quiet() -> Iterator[None]:
 def compiled(
     function: Any, example: Tensor, cuda_graphs: bool = False, any_rows: bool = False
 ) -> Call:
-    """With the weights frozen, and for the example's shape alone unless `any_rows`."""
+    """A function under torch.compile with frozen weights, for the example's shape or `any_rows`."""
     # Each shape is a new compilation, and past 8 PyTorch would fall back to eager unasked.
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 4_096
     options: dict[str, Any] = {"triton.cudagraphs": True} if cuda_graphs else {}
@@ -59,7 +59,7 @@ def peers_of(workload: Workload, threads: int) -> list["Peers"]:
 
 
 class Peers:
-    """The ways to run one module."""
+    """Makes a contender of each way to run one module: eager, compiled and exported."""
 
     def __init__(self, workload: Workload, threads: int, kind: type[PublishedTask]) -> None:
         self.workload, self.threads, self.module = workload, threads, kind(workload)
@@ -67,7 +67,7 @@ class Peers:
         # Its export is a loop over the rows, which is far slower than the dense form's.
         self.exports = kind is not BagTask
 
-    def contender(self, name: str, prepare: Callable[[int], Entry], in_part: bool) -> Contender:
+    def contender(self, name: str, prepare: Callable[[int], Prepared], in_part: bool) -> Contender:
         workload = self.workload
         if workload.has_fixed_knots:
             forms = {
@@ -94,35 +94,38 @@ class Peers:
         data: bytes = program.model_proto.SerializeToString()
         return data
 
-    def entry(self, call: Call, place: Callable[[Any], Any]) -> Entry:
-        """`place` puts a NumPy array where `call` wants it."""
+    def entry(self, call: Call, place: Callable[[Any], Any]) -> Prepared:
+        """A call as a prepared contender. `place` puts a NumPy array where `call` wants it."""
         workload = self.workload
 
         def predictions(rows: Any) -> Any:
             y = torch.as_tensor(call(rows)).cpu().numpy()
             return y if workload.is_classifier else predictions_from(workload.schema.targets, y)
 
-        return Entry(call, lambda cells: place(workload.peers_rows(cells)), predictions)
+        return Prepared(call, lambda cells: place(workload.peers_rows(cells)), predictions)
 
     def on_cpu(self, may_compile: Callable[[], None]) -> list[Contender]:
-        """Each with its own best chunk. `may_compile` raises if there is no time to compile."""
+        """The contenders on the CPU, each with its best chunk.
+
+        `may_compile` raises if time is short.
+        """
 
         @cache
         def compiled_for(size: int, any_rows: bool = False) -> Call:
             may_compile()
             return compiled(self.module, self._example(size), any_rows=any_rows)
 
-        def eager(rows: int) -> Entry:
+        def eager(rows: int) -> Prepared:
             size = self.best_chunk(lambda: self.module, torch.from_numpy, rows)
             return self.entry(in_chunks(self.module, size, rows, torch.cat), torch.from_numpy)
 
-        def inductor(rows: int) -> Entry:
+        def inductor(rows: int) -> Prepared:
             # One compilation for any rows finds the size, and one for that size is timed.
             size = self.best_chunk(lambda: compiled_for(67, True), torch.from_numpy, rows)
             call = in_chunks(compiled_for(size), size, rows, torch.cat)
             return self.entry(call, torch.from_numpy)
 
-        def onnx(rows: int) -> Entry:
+        def onnx(rows: int) -> Prepared:
             size = self.best_chunk(self.onnx_session, np.asarray, rows)
             # A new session, so that its memory is counted from nothing.
             call = in_chunks(self.onnx_session(), size, rows, np.concatenate)

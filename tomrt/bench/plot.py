@@ -1,4 +1,4 @@
-"""The results as a chart: each backend's speed against the best peer, case by case."""
+"""Chart the results of `tomrt bench`: each backend's speed against the best peer, case by case."""
 
 import itertools
 from pathlib import Path
@@ -9,7 +9,7 @@ from tomrt.base.display import number, printable
 from tomrt.bench.report import rows_text
 
 
-def draw(results: dict[str, Any], path: Path) -> None:
+def draw_results(results: dict[str, Any], path: Path) -> None:
     cases = results["cases"]
     # With no peer installed there is no ratio, so the chart shows rows per second.
     key = (

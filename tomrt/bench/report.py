@@ -1,4 +1,4 @@
-"""The results as text, wins and losses alike."""
+"""Write the results of `tomrt bench` as text, wins and losses alike."""
 
 import itertools
 import statistics
@@ -26,7 +26,7 @@ def rows_text(rows: int) -> str:
     return "1 row" if rows == 1 else f"{rows:,} rows"
 
 
-def as_text(results: dict[str, Any]) -> str:
+def results_as_text(results: dict[str, Any]) -> str:
     machine = results["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     parts = [

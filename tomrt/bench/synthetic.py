@@ -11,7 +11,7 @@ from tomrt.schema.tasks import Schema
 def random_network(
     architecture: Architecture, variables: int, task: Schema | None = None
 ) -> Network:
-    """Scaled so that every block matters, and about half of the ReLUs are active."""
+    """Random weights, scaled so that every block matters and about half of the ReLUs are active."""
     rng = np.random.default_rng(0)
     weights = {}
     for name, shape in architecture.shapes(variables, task, 1 + variables).items():

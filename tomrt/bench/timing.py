@@ -26,7 +26,7 @@ def wall_clock(call: Call, rows: Any) -> float:
 def interleave(
     calls: Mapping[str, tuple[Call, Sequence[Any]]], seconds: float, clock: Clock = wall_clock
 ) -> dict[str, list[float]]:
-    """Every call's times. They take turns, so that a noisy moment falls on all of them alike.
+    """Every call's times. The calls take turns, so that a noisy moment falls on all alike.
 
     Each has about `seconds`, and goes round its inputs so that it cannot keep one in the cache.
     """

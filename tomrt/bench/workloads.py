@@ -32,7 +32,7 @@ class Workload:
         return fold(self.network, self.schema)
 
     def expected_of(self, as_published: bool) -> Folded:
-        """What a contender must compute. As published, the encoder runs on every cell."""
+        """The task that a contender must compute. As published, the encoder runs on every cell."""
         return replace(self.folded, knots=None) if as_published else self.folded
 
     @property
@@ -58,7 +58,9 @@ class Workload:
         }
 
     def unfolded_flops(self, encoder: bool) -> int:
-        """Per row, for the network as written, with its `encoder` run or else read from tables."""
+        """Operations per row of the network as written, with its `encoder` run or read from
+        tables.
+        """
         shape = self.network.architecture
         variables = len(self.schema.inputs) + len(self.schema.outputs)
         inputs, outputs = len(self.schema.inputs), len(self.schema.outputs)
@@ -67,13 +69,15 @@ class Workload:
         return 2 * shape.width * (matmuls * shape.width + 2 * variables)
 
     def folded_flops(self, tables: bool) -> int:
-        """Per row, once folded. A zero that a kernel skips still counts."""
+        """Operations per row of the folded task. A zero that a kernel skips still counts."""
         task = self.folded
         encoder = 0 if tables else len(task.slope) * task.encoder.weight.size
         return 2 * (task.multiply_adds + encoder)
 
     def users_rows(self, cells: Floats) -> Any:
-        """An array if every column is numeric; else dicts, or an Arrow table if there are many."""
+        """Cells as a user would pass them: an array if all are numbers, else dicts or an Arrow
+        table.
+        """
         if not self.folded.column_sizes.any():
             return cells
         import pyarrow as pa
@@ -87,12 +91,12 @@ class Workload:
         return table.to_pylist() if len(cells) <= 32 else table
 
     def peers_rows(self, cells: Floats) -> NDArray[np.float32]:
-        """Peers get their rows already scaled and encoded, at no cost."""
+        """Cells as the peers get them: already scaled and encoded, at no cost."""
         return variable_values(self.schema.columns, scale_cells(self.schema.columns, cells))
 
 
 def of_model(contents: Contents) -> Iterator[Workload]:
-    """The parts of a date are timed as the numbers that they become, and a family as one task."""
+    """A workload for each lone task and family. A date's parts are timed as plain numbers."""
     for schema in (task.for_network for task in contents.schemas):
         undated = [c if isinstance(c, Category) else replace(c, source="") for c in schema.columns]
         plain = tuple(

@@ -1,4 +1,4 @@
-"""Any library's column as an Arrow array of a few plain types."""
+"""Turn any library's column into an Arrow array of a few plain types."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,7 @@ from tomrt.cells.notation import as_sure_text
 from tomrt.cells.records import as_mapping
 from tomrt.cells.values import is_missing, text_of
 
+# Up to here, Python goes through cells faster than Arrow starts a kernel.
 FEW_CELLS = 256
 # Nearly every column has one of these types, which need no second look.
 _USUAL = {kind.id for kind in (pa.float64(), pa.int64(), pa.string(), pa.large_string())}
@@ -23,7 +24,10 @@ _BYTES = {k.id for k in (pa.binary(), pa.large_binary(), pa.binary_view(), pa.bi
 
 
 def to_array(values: Any) -> pa.Array:
-    """Cells of mixed types become text, as do intervals and UUIDs. A period is its start."""
+    """A column as one Arrow array.
+
+    Mixed cells, intervals and UUIDs become text, a period its start.
+    """
     library = library_of(values)
     if library == "polars":
         foreign = str(values.dtype) in ("Object", "Int128", "UInt128")

@@ -1,4 +1,7 @@
-"""Whole columns at a time, through Arrow: the vectorised form of the readers of one cell."""
+"""Read whole columns as numbers, dates or label codes, through Arrow.
+
+These are the vectorised twins of the readers of one cell in notation.py, dates.py and labels.py.
+"""
 
 import re
 from collections.abc import Callable, Sequence
@@ -62,7 +65,7 @@ def try_numbers(array: pa.Array, notation: Notation | None = None) -> NDArray[np
 
 
 def plain_numbers(array: pa.Array) -> NDArray[np.float64] | None:
-    """None unless Arrow can cast every cell."""
+    """The cells as numbers, or None unless Arrow can cast every one."""
     kind = array.type
     if pa.types.is_floating(kind) or pa.types.is_integer(kind):
         return np.asarray(array.to_numpy(zero_copy_only=False), dtype=np.float64)
@@ -86,13 +89,15 @@ def plain_numbers(array: pa.Array) -> NDArray[np.float64] | None:
 
 
 def trimmed(array: pa.Array) -> pa.Array:
-    """Without stray spaces, and with null for each word that means no number."""
+    """Text without stray spaces, and with null for each word that means no number."""
     text = pc.utf8_trim_whitespace(array)
     return pc.if_else(pc.is_in(pc.ascii_lower(text), _MISSING), None, text)
 
 
 def _with_marks(array: pa.Array, notation: Notation) -> NDArray[np.float64]:
-    """The cells that have one reading and at most the column's currency. The rest are infinity."""
+    """The numbers of the cells that have one reading and no foreign currency, and infinity
+    elsewhere.
+    """
     text, numbers = trimmed(array), np.full(len(array), np.inf)
     if notation.unit not in ("", PERCENT):
         sign = re.escape(notation.unit)
@@ -144,7 +149,7 @@ def to_weights(array: pa.Array, name: str, rows: Sequence[int] | NDArray[np.intp
 
 
 def without(na: MissingWords, array: pa.Array) -> pa.Array:
-    """With the cells that are one of these words or numbers made missing."""
+    """The array with a missing cell wherever it has one of these words or numbers."""
     if not na:
         return array
     if pa.types.is_dictionary(array.type):
@@ -197,6 +202,9 @@ def _lookup(labels: LabelCodes) -> pc.SetLookupOptions:
 
 
 def to_codes(array: pa.Array, labels: LabelCodes) -> NDArray[np.float64]:
+    """Each cell's place among the labels, with NaN for a missing cell and UNSEEN for
+    another label.
+    """
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     writable = is_text(array) or pa.types.is_integer(array.type) or pa.types.is_float64(array.type)

@@ -10,6 +10,7 @@ _DLPACK_CUDA = 2
 
 
 def library_of(value: object) -> str:
+    """ "pandas", "polars" or "torch" if a value is one of that library's, and else ""."""
     kind: type = type(value)
     return _library(kind)
 
@@ -41,7 +42,7 @@ def on_host(tensor: Any) -> Any:
 
 
 def index_names(frame: Any) -> list[str]:
-    """Those of a pandas frame's index levels that mean something. Dates with no name are ""."""
+    """The names of a pandas frame's index levels that mean something. Unnamed dates give ""."""
     if library_of(frame) != "pandas" or getattr(frame, "ndim", 0) != 2:
         return []
     if (index := frame.index).nlevels == 1 and index.name is None:
@@ -50,7 +51,10 @@ def index_names(frame: Any) -> list[str]:
 
 
 def with_index(frame: Any, wanted: Sequence[str], dates: Sequence[str] = ()) -> Any:
-    """With the wanted columns that only its index has. Unnamed dates are the one absent date."""
+    """The frame with any `wanted` column that only its index has.
+
+    An unnamed index of dates stands for the one of the `dates` that the frame lacks.
+    """
     if not (levels := index_names(frame)):
         return frame
     present = set(map(loose_name, frame.columns))

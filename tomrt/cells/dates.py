@@ -63,7 +63,8 @@ _DAY = datetime.timedelta(days=1)
 
 
 def to_day(cell: object, order: str, zone: str = "") -> float | None:
-    """NaN if it is missing. None if it is no date, or if `order` is needed and is not given.
+    """A cell as days since 1970: NaN if it is missing, and None if it is no date or needs an
+    `order`.
 
     A cell that says its offset is taken to the `zone`'s clock, which is UTC's if that is "".
     """
@@ -78,7 +79,7 @@ def to_day(cell: object, order: str, zone: str = "") -> float | None:
 
 
 def offset_of(cell: object) -> datetime.timedelta | None:
-    """From UTC, if the cell has one."""
+    """A cell's offset from UTC, or None if it gives none."""
     if isinstance(cell, datetime.datetime):
         return cell.utcoffset()
     match = _DATE.fullmatch(" ".join(text_of(cell).lower().split()))
@@ -86,6 +87,7 @@ def offset_of(cell: object) -> datetime.timedelta | None:
 
 
 def time_of_day(text: str) -> float | None:
+    """A time such as 13:08 as a share of a day, or None."""
     match = _TIME_ALONE.fullmatch(" ".join(text.lower().split()))
     with suppress(ValueError):
         if match and not match["offset"] and (share := _time_of(match) / _DAY) <= 1:
@@ -94,7 +96,10 @@ def time_of_day(text: str) -> float | None:
 
 
 def _from_milliseconds(text: str) -> float | None:
-    """As pandas writes JSON. Below 1973 they could as well be seconds, and so are no date."""
+    """The day of milliseconds since 1970, as pandas writes JSON.
+
+    Before 1973 they could be seconds.
+    """
     return float(text) / 86_400_000 if _MILLISECONDS.fullmatch(text) else None
 
 
@@ -154,7 +159,7 @@ def readings(text: str) -> dict[str, float]:
 
 
 def _first_day(text: str) -> float | None:
-    """Of a month, a quarter or an ISO week."""
+    """The first day of a month, a quarter or an ISO week, or None if the text is none of those."""
     if not (match := next(filter(None, (form.fullmatch(text) for form in _STRETCHES)), None)):
         return None
     parts = match.groupdict()
@@ -177,14 +182,14 @@ def _first_day(text: str) -> float | None:
 
 
 def compact_day(text: str) -> float | None:
-    """20240131 or 202401. Only a column that is known to hold times takes a number as a date."""
+    """The day of 20240131 or 202401. Only a column known to hold times takes a number as a date."""
     if not (match := _COMPACT.fullmatch(text)):
         return None
     return readings(f"{match[1]}-{match[2]}-{match[3] or 1}").get("dmy")
 
 
 def week_number(text: str) -> int | None:
-    """Of 2024-W52, or of 202452 or 2024-52 if that is a week."""
+    """The week of 2024-W52, 202452 or 2024-52, or None if the text can be no week."""
     match = _NUMBERED_WEEK.match(text.strip().lower())
     return int(match[2]) if match and 1 <= int(match[2]) <= 53 else None
 
@@ -243,5 +248,5 @@ def not_a_date(cell: object, column: str, row: int, order: str = "") -> TomrtErr
 
 
 def stated_order(trained: str, stated: str | None) -> str:
-    """The user's for this file, or else training's. A time of day or a week has none to state."""
+    """The order that the user states, or else training's. A time of day or a week keeps its own."""
     return trained if trained in (CLOCK, WEEKS) else stated or trained

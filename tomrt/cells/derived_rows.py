@@ -1,4 +1,4 @@
-"""Rows for a task whose columns are made from the user's: from dates or keys."""
+"""Read rows for a task whose columns are derived from the user's: from dates, keys or times."""
 
 import copy
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from tomrt.kernels.folded import Floats
 from tomrt.schema.tasks import Schema
 from tomrt.schema.transforms import deriving
 
+# How many dates a reader caches, to spare parsing them again.
 _KNOWN_DATES = 4_096
 
 
@@ -25,7 +26,7 @@ class DerivedRowReader(RowReader):
         self._optional = schema.optional_columns
 
     def with_state_of(self, schema: Schema) -> "DerivedRowReader":
-        """For the same task once it has learned. It spares hashing the labels again."""
+        """A reader for the same task once it has learned. It spares hashing the labels again."""
         reader = copy.copy(self)
         reader._schema, reader._derive = schema, deriving(schema).compiled(self.threads).counted  # noqa: SLF001
         return reader
@@ -42,7 +43,10 @@ class DerivedRowReader(RowReader):
         return with_absent(self.names, self.with_index(rows), self._optional)
 
     def as_given(self, rows: Any, counts: RowCounts | None = None) -> Floats:
-        """A cell for each of the user's columns. Only an owner of `counts` can warn of them."""
+        """A cell for each of the user's columns.
+
+        Unseen labels are added to `counts`, with no warning.
+        """
         count, read = super()._slicer(self._completed(rows), counts or RowCounts())
         return read(0, count).reshape(-1, len(self.names))
 

@@ -17,6 +17,7 @@ from tomrt.cells.labels import LabelCodes
 from tomrt.cells.values import MISSING_WORDS, is_missing, loose_name
 from tomrt.schema.fields import Category, Label
 
+# Labels up to this long may be codes whose case matters.
 _CODE_LENGTH = 2
 
 
@@ -46,7 +47,7 @@ def count_labels(array: pa.Array) -> Counter[Label]:
 
 
 def merged_spellings(column: Column, counts: Counter[Label], notes: list[str]) -> Counter[Label]:
-    """Labels that differ only in case or spacing become the commonest of them.
+    """The counts, with labels that differ only in case or spacing merged into the commonest.
 
     Short codes such as Aa and aa may be different things. They stay apart if both are common,
     unless the column's longer labels show that it was typed loosely.

@@ -16,13 +16,13 @@ _PADDED_FRACTION = re.compile(r"[-+]?[0-9]*\.[0-9]+0")
 
 
 def usual_cases(texts: Iterable[str]) -> set[str]:
-    """Each as it is, and in small letters, in capitals and capitalised."""
+    """Each text as it is, in small letters, in capitals and capitalised."""
     cases = str.lower, str.upper, str.title, str.capitalize
     return {written for text in texts for written in (text, *(case(text) for case in cases))}
 
 
 class LabelCodes:
-    """A cell is found as written, or loosely if only one label fits.
+    """Looks a cell up among labels: as written, or loosely if only one label fits.
 
     Among identifiers, such as members' labels, the text 007 is never 7, and 1.10 and 1.1 differ.
     But 7 may be 007, as a spreadsheet or pandas would leave it.

@@ -1,4 +1,4 @@
-"""What a column's own text shows about how its numbers are written."""
+"""Find from a column's own text how its numbers are written: its decimal mark and its unit."""
 
 from collections import Counter
 
@@ -17,12 +17,15 @@ _SURE_POINT = r"(^|[^0-9])0?\.[0-9]|[0-9]{4}\.|\.([0-9]{1,2}([^0-9]|$)|[0-9]{4})
 
 
 def distinct_text(array: pa.Array) -> pa.Array:
-    """Without the cells that are missing."""
+    """A column's distinct cells, without those that are missing."""
     return trimmed(array.unique()).drop_null()
 
 
 def mostly_numbers(cells: pa.Array) -> bool:
-    """Of distinct cells. A few may be mistyped, or be words."""
+    """Whether nearly all of these distinct cells are numbers.
+
+    A few may be mistyped, or be words.
+    """
     judged = cells[:_JUDGED_CELLS]
     if not matching(judged, "^[^0-9]{0,8}[0-9]").any():
         return False
@@ -50,7 +53,7 @@ def sole(shown: set[str]) -> str:
 
 
 def two_way_rows(array: pa.Array) -> NDArray[np.intp]:
-    """Where the cells are that read two ways, as 1,234 does."""
+    """The rows whose cells read two ways, as 1,234 does."""
     rows = np.flatnonzero(matching(array, "[.,][0-9]{3}([^0-9]|$)"))
     return rows[matching(pc.utf8_trim_whitespace(array.take(rows)), TWO_WAY)]
 

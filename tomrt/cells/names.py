@@ -32,7 +32,10 @@ def positions(
     present: Sequence[object],
     cure: str = "Check the spelling, or add the column",
 ) -> list[int]:
-    """Match each name as written, or else without regard to case and stray spaces."""
+    """Each wanted name's place in a header: as written, or else ignoring case and stray spaces.
+
+    Raises TomrtError, with the `cure`, if one is absent or doubled.
+    """
     exact, loose = defaultdict(list), defaultdict(list)
     taken = set(wanted)
     for position, name in enumerate(present):
@@ -62,7 +65,7 @@ def columns_in(names: Sequence[str], present: Sequence[object]) -> list[str]:
 
 
 def task_columns_in(given: str | Sequence[str] | None, header: Sequence[object]) -> list[str]:
-    """A name with commas is several, unless a column has that very name."""
+    """The column names in an option. One with commas is several, unless a column has that name."""
     if isinstance(given, str | int):
         return [str(given)] if has_column(str(given), header) else str(given).split(",")
     return list(map(str, given or ()))

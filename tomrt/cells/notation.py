@@ -102,18 +102,21 @@ class Notation:
 
     @property
     def most_without_sign(self) -> float:
-        """Past this, a bare number among percentages is surely one that lost its sign."""
+        """The size past which a bare number among percentages is surely one that lost its sign."""
         return max(1, 10 * self.sizes[1]) if self.unit == PERCENT and self.sizes else math.inf
 
     @property
     def least_with_point(self) -> float:
-        """Below this, the point in 1.234 may stand for thousands."""
+        """The size below which the point in 1.234 may stand for thousands."""
         if self.decimal == ",":
             return 1_000
         return self.sizes[0] / _ABSURD if self.sizes and not self.stated else 0
 
     def read(self, cell: object) -> float:
-        """NaN for a missing cell. It raises `UnreadableError` for one that is no finite number."""
+        """A cell's number, or NaN if it is missing.
+
+        Raises `UnreadableError` if it is no finite number.
+        """
         if isinstance(cell, bytes):
             cell = cell.decode(errors="replace")
         number = to_number(cell)
@@ -131,7 +134,7 @@ class Notation:
         return number
 
     def attempt(self, cell: object) -> float:
-        """Infinity where it cannot be read."""
+        """As `read`, but with infinity for a cell that cannot be read."""
         try:
             return self.read(cell)
         except UnreadableError:

@@ -15,7 +15,7 @@ from tomrt.schema.fields import Label
 
 
 class OwnRows:
-    """A blank cell names nobody, and neither does a task column that the rows lack."""
+    """Finds rows that name another member. A blank cell or an absent column names nobody."""
 
     def __init__(self, member: str, family: str, labels: Mapping[str, list[Label]]) -> None:
         """`labels` are those that name the `member`, for each task column of its `family`."""

@@ -1,4 +1,4 @@
-"""The class that matters, as a user names it."""
+"""Find the positive class, the one that matters to the user, among a task's targets."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ def codes_of(label: Label, targets: Sequence[Field], flag: str) -> dict[str, int
 
 
 def with_positive(targets: tuple[Field, ...], labels: Sequence[Label]) -> tuple[Field, ...]:
-    """Each label becomes the positive class of every target that has it."""
+    """The targets, with each label as the positive class of every one that has it."""
     chosen: dict[str, int] = {}
     for label in labels:
         for name, code in codes_of(label, targets, "--positive").items():

@@ -10,7 +10,10 @@ from tomrt.cells.containers import is_column, library_of
 
 
 def as_mapping(row: Any, names: Sequence[str] = ()) -> Mapping[Any, Any] | None:
-    """None if its cells have no names. pandas puts _1 in a tuple for some of the `names`."""
+    """A row as a mapping, or None if its cells have no names.
+
+    pandas puts _1 in a named tuple for some of the `names`.
+    """
     if isinstance(row, Mapping):
         return row
     if type(row) in (list, tuple):

@@ -40,7 +40,9 @@ Slicer = Callable[[int, int], Floats]
 
 @dataclass
 class RowCounts:
-    """What the parts of one long input have in common: their row numbers, and one warning."""
+    """Counts rows and odd cells across the parts of one long input, for row numbers and one
+    warning.
+    """
 
     rows: int = 0
     unseen: defaultdict[str, int] = field(default_factory=partial(defaultdict, int))
@@ -72,13 +74,15 @@ class RowCounts:
 
 
 def notations_of(schema: Schema) -> dict[str, Notation]:
-    """Of its columns and targets that are numbers. A member in other units has no range here."""
+    """How each numeric column and target is read from text, by name."""
     sized = not (schema.forecaster or (schema.family and schema.family.units))
     fields = schema.given + schema.targets
     return {f.name: Notation.of(f, sized) for f in fields if isinstance(f, Number) and not f.source}
 
 
 class RowReader:
+    """Reads one task's rows from any container, in C++ where the cells are ordinary."""
+
     def __init__(self, schema: Schema, threads: int = 1) -> None:
         self.threads, given = threads, schema.given
         self.names = tuple(column.name for column in given)
@@ -162,7 +166,7 @@ class RowReader:
         )
 
     def with_index(self, rows: Any) -> Any:
-        """With a pandas index as columns, where the task wants it."""
+        """The rows with a pandas index as columns, where the task wants it."""
         return with_index(rows, self.names, list(self.date_orders))
 
     def at_once(self, rows: Any) -> Floats | None:
@@ -199,7 +203,10 @@ class RowReader:
         return self._read_records(rows)
 
     def _order(self, header: list[Any]) -> list[int] | None:
-        """Where our columns stand in a header, or None if it is ours. Callers repeat theirs."""
+        """Where the task's columns stand in a header, or None if in its own order.
+
+        The last is cached.
+        """
         known, order = self._known_header
         if header != known:
             order = positions(self.names, header)
@@ -271,7 +278,7 @@ class RowReader:
         return len(records), slicer
 
     def _record(self, record: Any, row: int, counts: RowCounts) -> list[float]:
-        """The reference for `RecordReader`, which also takes every unusual cell."""
+        """One row's cells. It is the reference for `RecordReader`, and takes every unusual cell."""
         if (named := as_mapping(record, self.names)) is not None:
             try:
                 order = self._order(list(named))
@@ -326,7 +333,7 @@ class RowReader:
 
     def _from_table(self, table: Any, counts: RowCounts) -> tuple[int, Slicer]:
         from tomrt.cells.arrays import named_columns  # pyarrow takes a while to import.
-        from tomrt.cells.tables import columns_of
+        from tomrt.cells.zero_copy import columns_of
 
         header, column_at = named_columns(table)
         places = self._order(list(header)) or list(range(len(self.names)))
@@ -350,7 +357,10 @@ class RowReader:
         return slicer
 
     def _column(self, column: Any, place: int, rows: range, counts: RowCounts) -> Floats:
-        """The reference for `TableReader`, which also takes every unusual column."""
+        """One column's cells.
+
+        It is the reference for `TableReader`, and takes every unusual column.
+        """
         from tomrt.cells.arrays import to_array
         from tomrt.cells.columns import to_codes, without
 

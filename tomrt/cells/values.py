@@ -1,4 +1,4 @@
-"""What one cell is: missing, a plain number, or text."""
+"""Tell what one cell is: missing, a plain number, or text."""
 
 import math
 import re
@@ -64,7 +64,7 @@ def loose_name(name: object) -> str:
 
 
 def loose_label(label: object) -> str:
-    """The same for a label, where 1, 1.0, "01" and True are also alike."""
+    """A label as `loose_name` gives it, in which 1, 1.0, "01" and True are also alike."""
     text = loose_name(label).removeprefix("'")
     if NUMBER.fullmatch(text):
         return format(_EXACT.plus(_EXACT.normalize(Decimal(text))), "f")

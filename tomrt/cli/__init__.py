@@ -92,7 +92,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 @contextmanager
 def _tidy_on_termination() -> Iterator[None]:
-    """By default these signals end Python at once, and would leave a draft of the output."""
+    """Within it, a signal that ends Python first removes any draft of the output."""
     ending = signal.SIGTERM, TERMINAL_SIGNAL
     numbers = [n for n in ending if signal.getsignal(n) == signal.SIG_DFL]
     if threading.current_thread() is not threading.main_thread():

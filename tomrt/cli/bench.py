@@ -1,4 +1,4 @@
-"""`tomrt bench`."""
+"""The command `tomrt bench`, which times the backends beside their peers."""
 
 import json
 from pathlib import Path
@@ -21,12 +21,12 @@ def bench(
     """Time every backend beside every installed peer, after checking their answers."""
     from tomrt.base.charts import check_chart
     from tomrt.bench import report
-    from tomrt.bench.plot import draw
-    from tomrt.bench.run import benchmark
+    from tomrt.bench.cases import benchmark
+    from tomrt.bench.plot import draw_results
 
     if plot is not None:
         check_chart(plot)
     results = benchmark(model, full, threads)
-    print(json.dumps(results, indent=1) if as_json else report.as_text(results))
+    print(json.dumps(results, indent=1) if as_json else report.results_as_text(results))
     if plot is not None:
-        draw(results, plot)
+        draw_results(results, plot)

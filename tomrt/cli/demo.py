@@ -1,4 +1,4 @@
-"""`tomrt demo`."""
+"""The command `tomrt demo`, which shows the product or writes tables to try it on."""
 
 from pathlib import Path
 from typing import Annotated

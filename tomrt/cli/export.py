@@ -1,4 +1,4 @@
-"""`tomrt export`."""
+"""The command `tomrt export`, which writes one task as an ONNX graph or as C++ source."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tomrt forecast`."""
+"""The command `tomrt forecast`, which writes the next periods of every series."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tomrt inspect`."""
+"""The command `tomrt inspect`, which describes a model and the backends that work here."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`tomrt learn`."""
+"""The command `tomrt learn`, which takes new periods into a model."""
 
 from pathlib import Path
 from typing import Annotated

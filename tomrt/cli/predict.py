@@ -1,4 +1,4 @@
-"""`tomrt predict` and `tomrt evaluate`."""
+"""The commands `tomrt predict` and `tomrt evaluate`, which run a model on files."""
 
 from pathlib import Path
 from typing import Annotated

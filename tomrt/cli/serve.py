@@ -1,4 +1,4 @@
-"""`tomrt serve`."""
+"""The command `tomrt serve`, which starts the HTTP and gRPC server."""
 
 from typing import Annotated
 
@@ -28,7 +28,7 @@ def serve(
     modules = ["aiohttp", "orjson", "prometheus_client", EVENT_LOOP]
     for module in modules + ["grpc"] * (grpc_port is not None):
         require(module, "serve")
-    from tomrt.server import launch
+    from tomrt.server import startup
     from tomrt.server.current_model import ModelFile
 
-    launch.serve(ModelFile(model, backend, threads, precision), host, port, grpc_port, workers)
+    startup.serve(ModelFile(model, backend, threads, precision), host, port, grpc_port, workers)

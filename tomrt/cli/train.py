@@ -1,4 +1,4 @@
-"""`tomrt train` and `tomrt add`."""
+"""The commands `tomrt train`, `add` and `remove`, which make a model and change its tasks."""
 
 import atexit
 import gc
@@ -150,7 +150,7 @@ def train(
     kinds = classification, regression, categorical, numeric, drop, context, exact_labels
     rows = validate_after, validate_by, weight_column, time_column
     decisions = increasing, decreasing, positive
-    meaning = {
+    time_options = {
         "holidays": holidays,
         "available": available,
         "past_only": ",".join(past_only) if past_only else (),
@@ -159,7 +159,15 @@ def train(
         "missing_periods": missing_periods,
     }
     stated = ColumnFlags(
-        *kinds, split_column, target, task_column, family, no_family, *rows, *decisions, meaning
+        *kinds,
+        split_column,
+        target,
+        task_column,
+        family,
+        no_family,
+        *rows,
+        *decisions,
+        time_options,
     )
     summary = train_files(
         parse_file_arguments(tables),
@@ -281,7 +289,7 @@ def _report(summary: object, output: Path) -> None:
 
 
 def _spare_the_collector() -> None:
-    """PyTorch and scikit-learn import a million objects. Looking through them takes seconds."""
+    """Collect garbage seldom: PyTorch and scikit-learn import a million objects to look through."""
     gc.set_threshold(100_000)
     # Triton reports its objects as leaks if they are not collected at exit.
     atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())

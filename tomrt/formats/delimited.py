@@ -1,4 +1,4 @@
-"""CSV and its kin, a block at a time. Cells come back as text, so labels stay as written."""
+"""Read CSV and its kin, a block at a time. Cells come back as text, so labels stay as written."""
 
 import csv
 import io
@@ -66,7 +66,7 @@ def _whole_records(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _quotes(block: bytes, end: int | None = None) -> int:
-    """Several times faster than `bytes.count`, and it lets other threads run."""
+    """How many quotes a block has up to `end`: faster than `bytes.count`, and without the GIL."""
     return int(np.count_nonzero(np.frombuffer(block, np.uint8)[:end] == ord('"')))
 
 
@@ -84,7 +84,9 @@ def _last_record_end(block: bytes) -> int:
 
 
 def _read_quickly(block: bytes, delimiter: str, header: list[str]) -> pa.Table | None:
-    """None where Arrow would misread: a quote after a space, or one that never closes."""
+    """A block as a table, or None where Arrow would misread a quote after a space or an
+    open one.
+    """
     quoted = b'"' in block
     if delimiter == SPACES and not quoted:
         block = b"\n".join(b" ".join(line.split()) for line in block.splitlines())
@@ -120,7 +122,7 @@ def _parsed(block: bytes, header: list[str], **options: object) -> pa.Table | No
 
 
 def _unquoted(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Only a cell that is properly quoted as a whole loses its quotes."""
+    """A column without the quotes of each cell that is properly quoted as a whole."""
     whole = pc.match_substring_regex(column, '^ *"([^"]|"")*" *$')
     if not pc.any(whole).as_py():
         return column
@@ -131,7 +133,7 @@ def _unquoted(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _check_quotes(table: pa.Table, delimiter: str, first_row: int, path: str) -> None:
-    """Two stray quotes in a column make one cell of the rows between them, and that is valid."""
+    """Warn of a cell that holds whole rows, as two stray quotes in a column make."""
     for name, column in zip(table.column_names, table.columns, strict=True):
         if table.num_columns < 3 or b"\n" not in text_bytes(column := to_array(column)):
             continue
@@ -152,7 +154,8 @@ def _check_quotes(table: pa.Table, delimiter: str, first_row: int, path: str) ->
 def _read_uneven(
     block: bytes, delimiter: str, header: list[str], first_row: int, margins: Margins | None
 ) -> list[list[str]]:
-    """The slow path, which allows empty cells past the header and names the row that is wrong.
+    """A block's rows by the slow path, which allows empty cells past the header and names a bad
+    row.
 
     The last block has `margins`, and may end in notes.
     """

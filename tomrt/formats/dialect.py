@@ -1,4 +1,4 @@
-"""What the user may say about a file."""
+"""`Dialect`: what a user may say about how a file is written, such as its decimal mark."""
 
 from dataclasses import dataclass
 

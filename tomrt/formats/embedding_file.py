@@ -16,7 +16,10 @@ from tomrt.formats.reading import open_table
 
 
 def read_embeddings(path: PathLike, tables: Dialect) -> dict[str, NDArray[np.float64]]:
-    """It shares only the decimal mark and the encoding with the `tables`."""
+    """Each variable's vector, by name.
+
+    The file shares only its mark and encoding with the `tables`.
+    """
     dialect = Dialect(tables.decimal, encoding=tables.encoding)
     with open_table(path, ["variable"], dialect) as source, about(path):
         header = source.header

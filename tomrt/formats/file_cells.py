@@ -27,7 +27,7 @@ _JUDGED_DATES = 20_000
 
 
 class FileCells:
-    """It takes a file's parts in order. The mappings are by a column's place."""
+    """Reads the numbers and dates in a file's parts, taken in order. The mappings are by column."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class FileCells:
 
     @property
     def decimal_mark(self) -> str:
-        """The file's own, as far as it has been read, or "" if it shows none or both."""
+        """The file's own mark as far as it has been read, or "" if it shows none or both."""
         return self._dialect.decimal or sole(set().union(*self._shown.values()))
 
     def __call__(self, table: pa.Table) -> pa.Table:
@@ -121,7 +121,9 @@ def cells_reader(
     dialect: Dialect,
     delimiter: str = "",
 ) -> FileCells:
-    """For those of a task's dates, and of the numbers in `notations`, that a file has."""
+    """A `FileCells` for those of a task's dates, and of the numbers in `notations`, that a file
+    has.
+    """
     present = columns_in([*reader.names, *(n for n in notations if n not in reader.names)], header)
     found = dict(zip(positions(present, header), present, strict=True))
 

@@ -12,6 +12,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.cells.values import loose_name, to_number
 from tomrt.formats.dialect import Dialect
 
+# The header is sought in so many first rows.
 SAMPLE_RECORDS = 60
 
 Record = Sequence[str]

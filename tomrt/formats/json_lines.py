@@ -1,4 +1,4 @@
-"""JSON Lines: an object per line."""
+"""Read JSON Lines, which has an object on each line."""
 
 import json
 from collections import defaultdict
@@ -10,11 +10,11 @@ import pyarrow as pa
 from tomrt.base.errors import TomrtError, first_line
 from tomrt.base.limits import MAX_FILE_COLUMNS, MAX_ROW_BYTES
 from tomrt.formats.source import Source
-from tomrt.formats.typed_cells import kind_of, text_parts, typed
+from tomrt.formats.typed_cells import kind_of, text_parts, with_types
 
 
 def open_json_lines(blocks: Callable[[], Iterator[bytes]], done: Callable[[], float]) -> Source:
-    """It reads the file twice, since a key may first appear on any line."""
+    """The file as a source. It is read twice, since a key may first appear on any line."""
     kinds: dict[str, set[object]] = defaultdict(set)
     for record in _objects(blocks()):
         for key, cell in record.items():
@@ -27,7 +27,7 @@ def open_json_lines(blocks: Callable[[], Iterator[bytes]], done: Callable[[], fl
         names = [header[place] for place in places]
         trimmed = ({key.strip(): cell for key, cell in r.items()} for r in _objects(blocks()))
         for part in text_parts(([record.get(name) for name in names] for record in trimmed), names):
-            yield typed(part, (kinds[name] for name in names))
+            yield with_types(part, (kinds[name] for name in names))
 
     return Source(header, parts, done)
 

@@ -1,4 +1,4 @@
-"""What a report has around its data: rows of totals, and notes below."""
+"""Find what a report has around its data: rows of totals, and notes below."""
 
 import re
 import warnings
@@ -37,13 +37,18 @@ def is_note(text: str) -> bool:
 
 @dataclass(frozen=True)
 class Margins:
-    """It warns of what it finds. A file that is predicted keeps its totals, so no row shifts."""
+    """Finds one file's totals and notes, and warns of them.
+
+    A file that is predicted keeps its totals, so that no row shifts.
+    """
 
     path: str
     keeps_totals: bool = False
 
     def rows_above_notes(self, firsts: Sequence[str]) -> int:
-        """Of a table's last rows, which hold nothing but these first cells."""
+        """How many of a table's last rows, which hold nothing but these first cells, precede its
+        notes.
+        """
         for place, text in enumerate(firsts):
             set_apart = place and not firsts[place - 1] and " " in text.strip()
             if is_note(text) or (set_apart and to_number(text.replace(" ", "")) is None):
@@ -55,7 +60,9 @@ class Margins:
         return len(firsts)
 
     def without_notes(self, part: pa.Table) -> pa.Table:
-        """Of the last part of a text file, where a spreadsheet has padded them to full rows."""
+        """A text file's last part without its notes, which a spreadsheet has padded to full
+        rows.
+        """
         if part.num_columns < 2 or not part.num_rows or part.column(1)[-1].as_py():
             return part
         filled = np.flatnonzero(filled_rows(part.columns[1:]))
@@ -64,7 +71,7 @@ class Margins:
         return part[: end + self.rows_above_notes(firsts)]
 
     def without_totals(self, parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
-        """Their cells are emptied, so that the other rows keep their numbers."""
+        """The parts with each row of totals emptied, so that the other rows keep their numbers."""
         start, found = 0, []
         for part, is_last in with_last(parts):
             rows = _totals(part, is_last, is_whole=is_last and not start)
@@ -98,7 +105,7 @@ def with_last(parts: Iterator[T]) -> Iterator[tuple[T, bool]]:
 
 
 def filled_rows(columns: Sequence[pa.ChunkedArray]) -> NDArray[np.bool_]:
-    """False for a row with nothing in it but dashes, which may be only a spacer."""
+    """For each row, whether it holds more than dashes, which may be only a spacer."""
     filled = np.zeros(len(columns[0]), dtype=bool)
     for column in map(to_array, columns):
         if pa.types.is_dictionary(column.type):
@@ -151,7 +158,7 @@ def _totals(part: pa.Table, is_last: bool, is_whole: bool) -> list[int]:
 
 
 def _numbers(array: pa.Array) -> NDArray[np.float64]:
-    """Zero for each cell that is no number."""
+    """A column's numbers, with zero for each cell that is none."""
     numbers = plain_numbers(array)
     if numbers is None and is_text(array) and mostly_numbers(cells := distinct_text(array)):
         mark = min(marks_shown(cells, False), default=".")
@@ -160,7 +167,7 @@ def _numbers(array: pa.Array) -> NDArray[np.float64]:
 
 
 def _adds_up(row: NDArray[np.float64], terms: _Terms, least: int) -> bool:
-    """In half of its numbers at least, since a total may have a mean beside it."""
+    """Whether a row sums the terms in at least half of its numbers. It may hold a mean too."""
     totals, counts, greatest = terms
     # Cells that were rounded for show add up only roughly. Counts add up exactly.
     slack = np.where((row == row.round()) & (totals == totals.round()), 0, 1e-3) * abs(row)

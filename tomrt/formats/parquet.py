@@ -1,4 +1,4 @@
-"""Parquet: one file, or a folder of them as Spark and Dask write it."""
+"""Read Parquet: one file, or a folder of them as Spark and Dask write it."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,7 +19,7 @@ Partition = Mapping[str, str | None]
 
 
 def open_parquet(file: IO[bytes], partition: Partition) -> Source:
-    """The `partition` holds more columns, which have one value."""
+    """The file as a source. The `partition` holds more columns, each with one value."""
     parquet = _opened(file)
     names, read = parquet.schema_arrow.names, 0
     header = _header(names)
@@ -47,7 +47,7 @@ def open_parquet(file: IO[bytes], partition: Partition) -> Source:
 
 
 def _header(names: Sequence[str]) -> list[str]:
-    """pandas stores a frame's unnamed index under a name of its own."""
+    """The columns' names, with "" for the one that pandas stores an unnamed index under."""
     return ["" if name.startswith("__index_level_") else name.strip() for name in names]
 
 
@@ -68,7 +68,10 @@ def _opened(file: IO[bytes] | Path) -> pyarrow.parquet.ParquetFile:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """Relative to the folder. Spark and Dask keep their own notes under . and _."""
+    """A folder's Parquet files, relative to it.
+
+    Spark and Dask keep their own notes under . and _.
+    """
     found = [file.relative_to(folder) for file in folder.rglob("*.parquet") if file.is_file()]
     files = sorted(
         file
@@ -87,7 +90,7 @@ def partition_of(file: Path) -> dict[str, str | None]:
 
 
 def open_folder(folder: Path, files: Sequence[Path]) -> Source:
-    """As one table, with every column that any of its files has."""
+    """The files as one source, with every column that any of them has."""
     schemas, done = [], 0
     for file in files:
         with _opened(folder / file) as parquet:

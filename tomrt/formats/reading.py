@@ -37,7 +37,10 @@ _JSON = re.compile(rb'(\s|(#|//|```)[^\r\n]*[\r\n])*(\[\s*)?(\{\}\s*)*\{\s*"')
 def open_table(
     path: PathLike, expected: Collection[str], dialect: Dialect, keep_totals: bool = False
 ) -> Iterator[Source]:
-    """The header names some of `expected`. `parts` may be called once, and gives at least one."""
+    """A file or folder as a source, whose header names some of `expected`.
+
+    Its `parts` may be called once, and gives at least one.
+    """
     with ExitStack() as stack:
         if Path(path).is_dir():
             opener = partial(open_folder, Path(path), files_in(Path(path)))

@@ -1,4 +1,4 @@
-"""What every reader of a format gives."""
+"""`Source`: an open table file of any format, with its header and its rows in parts."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -12,7 +12,7 @@ IN_MEMORY_BYTES = 8 << 20
 
 
 class StoredTable:
-    """It has as much of an Arrow table's interface as training needs."""
+    """A table in a temporary file, with as much of an Arrow table's interface as training needs."""
 
     def __init__(self, parts: Iterable[pa.Table]) -> None:
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115

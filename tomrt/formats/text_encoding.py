@@ -1,4 +1,4 @@
-"""A text file of any size as blocks of UTF-8."""
+"""Read a text file of any size and encoding as blocks of UTF-8."""
 
 import codecs
 import json
@@ -16,7 +16,10 @@ _CURE = "Save it as UTF-8, or name its encoding in --encoding."
 def utf8_blocks(
     file: IO[bytes], stated: str | None, warn: Callable[[str], None]
 ) -> Iterator[bytes]:
-    """Unless its encoding is `stated`, the file is Unicode, or else Windows-1252 with a warning."""
+    """The file's blocks.
+
+    With no `stated` encoding it is Unicode, or Windows-1252 with a warning.
+    """
     if stated is not None:
         _check_name(stated)
     blocks = iter(lambda: file.read(BLOCK_BYTES) + file.readline(MAX_ROW_BYTES), b"")
@@ -47,7 +50,10 @@ def utf8_blocks(
 
 
 def _encoding_of(block: bytes) -> str:
-    """The first of the two that decodes it. A choice by the look of the text misreads £12."""
+    """UTF-8 if that decodes a block, and else Windows-1252.
+
+    A choice by its look would misread £12.
+    """
     from charset_normalizer import from_bytes  # Most files are ASCII, and need not import it.
 
     choices = {"cp_isolation": ["utf_8", "cp1252"], "preemptive_behaviour": False}
@@ -65,7 +71,7 @@ def _check_name(name: str) -> None:
 
 
 def _without_utf8(block: bytes) -> bytes:
-    """Windows-1252 takes nearly any bytes, also those of a file that is UTF-8 in part."""
+    """The block, unless a line of it is UTF-8, which Windows-1252 would take and garble."""
     for line in () if block.decode(errors="ignore").isascii() else block.splitlines():
         if not line.isascii() and line.decode(errors="ignore").encode() == line:
             block.decode()  # Its error says where the bad byte is.

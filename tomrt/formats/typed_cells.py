@@ -35,8 +35,8 @@ def kind_of(cell: object) -> object:
     return _MIDNIGHT if type(cell) is datetime.date else type(cell)
 
 
-def as_text(cell: object) -> str:
-    """A number among text must not be taken for one with a mark for thousands."""
+def cell_as_text(cell: object) -> str:
+    """A cell as text, with a number written so that no mark in it reads as one for thousands."""
     if type(cell) is str:
         return cell
     if isinstance(cell, datetime.timedelta):
@@ -51,13 +51,13 @@ def as_text(cell: object) -> str:
 
 
 def text_parts(rows: Iterator[Sequence[object]], header: Sequence[str]) -> Iterator[pa.Table]:
-    texts = ([as_text(cell) for cell in row] for row in rows)
+    texts = ([cell_as_text(cell) for cell in row] for row in rows)
     while part := list(itertools.islice(texts, max(1, PART_CELLS // len(header)))):
         yield from_rows(part, header)
 
 
-def typed(part: pa.Table, kinds: Iterable[set[object]]) -> pa.Table:
-    """`kinds` holds those of each column's cells in the whole file."""
+def with_types(part: pa.Table, kinds: Iterable[set[object]]) -> pa.Table:
+    """A part of text with each column in the type that holds all its `kinds` in the whole file."""
     types = (
         next((kind for fit, kind in _TYPES if own - {type(None)} <= fit), pa.string())
         for own in kinds

@@ -1,4 +1,4 @@
-"""One sheet of an xlsx workbook."""
+"""Read one sheet of an xlsx workbook."""
 
 import itertools
 import os
@@ -22,7 +22,7 @@ from tomrt.formats.dialect import Dialect
 from tomrt.formats.headers import SAMPLE_RECORDS, best_first_row, check_header
 from tomrt.formats.margins import Margins
 from tomrt.formats.source import Source, numbered
-from tomrt.formats.typed_cells import as_text, kind_of, text_parts, typed
+from tomrt.formats.typed_cells import cell_as_text, kind_of, text_parts, with_types
 
 _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell ref=["']([A-Z]{1,3}[0-9]+:[A-Z]{1,3}[0-9]+)""")
 
@@ -66,7 +66,7 @@ def open_workbook(
         header, start = records[place] + [""] * (width - len(records[place])), numbers[place] + 1
 
     def parts(places: Sequence[int]) -> Iterator[pa.Table]:
-        """The sheet is held as text until its end, which settles its columns' types."""
+        """The sheet's parts. It is held as text until its end, which settles its columns' types."""
         blanks: set[int] = set()
         rows = _above_notes(itertools.islice(_rows(sheet, blanks), start, None), width, margins)
         kinds: list[set[object]] = [set() for _ in header]
@@ -81,7 +81,7 @@ def open_workbook(
         if doubtful := blanks.intersection(places):
             _refuse_unsaved_formulas(file, sheet, start, doubtful)
         for part in margins.without_totals(iter(texts)):
-            yield typed(part.select(places), (kinds[place] for place in places))
+            yield with_types(part.select(places), (kinds[place] for place in places))
 
     size = max(1, file.seek(0, os.SEEK_END))
     return Source(header, parts, lambda: file.tell() / size)
@@ -90,14 +90,17 @@ def open_workbook(
 def _above_notes(
     rows: Iterator[list[object]], width: int, margins: Margins
 ) -> Iterator[list[object]]:
-    """Empty rows count only between others, since a sheet has no last row."""
+    """The rows down to any notes.
+
+    Empty ones count only between others, since a sheet has no end.
+    """
     held: list[list[object]] = []
     for row in rows:
         held.append(row)
         if len(row) > 1 or (row and (width == 1 or not isinstance(row[0], str))):
             yield from held
             held.clear()
-    held = held[: margins.rows_above_notes([as_text(row[0]) if row else "" for row in held])]
+    held = held[: margins.rows_above_notes([cell_as_text(row[0]) if row else "" for row in held])]
     yield from held[: max((place + 1 for place, row in enumerate(held) if row), default=0)]
 
 
@@ -116,7 +119,10 @@ def _refuse_unsaved_formulas(file: IO[bytes], sheet: Any, start: int, places: se
 
 
 def _is_blank(cell: Any) -> bool:
-    """It is in the file, and has no value. A formula that gives empty text has another type."""
+    """Whether a cell is in the file with no value.
+
+    A formula that gives empty text has another type.
+    """
     return cell.value is None and cell.data_type == "n" and cell is not EMPTY_CELL
 
 
@@ -163,12 +169,12 @@ def _sample(sheet: Any) -> tuple[list[int], list[list[str]]]:
     """The places and the text of its first rows that are not empty."""
     filled = ((number, row) for number, row in enumerate(_rows(sheet, set())) if row)
     first = list(itertools.islice(filled, SAMPLE_RECORDS))
-    texts = [[str(c) if type(c) is float else as_text(c) for c in row] for _, row in first]
+    texts = [[str(c) if type(c) is float else cell_as_text(c) for c in row] for _, row in first]
     return [number for number, _ in first], texts
 
 
 def _rows(sheet: Any, blanks: set[int]) -> Iterator[list[object]]:
-    """Without empty cells at their ends. `blanks` gains the columns that have a blank cell."""
+    """A sheet's rows without empty cells at their ends. `blanks` gains each column with a blank."""
     sheet.cells.reset_dimensions()  # Some programs state them wrongly.
     try:
         spans: dict[int, tuple[int, object]] = {}

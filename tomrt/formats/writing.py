@@ -29,7 +29,7 @@ _SHEET_ROWS, _SHEET_COLUMNS, _CELL_LETTERS = 1_048_575, 16_384, 32_767
 
 
 def write_table(parts: Iterator[pa.Table], path: Path | None) -> None:
-    """To standard output, as CSV, if there is no path. There is at least one part."""
+    """Write one or more parts to a file, or with no path to standard output as CSV."""
     first = next(parts)
     parts = chain([first], parts)
     if path is None:
@@ -86,7 +86,7 @@ def _write_text(
 
 
 def _as_cells(array: pa.Array, delimiter: str) -> tuple[pa.Array, bool]:
-    """As text, quoted where it must be, and whether any was kept from being a formula.
+    """A column as CSV's cells, and whether any had to be kept from being a formula.
 
     Labels come as a dictionary, and keep Python's spelling.
     """
@@ -124,7 +124,7 @@ def _rows(parts: Iterable[pa.Table]) -> Iterator[tuple[Any, ...]]:
 
 
 def _finite(cell: Any) -> Any:
-    """Neither JSON nor a sheet has NaN or infinity."""
+    """A cell without NaN or infinity, which neither JSON nor a sheet has."""
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else None if math.isnan(cell) else str(cell)
     if isinstance(cell, dict):
@@ -175,7 +175,7 @@ def _write_workbook(schema: pa.Schema, parts: Iterable[pa.Table], file: IO[bytes
 
 
 def _fits_a_sheet(value: object) -> bool:
-    """A sheet keeps 15 digits of a number, and has no dates before March 1900."""
+    """Whether a sheet keeps a value whole: it has 15 digits, and no dates before March 1900."""
     if isinstance(value, datetime.date):
         return (value.year, value.month) > (1900, 2)
     if isinstance(value, int | Decimal):

@@ -9,7 +9,7 @@ from typing import Any
 
 from aiohttp import StreamReader, web
 
-from tomrt.server import limits
+from tomrt.server import request_limits
 from tomrt.server.protocols.messages import RefusedError, refusal, too_slow
 
 IDLE, RECEIVING, WORKING, SENDING = range(4)
@@ -30,8 +30,9 @@ class Clients:
 
     def are_too_many(self) -> bool:
         """One that has left and is owed nothing stays open a moment longer, and does not count."""
-        return len(self.open) > limits.CONNECTIONS and (
-            sum(each.is_busy or not each.has_ended for each in self.open) > limits.CONNECTIONS
+        return len(self.open) > request_limits.CONNECTIONS and (
+            sum(each.is_busy or not each.has_ended for each in self.open)
+            > request_limits.CONNECTIONS
         )
 
 
@@ -111,8 +112,10 @@ class Connection(web.RequestHandler):
 
     def end_if_late(self, now: float) -> None:
         self._clients.arriving.discard(self)  # A slow client is no company for a batch.
-        allowed = limits.IDLE_SECONDS if self.phase == IDLE else limits.TRANSFER_SECONDS
-        late = now - self.since > allowed + self._bytes * limits.SECONDS_PER_BYTE
+        allowed = (
+            request_limits.IDLE_SECONDS if self.phase == IDLE else request_limits.TRANSFER_SECONDS
+        )
+        late = now - self.since > allowed + self._bytes * request_limits.SECONDS_PER_BYTE
         if late and self.phase != WORKING and self.transport is not None:
             if self.phase == RECEIVING:
                 self._dismiss(too_slow())

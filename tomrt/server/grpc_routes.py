@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 
 from tomrt.base.errors import TomrtError
-from tomrt.server import limits
+from tomrt.server import request_limits
 from tomrt.server.protocols import descriptions, grpc_inference
 from tomrt.server.protocols.grpc_inference import decoded, encoded
 from tomrt.server.protocols.grpc_messages import (
@@ -21,7 +21,7 @@ from tomrt.server.protocols.grpc_messages import (
     SERVICE_UNKNOWN,
     SERVING,
 )
-from tomrt.server.protocols.inference import VERSION
+from tomrt.server.protocols.inference_requests import VERSION
 from tomrt.server.protocols.messages import (
     RefusedError,
     Reply,
@@ -50,15 +50,15 @@ _CODES = {
 
 async def start(service: Service, address: str, stopping: asyncio.Event) -> Any:
     options = {
-        "grpc.max_receive_message_length": limits.BODY_BYTES,
-        "grpc.max_allowed_incoming_connections": limits.CONNECTIONS,
-        "grpc.max_connection_idle_ms": int(1e3 * limits.IDLE_SECONDS),
+        "grpc.max_receive_message_length": request_limits.BODY_BYTES,
+        "grpc.max_allowed_incoming_connections": request_limits.CONNECTIONS,
+        "grpc.max_connection_idle_ms": int(1e3 * request_limits.IDLE_SECONDS),
         # Else it would take in messages that no call has begun to read.
         "grpc.http2.bdp_probe": 0,
         "grpc.so_reuseport": 1,
     }
     server = grpc.aio.server(
-        options=list(options.items()), maximum_concurrent_rpcs=limits.CONNECTIONS
+        options=list(options.items()), maximum_concurrent_rpcs=request_limits.CONNECTIONS
     )
     server.add_generic_rpc_handlers([_Calls(service).handlers(), _health(stopping)])
     server.add_insecure_port(address)
@@ -141,12 +141,12 @@ class _Calls:
     async def _message(self, context: Any) -> bytes:
         """No call waits for another. When too many are arriving, the oldest must end soon."""
         try:
-            async with asyncio.timeout(_seconds_for(limits.BODY_BYTES)) as patience:
+            async with asyncio.timeout(_seconds_for(request_limits.BODY_BYTES)) as patience:
                 self._arriving[patience] = asyncio.get_running_loop().time()
-                if len(self._arriving) > limits.ARRIVING_MESSAGES:
+                if len(self._arriving) > request_limits.ARRIVING_MESSAGES:
                     began = self._arriving.pop(oldest := next(iter(self._arriving)))
                     if not oldest.expired():
-                        oldest.reschedule(began + limits.CROWDED_SECONDS)
+                        oldest.reschedule(began + request_limits.CROWDED_SECONDS)
                 try:
                     body = await context.read()
                 finally:
@@ -168,7 +168,7 @@ class _Calls:
 
     async def _infer(self, task: Served, body: bytes) -> Reply:
         service, request = self._service, Request(grpc_inference.parse, body)
-        if len(body) <= limits.SMALL_BYTES:
+        if len(body) <= request_limits.SMALL_BYTES:
             if task.engine.runner is None:
                 await service.compile(task.engine)
             with suppress(TooLargeForNowError):
@@ -211,4 +211,4 @@ def _is_past_deadline(context: Any) -> bool:
 
 
 def _seconds_for(size: int) -> float:
-    return limits.TRANSFER_SECONDS + size * limits.SECONDS_PER_BYTE
+    return request_limits.TRANSFER_SECONDS + size * request_limits.SECONDS_PER_BYTE

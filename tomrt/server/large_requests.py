@@ -17,7 +17,7 @@ from typing import Any
 
 from tomrt.backends.gpu import driver
 from tomrt.base.system import STOP_SIGNALS, lower_priority
-from tomrt.server import drift, heap, limits
+from tomrt.server import drift, heap, request_limits
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import start_log
 from tomrt.server.protocols.messages import RefusedError, Reply, Request, failure, unknown
@@ -49,7 +49,7 @@ class LargeRequests:
             hold(0)
 
     def check_room(self) -> None:
-        if self._held > limits.HELD_BYTES:
+        if self._held > request_limits.HELD_BYTES:
             raise RefusedError(503, "too many large requests are waiting. Try again shortly.")
 
     async def run(self, job: _Job) -> Any:

@@ -21,8 +21,8 @@ from prometheus_client.core import (
 
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
-from tomrt.server import drift, limits
-from tomrt.server.protocols.inference import VERSION
+from tomrt.server import drift, request_limits
+from tomrt.server.protocols.inference_requests import VERSION
 from tomrt.server.protocols.messages import Question, Reply
 from tomrt.server.served import OTHERS, Served
 
@@ -58,7 +58,7 @@ class Metrics:
         entry[_LAST] = time.time()
 
     def _bounded(self, label: str) -> str:
-        if len(self._labels) < limits.LABELS:
+        if len(self._labels) < request_limits.LABELS:
             self._labels.add(label)
         return label if label in self._labels else OTHERS
 
@@ -68,13 +68,16 @@ class Metrics:
         self._uncounted_cells += question.cells.size + 1
         if question.counts.unseen:
             self.add_cells(task.label, drift.unseen_cells(task, question.counts))
-        if self._uncounted_cells > _MOST_UNCOUNTED_CELLS or len(self._uncounted) > limits.LABELS:
+        if (
+            self._uncounted_cells > _MOST_UNCOUNTED_CELLS
+            or len(self._uncounted) > request_limits.LABELS
+        ):
             self._count_cells()
 
     def add_cells(self, label: str, tally: drift.Tally) -> None:
         for (column, kind), cells in tally.items():
             key = self._bounded(label), column, kind
-            if key not in self._cells and len(self._cells) >= limits.LABELLED_COLUMNS:
+            if key not in self._cells and len(self._cells) >= request_limits.LABELLED_COLUMNS:
                 key = key[0], OTHERS, kind
             self._cells[key] += cells
 

@@ -9,10 +9,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tomrt.base.errors import TomrtError
-from tomrt.server import limits, metrics
+from tomrt.server import metrics, request_limits
 from tomrt.server.connections import SENDING, WORKING, Clients, Connection
 from tomrt.server.protocols import descriptions, forecast_json, open_inference, openapi, rows_json
-from tomrt.server.protocols.inference import VERSION
+from tomrt.server.protocols.inference_requests import VERSION
 from tomrt.server.protocols.messages import (
     ENCODINGS,
     JSON,
@@ -21,7 +21,7 @@ from tomrt.server.protocols.messages import (
     Reply,
     Request,
     TooLargeForNowError,
-    encode,
+    encode_json,
     failure,
     refusal,
     too_long,
@@ -89,10 +89,10 @@ class Routes:
                 if content.is_eof():
                     body = content.read_nowait()
                 else:
-                    body = await _read(request, b"", limits.SMALL_BYTES)
+                    body = await _read(request, b"", request_limits.SMALL_BYTES)
                 asked = Request(_PARSERS[action], body, headers.get(HEADER_LENGTH), encoding)
                 try:
-                    if len(body) > limits.SMALL_BYTES or not content.at_eof():
+                    if len(body) > request_limits.SMALL_BYTES or not content.at_eof():
                         raise TooLargeForNowError
                     if task.engine.runner is None:
                         connection.enter(WORKING)
@@ -114,7 +114,7 @@ class Routes:
     ) -> tuple[Reply, web.Response]:
         connection: Connection = request.protocol  # type: ignore[assignment]
         large = self._service.large
-        if (request.content_length or 0) > limits.BODY_BYTES:
+        if (request.content_length or 0) > request_limits.BODY_BYTES:
             raise too_long()
         with large.room() as hold:
 
@@ -123,8 +123,10 @@ class Routes:
                 large.check_room()
 
             grown(len(asked.body))
-            asked = asked._replace(body=await _read(request, asked.body, limits.BODY_BYTES, grown))
-            if len(asked.body) > limits.BODY_BYTES:
+            asked = asked._replace(
+                body=await _read(request, asked.body, request_limits.BODY_BYTES, grown)
+            )
+            if len(asked.body) > request_limits.BODY_BYTES:
                 raise too_long()
             connection.enter(WORKING)
             reply, checksum = await self._service.answer_large(task, asked)
@@ -170,7 +172,7 @@ class Routes:
             describe = partial(openapi.describe, service.token is not None)
             write = descriptions.repository_index if path == _INDEX else describe
             return Reply(200, await service.document(path, write), JSON)
-        return Reply(200, encode(self._description(path, task, action)), JSON)
+        return Reply(200, encode_json(self._description(path, task, action)), JSON)
 
     def _description(self, path: str, task: Served | None, action: str) -> object:
         if action == "/stats" or (task is None and path == _ALL_STATISTICS):

@@ -20,7 +20,7 @@ from tomrt.kernels.folded import Floats
 from tomrt.model.predictors import Predictors
 from tomrt.modelfile.record import Record
 from tomrt.schema.fields import source_of
-from tomrt.server import limits
+from tomrt.server import request_limits
 
 # It stands for the tasks or columns past the metrics' limits.
 OTHERS = "(others)"
@@ -90,8 +90,8 @@ class ServedModel:
         self._layouts: dict[tuple[Family, int], tuple[_Layout, Predictor]] = {}
         self._whole: dict[str, Served] = {}
         units = [*predictors.families, *(task.name for task in contents.tasks)]
-        self._labelled = set(units[: limits.LABELLED_TASKS])
-        self.labels_members = len(predictors) <= limits.LABELLED_TASKS
+        self._labelled = set(units[: request_limits.LABELLED_TASKS])
+        self.labels_members = len(predictors) <= request_limits.LABELLED_TASKS
         # Long documents about it, once they have been asked for.
         self.documents: dict[str, Future[bytes]] = {}
 
@@ -125,6 +125,6 @@ class ServedModel:
             slice(-1) if is_whole else places,
             dict(family.layouts[family.layout_of[member]].columns),
         )
-        if len(self._layouts) >= limits.READERS:
+        if len(self._layouts) >= request_limits.READERS:
             self._layouts.clear()
         return self._layouts.setdefault(key, (layout, self.task(family.name).engine))

@@ -17,7 +17,7 @@ from tomrt.backends.gpu import driver
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError
 from tomrt.base.system import EVENT_LOOP, on_stop_signal
-from tomrt.server import heap, limits
+from tomrt.server import heap, request_limits
 from tomrt.server.connections import IDLE, Clients, Connection
 from tomrt.server.current_model import CurrentModel, ModelFile
 from tomrt.server.logs import log, start_log
@@ -43,10 +43,12 @@ def run_supervised(doors: Doors, files: Pipe, folder: Path) -> None:
     """Every model comes from the supervisor. `folder` is where workers share their metrics."""
     start_log()
     with suppress(EOFError):
-        run(doors, files.recv(), files, folder)
+        run_worker(doors, files.recv(), files, folder)
 
 
-def run(doors: Doors, file: ModelFile, files: Watcher | Pipe, folder: Path | None = None) -> None:
+def run_worker(
+    doors: Doors, file: ModelFile, files: Watcher | Pipe, folder: Path | None = None
+) -> None:
     # A CUDA context takes hundreds of megabytes, so a worker and its process for large requests
     # have one between them. Under `auto` only large requests could gain from it.
     if file.backend == "auto":
@@ -121,8 +123,8 @@ async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
         await stop.wait()
 
         acceptor.close()
-        stopping = asyncio.gather(*(other.stop(limits.DRAIN_SECONDS) for other in others))
-        routes.draining, deadline = True, monotonic() + limits.DRAIN_SECONDS
+        stopping = asyncio.gather(*(other.stop(request_limits.DRAIN_SECONDS) for other in others))
+        routes.draining, deadline = True, monotonic() + request_limits.DRAIN_SECONDS
         await asyncio.sleep(_GRACE_SECONDS)
         while monotonic() < deadline and any(c.phase != IDLE for c in clients.open):
             await asyncio.sleep(0.02)

@@ -1,1 +1,1 @@
-"""What the Triton backends need around their kernels."""
+"""The Triton backends, and the driver calls and copies that they need around their kernels."""

@@ -23,7 +23,11 @@ def interpreting() -> bool:
 
 
 def open_backend(name: str, options: Options, tables: bool | None = None) -> Backend:
-    """`tables` forces the direct kernel on `triton-full`, and says how it gets the true encoder."""
+    """The backend of this name.
+
+    For benchmarks, `tables` forces the direct kernel on `triton-full`, and says how it gets the
+    true encoder.
+    """
     options.require_precision("float32", "float16")
     device, detail = find_device()
     if name == "triton" and not sessions.has_cuda_provider():
@@ -38,6 +42,7 @@ def open_backend(name: str, options: Options, tables: bool | None = None) -> Bac
 
 
 def find_device() -> tuple[Any, str]:
+    """PyTorch's device for the kernels, and its name. Raises TomrtError if there is none."""
     if is_forked() and not interpreting():
         raise TomrtError(
             "this process was forked from one that had started CUDA, so it cannot use the GPU. "

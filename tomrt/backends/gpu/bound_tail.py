@@ -1,4 +1,6 @@
-"""The fused kernel, then onnxruntime's core and decoder on the same memory and the same stream."""
+"""The `triton` backend's second half: onnxruntime's core and decoder, on the fused kernel's
+sums.
+"""
 
 import threading
 from collections.abc import Callable
@@ -17,6 +19,8 @@ FLOATS_AT_ONCE = 1 << 26
 
 
 class BoundTail:
+    """Runs the fused kernel and then onnxruntime, on the same memory and the same stream."""
+
     def __init__(
         self,
         task: Folded,

@@ -21,13 +21,16 @@ def _driver() -> ctypes.CDLL | None:
 
 
 def has_driver() -> bool:
-    """It calls nothing in the driver, so it is safe before a fork."""
+    """Whether NVIDIA's driver is installed. It calls nothing in it, so it is safe before a fork."""
     return _driver() is not None
 
 
 @cache
 def has_gpu() -> bool:
-    """It initialises the driver, after which no forked child can use CUDA."""
+    """Whether there is a GPU.
+
+    It initialises the driver, after which no forked child can use CUDA.
+    """
     driver, count = _driver(), ctypes.c_int(0)
     if driver:
         note_start()
@@ -40,7 +43,7 @@ def has_gpu() -> bool:
 
 
 def note_start() -> None:
-    """This process is about to start CUDA."""
+    """Note that this process is about to start CUDA."""
     global _started_in
     _started_in = _started_in or os.getpid()
 
@@ -52,7 +55,7 @@ def is_forked() -> bool:
 
 
 def withhold() -> None:
-    """From now on this process leaves the GPU to another, and its backends run on the CPU."""
+    """Leave the GPU to another process from now on, so that this one's backends run on the CPU."""
     global _withheld
     _withheld = True
 

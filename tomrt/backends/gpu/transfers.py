@@ -20,7 +20,7 @@ CALL_CELLS = 1 << 26
 
 
 class HostPipeline:
-    """Chunks take turns on two streams: one is staged while the other is sent and computed.
+    """Sends chunks on two streams in turn: one is staged while the other is sent and computed.
 
     One thread copies at a fifth of the bus's rate, so the kernel's threads share the staging.
     """
@@ -53,7 +53,10 @@ class HostPipeline:
         return predictions
 
     def _send(self, cells: Floats, stream: Any) -> tuple[Tensor, Any]:
-        """The answers, and the event after which they are there."""
+        """Start one chunk.
+
+        Returns its predictions' buffer, and the event after which that is filled.
+        """
         # PyTorch caches pinned memory, and reuses a buffer only after its copy has finished.
         pinned = partial(torch.empty, pin_memory=self._device.type == "cuda")
         dtype = torch.float32 if cells.dtype == np.float32 else torch.float64

@@ -8,8 +8,8 @@ import numpy as np
 
 from tomrt.schema.fields import Number
 from tomrt.server.protocols import tensors
-from tomrt.server.protocols.inference import VERSION, Document, outputs_of
-from tomrt.server.protocols.messages import encode
+from tomrt.server.protocols.inference_requests import VERSION, Document, outputs_of
+from tomrt.server.protocols.messages import encode_json
 from tomrt.server.served import Served, ServedModel
 
 _EXTENSIONS = ["binary_tensor_data", "model_configuration", "statistics"]
@@ -76,4 +76,4 @@ def repository(model: ServedModel) -> list[Document]:
 
 
 def repository_index(model: ServedModel) -> bytes:
-    return encode(repository(model))
+    return encode_json(repository(model))

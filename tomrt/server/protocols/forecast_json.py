@@ -7,7 +7,7 @@ import numpy as np
 
 from tomrt.base.errors import TomrtError
 from tomrt.cells.rows import RowCounts
-from tomrt.server import limits
+from tomrt.server import request_limits
 from tomrt.server.protocols.messages import (
     JSON,
     Question,
@@ -15,7 +15,7 @@ from tomrt.server.protocols.messages import (
     Reply,
     TooLargeForNowError,
     decode,
-    encode,
+    encode_json,
 )
 from tomrt.server.served import Served
 
@@ -43,21 +43,27 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
         asked = msgspec.convert(decode(body if body.strip() else b"{}"), Body)
     except msgspec.ValidationError as error:
         raise TomrtError(f"the body is wrong: {error}. See /openapi.json.") from None
-    if len(asked.future or ()) > limits.ROWS:
-        raise RefusedError(413, f"the future has too many rows. Send at most {limits.ROWS:,}.")
+    if len(asked.future or ()) > request_limits.ROWS:
+        raise RefusedError(
+            413, f"the future has too many rows. Send at most {request_limits.ROWS:,}."
+        )
     try:
         plan = make_plan(
-            task.alone(), ForecastRequest(**msgspec.structs.asdict(asked)), limits.FORECAST_ROWS
+            task.alone(),
+            ForecastRequest(**msgspec.structs.asdict(asked)),
+            request_limits.FORECAST_ROWS,
         )
     except TooManyRowsError as error:
         raise RefusedError(413, str(error)) from None
-    if (rows := len(next(iter(plan.columns.values())))) * len(plan.columns) > limits.ANSWERS:
+    if (rows := len(next(iter(plan.columns.values())))) * len(
+        plan.columns
+    ) > request_limits.ANSWERS:
         raise RefusedError(
             413, f"{rows:,} rows are too many to send. Ask for totals, or name fewer series."
         )
     document: dict[str, Any] = {"forecast": {name: _plain(x) for name, x in plan.columns.items()}}
     document |= {"warnings": plan.warnings} if plan.warnings else {}
-    reply = Reply(200, encode(document | {"checksum": task.model.checksum}), JSON, rows)
+    reply = Reply(200, encode_json(document | {"checksum": task.model.checksum}), JSON, rows)
     return Question(np.empty((0, len(task.engine.schema.columns))), RowCounts(), lambda _: reply)
 
 

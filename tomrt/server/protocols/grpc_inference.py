@@ -8,9 +8,9 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.server.protocols import descriptions, inference, tensors
+from tomrt.server.protocols import descriptions, inference_requests, tensors
 from tomrt.server.protocols.grpc_messages import MESSAGES
-from tomrt.server.protocols.inference import Document
+from tomrt.server.protocols.inference_requests import Document
 from tomrt.server.protocols.messages import Question, Reply
 from tomrt.server.served import Served, ServedModel
 
@@ -49,7 +49,7 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
         "outputs": [{"name": y.name, "parameters": _parameters(y)} for y in message.outputs],
     }
     write = partial(_reply, bool(message.raw))
-    return inference.question(task, request, _data(message, request), write, small)
+    return inference_requests.question(task, request, _data(message, request), write, small)
 
 
 def _parameters(owner: Any) -> Document:

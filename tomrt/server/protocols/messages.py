@@ -18,7 +18,7 @@ from tomrt.cells.rows import RowCounts
 from tomrt.inference.predictor import Predictor
 from tomrt.inference.shapley import check_explainable
 from tomrt.kernels.folded import Floats
-from tomrt.server import limits
+from tomrt.server import request_limits
 from tomrt.server.logs import log
 from tomrt.server.served import Served
 
@@ -68,7 +68,9 @@ class Request(NamedTuple):
 
 
 def too_long() -> RefusedError:
-    return RefusedError(413, f"the body is over {limits.BODY_BYTES >> 20} MiB. Send fewer rows.")
+    return RefusedError(
+        413, f"the body is over {request_limits.BODY_BYTES >> 20} MiB. Send fewer rows."
+    )
 
 
 def too_slow() -> RefusedError:
@@ -91,7 +93,7 @@ def failure(error: Exception) -> Reply:
 
 def _unzipped(body: bytes, encoding: str, small: bool) -> bytes:
     """It stops at the limit, however far the body would expand."""
-    most = limits.SMALL_BYTES if small else limits.BODY_BYTES
+    most = request_limits.SMALL_BYTES if small else request_limits.BODY_BYTES
     try:
         if encoding == "deflate":
             # Some clients leave out zlib's own header.
@@ -109,7 +111,7 @@ def _unzipped(body: bytes, encoding: str, small: bool) -> bytes:
     return data
 
 
-def encode(document: object) -> bytes:
+def encode_json(document: object) -> bytes:
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
@@ -141,8 +143,8 @@ def _decode_loosely(body: bytes, error: orjson.JSONDecodeError) -> Any:
 
 def check_size(predictor: Predictor, rows: int, small: bool) -> None:
     predictions = rows * predictor.outputs
-    if rows > limits.SMALL_ROWS or predictions > limits.SMALL_ANSWERS:
-        most = min(limits.ROWS, limits.ANSWERS // predictor.outputs)
+    if rows > request_limits.SMALL_ROWS or predictions > request_limits.SMALL_ANSWERS:
+        most = min(request_limits.ROWS, request_limits.ANSWERS // predictor.outputs)
         if rows > most:
             raise RefusedError(413, f"{rows:,} rows are too many. Send at most {most:,} at a time.")
         if small and rows > 1:
@@ -152,11 +154,16 @@ def check_size(predictor: Predictor, rows: int, small: bool) -> None:
 def check_explained(task: Served, rows: int, small: bool) -> None:
     check_explainable(predictor := task.predictor)
     columns = len(predictor.columns)
-    most = min(limits.EXPLAINED_CELLS, limits.ANSWERS // predictor.outputs) // columns
+    most = (
+        min(request_limits.EXPLAINED_CELLS, request_limits.ANSWERS // predictor.outputs) // columns
+    )
     if rows > most:
         raise RefusedError(413, f"{rows:,} rows are too many to explain. Send at most {most:,}.")
     cells = rows * columns
-    is_long = cells > limits.SMALL_EXPLAINED_CELLS or cells * predictor.outputs > limits.SMALL_ROWS
+    is_long = (
+        cells > request_limits.SMALL_EXPLAINED_CELLS
+        or cells * predictor.outputs > request_limits.SMALL_ROWS
+    )
     if small and (is_long or task.layout):  # A member compiles on its own for this.
         raise TooLargeForNowError
 

@@ -7,9 +7,9 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tomrt.base.errors import TomrtError
-from tomrt.server.protocols import inference, tensors
-from tomrt.server.protocols.inference import Document
-from tomrt.server.protocols.messages import JSON, Question, Reply, decode, encode
+from tomrt.server.protocols import inference_requests, tensors
+from tomrt.server.protocols.inference_requests import Document
+from tomrt.server.protocols.messages import JSON, Question, Reply, decode, encode_json
 from tomrt.server.served import Served
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -23,7 +23,9 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
             raise TomrtError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
     request = decode(body[:cut])
     write = partial(_reply, tensors.parameters(request).get("binary_data_output", False))
-    return inference.question(task, request, _data(request, memoryview(body)[cut:]), write, small)
+    return inference_requests.question(
+        task, request, _data(request, memoryview(body)[cut:]), write, small
+    )
 
 
 def _data(request: Document, binary: memoryview) -> Iterator[tensors.Cells]:
@@ -49,7 +51,7 @@ def _reply(
             described["parameters"] = {"binary_data_size": len(blobs[-1])}
         else:
             described["data"] = values.ravel().tolist()
-    text = encode(head | {"outputs": [described for described, _, _ in outputs]})
+    text = encode_json(head | {"outputs": [described for described, _, _ in outputs]})
     if not blobs:
         return Reply(200, text, JSON)
     headers = {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(text))}

@@ -10,9 +10,9 @@ from tomrt.cells.dates import CLOCK
 from tomrt.family.schemas import MemberSchema
 from tomrt.schema.fields import Category, Field
 from tomrt.schema.tasks import Schema
-from tomrt.server import limits
+from tomrt.server import request_limits
 from tomrt.server.protocols.forecast_json import Body
-from tomrt.server.protocols.messages import encode
+from tomrt.server.protocols.messages import encode_json
 from tomrt.server.served import ServedModel
 
 Document = dict[str, Any]
@@ -62,7 +62,7 @@ def describe(needs_token: bool, served: ServedModel) -> bytes:
     if needs_token:
         document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"token": []}]
-    return encode(document)
+    return encode_json(document)
 
 
 def _forecast() -> Document:
@@ -88,7 +88,7 @@ def _operation(summary: str, answer: Document, question: Document | None = None)
 def _predict(task: Schema) -> Document:
     cells = {column.name: _cell(column) for column in task.given}
     row = _record({name: cell | {"type": [cell["type"], "null"]} for name, cell in cells.items()})
-    rows = _list(row) | {"maxItems": limits.ROWS}
+    rows = _list(row) | {"maxItems": request_limits.ROWS}
     question = _record({"rows": rows, "allow_missing": _FLAG, "explain": _FLAG}) | {
         "required": ["rows"]
     }

@@ -16,7 +16,7 @@ from tomrt.server.protocols.messages import (
     check_explained,
     check_size,
     decode,
-    encode,
+    encode_json,
     read_cells,
 )
 from tomrt.server.served import Served
@@ -59,7 +59,7 @@ def _reply(
     if warning:
         document["warnings"] = [warning]
     document["checksum"] = task.model.checksum
-    return Reply(200, encode(document), JSON, len(predictions))
+    return Reply(200, encode_json(document), JSON, len(predictions))
 
 
 def _by_row(columns: NDArray[Any] | dict[str, NDArray[Any]]) -> Any:

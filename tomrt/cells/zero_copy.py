@@ -18,7 +18,7 @@ _FEW_ROWS = 4_096
 def columns_of(
     table: Any, places: list[int], column_at: Callable[[int], Any], are_numbers: Sequence[bool]
 ) -> tuple[int, Columns, Callable[[int], Any]]:
-    """Its rows, its columns at these places, and each of those for the plain reader."""
+    """A table's number of rows, these columns for the C++ reader, and each for the plain one."""
     library, is_stream = library_of(table), isinstance(table, pa.Table | pa.RecordBatch)
     if library == "polars":
         types = table.dtypes
@@ -45,7 +45,7 @@ def _numbers_of(frame: Any, places: list[int], are_numbers: Sequence[bool]) -> d
 
 
 def _typed(column: Any) -> Any:
-    """As a NumPy or chunked Arrow array, where that takes no look at its cells."""
+    """A column as a NumPy or chunked Arrow array, where that takes no look at its cells."""
     if library_of(column) == "pandas":
         kind = column.dtype
         if isinstance(kind, np.dtype) and kind.kind in "iufb":

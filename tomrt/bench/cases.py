@@ -1,4 +1,4 @@
-"""Go through the cases, within a time budget if there is one."""
+"""Run the cases of `tomrt bench`, within a time budget if there is one."""
 
 import math
 import time
@@ -17,7 +17,7 @@ from tomrt.base.errors import TomrtError
 from tomrt.base.extras import require
 from tomrt.bench import ours
 from tomrt.bench.contest import Arena, Contender, run_case
-from tomrt.bench.machine import describe
+from tomrt.bench.machine import describe_machine
 from tomrt.bench.workloads import DEFAULT_ROWS, FULL_ROWS, Workload, of_grid, of_model
 from tomrt.kernels import _native
 from tomrt.kernels.instruction_sets import instruction_set
@@ -30,14 +30,14 @@ _DEFAULT_SECONDS = 110
 
 
 def benchmark(model: Path | None, full: bool = False, threads: int = 1) -> dict[str, Any]:
-    """`tomrt bench`: of a model file's tasks, or else of random networks."""
+    """The results of `tomrt bench`, for a model file's tasks or else for random networks."""
     tasks = of_grid(full) if model is None else of_model(read_model(model))
     rows, budget = (FULL_ROWS, math.inf) if full else (DEFAULT_ROWS, _DEFAULT_SECONDS)
     with progress_bar("timing") as progress:
-        return run(list(tasks), rows, threads, budget, report=progress)
+        return run_cases(list(tasks), rows, threads, budget, report=progress)
 
 
-def run(
+def run_cases(
     workloads: Sequence[Workload],
     row_counts: Sequence[int],
     threads: int = 1,
@@ -46,7 +46,7 @@ def run(
     places: Sequence[str] = ("CPU", "GPU"),
     report: Callable[[float, str], None] = lambda done, text: None,
 ) -> dict[str, Any]:
-    """`seconds` is what each contender gets in each case."""
+    """Time each workload at each number of rows. A contender gets `seconds` in each case."""
     started = time.monotonic()
     options = Options.checked(threads)
     notes: dict[str, None] = {}
@@ -58,7 +58,7 @@ def run(
     def unavailable(what: str, error: TomrtError) -> None:
         notes[f"{what} not timed: {error}"] = None
 
-    machine = describe()
+    machine = describe_machine()
     peak = threads * max(_native.fma_peak(instruction_set()) for _ in range(9))
     machine |= {"threads": threads, "peak_gflops": round(peak / 1e9, 1)}
     context: AbstractContextManager[Any] = nullcontext()
@@ -95,7 +95,7 @@ def run(
             field += [contender for kind in peers for contender in kind.on_cpu(may_compile)]
             yield Arena("CPU", "float32", peak), field
         if "gpu" in machine:
-            from tomrt.bench.gpu import arenas as gpu_arenas
+            from tomrt.bench.gpu_contenders import arenas as gpu_arenas
 
             try:
                 yield from gpu_arenas(workload, peers, may_compile)

@@ -10,7 +10,7 @@ from tomrt.base import system
 from tomrt.base.display import printable
 from tomrt.base.errors import TomrtError, listed
 from tomrt.base.limits import MAX_THREADS
-from tomrt.server import limits, worker
+from tomrt.server import request_limits, worker
 from tomrt.server.current_model import ModelFile
 from tomrt.server.logs import log, start_log
 from tomrt.server.supervisor import supervise
@@ -31,7 +31,7 @@ def serve(file: ModelFile, host: str, port: int, grpc_port: int | None, workers:
     watcher, file = Watcher(file), file.read()
     described, checksum = _checked(file)
     # Else the usual limit of 1,024 would be met before ours, which answers politely.
-    system.allow_open_files(2 * limits.CONNECTIONS)
+    system.allow_open_files(2 * request_limits.CONNECTIONS)
     start_log()
     can_share = system.WORKERS_SHARE_SOCKETS if grpc_port is None else system.WORKERS_SHARE_PORTS
     if workers > 1 and not can_share:
@@ -50,7 +50,7 @@ def serve(file: ModelFile, host: str, port: int, grpc_port: int | None, workers:
         log.info(printable(f"serving {described} at http://{_address_of(listener)}{also}"))
         doors = worker.Doors(listener, grpc_address, token)
         if workers == 1:
-            worker.run(doors, file, watcher)
+            worker.run_worker(doors, file, watcher)
         else:
             supervise(doors, file, watcher, workers)
     log.info("stopped")

@@ -1,4 +1,4 @@
-"""The GPU's arenas: the public call on device tensors, the same host to host, and kernels alone."""
+"""The contenders on a GPU: on device tensors, from host to host, and as kernels alone."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tomrt.backends.gpu import backend as gpu_backend
 from tomrt.backends.interface import Options
 from tomrt.base.errors import TomrtError
 from tomrt.bench import ours, timing
-from tomrt.bench.contest import Arena, Contender, Entry
+from tomrt.bench.contest import Arena, Contender, Prepared
 from tomrt.bench.peers import Peers, compiled, in_chunks, quiet
 from tomrt.bench.timing import Call
 from tomrt.bench.workloads import Workload
@@ -57,7 +57,7 @@ def arenas(
 
 
 class _Field:
-    """The contenders at one precision."""
+    """Makes the contenders at one precision."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class _Field:
         return timing.wall_clock(lambda given: (call(given), self._api.synchronize()), rows)
 
     def peak_bytes(self, work: Callable[[], Any]) -> int | None:
-        """In PyTorch's allocator, which onnxruntime does not use."""
+        """The work's peak memory in PyTorch's allocator, which onnxruntime does not use."""
         if self._device.type != "cuda":
             return timing.peak_host_bytes(work)
         work()
@@ -118,13 +118,15 @@ class _Field:
         return torch.randn(rows, len(self._workload.schema.inputs), device=self._device)
 
     def _compile(self, kind: Peers, size: int | None, cuda_graphs: bool) -> Call:
-        """With no `size`, for any rows."""
+        """A peer under torch.compile: for this `size`, or with none for any number of rows."""
         self._may_compile()
         module = self._at_precision(self._modules[kind])
         return compiled(module, self._example(size or 67), cuda_graphs, any_rows=size is None)
 
     def _best_chunk(self, start: Callable[[], Call], rows: int, vectors: int) -> int:
-        """The most that fits, or a part of that if it is faster for staying in the cache."""
+        """A peer's fastest chunk of rows: the most that fits, or less if that stays in the
+        cache.
+        """
         most = _chunk(rows, vectors)
         sizes = [most >> halvings for halvings in range(6) if most >> halvings >= _LEAST_CHUNK]
         if len(sizes) < 2:
@@ -165,10 +167,12 @@ class _Field:
             name: str, build: Callable[[int | None], Call], reuses_output: bool = False
         ) -> Contender:
             def kept(call: Call) -> Call:
-                """A CUDA graph writes each chunk's answers over the last one's."""
+                """The call with a copy of its result, since a CUDA graph writes over the last
+                chunk's.
+                """
                 return (lambda values: call(values).clone()) if reuses_output else call
 
-            def prepare(rows: int) -> Entry:
+            def prepare(rows: int) -> Prepared:
                 size = self._best_chunk(lambda: kept(build(None)), rows, kind.module.vectors)
                 try:
                     one, self._built[kind, name, rows] = build(size), size
@@ -215,10 +219,10 @@ class _Field:
             def convert(cells: Floats) -> Tensor:
                 return self.to_device(workload.peers_rows(cells) if is_peer else cells)
 
-            def prepare(rows: int) -> Entry:
+            def prepare(rows: int) -> Prepared:
                 call = build(rows)
                 timed = _replayed(call) if self._device.type == "cuda" else call
-                return Entry(timed, convert, lambda x: call(x).float().cpu().numpy())
+                return Prepared(timed, convert, lambda x: call(x).float().cpu().numpy())
 
             flops = 2 * blocks.weight.size * len(task.slope)
             return Contender(name, is_peer, flops, prepare, as_published=True)
