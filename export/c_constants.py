@@ -13,7 +13,7 @@ _PER_LINE = 12
 
 
 def literal(value: object, kind: str = "double") -> str:
-    """Text is C++ already, and a tuple is an aggregate."""
+    """A value as a C++ literal. Text is taken to be C++ already, and a tuple is an aggregate."""
     if isinstance(value, tuple | list):
         return "{" + ", ".join(literal(part, kind) for part in value) + "}"
     if isinstance(value, bool):
@@ -36,18 +36,20 @@ def _utf8(text: object) -> bytes:
 
 
 class Constants:
-    """Definitions in the order that they are asked for, each under a name of its own."""
+    """Collects the definitions of constant arrays, in order, and gives each a name."""
 
     def __init__(self) -> None:
         self.definitions: list[str] = []
 
     def array(self, kind: str, values: ArrayLike) -> str:
+        """Define an array of numbers, and return its name, or `nullptr` if it is empty."""
         numbers = np.asarray(values, _DTYPES.get(kind, "i8")).ravel().tolist()
         cells = [literal(number, kind) for number in numbers]
         lines = (",".join(cells[i : i + _PER_LINE]) for i in range(0, len(cells), _PER_LINE))
         return self._define(f"alignas(64) constexpr {kind}", lines) if cells else "nullptr"
 
     def structs(self, kind: str, each: Iterable[tuple[object, ...]], floats: str = "double") -> str:
+        """Define an array of structs, and return its name, or `nullptr` if it is empty."""
         lines = [literal(fields, floats) for fields in each]
         return self._define(f"constexpr {kind}", lines) if lines else "nullptr"
 

@@ -39,6 +39,7 @@ def label_tables(constants: Constants, schema: Schema) -> tuple[str, str, int]:
 
 
 def _key(loose: str) -> str:
+    """The text under which a label is found, whatever its case or its way of writing a number."""
     if not re.fullmatch(NUMBER_PATTERN, loose):
         return _folded(loose)
     negative, parts, exponent = Decimal(loose).as_tuple()
@@ -63,6 +64,7 @@ def _texts(constants: Constants, codes: Mapping[str, int]) -> tuple[object, ...]
 
 
 def _foldings(letters: set[str]) -> list[tuple[object, ...]]:
+    """Each letter that folds into these letters, with what it folds to and its combining class."""
     found: list[tuple[object, ...]] = []
     others: Iterable[int] = range(128, _LAST_FOLDED) if letters else ()
     for letter in map(chr, others):

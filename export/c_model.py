@@ -21,6 +21,7 @@ _FRAME_BYTES, _REGISTER_BYTES = 32 << 10, 16 << 10
 
 
 def answer_names(schema: Schema) -> list[str]:
+    """The name of each value that the exported function writes for a row."""
     found = []
     for target in schema.targets:
         if isinstance(target, Category):
@@ -32,13 +33,14 @@ def answer_names(schema: Schema) -> list[str]:
 
 
 def plan_of(task: Folded) -> dict[str, Any]:
-    """The arrays as the native engine lays them out."""
+    """The task's arrays, as the native engine lays them out."""
     return _native.Engine(task, 0, 1, "plain").plan_arrays()
 
 
 def model_fields(
     constants: Constants, schema: Schema, task: Folded, plan: dict[str, Any]
 ) -> tuple[object, ...]:
+    """The fields of the C++ `Model` struct. The arrays that it points to go into `constants`."""
     kinds = [c.size if isinstance(c, Category) else -bool(c.source) for c in schema.given]
     missing, around = MissingWords(schema.na).numbers, around_network(schema)
     before, tables = _before(schema), dict[int, str]()
@@ -109,7 +111,10 @@ def _blocks(constants: Constants, blocks: dict[str, Any]) -> tuple[object, ...]:
 def _transform(
     constants: Constants, transform: Transform, cells: int, tables: dict[int, str]
 ) -> tuple[object, ...]:
-    """`tables` has the names of those that are written already, by their arrays' ids."""
+    """The fields of a C++ `Transform`.
+
+    `tables` names those already written, by their arrays' ids.
+    """
     table, keys, code = transform.table, transform.keys, transform.program.code
     kind = "float" if table.dtype == np.float32 else "double"
     if id(table) not in tables:

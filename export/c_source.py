@@ -87,7 +87,7 @@ def _read(file: str) -> str:
 
 
 def _included(file: str, seen: set[str]) -> str:
-    """With our own headers in place of the lines that include them, each once."""
+    """A header's text, with our own headers in place of the lines that include them, each once."""
     if file in seen:
         return ""
     seen.add(file)

@@ -1,4 +1,4 @@
-"""Write the whole model's graph, once it agrees with PyTorch."""
+"""Write a trained model as one ONNX file, once its graph agrees with PyTorch."""
 
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -33,6 +33,7 @@ def to_onnx(model: "TrainedModel", path: PathLike) -> None:
 
 
 def write_checked_model(contents: Contents, path: PathLike) -> None:
+    """Write a model file, after comparing each task's graph with PyTorch on made-up rows."""
     from tomrt.training.models import eager
 
     data = model_graph(checked_size(contents))

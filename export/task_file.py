@@ -58,7 +58,10 @@ def task_to_onnx(model: PathLike, task: str, path: PathLike) -> None:
 
 
 def _reference_predictions(schema: Schema, folded: Folded, given: NDArray[np.float64]) -> list[Any]:
-    """In NumPy alone. In the second each output is larger by its scale, to show their units."""
+    """The predictions by NumPy alone, and again with each output larger by its scale.
+
+    The difference between the two is the unit in which the export's error is measured.
+    """
     cells, around = deriving(schema).reference(given, given), around_network(schema)
     for transform in around.before:
         cells = transform.reference(cells, cells)

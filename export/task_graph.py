@@ -1,4 +1,4 @@
-"""One task as a folded graph, with its preprocessing and labels inside."""
+"""Build one task's ONNX graph, with its embeddings folded in and its preprocessing inside."""
 
 import json
 from collections.abc import Sequence
@@ -23,11 +23,12 @@ from tomrt.schema.transforms import around_network, deriving
 
 # It is true in the rows that have a label that the model does not know.
 UNKNOWN_OUTPUT = "has_unknown_label"
-# More labels than this would make the graph large.
+# Up to so many labels, each is also known with a stray space. More would make the graph large.
 _MOST_PADDED = 1_000
 
 
 def task_graph(network: Network, schema: Schema) -> bytes:
+    """The bytes of a graph that has an input for each of the task's columns."""
     extras = extra_names(schema)
     names = (field.name for field in schema.given + schema.targets)
     taken, unknown = {*names, *extras.values()}, UNKNOWN_OUTPUT
@@ -107,7 +108,7 @@ def _quantiles(g: Graph, target: Number, middle: str, log_scale: str) -> str:
 
 
 def _input(g: Graph, column: Field, schema: Schema) -> tuple[str, str | None]:
-    """Its cells, and for a category whether each is an unknown label."""
+    """Add a column's input. Returns its cells, and for a category whether each label is unknown."""
     na = MissingWords(schema.na)
     if not isinstance(column, Category):
         cells = g.input(column.name, np.float64, ["rows"])
@@ -131,7 +132,7 @@ def _input(g: Graph, column: Field, schema: Schema) -> tuple[str, str | None]:
 
 
 def _spellings(labels: Sequence[str]) -> list[str]:
-    """Each in its usual cases, as a number with and without .0, and with a stray space."""
+    """Each label in its usual cases, as a number with and without .0, and with a stray space."""
     found = usual_cases(labels)
     found |= {f"{x}.0" if x.isdigit() else x.removesuffix(".0") for x in found}
     found |= {"0", "1", "true", "false", "True", "False", "TRUE", "FALSE", "NaN"}

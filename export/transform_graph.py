@@ -15,7 +15,7 @@ _FUNCTIONS = {Op.FLOOR: "Floor", Op.ROUND: "Round", Op.SQRT: "Sqrt", Op.LOG: "Lo
 
 
 class TransformGraph:
-    """It adds transforms to a graph. A table that two of them read is stored once."""
+    """Adds transforms to an ONNX graph. A table that two of them read is stored once."""
 
     def __init__(self, g: Graph) -> None:
         self._g, self._tables = g, dict[int, tuple[np.ndarray, str]]()
@@ -23,6 +23,7 @@ class TransformGraph:
     def columns(
         self, transform: Transform, values: Sequence[str], cells: Sequence[str]
     ) -> list[str]:
+        """Add a transform of these tensors, and return the names of the columns that it makes."""
         g, table = self._g, transform.table
         self._transform, self._values, self._cells = transform, values, cells
         self._zero = g("Where", g("IsNaN", cells[0]), _F(0), _F(0))

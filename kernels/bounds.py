@@ -1,4 +1,4 @@
-"""How large the state can become, for any row at all, so that it can be scaled into float16.
+"""Bound the network's hidden state over all possible rows, so that it can be scaled into float16.
 
 Two bounds are carried through the core and tighten each other: an interval for each unit, and the
 state's length.
@@ -13,14 +13,18 @@ from tomrt.kernels.sharing import once_per_array
 
 @once_per_array
 def _stretches(weights: Float32s) -> Float64s:
+    """Each matrix's spectral norm."""
     return np.array([np.linalg.norm(weight.astype(np.float64), 2) for weight in weights])
 
 
 def largest_state(task: Folded, tables: list[Float64s]) -> float:
-    """`tables` has each column's encodings, as [knots or categories, width]."""
+    """An upper bound on any hidden unit's size.
+
+    `tables` has each column's encodings, as [knots or categories, width].
+    """
 
     def most_of_a_sum(terms: Float64s) -> Float64s:
-        """Of any of the columns, since the others may be missing."""
+        """The largest scaled sum of any subset of the columns, since the others may be missing."""
         sums = np.cumsum(-np.sort(-np.maximum(terms, 0), axis=0), axis=0).T
         counts = np.arange(1, len(terms) + 1) if task.scaled_sum else 1
         return np.asarray((sums / np.sqrt(counts)).max(axis=-1))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 Float32s = NDArray[np.float32]
 
+# The most knots of a column's encoder. Sixteen floats fill one AVX-512 register.
 KNOTS = 16
 # Knots closer than this count as this far apart, which keeps a ramp's slope within float32.
 LEAST_GAP = 1e-20
@@ -31,7 +32,10 @@ def distinct_knots(knots: Float32s) -> NDArray[np.int64]:
 
 @dataclass(frozen=True)
 class Blocks:
-    """For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v]."""
+    """Residual FiLM blocks that share their matrices among variables.
+
+    For variable v, block i does h += gain[i, v] * (relu(h) @ weight[i]) + shift[i, v].
+    """
 
     weight: Float32s  # [blocks, width, width]
     gain: Float32s  # [blocks, variables, width]
@@ -40,7 +44,10 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Folded:
-    """Cells come in as [rows, columns]: a number, a category's code, or NaN if missing."""
+    """The arrays of one task's network: encoder, sum over columns, core and decoder.
+
+    Cells come in as [rows, columns]: a number, a category's code, or NaN if missing.
+    """
 
     column_sizes: NDArray[np.int32]  # [columns]: its categories, or 0 for a number
     column_scaling: NDArray[np.float64]  # [4, columns]: centre, scale, low, high
@@ -81,7 +88,7 @@ class Folded:
 
     @property
     def multiply_adds(self) -> int:
-        """Of one row, with the encoder read from tables. A zero that a kernel skips counts."""
+        """One row's multiply-adds, with the encoder read from tables. A skipped zero counts."""
         decoder = len(self.decoder.weight)
         matmuls = len(self.core.weight) + min(decoder, 1) + self.outputs * max(decoder - 1, 0)
         return self.width * (matmuls * self.width + 2 * (len(self.column_sizes) + self.outputs))

@@ -18,7 +18,7 @@ NONE = -1
 
 
 class Op(IntEnum):
-    """In the order of csrc/transform.h."""
+    """The operations of a formula, in the order of csrc/transform.h."""
 
     CONSTANT = 0
     VALUE = auto()
@@ -80,38 +80,43 @@ class Formula:
         return self * -1 + other
 
     def minimum(self, other: "Operand") -> "Formula":
-        """It stays missing if it is, and ignores a missing `other`. So does `maximum`."""
+        """The smaller of the two.
+
+        A missing value stays missing, and a missing `other` is ignored.
+        """
         return self._with(Op.MINIMUM, other)
 
     def maximum(self, other: "Operand") -> "Formula":
+        """The larger of the two, with missing values as in `minimum`."""
         return self._with(Op.MAXIMUM, other)
 
     def clip(self, low: float, high: float) -> "Formula":
         return self.maximum(low).minimum(high)
 
     def less(self, other: "Operand") -> "Formula":
-        """1 or 0, and 0 if either is missing. So is `equals`."""
+        """1 where it is below `other` and else 0, as it is where either is missing."""
         return self._with(Op.LESS, other)
 
     def equals(self, other: "Operand") -> "Formula":
+        """1 where it equals `other` and else 0, as it is where either is missing."""
         return self._with(Op.EQUAL, other)
 
     def is_missing(self) -> "Formula":
         return 1 - self.equals(self)
 
     def otherwise(self, other: "Operand") -> "Formula":
-        """With `other` in place of a missing value."""
+        """Itself, with `other` in place of a missing value."""
         return self._with(Op.OTHERWISE, other)
 
     def only_if(self, condition: "Formula") -> "Formula":
-        """Missing unless the condition is above 0."""
+        """Itself where the condition is above 0, and else missing."""
         return self._with(Op.ONLY_IF, condition)
 
     def floor(self) -> "Formula":
         return Formula(Op.FLOOR, (self,))
 
     def round(self) -> "Formula":
-        """A half goes to the even side."""
+        """The nearest whole number. A half goes to the even side."""
         return Formula(Op.ROUND, (self,))
 
     def sqrt(self) -> "Formula":
@@ -127,7 +132,7 @@ class Formula:
         return self - (self / divisor).floor() * divisor
 
     def in_cycle(self, period: float) -> "Formula":
-        """As the function `in_cycle`."""
+        """The formula of the function `in_cycle`."""
         return (self.floor() if period > 1 else self).remainder(period) if period else self
 
 
@@ -154,12 +159,12 @@ def member() -> Formula:
 
 
 def slot(index: int, further: Formula | None = None) -> Formula:
-    """An entry of the member's row of the table. A missing `further` counts as 0."""
+    """Entry `index + further` of the member's row of the table. A missing `further` counts as 0."""
     return Formula(Op.SLOT, () if further is None else (further,), index=index)
 
 
 def lookup(entries: NDArray[np.number], position: Formula) -> Formula:
-    """A position that is missing or outside gives the first or the last entry."""
+    """The entry at each position. One that is missing or outside gives the first or the last."""
     return Formula(Op.LOOKUP, (position,), entries=np.asarray(entries, np.float64))
 
 
@@ -173,7 +178,10 @@ def total(terms: Iterable[Formula]) -> Formula:
 
 
 def in_cycle(days: NDArray[np.float64], period: float) -> NDArray[np.float64]:
-    """With no period, the days themselves. A cycle of several days moves a whole day at a time."""
+    """Each time's place in a cycle of `period` days, or the time itself if the period is 0.
+
+    A cycle of several days moves a whole day at a time.
+    """
     if not period:
         return days
     time = np.floor(days) if period > 1 else days
@@ -192,6 +200,8 @@ class Instruction(NamedTuple):
 
 
 class Code(NamedTuple):
+    """A program in the form that the C++ kernel runs."""
+
     instructions: list[Instruction]
     registers: int
     entries: NDArray[np.float64]
@@ -220,7 +230,10 @@ class Program:
 
     @cached_property
     def code(self) -> Code:
-        """A register is used again once its formula has been read for the last time."""
+        """The steps on numbered registers.
+
+        One is reused once its formula has been read for the last time.
+        """
         last_reader = {operand: step for step in self.steps for operand in step.operands}
         held: dict[Formula, int] = {}
         free, registers, instructions, entries = list[int](), 0, [], np.empty(0)

@@ -1,4 +1,4 @@
-"""The history network: from a series' window to the state that its rows read.
+"""The history network, which turns a series' latest window into the state that its rows read.
 
 Two hidden layers read the window's features. They give a context for the row network, and weights
 for the window's candidate forecasts. The weighted sum of those is the series' path.
@@ -27,13 +27,15 @@ class State(IntEnum):
     OFFSET = 1
     UNIT = 2
     LEVEL = 3
-    MISS = 4
+    USUAL_ERROR = 4
     HEADROOM = 5
     CONTEXT = 6
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The sizes of a history network, and from them the layout of a state."""
+
     settings: WindowSettings
     width: int
     context: int
@@ -48,7 +50,7 @@ class Shape:
 
     @property
     def first_usual(self) -> int:
-        """The regressors' usual values are stored negated."""
+        """The first slot of the regressors' usual values, which are stored negated."""
         return self.first_slope + len(self.settings.may_drift)
 
     @property
@@ -61,7 +63,7 @@ class Shape:
 
     @property
     def head_sizes(self) -> list[int]:
-        """Of the context, the candidates' weights and the free terms."""
+        """How many of the last layer's outputs are context, candidates' weights and free terms."""
         weights = self.settings.candidates * (GAP_TERMS + self.side_paths)
         return [self.context, weights, self.free_steps]
 
@@ -86,6 +88,8 @@ class Shape:
 
 @dataclass(frozen=True, eq=False)
 class HistoryNetwork:
+    """A trained history network, which runs in C++, with a plain twin in NumPy."""
+
     shape: Shape
     weights: Mapping[str, Float32s]
 
@@ -94,7 +98,7 @@ class HistoryNetwork:
         return _native.History(self.shape, self.weights, instruction_set())
 
     def states(self, windows: Windows, threads: int = 1) -> tuple[Float32s, Float32s]:
-        """[windows, slots], and the windows' summaries."""
+        """The windows' states, as [windows, slots], and their summaries."""
         return self._kernel.states(windows, threads)
 
     def reference(self, features: WindowFeatures) -> Float32s:
@@ -108,7 +112,9 @@ class HistoryNetwork:
         mixture = mixture.reshape(len(h), -1, GAP_TERMS + shape.side_paths)
         candidates = (
             candidates
-            * (summaries[:, WindowSummary.SPREAD] / summaries[:, WindowSummary.MISS])[:, None, None]
+            * (summaries[:, WindowSummary.SPREAD] / summaries[:, WindowSummary.USUAL_ERROR])[
+                :, None, None
+            ]
         )
         sums = mixture.transpose(0, 2, 1) @ candidates[:, 1:]
         path = candidates[:, 0] + (sums[:, :GAP_TERMS] * shape.gap_terms).sum(axis=1)
@@ -118,15 +124,15 @@ class HistoryNetwork:
             WindowSummary.LATENESS,
             *(WindowSummary[each.name] for each in list(State)[1:-1]),
         ]
-        miss, regressors = (
-            summaries[:, [WindowSummary.MISS]],
+        usual_error, regressors = (
+            summaries[:, [WindowSummary.USUAL_ERROR]],
             np.arange(len(shape.settings.may_drift)),
         )
         return np.hstack(
             [
                 summaries[:, scaling],
                 context,
-                summaries[:, WindowSummary.SLOPES + regressors] / miss,
+                summaries[:, WindowSummary.SLOPES + regressors] / usual_error,
                 -summaries[:, WindowSummary.USUAL + regressors],
                 path,
                 sums[:, GAP_TERMS:].reshape(len(h), -1),

@@ -7,7 +7,7 @@ from tomrt.kernels import _native
 
 
 def instruction_set() -> str:
-    """The fastest that this CPU has, unless TOMRT_ISA names another."""
+    """The name of the fastest build that this CPU can run, unless TOMRT_ISA names another."""
     offered = _native.instruction_sets()
     chosen = os.environ.get("TOMRT_ISA") or offered[0]
     if chosen not in offered:

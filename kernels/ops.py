@@ -80,7 +80,7 @@ def _shape_only(x: Tensor, slope: Tensor, *_: Any) -> Tensor:
     return x.new_empty((x.shape[0], slope.shape[1]))
 
 
-def _remember(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+def _save_inputs(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*inputs[:6])
 
 
@@ -89,4 +89,4 @@ def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return (*pull_back(gradient), None)
 
 
-film_sum.register_autograd(_backward, setup_context=_remember)
+film_sum.register_autograd(_backward, setup_context=_save_inputs)

@@ -22,12 +22,15 @@ _FIRST_START = -2e6
 
 @dataclass(frozen=True)
 class Ramps:
+    """Where each ramp starts, how steeply it rises, and the vector that it weighs."""
+
     starts: Float32s  # [columns, KNOTS]
     slopes: Float32s  # [columns, KNOTS]
     steps: reference.Float64s  # [columns, KNOTS, width]
 
 
 def ramps_through(knots: Float32s, values: reference.Float64s) -> Ramps:
+    """The ramps whose sum interpolates linearly between `values` at `knots`."""
     starts, slopes = np.roll(knots, 1, axis=1), np.roll(inverse_gaps(knots), 1, axis=1)
     starts[:, 0], slopes[:, 0] = _FIRST_START, 1
     return Ramps(starts, slopes, np.diff(values, axis=1, prepend=0))

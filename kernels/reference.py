@@ -17,10 +17,12 @@ def residual(h: Float64s, blocks: Blocks, variable: int | slice) -> Float64s:
 
 
 def true_encoding(task: Folded, number: int, x: Float64s) -> Float64s:
+    """The encoder's output for scaled values of one numeric column, with no knots."""
     return residual(x[:, None] * task.slope[number] + task.intercept[number], task.encoder, number)
 
 
 def encode(task: Folded, number: int, x: Float64s) -> Float64s:
+    """A numeric column's encoding, interpolated between its knots if the task has them."""
     if task.knots is None:
         return true_encoding(task, number, x)
     knots = task.knots[number].astype(np.float64)

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def once_per_array(pack: Callable[[Float32s], T]) -> Callable[[Float32s], T]:
-    """Remembers each result for as long as that very array lives. It must not change."""
+    """Cache `pack`'s result for as long as that very array lives. The array must not change."""
     packed: dict[int, T] = {}
 
     def shared(array: Float32s) -> T:

@@ -1,4 +1,6 @@
-"""A task's exact tables in one pair of arrays, for a search with a fixed number of steps."""
+"""The encoder as piecewise linear tables, stacked for a binary search with a fixed number
+of steps.
+"""
 
 from dataclasses import dataclass
 
@@ -23,7 +25,7 @@ class Tables:
 
 
 def stack_tables(task: Folded, budget: int) -> Tables | None:
-    """None if the task has no numeric column, or its tables would take over `budget` bytes.
+    """The task's tables, or None if it has no numeric column or they would pass `budget` bytes.
 
     A cell x lies in the segment that starts at the last knot below x, or in the first segment.
     """
@@ -41,7 +43,10 @@ def stack_tables(task: Folded, budget: int) -> Tables | None:
 
 
 def _at_fixed_knots(task: Folded, knots: Float32s) -> list[tuple[Float32s, Float32s]]:
-    """As `tabulate` gives them: at least two knots, which rise and cover the column's range."""
+    """Each column's knots and values, as `tabulate` gives them.
+
+    There are at least two knots, which rise and cover the column's range.
+    """
     tables = []
     for number, ends in enumerate(task.column_scaling[2:, task.column_sizes == 0].T):
         x = np.unique(np.append(knots[number], ends.astype(np.float32)))

@@ -40,7 +40,10 @@ _BINARY: dict[Op, Callable[[Any, Any], Any]] = {
 
 
 class Keys(NamedTuple):
-    """Members that several columns name. The sum of their codes times `strides` is a row's key."""
+    """A lookup of members that several columns name together.
+
+    A row's key is the sum of its codes times `strides`.
+    """
 
     columns: Sequence[int] = ()
     strides: Sequence[int] = ()
@@ -68,7 +71,7 @@ class Transform:
         return self.compiled().apply
 
     def members_of(self, cells: Floats) -> NDArray[np.intp]:
-        """-1 for an unknown one."""
+        """Each row's member's number, or -1 for an unknown one."""
         if not self.keys.columns:
             last = self.member == LAST
             codes = (
@@ -111,5 +114,5 @@ def _position(x: Any, count: int) -> Any:
 
 
 def computed(formulas: Sequence[Formula], values: Floats) -> NDArray[np.float64]:
-    """[rows, formulas], for formulas that read nothing but `values`."""
+    """The values of formulas that read nothing but `values`, as [rows, formulas]."""
     return Transform(Program(formulas), member=NONE).apply(values, values)

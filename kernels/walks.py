@@ -1,4 +1,7 @@
-"""Walks between two rows, which Shapley values are made of. The C++ kernel has a faster twin."""
+"""Predictions along a permutation's path from one row to another, which Shapley values average.
+
+This is the plain twin of the C++ kernel's.
+"""
 
 from collections.abc import Callable
 
@@ -15,7 +18,7 @@ _CELLS_AT_ONCE = 1 << 21
 def walk(
     predictions: Callable[[Floats], NDArray[np.float64]], ends: Floats, turns: NDArray[np.int32]
 ) -> NDArray[np.float64]:
-    """Both rows of each pair take the other's cells, step by step, and are answered on the way.
+    """The predictions as both rows of each pair take the other's cells, a step at a time.
 
     `ends` is [pairs, 2, columns]. Pair P swaps a column at the step that row P of `turns` gives it,
     and those rows repeat. It gives [pairs, steps, 2, outputs], without the last step, after which

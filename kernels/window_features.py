@@ -39,13 +39,13 @@ class WindowSummary(IntEnum):
     # These are of z: its recent level, its standard deviation, and its usual one-step error.
     LEVEL = 2
     SPREAD = 3
-    MISS = 4
+    USUAL_ERROR = 4
     # The periods at the window's end that have no value.
     LATENESS = 5
     # A z beyond these is an outlier.
     LOW_FENCE = 6
     HIGH_FENCE = 7
-    # In misses: how far above the level z has been, and a little more.
+    # In usual errors: how far above the level z has been, and a little more.
     HEADROOM = 8
     # For each season, the share of the variance around the trend that it explains.
     STRENGTHS = 9
@@ -60,6 +60,8 @@ PRIORS, SUMMARIES = Prior.SLOPES + MOST_REGRESSORS, WindowSummary.EVIDENCE + MOS
 
 @dataclass(frozen=True)
 class WindowSettings:
+    """What the features of a forecaster's windows depend on: lengths, seasons and regressors."""
+
     length: int
     lags: int
     reach: int
@@ -85,17 +87,19 @@ class WindowSettings:
 
     @property
     def age_inputs(self) -> list[int]:
-        """Those that count the window's periods and its seasons' turns."""
+        """The places of the inputs that count the window's periods and its seasons' turns."""
         first = self.lags + RAW_LAGS + GAP_LAGS + 2 * AVERAGES + TRENDS
         return [first + 5, *(first + 13 + 4 * season for season in range(len(self.season_lengths)))]
 
     @property
     def candidates(self) -> int:
-        """Without the baseline."""
+        """How many candidate forecasts a window has, beside the baseline."""
         return AVERAGES + TRENDS + 3 + PER_SEASON * len(self.season_lengths)
 
 
 class Windows(NamedTuple):
+    """The series' latest values, and which of them to read with which priors and seasons."""
+
     # [members, length, channels + regressors]
     values: Float32s
     # For each window that is read.
@@ -119,7 +123,10 @@ class WindowFeatures(NamedTuple):
 def window_features(
     settings: WindowSettings, windows: Windows, steps: NDArray[np.integer], threads: int = 1
 ) -> WindowFeatures:
-    """`steps` are [windows, any number] of periods ahead, less 1."""
+    """The windows' features, from the C++ kernel.
+
+    `steps` are the periods ahead, less 1, that candidates are wanted for: [windows, any number].
+    """
     return WindowFeatures(
         *_native.window_features(settings, windows, steps, threads, instruction_set())
     )

@@ -27,8 +27,8 @@ Array = NDArray[np.float64]
 _MOST_OUTLIERS = 4
 # A z this far beyond a fence is not even a seasonal peak.
 _ABSURD = 3
-# One period moves an average as if it missed by at most so many of its recent misses.
-_MOST_MISSES = 3
+# One period moves an average as if its error were at most so many times its recent ones.
+_MOST_ERRORS = 3
 # Beside a short season, one this long is read only for its special days. They are measured against
 # the mean of so many periods around them.
 _LONG_SEASON, _USUAL_DAYS = 200, 29
@@ -45,7 +45,9 @@ def window_features(
         values = windows.values[windows.members[index]].astype(np.float64)
         y, prior = values[:, windows.channels[index]], windows.priors[windows.prior_rows[index]]
         if not len(known := np.flatnonzero(~np.isnan(y))):
-            summary[: WindowSummary.MISS + 1] = prior[Prior.EMPTY + np.array([0, 1, 2, 3, 3])]
+            summary[: WindowSummary.USUAL_ERROR + 1] = prior[
+                Prior.EMPTY + np.array([0, 1, 2, 3, 3])
+            ]
             summary[[WindowSummary.LATENESS, WindowSummary.LOW_FENCE, WindowSummary.HIGH_FENCE]] = (
                 np.nan
             )
@@ -72,16 +74,18 @@ def _recency(count: int, half_life: float) -> Array:
 
 
 def _squashed(x: Array) -> Array:
-    """Small values stay, and large ones grow only as their root."""
+    """Soften outliers: small values stay, and large ones grow only as their root."""
     return np.asarray(x / np.sqrt(1 + abs(x) / 4))
 
 
 def _padded(values: Array, count: int, before: float = 0) -> Array:
-    """The last so many."""
+    """The last `count` values, with `before` in front where there are fewer."""
     return np.append(np.full(count, before), values)[len(values) :]
 
 
 class _Reader:
+    """Works out one window's features, and fills in its summary on the way."""
+
     def __init__(
         self,
         settings: WindowSettings,
@@ -120,7 +124,7 @@ class _Reader:
         return _squashed(inputs), candidates / self.spread
 
     def _standardise(self) -> None:
-        """To z, with fences that stand well outside all but its few most extreme values."""
+        """Turn the values into z, and set fences well outside all but the few most extreme."""
         y, prior, known = self.y, self.prior, np.sort(self.y[~np.isnan(self.y)])
         seen = self.seen = len(known)
         rank = 0 if seen < 5 else min(1 + seen // 16, _MOST_OUTLIERS)
@@ -188,7 +192,7 @@ class _Reader:
         return _squashed(deviations.clip(-MOST_DEVIATION, MOST_DEVIATION)), trends
 
     def _slopes(self, z: Array) -> Array:
-        """A ridge regression on what a moving level and a short season do not explain."""
+        """The regressors' slopes, by ridge regression on what a level and a short season leave."""
         settings, rows = self.settings, np.column_stack([z, self.deviations])
         has_season = 4 * next(iter(settings.season_lengths), np.inf) <= settings.length
         count = settings.season_phases[0] if has_season else 1
@@ -337,7 +341,7 @@ class _Reader:
         faded = [
             WindowSummary.LEVEL,
             WindowSummary.SPREAD,
-            WindowSummary.MISS,
+            WindowSummary.USUAL_ERROR,
             *range(WindowSummary.SLOPES, WindowSummary.USUAL),
         ]
         self.summary[faded] /= 1 + min((evidence / 35) ** 4, 1e3)
@@ -350,33 +354,38 @@ class _Reader:
         rates = 1 - _decay(
             np.array([settings.length / 4, middling, settings.half_lives[2], middling])
         )
-        # The mean miss over a long, a middling and a short time, and then the mean error.
+        # The mean absolute error over a long, a middling and a short time, and then the bias.
         levels, errors = np.zeros(len(decays)), np.zeros((4, len(decays)))
         for seen, value in enumerate(values):
-            miss, slack = value - levels, 0.05 * self.spread + 10 * self.zero_share
-            usual = _MOST_MISSES * errors[2] + (slack if seen >= 4 else np.inf)
-            bounded = miss.clip(-usual, usual)
+            residual, slack = value - levels, 0.05 * self.spread + 10 * self.zero_share
+            usual = _MOST_ERRORS * errors[2] + (slack if seen >= 4 else np.inf)
+            bounded = residual.clip(-usual, usual)
             if seen:
-                latest = np.array([*[abs(miss)] * 3, bounded])
+                latest = np.array([*[abs(residual)] * 3, bounded])
                 errors += np.maximum(rates, 1 / seen)[:, None] * (latest - errors)
-            levels += np.maximum(1 - decays, 1 / (seen + 1)) * np.where(decays > 0, bounded, miss)
+            levels += np.maximum(1 - decays, 1 / (seen + 1)) * np.where(
+                decays > 0, bounded, residual
+            )
         least = 0.01 * self.spread
         self.errors, self.levels = errors[:2].mean(axis=0) + least, self.middle + levels
         shares = (self.errors.min() / self.errors) ** 16
         self.level = self.levels @ shares / shares.sum()
-        self.misses = errors @ shares / shares.sum() + [least, least, least, 0]
+        self.mean_errors = errors @ shares / shares.sum() + [least, least, least, 0]
         of_zeros = 0.4 * self.zero_share**2 * max(self.spread, self.prior[Prior.USUAL_SPREAD])
-        long, lately, _, bias = self.misses
+        long, lately, _, bias = self.mean_errors
         # Errors that keep one sign are how far the level lags behind steady growth.
         self.lag = bias * np.clip(4 * (abs(bias) / lately - 0.25 - 2 / len(values)), 0, 1)
-        # A rise in the misses counts sooner than a fall.
+        # A rise in the errors counts sooner than a fall.
         lately = max((long + 2 * lately) / 3, lately) + 0.03 * self.spread
-        self.miss = max(lately, 0.15 * self.spread) + self.spread / len(values) + of_zeros
-        self.summary[[WindowSummary.LEVEL, WindowSummary.MISS]] = self.level, self.miss
+        self.usual_error = max(lately, 0.15 * self.spread) + self.spread / len(values) + of_zeros
+        self.summary[[WindowSummary.LEVEL, WindowSummary.USUAL_ERROR]] = (
+            self.level,
+            self.usual_error,
+        )
         room = (
             max(self.highest - self.level, 0) + self.prior[Prior.USUAL_SPREAD] / 2 + self.zero_share
         )
-        self.summary[WindowSummary.HEADROOM] = (room + 2 / len(values)) / self.miss
+        self.summary[WindowSummary.HEADROOM] = (room + 2 / len(values)) / self.usual_error
 
         w = decays[_TREND_AVERAGES, None] ** np.arange(len(values))[::-1]
         t = times - (w @ times / w.sum(axis=1))[:, None]
@@ -385,21 +394,26 @@ class _Reader:
         self.trends = ((w * t) @ values / ((w * t * t).sum(axis=1) + 2)).clip(-steepest, steepest)
 
     def _inputs(self, of_seasons: list[list[float]]) -> Array:
-        settings, miss, spread, prior = self.settings, self.miss, self.spread, self.prior
-        long, middling, recent, bias = self.misses
+        settings, usual_error, spread, prior = (
+            self.settings,
+            self.usual_error,
+            self.spread,
+            self.prior,
+        )
+        long, middling, recent, bias = self.mean_errors
         is_zero = (self.y == 0) & self.is_ratio
         return np.hstack(
             [
                 _padded(self.kept * np.nan_to_num(self.adjusted - self.level), settings.lags)
-                / miss,
+                / usual_error,
                 _padded(np.nan_to_num(self.bounded - self.middle), RAW_LAGS) / spread,
                 _padded(1.0 - self.kept, GAP_LAGS, 1),
-                (self.levels - self.level) / miss,
-                np.log(self.errors / miss),
-                self.trends * np.array(settings.half_lives)[_TREND_AVERAGES] / miss,
-                np.log([miss / spread, recent / miss, middling / long]),
+                (self.levels - self.level) / usual_error,
+                np.log(self.errors / usual_error),
+                self.trends * np.array(settings.half_lives)[_TREND_AVERAGES] / usual_error,
+                np.log([usual_error / spread, recent / usual_error, middling / long]),
                 [
-                    bias / miss,
+                    bias / usual_error,
                     (self.level - self.middle) / spread,
                     np.log1p(self.seen),
                     self.seen**-0.5,
@@ -416,12 +430,15 @@ class _Reader:
                     ]
                 ),
                 *of_seasons,
-                np.column_stack([self.slopes / miss, self.deviations[-1]]).ravel(),
+                np.column_stack([self.slopes / usual_error, self.deviations[-1]]).ravel(),
             ]
         )
 
     def _candidates(self, of_seasons: list[Array], drift: float) -> Array:
-        """`drift` is what the regressors' own trends would wrongly add in each period."""
+        """The baseline and the candidate forecasts.
+
+        `drift` is what the regressors' own trends would wrongly add in each period.
+        """
         ahead, seasonal = self.steps + 1.0, 0.0 * self.steps
         is_long = [i > 0 and n >= _LONG_SEASON for i, n in enumerate(self.settings.season_lengths)]
         seasonal += sum(own[0] / (1 + long) for own, long in zip(of_seasons, is_long, strict=True))

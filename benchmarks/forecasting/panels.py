@@ -68,11 +68,11 @@ def compare(frame: pd.DataFrame, ahead: int, methods: list[str], seed: int) -> d
     started = time.process_time()
     task = trained(rows[~is_test], horizon=ahead, seed=seed)
     seconds = time.process_time() - started
-    strangers = task.predict_quantiles(rows[is_test].assign(group="unknown"))
+    unknown = task.predict_quantiles(rows[is_test].assign(group="unknown"))
     ours, low, high = walked(task, rows[is_test], ahead).T
     found = {"tomrt": result(ours, seconds)}
     found["tomrt"]["coverage"] = float(np.mean(((low <= y) & (y <= high))[scored]))
-    found["tomrt"]["unknown"] = float(np.mean((strangers[:, 0] <= y) & (y <= strangers[:, -1])))
+    found["tomrt"]["unknown"] = float(np.mean((unknown[:, 0] <= y) & (y <= unknown[:, -1])))
     for name in methods:
         started, predictions = time.process_time(), PEERS[name](frame, ahead)
         found[name] = result(predictions, time.process_time() - started)

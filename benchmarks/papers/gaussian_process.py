@@ -40,7 +40,7 @@ def covariance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.exp(-0.5 * (a[:, None] - b) ** 2)
 
 
-def generate(seed: int) -> tuple[list[harness.Task], np.ndarray]:
+def generate(seed: int) -> tuple[list[harness.SplitTask], np.ndarray]:
     """The tasks, and where each variable is measured."""
     rng = np.random.default_rng(seed)
     splits, places = [], []

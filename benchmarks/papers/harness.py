@@ -20,7 +20,9 @@ from tomrt.training.data.training_rows import Rows
 
 
 @dataclass(frozen=True)
-class Task:
+class SplitTask:
+    """A task with its training, validation and test rows."""
+
     data: Dataset
     test: Rows
     # The share of test rows that are in `test`. The rest have a class that training never saw.
@@ -31,7 +33,7 @@ class Task:
         return self.data.schema
 
 
-def make_tasks(splits: Sequence[Sequence[tuple]], classes: Sequence[int]) -> list[Task]:
+def make_tasks(splits: Sequence[Sequence[tuple]], classes: Sequence[int]) -> list[SplitTask]:
     """From each task's (x, y) for train, validation and test, with the values left unscaled."""
     tasks, first = [], 0
     for parts, count in zip(splits, classes, strict=True):
@@ -43,7 +45,7 @@ def make_tasks(splits: Sequence[Sequence[tuple]], classes: Sequence[int]) -> lis
         numbers = tuple(Number(f"y{i}", 0, 1, -reach, reach) for i in range(train.targets.shape[1]))
         targets = (Category("y", tuple(range(count))),) if count else numbers
         schema = Schema(str(len(tasks)), columns, targets, first_variable=first)
-        tasks.append(Task(Dataset(schema, train.joined(validation), len(train)), test))
+        tasks.append(SplitTask(Dataset(schema, train.joined(validation), len(train)), test))
         first = schema.outputs.stop
     return tasks
 

@@ -43,7 +43,7 @@ RECIPE = Recipe(
 )
 
 
-def generate(seed: int) -> tuple[list[harness.Task], np.ndarray, np.ndarray]:
+def generate(seed: int) -> tuple[list[harness.SplitTask], np.ndarray, np.ndarray]:
     """The tasks; each variable's true place, an origin or a class / 10; and which are classes."""
     rng = np.random.default_rng(seed)
     splits, classes, places, is_class = [], [], [], []

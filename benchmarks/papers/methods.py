@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.papers.baselines import DeepResidual, SoftLayerOrdering
-from benchmarks.papers.harness import Task
+from benchmarks.papers.harness import SplitTask
 from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.losses import Loss
 from tomrt.training.loop.objective import Objective
@@ -26,7 +26,7 @@ class _Watched:
     """As in the paper, a task's score is its test error at its own best validation."""
 
     def __init__(
-        self, tasks: Sequence[Task], backward: Callable, predict: Callable, loss: str
+        self, tasks: Sequence[SplitTask], backward: Callable, predict: Callable, loss: str
     ) -> None:
         self.backward, self._tasks, self._predict, self._loss = backward, tasks, predict, loss
         self._best = [(np.inf, np.inf)] * len(tasks)
@@ -53,7 +53,7 @@ class _Watched:
 
 def train(
     method: str,
-    tasks: Sequence[Task],
+    tasks: Sequence[SplitTask],
     recipe: Recipe,
     steps: int,
     seed: int,
@@ -96,7 +96,7 @@ def train(
 
 
 def _baseline(
-    kind: type, tasks: Sequence[Task], recipe: Recipe, steps: int, rng: np.random.Generator
+    kind: type, tasks: Sequence[SplitTask], recipe: Recipe, steps: int, rng: np.random.Generator
 ) -> list[float]:
     model = kind([task.schema for task in tasks], recipe.architecture, recipe.dropout)
     samplers = [Sampler(Examples.of(task.data), recipe, rng) for task in tasks]

@@ -21,7 +21,7 @@ STEPS = {"TOM": 3_000, "TOM-STL": 150, "DR-STL": 150, "SLO": 2_000, "DR-MTL": 2_
 MAX_ROWS = 1_000
 
 
-def load(data: Path) -> list[harness.Task]:
+def load(data: Path) -> list[harness.SplitTask]:
     tasks, rng = [], np.random.default_rng(0)
     for name, file in task_files(data, MAX_ROWS).items():
         frame = pd.read_csv(file)
@@ -32,7 +32,7 @@ def load(data: Path) -> list[harness.Task]:
         cells = scale_cells(schema.columns, test[[c.name for c in schema.columns]].to_numpy(float))
         codes = pd.Index(schema.targets[0].labels).get_indexer(test.label)
         tasks.append(
-            harness.Task(
+            harness.SplitTask(
                 dataset,
                 Rows(cells[codes >= 0], codes[codes >= 0, None].astype("f4")),
                 np.mean(codes >= 0),

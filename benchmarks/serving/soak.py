@@ -22,7 +22,7 @@ from tomrt.modelfile.reader import read_model
 from tomrt.modelfile.writer import without_graph
 from tomrt.server.protocols import open_inference
 from tomrt.server.protocols.messages import refusal
-from tomrt.server.served import Served, ServedModel
+from tomrt.server.served import ServedModel, ServedTask
 
 SWAP_SECONDS = 3
 BAD_EVERY = 10
@@ -40,7 +40,7 @@ def request(index: int, cells: list[list]) -> str:
     return json.dumps({"id": str(index), "inputs": [tensor]})
 
 
-def right_reply(task: Served, body: str) -> str:
+def right_reply(task: ServedTask, body: str) -> str:
     """It holds the request's ID or its bad cell, so one that went to another would not match."""
     try:
         cells, _, finish = open_inference.parse(task, body.encode(), None, False)

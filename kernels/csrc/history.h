@@ -24,11 +24,11 @@ inline void add_weighted(float* TOMRT_RESTRICT path, const float* TOMRT_RESTRICT
 
 inline void write_state(const WindowSettings& s, const HistoryNetwork& network, const float* summary, const float* candidates,
                         const float* head, const float* skip, float* state) {
-  const float scaling[kStateScaling] = {summary[kLateness], summary[kOffset], summary[kUnit], summary[kLevel], summary[kMiss],
+  const float scaling[kStateScaling] = {summary[kLateness], summary[kOffset], summary[kUnit], summary[kLevel], summary[kUsualError],
                                        summary[kHeadroom]};
   for (const float each : scaling) *state++ = each;
   for (int i = 0; i < network.context; ++i) *state++ = *head++;
-  for (int k = 0; k < s.regressors; ++k) *state++ = summary[kOwnSlopes + k] / summary[kMiss];
+  for (int k = 0; k < s.regressors; ++k) *state++ = summary[kOwnSlopes + k] / summary[kUsualError];
   for (int k = 0; k < s.regressors; ++k) *state++ = -summary[kUsual + k];
   const int reach = s.reach;
   memset(state, 0, static_cast<std::size_t>((1 + network.side_paths) * reach) * sizeof(float));
@@ -40,9 +40,9 @@ inline void write_state(const WindowSettings& s, const HistoryNetwork& network, 
     head += kGapTerms;
     for (int side = 1; side <= network.side_paths; ++side) add_weighted(state + side * reach, candidate, *head++, reach);
   }
-  const float in_misses = summary[kSpread] / summary[kMiss];
+  const float in_errors = summary[kSpread] / summary[kUsualError];
   add_weighted(state, candidates, 1, reach);
-  for (int i = 0; i < (1 + network.side_paths) * reach; ++i) state[i] *= in_misses;
+  for (int i = 0; i < (1 + network.side_paths) * reach; ++i) state[i] *= in_errors;
   for (int i = 0; i < network.free_steps; ++i) state[i] += head[i] + skip[i];
 }
 

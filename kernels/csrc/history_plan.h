@@ -21,7 +21,7 @@ enum Prior {
 };
 // A row of `summaries`. A value is offset + unit * sinh(level + x).
 enum Summary {
-  kOffset, kUnit, kLevel, kSpread, kMiss, kLateness, kLowFence, kHighFence, kHeadroom,
+  kOffset, kUnit, kLevel, kSpread, kUsualError, kLateness, kLowFence, kHighFence, kHeadroom,
   kStrengths, kOwnSlopes = kStrengths + kMostSeasons, kUsual = kOwnSlopes + kMostRegressors,
   kEvidence = kUsual + kMostRegressors, kSummaries = kEvidence + kMostRegressors
 };

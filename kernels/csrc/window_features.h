@@ -1,5 +1,5 @@
 // From one series' window to the history network's inputs, and to the forecasts that it weighs.
-// window_features.py explains each step. Loops over kAverages are the compiler's to vectorise.
+// window_reference.py explains each step. Loops over kAverages are the compiler's to vectorise.
 #pragma once
 
 #include <math.h>
@@ -14,7 +14,7 @@ namespace tomrt {
 namespace {
 
 constexpr int kMostOutliers = 4, kLongSeason = 200, kUsualDays = 29;
-constexpr float kAbsurd = 3, kMostMisses = 3, kMostDeviation = 8;
+constexpr float kAbsurd = 3, kMostErrors = 3, kMostDeviation = 8;
 
 #define TOMRT_EACH_LANE for (int lane = 0; lane < kAverages; ++lane)
 
@@ -107,7 +107,7 @@ class WindowReader {
   void describe_empty() {
     float* summary = out_.summary;
     summary[kOffset] = prior_[kEmptyOffset], summary[kUnit] = prior_[kEmptyUnit], summary[kLevel] = prior_[kEmptyLevel];
-    summary[kSpread] = summary[kMiss] = prior_[kEmptySpread];
+    summary[kSpread] = summary[kUsualError] = prior_[kEmptySpread];
     summary[kHeadroom] = 3;
     summary[kLateness] = summary[kLowFence] = summary[kHighFence] = NAN;
     for (int k = 0; k < s_.regressors; ++k) summary[kUsual + k] = NAN;
@@ -407,13 +407,13 @@ class WindowReader {
       const float slack = seen > 4 ? 0.05f * spread_ + 10 * zero_share_ : INFINITY;
       before = t;
       TOMRT_EACH_LANE {
-        const float miss = x - level[lane], size = fabsf(miss);
-        const float usual = kMostMisses * recent[lane] + slack, bound = decays[lane] > 0 ? usual : INFINITY;
+        const float residual = x - level[lane], size = fabsf(residual);
+        const float usual = kMostErrors * recent[lane] + slack, bound = decays[lane] > 0 ? usual : INFINITY;
         error[lane] += rates[0] * (size - error[lane]);
         middling[lane] += rates[1] * (size - middling[lane]);
         recent[lane] += rates[2] * (size - recent[lane]);
-        bias[lane] += rates[1] * (clipped(miss, -usual, usual) - bias[lane]);
-        level[lane] += greater(1 - decays[lane], own_share) * clipped(miss, -bound, bound);
+        bias[lane] += rates[1] * (clipped(residual, -usual, usual) - bias[lane]);
+        level[lane] += greater(1 - decays[lane], own_share) * clipped(residual, -bound, bound);
         // Time counts back from this period.
         wtt[lane] = decays[lane] * (wtt[lane] - 2 * gap * wt[lane] + gap * gap * w[lane]);
         wtx[lane] = decays[lane] * (wtx[lane] - gap * wx[lane]);
@@ -430,11 +430,11 @@ class WindowReader {
       for (int i = 0; i < 4; ++i) chances[lane] *= chances[lane];
       total += chances[lane];
     }
-    level_ = middle_, long_miss_ = middling_miss_ = recent_miss_ = least, bias_ = 0;
+    level_ = middle_, long_error_ = middling_error_ = recent_error_ = least, bias_ = 0;
     TOMRT_EACH_LANE {
       const float share = chances[lane] / total;
-      level_ += share * level[lane], bias_ += share * bias[lane], long_miss_ += share * error[lane];
-      middling_miss_ += share * middling[lane], recent_miss_ += share * recent[lane];
+      level_ += share * level[lane], bias_ += share * bias[lane], long_error_ += share * error[lane];
+      middling_error_ += share * middling[lane], recent_error_ += share * recent[lane];
       levels_[lane] = middle_ + level[lane];
     }
     for (int k = 0; k < kTrends; ++k) {
@@ -442,32 +442,32 @@ class WindowReader {
       const float slope = (wtx[lane] - wt[lane] * wx[lane] / w[lane]) / (wtt[lane] - wt[lane] * wt[lane] / w[lane] + 2);
       slopes_[k] = clipped(slope, -1.5f * errors_[0], 1.5f * errors_[0]);
     }
-    lag_ = bias_ * clipped(4 * (fabsf(bias_) / middling_miss_ - 0.25f - 2 / seen), 0, 1);
+    lag_ = bias_ * clipped(4 * (fabsf(bias_) / middling_error_ - 0.25f - 2 / seen), 0, 1);
     out_.summary[kLevel] = level_;
     const float of_zeros = 0.4f * zero_share_ * zero_share_ * greater(spread_, prior_[kUsualSpread]);
-    const float lately = greater((long_miss_ + 2 * middling_miss_) / 3, middling_miss_);
-    out_.summary[kMiss] = greater(lately + 0.03f * spread_, 0.15f * spread_) + spread_ / seen + of_zeros;
-    out_.summary[kHeadroom] = (greater(highest_ - level_, 0) + prior_[kUsualSpread] / 2 + zero_share_ + 2 / seen) / out_.summary[kMiss];
+    const float lately = greater((long_error_ + 2 * middling_error_) / 3, middling_error_);
+    out_.summary[kUsualError] = greater(lately + 0.03f * spread_, 0.15f * spread_) + spread_ / seen + of_zeros;
+    out_.summary[kHeadroom] = (greater(highest_ - level_, 0) + prior_[kUsualSpread] / 2 + zero_share_ + 2 / seen) / out_.summary[kUsualError];
   }
 
   void write_inputs() {
     float* to = out_.inputs;
-    const float per_spread = 1 / spread_, miss = out_.summary[kMiss], per_miss = 1 / miss;
-    for (int t = n_ > s_.lags ? n_ - s_.lags : 0; t < n_; ++t) to[t + s_.lags - n_] = kept_[t] * or_zero(adjusted_[t] - level_) * per_miss;
+    const float per_spread = 1 / spread_, usual_error = out_.summary[kUsualError], per_error = 1 / usual_error;
+    for (int t = n_ > s_.lags ? n_ - s_.lags : 0; t < n_; ++t) to[t + s_.lags - n_] = kept_[t] * or_zero(adjusted_[t] - level_) * per_error;
     to += s_.lags;
     for (int t = n_ > kRawLags ? n_ - kRawLags : 0; t < n_; ++t)
       to[t + kRawLags - n_] = or_zero(kept_[t] > 0 ? values_[t] - middle_ : clipped(values_[t], low_fence_, high_fence_) - middle_) * per_spread;
     to += kRawLags;
     for (int t = n_ - kGapLags; t < n_; ++t) *to++ = t < 0 ? 1 : 1 - kept_[t];
-    TOMRT_EACH_LANE *to++ = (levels_[lane] - level_) * per_miss;
-    TOMRT_EACH_LANE *to++ = logarithm(errors_[lane] * per_miss);
-    for (int k = 0; k < kTrends; ++k) *to++ = slopes_[k] * s_.half_lives[2 + 2 * k] * per_miss;
+    TOMRT_EACH_LANE *to++ = (levels_[lane] - level_) * per_error;
+    TOMRT_EACH_LANE *to++ = logarithm(errors_[lane] * per_error);
+    for (int k = 0; k < kTrends; ++k) *to++ = slopes_[k] * s_.half_lives[2 + 2 * k] * per_error;
     int zeros = 0, recent_zeros = 0;
     const bool is_ratio = prior_[kIsRatio] > 0;
     while (is_ratio && zeros < n_ && y_[n_ - 1 - zeros] == 0) ++zeros;
     for (int t = n_ > kRawLags ? n_ - kRawLags : 0; is_ratio && t < n_; ++t) recent_zeros += y_[t] == 0;
-    const float others[] = {logarithm(miss * per_spread), logarithm(recent_miss_ * per_miss), logarithm(middling_miss_ / long_miss_),
-                            bias_ * per_miss, (level_ - middle_) * per_spread, logarithm(1 + seen_), 1 / sqrtf(seen_), zero_share_,
+    const float others[] = {logarithm(usual_error * per_spread), logarithm(recent_error_ * per_error), logarithm(middling_error_ / long_error_),
+                            bias_ * per_error, (level_ - middle_) * per_spread, logarithm(1 + seen_), 1 / sqrtf(seen_), zero_share_,
                             static_cast<float>(recent_zeros) / kRawLags, logarithm(1 + static_cast<float>(zeros)),
                             logarithm(spread_ / prior_[kUsualSpread]), logarithm(out_.summary[kUnit]) - logarithm(prior_[kUsualUnit])};
     for (const float each : others) *to++ = each;
@@ -477,7 +477,7 @@ class WindowReader {
       *to++ = out_.summary[kStrengths + season], *to++ = cycles_[season];
       *to++ = is_short ? sinf(angle) : 0, *to++ = is_short ? cosf(angle) : 0;
     }
-    for (int k = 0; k < s_.regressors; ++k) *to++ = out_.summary[kOwnSlopes + k] * per_miss, *to++ = deviations_[(n_ - 1) * kAverages + k + 1];
+    for (int k = 0; k < s_.regressors; ++k) *to++ = out_.summary[kOwnSlopes + k] * per_error, *to++ = deviations_[(n_ - 1) * kAverages + k + 1];
     for (float* each = out_.inputs; each < to; ++each) *each = squashed(*each);
   }
 
@@ -518,7 +518,7 @@ class WindowReader {
     }
     const float evidence = greater(run - longest, 0) * logarithm((zeros + 1) / (seen + 1) + 0.01f) / 35;
     const float share = 1 / (1 + lesser(evidence * evidence * evidence * evidence, 1e3f));
-    for (const int entry : {kLevel, kSpread, kMiss}) out_.summary[entry] *= share;
+    for (const int entry : {kLevel, kSpread, kUsualError}) out_.summary[entry] *= share;
     for (int k = 0; k < s_.regressors; ++k) out_.summary[kOwnSlopes + k] *= share;
   }
 
@@ -534,7 +534,7 @@ class WindowReader {
   float *weights_, *other_weights_, *detrended_, *trend_, *sums_, *counts_, *seasonal_, *deviations_, *by_phase_;
   float decays_[kAverages], levels_[kAverages]{}, errors_[kAverages]{}, slopes_[kTrends]{}, cycles_[kMostSeasons]{};
   float seen_{}, zero_share_{}, low_fence_{}, high_fence_{}, last_{}, highest_{}, middle_{}, spread_{}, drift_{};
-  float level_{}, long_miss_{}, middling_miss_{}, recent_miss_{}, bias_{}, lag_{}, delayed_effects_[kMostDelay]{};
+  float level_{}, long_error_{}, middling_error_{}, recent_error_{}, bias_{}, lag_{}, delayed_effects_[kMostDelay]{};
 };
 
 #undef TOMRT_EACH_LANE

@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class BoundKernel:
-    """A kernel whose last arguments never change. Its first ones must not be specialised on."""
+    """A kernel bound to its last arguments. Its first ones must not be specialised on."""
 
     def __init__(self, kernel: Any, fixed: Sequence[Any], settings: Mapping[str, int]) -> None:
         """`settings` has its constants and the compiler's options."""
@@ -19,7 +19,7 @@ class BoundKernel:
         self._compiled: dict[torch.dtype, Any] = {}
 
     def launch(self, grid: tuple[int, int], dtype: torch.dtype, *first: Any) -> None:
-        """On the current device and stream. `dtype` is the cells', which picks the binary."""
+        """Launch on the current device and stream. `dtype` is the cells', and picks the binary."""
         if (compiled := self._compiled.get(dtype)) is None:
             # The interpreter compiles nothing, and so always comes this way.
             self._compiled[dtype] = self._kernel[grid](*first, *self._fixed, **self._settings)

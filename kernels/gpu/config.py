@@ -23,6 +23,8 @@ MAX_SPLITS = 32
 
 @dataclass(frozen=True)
 class Config:
+    """A kernel's tile sizes and precision."""
+
     width: int  # Padded to one of WIDTHS.
     precision: str
     rows: int
@@ -38,7 +40,7 @@ class Config:
 
     @property
     def parts(self) -> int:
-        """A float32 factor is held as two float16 parts, and a float16 one as itself."""
+        """How many float16 numbers hold one factor: two for float32, and one for float16."""
         return 2 if self.precision == "float32" else 1
 
     def constants(self) -> dict[str, int]:
@@ -71,7 +73,10 @@ _BLACKWELL_RAMP_TILE_128 = (32, 8, 64, 32, 3, 1)
 
 
 def config_for(width: int, precision: str, capability: int, decoder_blocks: int = 0) -> Config:
-    """`decoder_blocks` is for a kernel that also runs them: past one, it holds another tile."""
+    """The configuration of a kernel that runs the true encoder, or reads exact tables.
+
+    `decoder_blocks` is for a kernel that also runs them: past one, it holds another tile.
+    """
     padded = _padded(width, precision)
     if decoder_blocks > 1:
         return Config(padded, precision, *_TILES[padded])
@@ -80,6 +85,7 @@ def config_for(width: int, precision: str, capability: int, decoder_blocks: int 
 
 
 def ramp_config_for(width: int, precision: str, capability: int) -> Config:
+    """The configuration of a kernel for a task with fixed knots."""
     padded = _padded(width, precision)
     tile = _HOPPER_RAMP_TILE_128 if (padded, capability) == (128, 90) else _RAMP_TILES[padded]
     has_tensor_memory = capability // 10 in (10, 11)

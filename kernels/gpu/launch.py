@@ -32,7 +32,10 @@ class Launch(Generic[T]):
 
 
 def _launch(kernel: Callable[[Tensor], T], *packed: object) -> Launch[T]:
-    """PyTorch would reuse a dropped task's weights while another stream still read them."""
+    """Wrap a kernel so that its weights are marked as in use on each stream that runs it.
+
+    Otherwise PyTorch would reuse a dropped task's weights while another stream still read them.
+    """
     tensors = [x for each in packed for x in vars(each).values() if isinstance(x, Tensor)]
     nbytes, streams = sum(tensor.nbytes for tensor in tensors), set[int]()
 

@@ -27,7 +27,10 @@ _LEAST_USUAL_STATE = {"float32": 2.0**-6, "float16": 2.0**-10}
 
 @dataclass(frozen=True)
 class RampEncoder:
-    """Numbers and small categories are ramps, padded to whole groups. Large categories follow."""
+    """The encoder's tensors, for a task with fixed knots.
+
+    Numbers and small categories are ramps, padded to whole groups. Large categories follow.
+    """
 
     layout: Tensor  # [slots, 2]: its place among the cells or -1, and its first vector
     scaling: Tensor  # [slots, 4]: centre, 1 / scale, low, high
@@ -50,6 +53,8 @@ class RampEncoder:
 
 @dataclass(frozen=True)
 class RampTail:
+    """The tensors of the core and the readouts, scaled for float16."""
+
     shifts: Tensor  # [1 + blocks, width]: the offset, then the core's
     matrices: Tensor  # [blocks, parts, width, width], with the gains folded in
     readouts: Tensor  # [tiles, 2, parts, OUTPUT_TILE, width]: of the state, and of its ReLU
@@ -122,7 +127,10 @@ def pack_ramp_tail(
     config: Config,
     device: torch.device,
 ) -> RampTail | None:
-    """None if the decoder has blocks of its own, or if no one scale suits every row's state."""
+    """Pack the core and the readouts, or return None if this kernel cannot run them.
+
+    That is when the decoder has blocks of its own, or no one scale suits every row's state.
+    """
     core = task.core
     usual = math.sqrt(np.mean([np.square(table).mean() for table in tables]))
     bound = largest_state(task, tables)

@@ -93,7 +93,7 @@ def test_task_labels_stay_as_they_are_written(cli, shops):
         ("inspect MODEL --relatedness --task birds", "'birds' is in no family"),
     ],
 )
-def test_slips_name_their_cure(cli, shops, family_path, arguments, message):
+def test_mistakes_name_their_cure(cli, shops, family_path, arguments, message):
     samples.clinic(0).to_csv("c.csv", index=False)
     extra = ["--task", "risk_stay"] * (arguments == "predict MODEL c.csv")
     status, _, err = cli(*arguments.replace("MODEL", str(family_path)).split(), *extra)

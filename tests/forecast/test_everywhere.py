@@ -56,15 +56,15 @@ def test_the_loop_of_commands(cli):
     assert f"up to {LATER[0].date[0]}" in cli("inspect", "m.onnx")[1]
 
 
-def test_evaluate_is_the_walk_that_a_user_would_make(cli, model, own_path):
+def test_evaluate_is_the_backtest_that_a_user_would_make(cli, model, own_path):
     (rows := pd.concat(LATER[:6])).sample(frac=1, random_state=0).to_csv("later.csv", index=False)
     before, found = own_path.read_bytes(), []
     for week in LATER[:6]:
         found.append(model["sales"].predict(week))
         model["sales"].learn(week)
     arguments = ("evaluate", own_path, "later.csv", *KEYS, "--horizon", 2)
-    status, out, _ = cli(*arguments, "--plot", "walk.png", "-o", "origins.csv")
-    assert status == 0 and own_path.read_bytes() == before and Path("walk.png").stat().st_size
+    status, out, _ = cli(*arguments, "--plot", "backtest.png", "-o", "origins.csv")
+    assert status == 0 and own_path.read_bytes() == before and Path("backtest.png").stat().st_size
     assert all(
         word in out for word in ("last season", "wape", "mase", "pinball", "totals", "worst")
     )

@@ -73,7 +73,7 @@ def test_dead_items_do_not_change_live_ones(path):
 
 
 @pytest.mark.parametrize(("noise", "least", "most"), [(0.02, 0.3, 0.8), (0.3, 2.2, 5)])
-def test_intervals_follow_their_recent_misses(path, noise, least, most):
+def test_intervals_follow_their_recent_errors(path, noise, least, most):
     found, usual = (asked_after(path, weeks(TRAINED, 45, noise=own), 15) for own in (noise, 0.08))
     assert least < np.mean((found.high - found.low) / (usual.high - usual.low)) < most
     assert found.sold.between(found.low, found.high).mean() > 0.75

@@ -13,9 +13,9 @@ from tomrt.export import to_onnx
 from tomrt.training import Table, fit
 
 
-def trained(rows, path, steps=150, **meaning):
+def trained(rows, path, steps=150, **time_options):
     """The loaded task, and its training's notes."""
-    table = Table("t", rows, "sold", time_column="date", task_column="shop", **meaning)
+    table = Table("t", rows, "sold", time_column="date", task_column="shop", **time_options)
     to_onnx(model := fit([table], steps=steps, width=16, progress=False), path / "m.onnx")
     return tomrt.load(path / "m.onnx", "native")["t"], "\n".join(model.summary.notes)
 
@@ -112,8 +112,8 @@ def receipts(count):
 
 
 def test_receipts_are_summed_however_their_files_are_cut(tmp_path, cli):
-    rows, meaning = receipts(7 * 44), {"aggregate": "sum", "period": "week"}
-    task, notes = trained(rows[rows.date < "2021-10-06"], tmp_path, **meaning)
+    rows, time_options = receipts(7 * 44), {"aggregate": "sum", "period": "week"}
+    task, notes = trained(rows[rows.date < "2021-10-06"], tmp_path, **time_options)
     plan, later = task.forecast(), rows[rows.date >= "2021-10-06"]
     assert plan["sold"].mean() == pytest.approx(84, rel=0.1)
     assert plan["date"][0] == np.datetime64("2021-10-04") and "2021-10-04 has not ended" in notes
@@ -151,7 +151,7 @@ def test_receipts_with_no_flag_name_the_flag(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("meaning", "message"),
+    ("time_options", "message"),
     [
         ({"holidays": "Atlantis"}, "'Atlantis' is no country or region"),
         ({"available": "stock"}, "no column 'stock'.*--available"),
@@ -160,9 +160,9 @@ def test_receipts_with_no_flag_name_the_flag(tmp_path):
         ({"aggregate": "max"}, "one of 'sum', 'mean', not 'max'"),
     ],
 )
-def test_a_wrong_meaning_names_its_cure(meaning, message, tmp_path):
+def test_a_wrong_time_option_names_its_cure(time_options, message, tmp_path):
     with pytest.raises(tomrt.TomrtError, match=message):
-        trained(days(30).assign(sold=range(120), note="maybe"), tmp_path, 1, **meaning)
+        trained(days(30).assign(sold=range(120), note="maybe"), tmp_path, 1, **time_options)
 
 
 def test_a_column_for_each_period_is_told_how_to_reshape(tmp_path):

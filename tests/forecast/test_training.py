@@ -43,10 +43,11 @@ def test_the_fast_step_and_the_runtime_answer_as_the_plain_model_does(monkeypatc
     fast, plain = (seen["model"].eval()(examples, plain) for plain in (False, True))
     for ours, twin in zip(fast, plain, strict=True):
         np.testing.assert_allclose(ours.detach(), twin.detach(), atol=1e-4)
-    offset, unit, level, miss = examples.summaries[
-        0, [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS]
+    offset, unit, level, usual_error = examples.summaries[
+        0,
+        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.USUAL_ERROR],
     ]
-    mean = offset + unit * np.sinh(level + miss * plain.mean.detach().numpy()[0])
+    mean = offset + unit * np.sinh(level + usual_error * plain.mean.detach().numpy()[0])
     later = rows[:5].assign(date=[week.date[0] for week in LATER[:5]])
     np.testing.assert_allclose(
         task.predict(later), mean * seen["panel"].design.channels[0].scale, rtol=1e-4

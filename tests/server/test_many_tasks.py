@@ -11,7 +11,7 @@ import pytest
 import tomrt
 from tests import samples
 from tests.server.serving import served
-from tomrt.cells.rows import RowCounts
+from tomrt.cells.rows import LATE, STALE, UNTIMED, RowCounts
 from tomrt.export import to_onnx
 from tomrt.export.task_graph import task_graph
 from tomrt.modelfile.reader import read_model
@@ -58,15 +58,17 @@ def test_every_member_answers_as_in_python_and_in_one_batch(family_path):
 
 def test_drift_goes_by_a_members_own_columns(family_path):
     task = served(family_path).task("c2")
-    question = asking([{"AGE": 500, "ward": "north", "dose": None}]).question(task, True)
-    tally = drift.odd_cells(task.engine, [question.cells])
-    tally.update(drift.unseen_cells(task, question.counts))
+    parsed = asking([{"AGE": 500, "ward": "north", "dose": None}]).parsed(task, True)
+    tally = drift.odd_cells(task.engine, [parsed.cells])
+    tally.update(drift.unseen_cells(task, parsed.counts))
     assert +tally == {("age", "out_of_range"): 1, ("ward", "unseen"): 1, ("dose", "missing"): 1}
 
 
 def test_known_categories_take_no_room_in_the_metrics(family_path):
     counts = RowCounts()
     counts.unseen["ward"] += 0
+    # Rows at odd times are no unseen cells of any column.
+    counts.unseen |= {STALE: 1, UNTIMED: 2, LATE: 3}
     assert not drift.unseen_cells(served(family_path).task("c2"), counts)
 
 
@@ -77,9 +79,9 @@ def test_a_member_that_leaves_compiles_no_other_task_again(family_path, tmp_path
     current.take(replace(current.file, path=tmp_path / "m.onnx").read())
     assert current.model.task("birds").engine.runner is old.task("birds").engine.runner
     assert "c6" not in current.model
-    question = asking(samples.clinic(9, 2).to_dict("records")).question
+    parsed = asking(samples.clinic(9, 2).to_dict("records")).parsed
     before, after = (
-        m.task("c9").predictions(question(m.task("c9"), True).cells) for m in (old, current.model)
+        m.task("c9").predictions(parsed(m.task("c9"), True).cells) for m in (old, current.model)
     )
     assert (before == after).all()
 
@@ -107,7 +109,7 @@ def test_metrics_and_the_description_stay_small(family_path, tmp_path):
     for task in map(model.task, many.members):
         service.counts.count(task.label, service.answer_now(task, request), 0.001)
     assert b'tomrt_missing_cells_total{column="age",task="risk_stay"} 3000' in service.counts.text()
-    assert len(openapi.describe(False, model)) < 100 * 3_000
+    assert len(openapi.openapi_document(False, model)) < 100 * 3_000
     for number in range(2 * request_limits.LABELS):
         service.counts.count(f"lone{number}", service.answer_now(task, request), 0.001)
     assert service.counts.text().count(b"tomrt_rows_total{") == request_limits.LABELS + 1

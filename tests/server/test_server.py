@@ -390,8 +390,8 @@ def test_a_family_and_its_members_are_served(family_path, tmp_path):
                 )
                 found = [row["stay"] for row in answer["predictions"]]
                 np.testing.assert_allclose(found, expected[:count], rtol=1e-5)
-        stranger = {"rows": mixed[:1].assign(task="new").to_dict("records")}
-        assert "unknown tasks" in server.ask("/predict/risk_stay", stranger)[1]["warnings"][0]
+        unknown_member = {"rows": mixed[:1].assign(task="new").to_dict("records")}
+        assert "unknown tasks" in server.ask("/predict/risk_stay", unknown_member)[1]["warnings"][0]
         assert server.ask("/v2/models/risk_stay")[1]["inputs"][-1]["name"] == "task"
 
 

@@ -81,7 +81,7 @@ def test_an_exported_task_answers_alike(counted, tmp_path):
     assert np.mean(apart > 1e-3) < 0.01 and apart.max() <= 1
 
 
-def test_a_newcomer_keeps_the_link_and_its_bad_row_is_named(counted):
+def test_a_new_member_keeps_the_link_and_its_bad_row_is_named(counted):
     rows, fresh = sales(80, sizes=(30,))[0], sales(500, 1, sizes=(30,))
     rows = rows.drop(columns="shop")
     grown = add(counted[0], Table("new", rows, "sold"), steps=150, progress=False)

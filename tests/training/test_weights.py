@@ -47,7 +47,7 @@ def test_a_lone_table_learns_the_weighted_mean(options):
     assert task.columns == ["x"] and slope(task) == pytest.approx(0.8, abs=0.25)
 
 
-def test_so_do_a_family_and_its_newcomers():
+def test_so_do_a_family_and_its_new_members():
     frame = two_rules().assign(shop=np.repeat(["s0", "s1", "s2"], 80))
     model = fit([Table("f", frame, "y", task_column="shop", weight_column="w")], **QUICK)
     assert model["s1"].columns == ["x"] and slope(model["s1"]) == pytest.approx(0.8, abs=0.25)

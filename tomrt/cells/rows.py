@@ -32,6 +32,8 @@ _ARRAY = np.ndarray
 # with no time, rows past the stored holidays, and the unseen labels of keys, whose rows are among
 # the first.
 UNKNOWN_MEMBERS, STALE, UNTIMED, LATE, KEYS = "", " ", "   ", "    ", "  "
+# Those that count rows whose time is odd, and no cells.
+ODD_TIMES = STALE, UNTIMED, LATE
 PAST_HOLIDAYS = "past the last year whose holidays the model knows. Train it again"
 _FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 
@@ -66,9 +68,7 @@ class RowCounts:
 
     def warn(self) -> None:
         if message := self.warning():
-            is_unseen = any(
-                cells for name, cells in self.unseen.items() if name not in (STALE, UNTIMED, LATE)
-            )
+            is_unseen = any(cells for name, cells in self.unseen.items() if name not in ODD_TIMES)
             kind = UnseenCategoryWarning if is_unseen else UserWarning
             warnings.warn(message, kind, stacklevel=6)
 

@@ -7,7 +7,7 @@ import typer
 
 from tomrt.base.errors import TomrtError
 from tomrt.cli import options as flags
-from tomrt.jobs.describe import describe, describe_as_json
+from tomrt.jobs.describe import describe_as_json, describe_model
 
 
 def inspect(
@@ -45,7 +45,7 @@ def inspect(
     if len(asked) > 1 or (as_json and plot):
         raise TomrtError(f"{asked[0]} does not go with {[*asked, '--plot'][1]}. Leave one out.")
     if not any(views.values()):
-        print(describe(model, plot, relatedness, task))
+        print(describe_model(model, plot, relatedness, task))
     elif model is None:
         raise TomrtError(f"{asked[0]} needs a model. Name its file.")
     elif importance:

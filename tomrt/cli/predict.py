@@ -139,7 +139,7 @@ def evaluate(
     A task over time predicts each period and then learns it, on a copy.
     """
     from tomrt.jobs.evaluate import evaluate_files, scores_as_json, scores_as_text
-    from tomrt.jobs.evaluate_over_time import WalkOptions
+    from tomrt.jobs.evaluate_over_time import BacktestOptions
 
     scores = evaluate_files(
         load_predictors(model, backend, threads, precision),
@@ -150,7 +150,7 @@ def evaluate(
         allow_missing,
         task_column,
         weight_column,
-        WalkOptions(horizon, plot, output),
+        BacktestOptions(horizon, plot, output),
         positive or (),
         threshold or (),
     )

@@ -40,13 +40,6 @@ def simulated_shops(shops: int, days: int, seed: int = 0) -> pa.Table:
     return pa.table({"shop": names, **{name: cells.ravel() for name, cells in columns.items()}})
 
 
-# The Mondays before Easter and before Black Friday, and how much the logarithm of sales rises then.
-_HOLIDAY_WEEKS = np.array(
-    ["2024-03-25", "2024-11-25", "2025-04-14", "2025-11-24", "2026-03-30"], "M8[D]"
-)
-_HOLIDAY_LIFT = 0.4
-
-
 def simulated_sales(
     stores: int, items: int, weeks: int, seed: int = 0, has_holidays: bool = False
 ) -> pa.Table:

@@ -3,9 +3,10 @@
 A channel is a numeric target, or the share of one class. Each goes through the same networks alone.
 It is modelled on the scale z = asinh((value - offset) / unit), where a forecast is
 
-    z = level + miss * (baseline + the row network's output)
+    z = level + usual_error * (baseline + the row network's output)
 
-`offset`, `unit`, `level` and `miss`, the size of recent errors, all come from the series' window.
+`offset`, `unit`, `level` and `usual_error`, the size of recent one-step errors, all come from the
+series' window.
 """
 
 from collections.abc import Sequence
@@ -40,8 +41,8 @@ GROWTH = 0.2
 MOST_Z, MOST_LOG_SCALE, LEAST_SHARE = 40.0, 8.0, 2e-3
 
 # An effect that is extrapolated soon errs by far. So a forecast counts only by this share where it
-# lies above its series' highest value, and more than so many misses above its path.
-SHARE_BEYOND, FREE_MISSES = 0.25, 2.0
+# lies above its series' highest value, and more than so many usual errors above its path.
+SHARE_BEYOND, FREE_ERRORS = 0.25, 2.0
 # No z lies further than this above that highest value, one period ahead.
 CEILING = 1.5
 
@@ -229,11 +230,14 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
         """
         channel, first = self.channels[index], index * self.shape.slots
         offset = slot(first + State.OFFSET) * channel.scale + channel.origin
-        half_unit, miss = slot(first + State.UNIT) * (channel.scale / 2), slot(first + State.MISS)
+        half_unit, usual_error = (
+            slot(first + State.UNIT) * (channel.scale / 2),
+            slot(first + State.USUAL_ERROR),
+        )
         level, gap = slot(first + State.LEVEL), inputs["gap"].otherwise(0)
         baseline, headroom = inputs["baseline"], slot(first + State.HEADROOM)
-        ceiling = level + miss * headroom + gap / 2 + CEILING
-        knee = headroom.maximum(baseline - inputs.get("effect", 0) + FREE_MISSES)
+        ceiling = level + usual_error * headroom + gap / 2 + CEILING
+        knee = headroom.maximum(baseline - inputs.get("effect", 0) + FREE_ERRORS)
 
         def as_value(z: Formula) -> Formula:
             grown = z.minimum(ceiling).clip(-MOST_Z, MOST_Z).exp()
@@ -247,11 +251,11 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
 
         both = (baseline + output for output in outputs[:2])
         mean, median = (
-            level + miss * (x - (x - knee).maximum(0) * (1 - SHARE_BEYOND)) for x in both
+            level + usual_error * (x - (x - knee).maximum(0) * (1 - SHARE_BEYOND)) for x in both
         )
         growth = gap * GROWTH + inputs.get("doubt", 0)
         lower, upper = (
-            miss * (output.clip(-MOST_LOG_SCALE, MOST_LOG_SCALE) + growth).exp()
+            usual_error * (output.clip(-MOST_LOG_SCALE, MOST_LOG_SCALE) + growth).exp()
             for output in outputs[2:]
         )
         quantiles = [

@@ -1,1 +1,1 @@
-"""What the commands do."""
+"""The work behind each command, from its files to its output. `tomrt.cli` only parses the flags."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from tomrt.base.paths import table_name
 
-# Either may stand bare, and then has this value.
+# Either flag may be given with no names, and then has this value.
 KIND_FLAGS, EVERY_TARGET = ("--classification", "--regression"), "*"
 
 Names = list[str] | None
@@ -16,7 +16,11 @@ Names = list[str] | None
 
 @dataclass(frozen=True)
 class ColumnFlags:
-    """Each value is names with commas between them, and TASK:NAME means that task's alone."""
+    """The flags of `tomrt train` and `add` that say what the files' columns are.
+
+    A list holds each use of its flag: names with commas between them, where TASK:NAME means that
+    task's column alone.
+    """
 
     classification: Names = None
     regression: Names = None
@@ -40,12 +44,12 @@ class ColumnFlags:
     # Labels, each for the tables that have it.
     positive: Names = None
     # What the tables over time mean, as arguments of `Table`.
-    meaning: Mapping[str, Any] = field(default_factory=dict)
+    time_options: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class FileArgument:
-    """[NAME=]FILE[:TARGETS], as typed."""
+    """A command's argument of the form [NAME=]FILE[:TARGETS], split into its parts."""
 
     name: str | None
     path: Path
@@ -65,7 +69,10 @@ def parse_file_arguments(texts: Sequence[str]) -> list[FileArgument]:
 
 
 def _readings(text: str) -> list[FileArgument]:
-    """The likeliest first. A path or a column may itself hold = or :, as a drive letter does."""
+    """Every way to split an argument, the likeliest first.
+
+    A path or a column may itself hold = or :, as a drive letter does.
+    """
     name, equals, rest = text.partition("=")
     is_name = equals and name and ":" not in name and len(Path(f"{name}=").parts) == 1
     named = [(name, rest)] if is_name else []

@@ -33,7 +33,7 @@ def pick_predictor(
     task_column: str | None,
     dialect: Dialect,
 ) -> Predictor:
-    """With a `task_column`, a family that reads its members there.
+    """The predictor for a file's rows. Given a `task_column`, it is a whole family's.
 
     A file's name chooses a member only if the file has no task column to do so.
     """
@@ -61,7 +61,11 @@ def pick_predictor(
 
 
 def _has_task_columns(member: Predictor, argument: FileArgument, dialect: Dialect) -> bool:
-    """A pipe cannot be read twice. Its rows that name another member are refused later."""
+    """Whether the file has the columns that name a row's member.
+
+    False for a pipe, which cannot be read twice. Its rows that name another member are refused
+    later.
+    """
     from tomrt.formats.reading import open_table  # pyarrow takes a while to import.
 
     names, path = list(member.schema.own_labels), argument.path

@@ -10,7 +10,7 @@ from tomrt.base.errors import TomrtError, listed
 from tomrt.base.paths import check_output
 from tomrt.family.schemas import FamilySchema
 from tomrt.jobs import embeddings
-from tomrt.jobs import relatedness as related
+from tomrt.jobs.relatedness import draw_relatedness, relatedness_as_text
 from tomrt.modelfile.contents import Contents
 from tomrt.modelfile.reader import read_model
 from tomrt.modelfile.record import Record
@@ -18,10 +18,14 @@ from tomrt.schema.fields import CONSTRAINT_NAMES, Category, Field
 from tomrt.schema.tasks import Schema
 
 
-def describe(
+def describe_model(
     model: Path | None, plot: Path | None = None, relatedness: bool = False, task: str | None = None
 ) -> str:
-    """It also draws the `plot`: of the embeddings, or of their `relatedness` to the `task`."""
+    """The text that `tomrt inspect` prints.
+
+    With `relatedness` it says how alike the other tasks are to `task`. A `plot` is drawn of that,
+    or else of the embeddings.
+    """
     if model is None:
         if plot or relatedness:
             raise TomrtError("--plot and --relatedness need a model. Name its file.")
@@ -30,9 +34,9 @@ def describe(
     if plot is not None:
         check_output(plot, [model])
     if relatedness:
-        text = related.as_text(contents, task)
+        text = relatedness_as_text(contents, task)
         if plot is not None:
-            related.draw(contents, task, plot)
+            draw_relatedness(contents, task, plot)
         return text
     if plot is not None:
         embeddings.draw_embeddings(contents, plot)
@@ -40,6 +44,7 @@ def describe(
 
 
 def describe_as_json(model: Path) -> str:
+    """The JSON that `tomrt inspect --json` prints."""
     contents = read_model(model)
 
     def entry(task: Schema) -> dict[str, Any]:
@@ -147,7 +152,7 @@ def _columns(contents: Contents) -> str:
 def _holds(field: Field, noun: str, task: Schema) -> str:
     if isinstance(field, Category):
         held = f"{field.size} {noun}: {listed(field.labels, 6)}"
-        if field.positive >= 0 or (task.constraints and field in task.targets):
+        if field.named_positive is not None or (task.constraints and field in task.targets):
             held += f"; {field.labels[field.positive_code or 0]!r} is positive"
         return held
     if task.forecaster and field.name in task.time_columns:

@@ -1,6 +1,7 @@
-"""`tomrt inspect --effects`: how a task's answers move as each column runs through its range.
+"""`tomrt inspect --effects`: how a task's predictions move as each column runs through its range.
 
-Each of the task's stored background rows gives one curve, with its other cells held still.
+Each of the task's stored background rows gives one curve, with its other cells held still. These
+are individual conditional expectation curves, and their mean is the partial dependence.
 """
 
 from dataclasses import dataclass
@@ -20,23 +21,27 @@ from tomrt.jobs.choose_task import pick_task
 from tomrt.model.predictors import load_predictors
 from tomrt.schema.fields import CONSTRAINT_NAMES, Category, Field, Number, source_of
 
+# A curve has a point for each of so many numbers or labels. More are smoother, and slower.
 _POINTS, _MOST_LABELS = 121, 30
 _MOST_PANELS, _PANELS_ACROSS = 36, 4
-# A move of less than this share of the answers' size is rounding.
+# A move of less than this share of the predictions' size is rounding.
 _ROUNDING = 1e-5
 
 
 @dataclass(frozen=True)
 class Effect:
+    """The curves of one predicted quantity against one column."""
+
     column: Field
     # What is drawn: a number, or one class's probability.
-    answer: str
+    quantity: str
     # Numbers in the user's units, or label codes.
     points: NDArray[np.float64]
     curves: NDArray[np.float64]  # [background rows, points]
 
     @property
     def size(self) -> float:
+        """The range of the mean curve."""
         return float(np.ptp(self.curves.mean(axis=0)))
 
     @property
@@ -45,7 +50,7 @@ class Effect:
 
     @property
     def shape(self) -> str:
-        """What every curve does."""
+        """In words, whether the curves rise, fall or do both. Empty for a category."""
         if isinstance(self.column, Category):
             return ""
         least = _ROUNDING * np.abs(self.curves).max()
@@ -57,7 +62,10 @@ class Effect:
 
 
 def describe_effects(model: Path, plot: Path | None = None, task: str | None = None) -> str:
-    """A family is shown by its first member."""
+    """A table of the columns' effects, also drawn to `plot`.
+
+    A family is shown by its first member.
+    """
     predictors = load_predictors(model, "native")
     predictor = predictors[
         task or predictors.contents.only_task or pick_task(predictors.contents, None)
@@ -72,13 +80,13 @@ def describe_effects(model: Path, plot: Path | None = None, task: str | None = N
     title = printable(f"The effect of each column on {predictor.name!r}")
     if plot is not None:
         _draw(found[:_MOST_PANELS], title, plot)
-    rows = [[e.column.name, e.constraint, e.answer, number(e.size), e.shape] for e in found]
+    rows = [[e.column.name, e.constraint, e.quantity, number(e.size), e.shape] for e in found]
     header = ["column", "constraint", "answer", "range of its mean", "the answer"]
     return f"{title}\n{text_table(header, rows)}"
 
 
 def effects(predictor: Predictor) -> list[Effect]:
-    """For each target, and each of the user's columns that is no date."""
+    """An effect for each pair of a target and a user's column that is no date."""
     schema, rows, found = predictor.schema, background_cells(predictor.schema), []
     shown = {column.name for column in schema.given} - {*schema.time_columns}
     for place, column in enumerate(schema.columns):
@@ -91,13 +99,16 @@ def effects(predictor: Predictor) -> list[Effect]:
         cells[:, place] = np.tile(points, len(rows))
         predictions = predictor.predictions(cells)
         for decoder in predictor.decoders:
-            for answer, values in _drawn(decoder, predictions).items():
-                found.append(Effect(column, answer, points, values.reshape(len(rows), -1)))
+            for quantity, values in _drawn(decoder, predictions).items():
+                found.append(Effect(column, quantity, points, values.reshape(len(rows), -1)))
     return found
 
 
 def _drawn(decoder: Decoder, predictions: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """Of many classes with no positive one, the one that moves most."""
+    """The quantity to draw, by its title: a number, or the probability of one class.
+
+    That is the positive class, or else the one whose probability moves most.
+    """
     if not isinstance(decoder, ClassDecoder):
         return {decoder.name: decoder.decode(predictions)}
     probabilities, code = decoder.probabilities(predictions), decoder.target.positive_code
@@ -125,4 +136,4 @@ def _draw_one(effect: Effect, axes: Any) -> None:
     else:
         axes.locator_params(axis="x", nbins=4)
     name = printable(column.name)[:30] + f" ({effect.constraint})" * bool(effect.constraint)
-    axes.set(xlabel=name, ylabel=printable(effect.answer)[:30])
+    axes.set(xlabel=name, ylabel=printable(effect.quantity)[:30])

@@ -14,7 +14,7 @@ _MOST_LABELS = 60
 
 
 def draw_embeddings(contents: Contents, path: Path) -> None:
-    """As they are if they have one or two dimensions, and else along their first two components."""
+    """Write a scatter plot of the embeddings, along two principal components if they have more."""
     groups: list[tuple[str, str, list[str], NDArray[np.float32]]] = []
     for task in (own.for_network for own in contents.schemas):
         z = contents.network_of(task).weights["embeddings"]

@@ -1,4 +1,4 @@
-"""`tomrt evaluate`: score a model on files that hold the right answers."""
+"""`tomrt evaluate`: score a model on files that hold the true targets."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -17,14 +17,14 @@ from tomrt.inference.decisions import decisions_for
 from tomrt.inference.scores import Evaluation, evaluate
 from tomrt.jobs.arguments import FileArgument
 from tomrt.jobs.choose_task import pick_predictor
-from tomrt.jobs.evaluate_over_time import WalkOptions, WalkScores, evaluate_over_time
+from tomrt.jobs.evaluate_over_time import BacktestOptions, BacktestScores, evaluate_over_time
 from tomrt.jobs.evaluation_plots import draw_evaluations
 from tomrt.jobs.predict_file import read_for
 from tomrt.model.predictors import Predictors
 
-# By task: each target's score, or the scores of a walk through time.
-Scores = dict[str, list[Evaluation] | WalkScores]
-_DEFAULT_WALK = WalkOptions()
+# By task: each target's score, or the scores of a backtest.
+Scores = dict[str, list[Evaluation] | BacktestScores]
+_DEFAULT_OPTIONS = BacktestOptions()
 
 
 def evaluate_files(
@@ -36,24 +36,28 @@ def evaluate_files(
     allow_missing: bool = False,
     task_column: str | None = None,
     weight_column: str | None = None,
-    walk: WalkOptions = _DEFAULT_WALK,
+    options: BacktestOptions = _DEFAULT_OPTIONS,
     positive: Sequence[str] = (),
     thresholds: Sequence[str] = (),
 ) -> Scores:
-    if (walk.plot or walk.output) and len(files) > 1:
+    """Each file's scores, by its task.
+
+    It also writes the plot and forecasts that `options` name.
+    """
+    if (options.plot or options.output) and len(files) > 1:
         raise TomrtError("--plot and -o are for one file. Evaluate them one at a time.")
-    if walk.plot:
-        check_chart(walk.plot)
-        check_output(walk.plot, [files[0].path])
-    if walk.output:
-        check_output(walk.output, [files[0].path])
+    if options.plot:
+        check_chart(options.plot)
+        check_output(options.plot, [files[0].path])
+    if options.output:
+        check_output(options.output, [files[0].path])
     scores: Scores = {}
     for file in files:
         predictor = pick_predictor(predictors, task, file, task_column, dialect)
         name, rows = predictor.name, (split_column, weight_column)
         if name in scores:
             raise TomrtError(f"two files are for task {name!r}. Evaluate them one at a time.")
-        if not predictor.schema.forecaster and (walk.output or walk.horizon is not None):
+        if not predictor.schema.forecaster and (options.output or options.horizon is not None):
             raise TomrtError(f"-o and --horizon need times. Train {name!r} with --time-column.")
         if predictor.schema.forecaster and (positive or thresholds):
             raise TomrtError(
@@ -65,11 +69,11 @@ def evaluate_files(
         table = read_for(reading, file.path, dialect, allow_missing, weight_column)
         with about(file.path):
             if predictor.schema.forecaster:
-                scores[name] = evaluate_over_time(predictors, predictor, table, *rows, walk)
+                scores[name] = evaluate_over_time(predictors, predictor, table, *rows, options)
             else:
                 scores[name] = evaluations = evaluate(predictor, table, *rows, decisions)
-                if walk.plot:
-                    draw_evaluations(evaluations, walk.plot)
+                if options.plot:
+                    draw_evaluations(evaluations, options.plot)
     return scores
 
 
@@ -82,8 +86,10 @@ def scores_as_text(scores: Scores) -> str:
     ]
     header = ["task", "target", "metric", "score", "rows", "also"]
     classes = [_classes_as_text(task, e.target.name, e.classes) for task, e in each if e.classes]
-    walks = [own.as_text(task) for task, own in scores.items() if isinstance(own, WalkScores)]
-    return "\n\n".join([text_table(header, rows), *classes, *walks] if rows else walks)
+    backtests = [
+        own.as_text(task) for task, own in scores.items() if isinstance(own, BacktestScores)
+    ]
+    return "\n\n".join([text_table(header, rows), *classes, *backtests] if rows else backtests)
 
 
 def _classes_as_text(task: str, target: str, scores: ClassScores) -> str:

@@ -1,4 +1,6 @@
-"""`tomrt evaluate` for a task over time: scores by horizon, beside the naive forecasts."""
+"""`tomrt evaluate` for a forecaster: a backtest's scores by horizon, beside the naive
+forecasts'.
+"""
 
 import warnings
 from collections.abc import Mapping
@@ -23,6 +25,7 @@ from tomrt.inference.scores import Score, scored_rows
 from tomrt.jobs.forecast_file import as_table
 from tomrt.model.predictors import Predictors
 
+# The plot has a panel for each of so many series.
 _PLOTTED = 6
 _SHOWN = "wape", "mase", "bias", "pinball", "coverage"
 
@@ -31,7 +34,9 @@ ByTarget = dict[str, dict[str, Score]]
 
 
 @dataclass
-class WalkScores:
+class BacktestScores:
+    """A backtest's scores: by horizon, for totals, and for the worst series."""
+
     # The first and the last period that are scored.
     scored: tuple[str, str]
     # "tomrt" is the first method.
@@ -42,6 +47,7 @@ class WalkScores:
 
     @property
     def first(self) -> dict[str, Score]:
+        """Each target's score one period ahead."""
         return {target: methods["tomrt"] for target, methods in self.horizons[1].items()}
 
     def as_json(self) -> dict[str, Any]:
@@ -85,7 +91,9 @@ def _cells(found: Score) -> list[str]:
 
 
 @dataclass(frozen=True)
-class WalkOptions:
+class BacktestOptions:
+    """How far ahead to score, and where to write the plot and the forecasts."""
+
     horizon: int | None = None
     plot: Path | None = None
     # For each origin's forecasts.
@@ -98,11 +106,12 @@ def evaluate_over_time(
     table: Any,
     split_column: str | None,
     weight_column: str | None,
-    options: WalkOptions,
-) -> WalkScores:
-    """With a split column it learns every new row, and scores only the test rows.
+    options: BacktestOptions,
+) -> BacktestScores:
+    """Backtest a forecaster on `table`, and return its scores.
 
-    Every horizon is scored on the same rows, which are those that the furthest one reaches.
+    With a split column it learns every new row, and scores only the test rows. Every horizon is
+    scored on the same rows, which are those that the furthest one reaches.
     """
     backtest = Backtest(predictor, table, predictors.contents, predictors.contents.stated_loss)
     chosen, given = scored_rows(predictor, table, split_column, weight_column)
@@ -119,7 +128,7 @@ def evaluate_over_time(
     found = found.part(weights[found.rows] > 0)
     common = found.part(np.bincount(found.rows)[found.rows] == found.horizons.max())
     periods, frequency = rows.periods[common.rows], backtest.forecaster.design.frequency
-    scores = WalkScores((frequency.shown(periods.min()), frequency.shown(periods.max())))
+    scores = BacktestScores((frequency.shown(periods.min()), frequency.shown(periods.max())))
     scorers = {d.name: Scorer(backtest, d, weights) for d in predictor.decoders}
     for ahead in np.unique(common.horizons).tolist():
         own = common.part(common.horizons == ahead)
@@ -143,7 +152,10 @@ def evaluate_over_time(
 
 
 def _horizon(backtest: Backtest, asked: int | None, weights: np.ndarray) -> int:
-    """By default the trained one, unless that leaves under half of the periods to score."""
+    """The furthest horizon to score.
+
+    By default it is the trained one, unless that leaves under half of the periods to score.
+    """
     rows, trained = backtest.rows.part(weights > 0), backtest.forecaster.design.horizon
     last = np.nan_to_num(
         backtest.forecaster.last_periods[rows.members], nan=backtest.forecaster.latest
@@ -188,7 +200,7 @@ def _by_origin(backtest: Backtest, found: Forecasts) -> Mapping[str, np.ndarray]
 
 
 def _draw(path: Path, backtest: Backtest, found: Forecasts) -> None:
-    """The first target, for the members with the most rows."""
+    """Plot the first target against its forecasts, for the members with the most rows."""
     predictor, rows = backtest.predictor, backtest.rows.part(found.rows)
     decoder, counts = predictor.decoders[0], np.bincount(rows.members)
     members = np.argsort(-counts, kind="stable")[: min(_PLOTTED, np.count_nonzero(counts))]

@@ -17,7 +17,7 @@ _GUIDE = {"color": "0.6", "linestyle": "--", "linewidth": 1}
 
 
 def draw_evaluations(evaluations: Sequence[Evaluation], path: Path) -> None:
-    """Two panels for each target."""
+    """Write a figure with two panels for each target."""
     shown = evaluations[:_MOST_TARGETS]
     with chart(path, 10, 4.4 * len(shown)) as figure:
         for panels, own in zip(figure.subplots(len(shown), 2, squeeze=False), shown, strict=True):

@@ -31,7 +31,7 @@ def forecast_to_file(
     output: Path | None,
     plot: Path | None,
 ) -> None:
-    """With no `output`, to standard output. The request's `future` is a file's path."""
+    """Write the forecast to `output`, or to standard output. `request.future` is a file's path."""
     predictor, path = (
         predictors[_task_over_time(predictors) if task is None else task],
         request.future,
@@ -66,7 +66,10 @@ def _task_over_time(predictors: Predictors) -> str:
 
 
 def as_table(columns: Mapping[str, np.ndarray]) -> Iterator[pa.Table]:
-    """In parts. Times that are all at midnight become dates."""
+    """The columns as Arrow tables, a part at a time.
+
+    Times that are all at midnight become dates.
+    """
     columns = {name: _as_dates(values) for name, values in columns.items()}
     kinds = {
         name: pa.array(values[values == values][:1]).type if values.dtype == object else None

@@ -18,6 +18,7 @@ from tomrt.jobs.predict_file import read_for
 from tomrt.kernels.folded import Floats
 from tomrt.model.predictors import load_predictors
 
+# A larger file is sampled down to this, which keeps the command quick.
 _MOST_ROWS, _MOST_CELLS = 5_000, 500_000
 _MOST_DRAWN, _MOST_PANELS, _BAR_WIDTH = 30, 6, 30
 
@@ -34,6 +35,7 @@ def describe_importance(
     task_column: str | None = None,
     allow_missing: bool = False,
 ) -> str:
+    """A table of the columns' mean absolute Shapley values, also drawn to `plot`."""
     predictor = pick_predictor(
         load_predictors(model), task, FileArgument(None, path, ""), task_column, dialect
     )

@@ -26,7 +26,10 @@ def learn_files(
     task_column: str | None = None,
     allow_missing: bool = False,
 ) -> list[str]:
-    """In their order, and all or none. It gives a line for each."""
+    """Learn the files in order, write the model, and return a line of report for each file.
+
+    If any file is refused, nothing is written.
+    """
     check_output(output, [file.path for file in files])
     with locked(output):
         predictors, lines = load_predictors(model, "native"), []

@@ -1,4 +1,6 @@
-"""From FILE:TARGET arguments and the flags about columns to training's tables."""
+"""Read the files of `tomrt train` and `add`, and apply the flags about columns, to make
+`Table`s.
+"""
 
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
@@ -21,7 +23,10 @@ if TYPE_CHECKING:
 def load_tables(
     files: Sequence[FileArgument], flags: ColumnFlags, dialect: Dialect
 ) -> list["Table"]:
-    """Files and flags are checked before PyTorch is imported, so that a typo is told at once."""
+    """A `Table` for each file.
+
+    Files and flags are checked before PyTorch is imported, so that a typo is told at once.
+    """
     if flags.family is not None and (flags.no_family or not flags.family):
         raise TomrtError("pass --family with a name, or --no-family, and not both.")
     frames, targets = [], []
@@ -79,7 +84,7 @@ def load_tables(
                 validate_after=flags.validate_after,
                 validate_by=flags.validate_by,
                 family=False if flags.no_family else flags.family,
-                **(flags.meaning if time_columns[i] or not any(time_columns) else {}),
+                **(flags.time_options if time_columns[i] or not any(time_columns) else {}),
             )
         )
     return tables
@@ -88,7 +93,7 @@ def load_tables(
 def _where_present(
     flag: str, column: str | None, files: Sequence[FileArgument], headers: Sequence[list[str]]
 ) -> list[str | None]:
-    """The column for each file that has it. One must."""
+    """For each file, `column` if the file has it and else None. At least one must have it."""
 
     def names(header: list[str]) -> list[str]:
         return [column or ""] if flag == "--weight-column" else task_columns_in(column, header)
@@ -104,7 +109,10 @@ def _where_present(
 def _where_labelled(
     labels: list[str], frames: Sequence[StoredTable], targets: Sequence[list[str]]
 ) -> list[list[str]]:
-    """Each file's labels. One that no file's targets hold goes to all, and is refused there."""
+    """For each file, those of the labels that its targets hold.
+
+    A label that no file holds goes to all, and is refused there.
+    """
     found: list[list[str]] = [[] for _ in frames]
     for label in labels:
         has_it = [_holds(*each, label) for each in zip(frames, targets, strict=True)]
@@ -154,5 +162,8 @@ def _assign(
 def _stated(
     values: list[str] | None, named: list[str], other: list[str], targets: list[str]
 ) -> list[str]:
-    """A bare flag means every target that the other flag does not name."""
+    """The targets that --classification or --regression means.
+
+    With no names, that is every target that the other flag does not name.
+    """
     return [t for t in targets if t not in other] if EVERY_TARGET in (values or []) else named

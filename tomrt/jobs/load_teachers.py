@@ -9,7 +9,10 @@ from tomrt.base.errors import TomrtError, first_line
 
 
 def load_teacher(name: str) -> Any:
-    """It may also name an estimator, or a function that makes one, in the current folder."""
+    """The estimator that MODULE:NAME gives, where NAME is a class, an estimator or a factory.
+
+    The module may be in the current folder.
+    """
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:

@@ -37,6 +37,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class OutputOptions:
+    """The flags of `tomrt predict` that decide the output's rows and columns."""
+
     proba: bool = False
     fill: bool = False
     keep: Sequence[str] = ()
@@ -55,10 +57,13 @@ def predict_file(
     dialect: Dialect,
     report: Callable[[float, str], None] = lambda done, text: None,
 ) -> RowCounts:
-    """Memory stays flat, and rows keep their order."""
+    """Write the predictions for a file's rows, in order, and return the counts of what was read.
+
+    Memory does not grow with the file.
+    """
     counts, empty = RowCounts(), Counter[str]()
 
-    def answered(source: Source) -> Generator[pa.Table]:
+    def predicted_parts(source: Source) -> Generator[pa.Table]:
         with about(path):
             keep = [part for name in options.keep for part in _names(name, source.header)]
             # The output's folders hold a partition's columns, and readers refuse them twice.
@@ -102,7 +107,7 @@ def predict_file(
 
     with (
         _open_for(predictor, path, dialect, options.allow_missing, keep_totals=True) as source,
-        closing(_ahead(answered(source))) as parts,
+        closing(_ahead(predicted_parts(source))) as parts,
     ):
         write_table(parts, output)
     if empty and not options.skip_empty_rows:
@@ -130,7 +135,7 @@ def read_for(
 
 
 def read_present(predictor: Predictor, path: PathLike, dialect: Dialect) -> pa.Table:
-    """The same for a file that has only some of the task's columns."""
+    """Like `read_for`, for a file that has only some of the task's columns."""
     with _open_for(predictor, path, dialect, True) as source, about(path):
         parts = _cleaned(predictor, source, range(len(source.header)), dialect, False)
         return pa.concat_tables([table for table, _, _ in parts])
@@ -170,6 +175,10 @@ def _naming(predictor: Predictor, header: Sequence[str]) -> list[int]:
 
 
 def _needed(predictor: Predictor, source: Source, allow_missing: bool) -> list[int]:
+    """The places in the header of the columns that the task reads.
+
+    It refuses a file that lacks one.
+    """
     present = columns_in(predictor.columns, source.header)
     required = [name for name in predictor.columns if name not in predictor.schema.optional_columns]
     if not {*required} <= {*present} and not (present and allow_missing):
@@ -197,7 +206,9 @@ def _cleaned(
 
 
 def _ahead(parts: Generator[T]) -> Generator[T]:
-    """Makes each next part in a thread, so that reading, predicting and writing overlap."""
+    """The same parts, each made ahead in a thread, so that reading, predicting and writing
+    overlap.
+    """
     with closing(parts), ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, parts, None)
         while (part := coming.result()) is not None:

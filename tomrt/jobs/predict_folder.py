@@ -28,7 +28,7 @@ def predict_folder(
     scheduler: str | None,
     report: Callable[[float, str], None],
 ) -> RowCounts:
-    """The output folder appears whole or not at all.
+    """Write a folder of predictions, whole or not at all, and return the counts of what was read.
 
     Each file is written atomically under its input's name, so a job that runs twice, as after a
     worker's death, still leaves every row there once.
@@ -68,7 +68,10 @@ def predict_folder(
 
 
 def _beside_predictions(file: Path, targets: Sequence[str]) -> Path:
-    """A partition by the true target gains `_input`, or it would pass for the prediction."""
+    """The output's path for an input file.
+
+    A partition by the true target gains `_input`, or it would pass for the prediction.
+    """
     folders = (
         p.replace("=", "_input=", 1) if p.split("=")[0] in targets else p for p in file.parts[:-1]
     )
@@ -76,6 +79,7 @@ def _beside_predictions(file: Path, targets: Sequence[str]) -> Path:
 
 
 def _publish(draft: Path, files: Sequence[Path], output: Path) -> None:
+    """Move the finished folder into place, once every file is known to be in it."""
     if lost := [file for file in files if not (draft / file).is_file()]:
         raise TomrtError(f"a worker wrote {lost[0]} elsewhere. Use folders that all workers share.")
     for unfinished in draft.rglob(".*.tmp"):  # What a killed worker left.

@@ -34,9 +34,10 @@ def predict_path(
     thresholds: Sequence[str] = (),
     **backend: Any,
 ) -> list[str]:
-    """With no `output`, to standard output. `backend` holds the arguments of `load`.
+    """Write the predictions to `output`, or to standard output, and return notes for the user.
 
-    Returns notes on which classes the thresholds and reasons were of.
+    The notes say which classes the thresholds and reasons were of. `backend` holds the arguments of
+    `load`.
     """
     predictors = load_predictors(model, **backend)
     predictor = pick_predictor(predictors, task, FileArgument(None, path, ""), task_column, dialect)

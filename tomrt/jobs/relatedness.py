@@ -1,4 +1,8 @@
-"""How alike tasks are: a family's by their answers, and csMTL's others by their context weights."""
+"""`tomrt inspect --relatedness`: how alike a model's tasks are.
+
+A family's members are compared by their predictions, and other csMTL tasks by their context
+weights.
+"""
 
 from pathlib import Path
 
@@ -19,13 +23,15 @@ from tomrt.schema.fields import Category, spans, starts, variable_names
 from tomrt.schema.tasks import Schema
 
 _MOST_LISTED, _MOST_IN_MATRIX, _BAR = 40, 12, 20
-_PROBES, _ANSWERS = 256, 1 << 22
+# Members are compared on so many made-up rows, or fewer if all predictions would pass the second
+# number. More rows give steadier correlations.
+_PROBES, _MOST_PREDICTIONS = 256, 1 << 22
 
 
-def contexts(
+def task_vectors(
     contents: Contents, primary: str | None = None
 ) -> tuple[list[str], NDArray[np.float64]]:
-    """The tasks that can be compared with this one, and their vectors at unit length."""
+    """The names of the tasks that can be compared with `primary`, and a unit vector for each."""
     own = [
         f for f in contents.families if primary is None or primary == f.name or primary in f.rows
     ]
@@ -74,15 +80,16 @@ def _recent_courses(forecaster: WindowForecaster) -> NDArray[np.float64]:
 
 
 def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:
-    """How the answers for each label of the last column differ from their mean, on made-up rows.
+    """How the predictions for each label of the last column differ from their mean.
 
-    The vectors themselves would not do: a network can give far apart ones the same meaning.
+    They are taken on made-up rows. The embeddings themselves would not do: a network can give far
+    apart ones the same meaning.
     """
     task, count = fold(contents.network_of(schema), schema), schema.columns[-1].size
     run = native.open_backend(Options.checked()).compile(task).predictions
     units = np.repeat(task.target_scaling[1], np.maximum(task.target_sizes, 1))
     found = []
-    probes = max(8, min(_PROBES, _ANSWERS // (count * task.outputs)))
+    probes = max(8, min(_PROBES, _MOST_PREDICTIONS // (count * task.outputs)))
     for row in probe_cells(task, probes, missing=0):
         cells = np.tile(row, (count, 1))
         cells[:, -1] = np.arange(count)
@@ -96,7 +103,7 @@ def _departures(contents: Contents, schema: Schema) -> NDArray[np.float64]:
 
 def _ranked(contents: Contents, primary: str | None) -> tuple[str, list[tuple[str, float]], int]:
     """The task, the most and the least related to it, and how many lie between those."""
-    names, vectors = contexts(contents, primary)
+    names, vectors = task_vectors(contents, primary)
     if primary in [family.name for family in contents.families]:
         primary = None
     if primary not in (None, *names):
@@ -111,7 +118,10 @@ def _ranked(contents: Contents, primary: str | None) -> tuple[str, list[tuple[st
     return names[row], [(names[place], float(found[place])) for place in order], skipped
 
 
-def as_text(contents: Contents, primary: str | None) -> str:
+def relatedness_as_text(contents: Contents, primary: str | None) -> str:
+    """A table of the other tasks' correlations with `primary`, and for few tasks the whole
+    matrix.
+    """
     name, others, skipped = _ranked(contents, primary)
     bars = [
         [other, f"{r:+.2f}", f"{'#' * round(-_BAR * r):>{_BAR}}|{'#' * round(_BAR * r)}"]
@@ -121,7 +131,7 @@ def as_text(contents: Contents, primary: str | None) -> str:
         bars.insert(_MOST_LISTED // 2, [f"({skipped:,} more)", "", ""])
     parts = [text_table([f"related to {name}", "correlation", ""], bars)]
     if len(others) < _MOST_IN_MATRIX:
-        names, vectors = contexts(contents, primary)
+        names, vectors = task_vectors(contents, primary)
         rows = [
             [other, *(f"{r:+.2f}" for r in row)]
             for other, row in zip(names, vectors @ vectors.T, strict=True)
@@ -130,7 +140,8 @@ def as_text(contents: Contents, primary: str | None) -> str:
     return "\n\n".join(parts)
 
 
-def draw(contents: Contents, primary: str | None, path: Path) -> None:
+def draw_relatedness(contents: Contents, primary: str | None, path: Path) -> None:
+    """Write a bar chart of the other tasks' correlations with `primary`."""
     name, shown, _ = _ranked(contents, primary)
     with chart(path, 6, 1.2 + 0.3 * len(shown)) as figure:
         panel = figure.subplots()

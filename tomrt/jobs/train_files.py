@@ -29,7 +29,7 @@ def train_files(
     teacher: Sequence[str] | None = None,
     **settings: Any,
 ) -> "Summary":
-    """`settings` are those of `fit`."""
+    """Train on the files, write the model, and return the summary. `settings` go to `fit`."""
     check_output(output, [*(file.path for file in files), *filter(None, [embeddings])])
     known = read_embeddings(embeddings, dialect) if embeddings else None
     tables = load_tables(files, flags, dialect)
@@ -52,7 +52,7 @@ def add_files(
     dialect: Dialect,
     **settings: Any,
 ) -> "Summary":
-    """`settings` are those of `add`."""
+    """Add the files' tasks to a model, write it, and return the summary. `settings` go to `add`."""
     read_model(model)
     check_output(output, [file.path for file in files])
     tables = load_tables(files, flags, dialect)
@@ -67,6 +67,7 @@ def add_files(
 
 
 def remove_tasks(model: Path, tasks: Sequence[str], output: Path) -> "Summary":
+    """Write a model without these tasks, and return its summary."""
     contents = read_model(model)
     for task in tasks:
         contents.schema(task)
@@ -82,5 +83,5 @@ def remove_tasks(model: Path, tasks: Sequence[str], output: Path) -> "Summary":
 
 
 def is_first_process() -> bool:
-    """Under torchrun every process ends with the same model, and the first one writes it."""
+    """Whether this process writes the model. Under torchrun, all end with the same one."""
     return "LOCAL_RANK" not in os.environ or os.environ.get("RANK", "0") == "0"

@@ -1,1 +1,3 @@
-"""The HTTP server behind `tomrt serve`. docs/serving.md describes its routes and limits."""
+"""The HTTP and gRPC server behind `tomrt serve`. docs/serving.md describes its routes and
+limits.
+"""

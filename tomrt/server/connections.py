@@ -19,17 +19,23 @@ _UNLOGGED = logging.Logger("unlogged", logging.CRITICAL + 1)
 _SETTINGS: dict[str, Any] = {"logger": _UNLOGGED, "access_log": None, "keepalive_timeout": 3_600}
 # aiohttp would go on unzipping a body that has been refused.
 _SETTINGS["auto_decompress"] = False
+# A half-closed connection is closed once it has been found idle so many times in a row.
 _IDLE_LOOKS = 5
 
 
 @dataclass
 class Clients:
+    """A worker's open connections."""
+
     open: set["Connection"] = field(default_factory=set)
     # Those with a request that has begun to arrive, and that no handler has taken up yet.
     arriving: set["Connection"] = field(default_factory=set)
 
     def are_too_many(self) -> bool:
-        """One that has left and is owed nothing stays open a moment longer, and does not count."""
+        """Whether they pass the limit.
+
+        One whose client has left, and is owed nothing, does not count.
+        """
         return len(self.open) > request_limits.CONNECTIONS and (
             sum(each.is_busy or not each.has_ended for each in self.open)
             > request_limits.CONNECTIONS
@@ -37,7 +43,11 @@ class Clients:
 
 
 class Connection(web.RequestHandler):
-    """One timestamp and a sweep each second cost a request far less than a timer would."""
+    """An HTTP connection that is ended when its client is too slow, or idle for too long.
+
+    It keeps one timestamp, which the worker sweeps. That costs a request far less than a timer
+    would.
+    """
 
     def __init__(self, server: web.Server, clients: Clients) -> None:
         super().__init__(server, loop=asyncio.get_running_loop(), **_SETTINGS)
@@ -54,6 +64,7 @@ class Connection(web.RequestHandler):
         return self.is_handled or bool(self.transport and self.transport.get_write_buffer_size())
 
     def enter(self, phase: int, size: int = 0) -> None:
+        """Start the clock for a phase. `size` bytes are to be sent in it."""
         self.phase, self.since, self._bytes = phase, monotonic(), size
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -75,7 +86,7 @@ class Connection(web.RequestHandler):
         web.RequestHandler.data_received(self, data)
 
     def eof_received(self) -> bool:  # type: ignore[override]
-        """It stays open while it owes an answer."""
+        """Return True, which keeps a half-closed connection open while it owes a reply."""
         self.has_ended = True
         if self.awaited is not None and not self.awaited.is_eof():
             self.awaited.set_exception(ConnectionResetError())
@@ -83,7 +94,10 @@ class Connection(web.RequestHandler):
         return True
 
     def _close_once_answered(self, idle_looks: int) -> None:
-        """aiohttp does not tell whether requests are queued, but starts one within a few turns."""
+        """Poll until nothing is owed, and close.
+
+        aiohttp does not tell whether requests are queued, but starts one within a few turns.
+        """
         if self.transport is None:
             return
         if idle_looks >= _IDLE_LOOKS and not self.is_busy:
@@ -111,6 +125,7 @@ class Connection(web.RequestHandler):
         return response
 
     def end_if_late(self, now: float) -> None:
+        """Close the connection if its phase has lasted longer than the limits allow."""
         self._clients.arriving.discard(self)  # A slow client is no company for a batch.
         allowed = (
             request_limits.IDLE_SECONDS if self.phase == IDLE else request_limits.TRANSFER_SECONDS

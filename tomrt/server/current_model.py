@@ -1,4 +1,4 @@
-"""The model that a process is serving."""
+"""Hold the model that a process is serving, and swap it for a newer one."""
 
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -15,7 +15,10 @@ _READY_TASKS = 128
 
 @dataclass(frozen=True, eq=False)
 class ModelFile:
-    """Its bytes travel between processes, since the path may hold something else by then."""
+    """A model file's bytes, and how to run it.
+
+    The bytes travel between processes, since the path may hold something else by then.
+    """
 
     path: Path
     backend: str
@@ -32,11 +35,16 @@ class ModelFile:
 
 
 class CurrentModel:
+    """The compiled model that new requests go to."""
+
     def __init__(self, file: ModelFile) -> None:
         self.file, self.model = file, _ready(file.opened(), [])
 
     def take(self, file: ModelFile) -> None:
-        """It blocks while it compiles. The old model stays if it raises."""
+        """Swap in a new model.
+
+        It blocks while that compiles, and keeps the old one if it raises.
+        """
         predictors = file.opened()
         self.model, self.file = (
             _ready(predictors, predictors.take_over(self.model.predictors)),

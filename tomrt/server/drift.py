@@ -6,13 +6,13 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tomrt.cells.rows import KEYS, STALE, UNKNOWN_MEMBERS, UNTIMED, RowCounts
+from tomrt.cells.rows import KEYS, ODD_TIMES, UNKNOWN_MEMBERS, RowCounts
 from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
 from tomrt.schema.fields import Number, source_of
 from tomrt.schema.scaling import scaling
 from tomrt.schema.tasks import Schema
-from tomrt.server.served import Served
+from tomrt.server.served import ServedTask
 
 KINDS = {
     "missing": "Cells with no value.",
@@ -28,15 +28,16 @@ _RANGES: WeakKeyDictionary[Predictor, tuple[Floats, Floats]] = WeakKeyDictionary
 Tally = Counter[tuple[str, str]]
 
 
-def unseen_cells(task: Served, counts: RowCounts) -> Tally:
-    """They are NaN by the time that `odd_cells` sees them, so they come off its missing ones."""
+def unseen_cells(task: ServedTask, counts: RowCounts) -> Tally:
+    """The tally of a request's unseen categories.
+
+    They are NaN by the time that `odd_cells` sees them, so it has negative counts of missing cells
+    too.
+    """
     found = Tally()
     for name, cells in counts.unseen.items():
-        if cells and name not in (
-            STALE,
-            UNTIMED,
-            KEYS,
-        ):  # A zero would use up one of the metrics' few labelled columns.
+        # A zero would use up one of the metrics' few labelled columns.
+        if cells and name not in (*ODD_TIMES, KEYS):
             column = (
                 task.engine.schema.columns[-1].name
                 if name == UNKNOWN_MEMBERS
@@ -47,6 +48,7 @@ def unseen_cells(task: Served, counts: RowCounts) -> Tally:
 
 
 def odd_cells(engine: Predictor, parts: Sequence[Floats]) -> Tally:
+    """The tally of missing and out-of-range cells in these batches of an engine's input."""
     schema, cells = engine.schema, np.concatenate(parts, dtype=np.float64)
     missing = np.isnan(cells)
     if converting := schema.to_shared_units:

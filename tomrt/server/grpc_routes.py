@@ -32,7 +32,7 @@ from tomrt.server.protocols.messages import (
     too_slow,
     unknown,
 )
-from tomrt.server.served import Served
+from tomrt.server.served import ServedTask
 from tomrt.server.service import Service
 
 _PROBES = ("ServerLive", "ServerReady")
@@ -49,6 +49,7 @@ _CODES = {
 
 
 async def start(service: Service, address: str, stopping: asyncio.Event) -> Any:
+    """Start a gRPC server on `address`, and return it."""
     options = {
         "grpc.max_receive_message_length": request_limits.BODY_BYTES,
         "grpc.max_allowed_incoming_connections": request_limits.CONNECTIONS,
@@ -67,7 +68,7 @@ async def start(service: Service, address: str, stopping: asyncio.Event) -> Any:
 
 
 def _health(stopping: asyncio.Event) -> Any:
-    """Like the other probes, it needs no token, and so says nothing of any task."""
+    """The handler of gRPC's health service. It needs no token, and so says nothing of any task."""
 
     def status(body: bytes) -> int:
         with suppress(TomrtError):
@@ -94,12 +95,17 @@ def _health(stopping: asyncio.Event) -> Any:
 
 
 class _Calls:
+    """The handlers of the inference service's methods."""
+
     def __init__(self, service: Service) -> None:
         # The messages that are on their way, oldest first, and when each began.
         self._service, self._arriving = service, dict[asyncio.Timeout, float]()
 
     def handlers(self) -> Any:
-        """On the wire a stream of one message is a plain call. So the token is checked first."""
+        """All of them, as streams, so that the token is checked before a message is read.
+
+        On the wire, a stream of one message is a plain call.
+        """
         names = "ServerMetadata ModelReady ModelMetadata ModelInfer ModelConfig ModelStatistics"
         return grpc.method_handlers_generic_handler(
             SERVICE,
@@ -139,7 +145,10 @@ class _Calls:
                     await context.write(reply.body)
 
     async def _message(self, context: Any) -> bytes:
-        """No call waits for another. When too many are arriving, the oldest must end soon."""
+        """Wait for a call's message, and return it.
+
+        No call waits for another. When too many are arriving, the oldest must end soon.
+        """
         try:
             async with asyncio.timeout(_seconds_for(request_limits.BODY_BYTES)) as patience:
                 self._arriving[patience] = asyncio.get_running_loop().time()
@@ -159,14 +168,14 @@ class _Calls:
             raise too_long()  # gRPC has dropped the message.
         return bytes(body)
 
-    def _task(self, body: bytes) -> Served:
-        """Every message about a task starts with its name and version."""
+    def _task(self, body: bytes) -> ServedTask:
+        """The task that a message is about. Every such message starts with its name and version."""
         named, model = decoded("Named", body), self._service.current.model
         if named.name not in model or named.version not in ("", VERSION):
             raise unknown()
         return model.task(named.name)
 
-    async def _infer(self, task: Served, body: bytes) -> Reply:
+    async def _infer(self, task: ServedTask, body: bytes) -> Reply:
         service, request = self._service, Request(grpc_inference.parse, body)
         if len(body) <= request_limits.SMALL_BYTES:
             if task.engine.runner is None:

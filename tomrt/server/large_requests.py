@@ -1,6 +1,7 @@
-"""Large requests go to another process. In a thread, parsing one would hold the interpreter.
+"""Answer large requests in a second process, so that parsing them holds up no small one.
 
-That process holds one model. It is sent each model's file once, and then only tasks' names.
+A thread would not do, since it would hold the interpreter. The process holds one model. It is sent
+each model's file once, and then only tasks' names.
 """
 
 import asyncio
@@ -28,6 +29,8 @@ _Job = Callable[[ServedModel], Any]
 
 
 class LargeRequests:
+    """A worker's handle on its process for large requests, which takes one job at a time."""
+
     def __init__(self, current: CurrentModel) -> None:
         self._current, self._turn = current, asyncio.Lock()
         self._process: BaseProcess | None = None
@@ -36,7 +39,10 @@ class LargeRequests:
 
     @contextmanager
     def room(self) -> Iterator[Callable[[int], None]]:
-        """For one request, until its answer is taken. It tells of the bytes that it now holds."""
+        """Count a request's memory until the block ends.
+
+        It yields a function, which the caller tells how many bytes the request now holds.
+        """
         own = 0
 
         def hold(size: int) -> None:
@@ -49,11 +55,15 @@ class LargeRequests:
             hold(0)
 
     def check_room(self) -> None:
+        """Refuse a request while the waiting ones hold too much memory."""
         if self._held > request_limits.HELD_BYTES:
             raise RefusedError(503, "too many large requests are waiting. Try again shortly.")
 
     async def run(self, job: _Job) -> Any:
-        """On the model that is current at its turn. A caller that leaves cuts no message."""
+        """The result of `job` on the model that is current at its turn.
+
+        A caller that is cancelled leaves no message half sent.
+        """
         await self._turn.acquire()
         running = asyncio.ensure_future(self._in_turn(job))
         # Else asyncio would log an error that no caller is left to take.
@@ -78,7 +88,7 @@ class LargeRequests:
             self._turn.release()
 
     async def catch_up(self) -> None:
-        """Start it, or give it the new model, before a request has to wait for that."""
+        """Start the process, or give it the new model, before a request has to wait for that."""
         with suppress(RefusedError):
             await self.run(bool)
 
@@ -101,21 +111,21 @@ class LargeRequests:
 
 
 def answer(name: str, request: Request, model: ServedModel) -> tuple[Reply, drift.Tally, str]:
-    """With its odd cells, and the checksum of the model that gave it."""
+    """A request's reply, the tally of its odd cells, and the checksum of the model that gave it."""
     try:
         if name not in model:
             raise unknown()
-        question = request.question(task := model.task(name), small=False)
-        reply = question.finish(task.predictions(question.cells))
-        tally = drift.odd_cells(task.engine, [question.cells])
-        tally.update(drift.unseen_cells(task, question.counts))
+        parsed = request.parsed(task := model.task(name), small=False)
+        reply = parsed.finish(task.predictions(parsed.cells))
+        tally = drift.odd_cells(task.engine, [parsed.cells])
+        tally.update(drift.unseen_cells(task, parsed.counts))
         return reply, tally, model.checksum
     except Exception as error:
         return failure(error), drift.Tally(), model.checksum
 
 
 def _work(connection: socket.socket, has_the_gpu: bool) -> None:
-    """Until its worker closes the connection or dies."""
+    """The process's loop: run jobs until its worker closes the connection or dies."""
     if not has_the_gpu:
         driver.withhold()
     # A signal to the whole group must leave it running until its worker has drained.

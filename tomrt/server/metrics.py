@@ -23,17 +23,25 @@ from tomrt.inference.predictor import Predictor
 from tomrt.kernels.folded import Floats
 from tomrt.server import drift, request_limits
 from tomrt.server.protocols.inference_requests import VERSION
-from tomrt.server.protocols.messages import Question, Reply
-from tomrt.server.served import OTHERS, Served
+from tomrt.server.protocols.messages import ParsedRequest, Reply
+from tomrt.server.served import OTHERS, ServedTask
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+# The upper bounds of the latency histogram's buckets, in seconds.
 _BOUNDS = (5e-5, 1e-4, 2.5e-4, 5e-4, 1e-3, 5e-3, 0.025, 0.1, 0.5, 2.5, 10.0)
+# The last places of a request entry: requests that shared a batch, rows, seconds, and the latest
+# time.
 _SHARED, _ROWS, _SECONDS, _LAST = range(-4, 0)
 _MOST_UNCOUNTED_CELLS = 1 << 15
 _PHASES = "queue", "compute_input", "compute_infer", "compute_output"
 
 
 class Metrics:
+    """One process's counts.
+
+    `folder` is where it shares them with the other workers, if there are any.
+    """
+
     def __init__(self, folder: Path | None) -> None:
         self._folder, self._name = folder, f"{os.urandom(8).hex()}.json"
         # By task and status: a count for each bound and for the rest, and then `_SHARED` onwards.
@@ -47,6 +55,7 @@ class Metrics:
         self.checksum = ""
 
     def count(self, label: str, reply: Reply, seconds: float) -> None:
+        """Count a reply under its task's label."""
         entry = self._requests.get((label, reply.status))
         if entry is None:
             key = self._bounded(label), reply.status
@@ -62,12 +71,12 @@ class Metrics:
             self._labels.add(label)
         return label if label in self._labels else OTHERS
 
-    def note_cells(self, task: Served, question: Question) -> None:
-        """Of a request that was answered."""
-        self._uncounted.setdefault((task.label, task.engine), []).append(question.cells)
-        self._uncounted_cells += question.cells.size + 1
-        if question.counts.unseen:
-            self.add_cells(task.label, drift.unseen_cells(task, question.counts))
+    def note_cells(self, task: ServedTask, parsed: ParsedRequest) -> None:
+        """Keep an answered request's cells, so that their odd ones are counted later in bulk."""
+        self._uncounted.setdefault((task.label, task.engine), []).append(parsed.cells)
+        self._uncounted_cells += parsed.cells.size + 1
+        if parsed.counts.unseen:
+            self.add_cells(task.label, drift.unseen_cells(task, parsed.counts))
         if (
             self._uncounted_cells > _MOST_UNCOUNTED_CELLS
             or len(self._uncounted) > request_limits.LABELS
@@ -92,6 +101,7 @@ class Metrics:
         return counts | {"swaps": self.swaps}
 
     def share(self) -> None:
+        """Write this process's counts where the other workers read them."""
         self._write(self._own())
 
     def _write(self, own: dict[str, Any]) -> None:
@@ -107,6 +117,7 @@ class Metrics:
         return [own, *(orjson.loads(f.read_bytes()) for f in files if f.name != self._name)]
 
     def text(self) -> bytes:
+        """All workers' counts, in Prometheus's text format."""
         registry = CollectorRegistry(auto_describe=False)
         registry.register(self)
         return generate_latest(registry)
@@ -132,7 +143,9 @@ class Metrics:
         yield from (requests, rows, seconds, swaps, model, *_cell_counters(workers))
 
     def statistics(self, label: str | None) -> list[dict[str, Any]]:
-        """In Triton's form, of one label or of all that have had a request."""
+        """All workers' counts in Triton's form, for one label or for all that have had a
+        request.
+        """
         found = {} if label is None else {label: _no_statistics(label)}
         for (task, status), total in _totals(self._of_all_workers()).items():
             if not task or label not in (None, task):

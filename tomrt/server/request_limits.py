@@ -1,8 +1,8 @@
-"""What one worker takes on. docs/serving.md lists these for users."""
+"""The limits on requests' sizes, numbers and times, for each worker. docs/serving.md lists them."""
 
 BODY_BYTES = 16 << 20
 ROWS = 100_000
-ANSWERS = 2_000_000
+PREDICTIONS = 2_000_000
 EXPLAINED_CELLS = 100_000
 # Series times periods, before any are summed.
 FORECAST_ROWS = 2_000_000
@@ -15,7 +15,7 @@ ARRIVING_MESSAGES, CROWDED_SECONDS = 16, 3.0
 
 # Past any of these a request is large, and goes to another process.
 SMALL_BYTES = 32 << 10
-SMALL_ANSWERS = 4_096
+SMALL_PREDICTIONS = 4_096
 SMALL_ROWS = 256
 SMALL_EXPLAINED_CELLS = 32
 
@@ -27,5 +27,5 @@ DRAIN_SECONDS = 30.0
 
 # The metrics name so many of a model's tasks, of all models' tasks, and of their columns.
 LABELLED_TASKS, LABELS, LABELLED_COLUMNS = 100, 200, 2_000
-# Kept for the members of a family that each need their own.
+# Row readers that are cached, for the members of a family that each need their own.
 READERS = 10_000

@@ -28,7 +28,7 @@ from tomrt.server.protocols.messages import (
     unknown,
 )
 from tomrt.server.protocols.open_inference import HEADER_LENGTH
-from tomrt.server.served import Served, ServedModel
+from tomrt.server.served import ServedModel, ServedTask
 from tomrt.server.service import Service
 
 CHECKSUM_HEADER = "Tomrt-Checksum"
@@ -42,8 +42,8 @@ _PARSERS: dict[str, Parser] = {
 }
 
 
-def _task_route(model: ServedModel, path: str) -> tuple[Served | None, str]:
-    """The task and what is asked of it. A task's name may hold slashes."""
+def _task_route(model: ServedModel, path: str) -> tuple[ServedTask | None, str]:
+    """The task that a path names, or None, and what is asked of it. A name may hold slashes."""
     if path.startswith(("/predict/", "/forecast/")):
         action, _, name = path[1:].partition("/")
         return model.task(name) if name in model else None, f"/{action}"
@@ -58,12 +58,14 @@ def _task_route(model: ServedModel, path: str) -> tuple[Served | None, str]:
 
 
 class Routes:
+    """The handler of a worker's HTTP requests."""
+
     def __init__(self, service: Service, clients: Clients) -> None:
         self._service, self._arriving = service, clients.arriving
         self.draining = False
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        """A small request keeps the model that it began with."""
+        """The response to any request. A small one keeps the model that it began with."""
         connection: Connection = request.protocol  # type: ignore[assignment]
         self._arriving.discard(connection)
         connection.is_handled = True
@@ -110,7 +112,7 @@ class Routes:
         return self._response(reply, checksum) if response is None else response
 
     async def _large(
-        self, request: web.BaseRequest, task: Served, asked: Request
+        self, request: web.BaseRequest, task: ServedTask, asked: Request
     ) -> tuple[Reply, web.Response]:
         connection: Connection = request.protocol  # type: ignore[assignment]
         large = self._service.large
@@ -149,7 +151,7 @@ class Routes:
         return response
 
     async def _other(
-        self, request: web.BaseRequest, path: str, task: Served | None, action: str
+        self, request: web.BaseRequest, path: str, task: ServedTask | None, action: str
     ) -> Reply:
         service = self._service
         if task is None and path not in (
@@ -169,12 +171,12 @@ class Routes:
             return Reply(200, service.counts.text(), {"Content-Type": metrics.CONTENT_TYPE})
         if path in (_INDEX, "/openapi.json"):
             request.protocol.enter(WORKING)  # type: ignore[attr-defined]
-            describe = partial(openapi.describe, service.token is not None)
+            describe = partial(openapi.openapi_document, service.token is not None)
             write = descriptions.repository_index if path == _INDEX else describe
             return Reply(200, await service.document(path, write), JSON)
         return Reply(200, encode_json(self._description(path, task, action)), JSON)
 
-    def _description(self, path: str, task: Served | None, action: str) -> object:
+    def _description(self, path: str, task: ServedTask | None, action: str) -> object:
         if action == "/stats" or (task is None and path == _ALL_STATISTICS):
             return {"model_stats": self._service.counts.statistics(task.label if task else None)}
         if task is None:

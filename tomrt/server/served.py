@@ -1,6 +1,7 @@
-"""A model as the server uses it. A member has no engine or reader of its own.
+"""A model's tasks as the server runs them.
 
-It shares its family's engine, so that members share batches, and cost no memory or compiling.
+A family's members share one compiled engine, and a row reader wherever their columns are alike. So
+they share batches, and a member costs no memory or compiling.
 """
 
 from asyncio import Future
@@ -28,6 +29,10 @@ OTHERS = "(others)"
 
 @dataclass(frozen=True, slots=True)
 class _Layout:
+    """How members with the same columns read their rows, and where those go in the family's
+    input.
+    """
+
     predictor: Predictor
     # Its columns among the family's, and the family's names for them.
     places: NDArray[np.intp] | slice
@@ -35,8 +40,11 @@ class _Layout:
 
 
 @dataclass(slots=True)
-class Served:
-    """One task. `predictor` reads its rows and decodes its answers, and `engine` computes them."""
+class ServedTask:
+    """One task.
+
+    `predictor` reads its rows and decodes its predictions, and `engine` computes them.
+    """
 
     model: "ServedModel"
     name: str
@@ -48,6 +56,9 @@ class Served:
     member: int = 0
 
     def for_engine(self, cells: Floats) -> Floats:
+        """The task's cells in the engine's layout: the family's columns, and then the member's
+        number.
+        """
         if self.layout is None:
             return cells
         wide = np.empty((len(cells), len(self.engine.schema.columns)))
@@ -57,7 +68,10 @@ class Served:
         return wide
 
     def predictions(self, wide: Floats) -> NDArray[np.float64]:
-        """For cells from `for_engine`."""
+        """The engine's predictions for cells from `for_engine`.
+
+        An error names the task's own column.
+        """
         try:
             return self.engine.predictions(wide)
         except TomrtError:
@@ -68,27 +82,30 @@ class Served:
             raise
 
     def check_own(self, rows: Any) -> None:
-        """A member refuses rows that name another. Most have only their own columns."""
+        """Refuse rows whose task columns name another member. Most rows have no such columns."""
         family, names = self.predictor.schema.family, set(self.predictor.columns)
         is_bare = type(rows) is list and all(type(r) is dict and r.keys() == names for r in rows)
         if family and self.layout and not is_bare:
             OwnRows(self.name, family.name, family.labels_naming(self.member)).check(rows)
 
     def alone(self) -> Predictor:
-        """For explanations, which are in a member's own units."""
+        """The task's own predictor, for explanations, which are in a member's own units."""
         return self.model.predictors[self.name]
 
     def engines_name(self, column: str) -> str:
+        """The family's name for one of the member's columns."""
         return self.layout.names.get(column, column) if self.layout else column
 
 
 class ServedModel:
+    """A model's tasks by name, each made on its first request."""
+
     def __init__(self, predictors: Predictors) -> None:
         self.predictors, contents = predictors, predictors.contents
         self.checksum, self.record = contents.checksum, contents.record or Record()
         self._names, self._rows = contents.names, {f: f.rows for f in contents.families}
         self._layouts: dict[tuple[Family, int], tuple[_Layout, Predictor]] = {}
-        self._whole: dict[str, Served] = {}
+        self._whole: dict[str, ServedTask] = {}
         units = [*predictors.families, *(task.name for task in contents.tasks)]
         self._labelled = set(units[: request_limits.LABELLED_TASKS])
         self.labels_members = len(predictors) <= request_limits.LABELLED_TASKS
@@ -98,20 +115,20 @@ class ServedModel:
     def __contains__(self, name: str) -> bool:
         return name in self._names or name in self.predictors
 
-    def task(self, name: str) -> Served:
+    def task(self, name: str) -> ServedTask:
         if found := self._whole.get(name):
             return found
         if (family := self._names.get(name)) is None:
             predictor = self.predictors[name]
             label = name if name in self._labelled or self.labels_members else OTHERS
-            return self._whole.setdefault(name, Served(self, name, label, predictor, predictor))
+            return self._whole.setdefault(name, ServedTask(self, name, label, predictor, predictor))
         member = self._rows[family][name]
         # A reader that holds a member's own keys or periods cannot be shared.
         is_own = family.keys or family.shared.forecaster
         key = family, ~member if is_own else family.layout_of.item(member)
         layout, engine = self._layouts.get(key) or self._add_layout(key, member)
         label = name if self.labels_members else self._whole[family.name].label
-        return Served(self, name, label, layout.predictor, engine, layout, member)
+        return ServedTask(self, name, label, layout.predictor, engine, layout, member)
 
     def _add_layout(self, key: tuple[Family, int], member: int) -> tuple[_Layout, Predictor]:
         family = key[0]

@@ -13,13 +13,16 @@ from tomrt.server.current_model import CurrentModel
 from tomrt.server.large_requests import LargeRequests
 from tomrt.server.metrics import Metrics
 from tomrt.server.protocols.messages import RefusedError, Reply, Request
-from tomrt.server.served import Served, ServedModel
+from tomrt.server.served import ServedModel, ServedTask
 
 _COMPILING_THREADS = 8
+# A longer description of the model is written by the process for large requests.
 _MOST_COLUMNS_DESCRIBED_HERE = 500
 
 
 class Service:
+    """What a worker's HTTP and gRPC routes share: the model, the token, batching and the counts."""
+
     def __init__(self, current: CurrentModel, token: str | None, counts: Metrics) -> None:
         self.current, self.counts = current, counts
         self.token = None if token is None else token.encode(errors="surrogateescape")
@@ -28,6 +31,7 @@ class Service:
         self._threads = ThreadPoolExecutor(_COMPILING_THREADS)
 
     def authorise(self, header: str) -> None:
+        """Refuse a request whose Authorization header lacks the server's token."""
         scheme, _, given = header.partition(" ")
         offered = given.strip().encode(errors="surrogateescape")
         if self.token and not (
@@ -36,28 +40,35 @@ class Service:
             raise RefusedError(401, "send the header `Authorization: Bearer TOKEN`.")
 
     async def compile(self, engine: Predictor) -> None:
-        """Once, however many requests wait for it."""
+        """Compile an engine in a thread: once, however many requests wait for it."""
         if engine not in self._compiling:
             loop = asyncio.get_running_loop()
             self._compiling[engine] = loop.run_in_executor(self._threads, engine.compiled)
             self._compiling[engine].add_done_callback(lambda _: self._compiling.pop(engine))
         await asyncio.shield(self._compiling[engine])
 
-    def answer_now(self, task: Served, request: Request) -> Reply:
-        question = request.question(task, small=True)
-        reply = question.finish(task.predictions(question.cells))
-        self.counts.note_cells(task, question)
+    def answer_now(self, task: ServedTask, request: Request) -> Reply:
+        """The reply to a small request, computed at once and in no batch."""
+        parsed = request.parsed(task, small=True)
+        reply = parsed.finish(task.predictions(parsed.cells))
+        self.counts.note_cells(task, parsed)
         return reply
 
-    async def answer_large(self, task: Served, request: Request) -> tuple[Reply, str]:
-        """With the checksum of the model that answered, which may be newer than the task's."""
+    async def answer_large(self, task: ServedTask, request: Request) -> tuple[Reply, str]:
+        """A large request's reply, and the checksum of the model that gave it.
+
+        That model may be newer than the task's.
+        """
         job = partial(large_requests.answer, task.name, request)
         reply, tally, checksum = await self.large.run(job)
         self.counts.add_cells(task.label, tally)
         return reply, checksum
 
     async def document(self, key: str, write: Callable[[ServedModel], bytes]) -> bytes:
-        """One about the whole model. It is written once, and elsewhere if it is long."""
+        """A description of the whole model, such as its OpenAPI document.
+
+        A long one is written once, by the process for large requests.
+        """
         model = self.current.model
         if key not in model.documents:
             contents = model.predictors.contents

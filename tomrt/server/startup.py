@@ -20,7 +20,7 @@ TOKEN_VARIABLE = "TOMRT_TOKEN"
 
 
 def serve(file: ModelFile, host: str, port: int, grpc_port: int | None, workers: int) -> None:
-    """Until SIGTERM or Ctrl-C."""
+    """Serve a model file until SIGTERM or Ctrl-C, following changes to the file."""
     token = os.environ.get(TOKEN_VARIABLE)
     if token is not None and not (token := token.strip()):
         raise TomrtError(
@@ -48,15 +48,19 @@ def serve(file: ModelFile, host: str, port: int, grpc_port: int | None, workers:
         log.info("the model's checksum is %s", checksum)
         also = f", and by gRPC at {grpc_address}" if grpc_address else ""
         log.info(printable(f"serving {described} at http://{_address_of(listener)}{also}"))
-        doors = worker.Doors(listener, grpc_address, token)
+        endpoints = worker.Endpoints(listener, grpc_address, token)
         if workers == 1:
-            worker.run_worker(doors, file, watcher)
+            worker.run_worker(endpoints, file, watcher)
         else:
-            supervise(doors, file, watcher, workers)
+            supervise(endpoints, file, watcher, workers)
     log.info("stopped")
 
 
 def _checked(file: ModelFile) -> tuple[str, str]:
+    """Open the model, so that a bad one fails here.
+
+    Returns a phrase for the log, and its checksum.
+    """
     model = file.opened()
     return f"{listed(model)} on {model.backend.name}", model.contents.checksum
 
@@ -68,7 +72,10 @@ def _address_of(bound: socket.socket) -> str:
 
 @contextmanager
 def _reserved(host: str, port: int) -> Iterator[str]:
-    """Each worker's gRPC server listens on it too. The first try finds out if another one does."""
+    """Hold the port that every worker's gRPC server will listen on, and yield its address.
+
+    A first, exclusive bind finds out whether another server has it.
+    """
     with _listen(host, port, "--grpc-port") as trial:
         family, address, name = trial.family, trial.getsockname(), _address_of(trial)
     if not system.WORKERS_SHARE_PORTS:

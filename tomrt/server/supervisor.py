@@ -21,10 +21,14 @@ _LEAST_LIFE_SECONDS = 1.0
 
 
 class _Worker:
-    def __init__(self, doors: worker.Doors, file: ModelFile, folder: Path) -> None:
+    """A worker's process, and the thread that sends it each new model."""
+
+    def __init__(self, endpoints: worker.Endpoints, file: ModelFile, folder: Path) -> None:
         context = multiprocessing.get_context("spawn")
         theirs, self._pipe = context.Pipe(duplex=False)
-        self.process = context.Process(target=worker.run_supervised, args=(doors, theirs, folder))
+        self.process = context.Process(
+            target=worker.run_supervised, args=(endpoints, theirs, folder)
+        )
         with theirs:
             self.process.start()
         self.started, self._has_news = time.monotonic(), threading.Event()
@@ -33,7 +37,7 @@ class _Worker:
         threading.Thread(target=self._send, daemon=True).start()
 
     def offer(self, file: ModelFile | None) -> None:
-        """None ends the thread."""
+        """Have this model sent to the worker next. None ends the sending thread."""
         self._file = file
         self._has_news.set()
 
@@ -46,13 +50,14 @@ class _Worker:
                 self._pipe.send(self._file)
 
 
-def supervise(doors: worker.Doors, file: ModelFile, watcher: Watcher, count: int) -> None:
+def supervise(endpoints: worker.Endpoints, file: ModelFile, watcher: Watcher, count: int) -> None:
+    """Run `count` workers until a stop signal, and replace any that dies."""
     stopping = threading.Event()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: stopping.set())
     with tempfile.TemporaryDirectory(prefix="tomrt-metrics-") as name:
         folder = Path(name)
-        counts, workers = Metrics(folder), [_Worker(doors, file, folder) for _ in range(count)]
+        counts, workers = Metrics(folder), [_Worker(endpoints, file, folder) for _ in range(count)]
 
         def take(new: ModelFile) -> None:
             nonlocal file
@@ -74,8 +79,8 @@ def supervise(doors: worker.Doors, file: ModelFile, watcher: Watcher, count: int
                     pid, status = each.process.pid, each.process.exitcode
                     log.error("worker %s ended with %s; starting another", pid, status)
                     each.offer(None)
-                    workers[place] = _Worker(doors, file, folder)
-        doors.listener.close()
+                    workers[place] = _Worker(endpoints, file, folder)
+        endpoints.listener.close()
         for each in workers:
             each.process.terminate()
         for each in workers:

@@ -1,4 +1,4 @@
-"""Follow a model's file."""
+"""Notice when a served model's file is replaced."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,17 +12,20 @@ POLL_SECONDS = 0.2
 
 
 class Watcher:
+    """Polls a file's status. Make it before the file is first read, so that it misses no change."""
+
     def __init__(self, file: ModelFile) -> None:
         """Make it before the file is first read, so that it misses no change."""
         self._file = file
         self._seen = self._last = _signature(file.path)
 
     def has_changed(self) -> bool:
-        """Only once it has stopped changing, in case it is being copied in place."""
+        """Whether the file is new and has stopped changing, in case it is being copied in place."""
         settled, self._last = self._last, _signature(self._file.path)
         return self._last == settled != self._seen
 
     def offer(self, take: Callable[[ModelFile], object], counts: Metrics) -> None:
+        """Read the file and pass it to `take`. A failure is logged and counted, and not raised."""
         self._seen = self._last
         try:
             take(self._file.read())

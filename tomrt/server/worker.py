@@ -33,32 +33,38 @@ _GRACE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
-class Doors:
+class Endpoints:
+    """Where a worker listens, and the token that its clients must send."""
+
     listener: socket.socket
     grpc_address: str | None
     token: str | None
 
 
-def run_supervised(doors: Doors, files: Pipe, folder: Path) -> None:
-    """Every model comes from the supervisor. `folder` is where workers share their metrics."""
+def run_supervised(endpoints: Endpoints, files: Pipe, folder: Path) -> None:
+    """Run one of several workers, whose models come from the supervisor through `files`.
+
+    `folder` is where workers share their metrics.
+    """
     start_log()
     with suppress(EOFError):
-        run_worker(doors, files.recv(), files, folder)
+        run_worker(endpoints, files.recv(), files, folder)
 
 
 def run_worker(
-    doors: Doors, file: ModelFile, files: Watcher | Pipe, folder: Path | None = None
+    endpoints: Endpoints, file: ModelFile, files: Watcher | Pipe, folder: Path | None = None
 ) -> None:
+    """Serve `file`, and then each newer model from `files`, until a stop signal."""
     # A CUDA context takes hundreds of megabytes, so a worker and its process for large requests
     # have one between them. Under `auto` only large requests could gain from it.
     if file.backend == "auto":
         driver.withhold()
     gc.collect()
     gc.freeze()  # So that the collection after a swap has little to look through.
-    service = Service(CurrentModel(file), doors.token, Metrics(folder))
+    service = Service(CurrentModel(file), endpoints.token, Metrics(folder))
     service.counts.checksum = service.current.model.checksum
     try:
-        importlib.import_module(EVENT_LOOP).run(_serve(doors, service, files))
+        importlib.import_module(EVENT_LOOP).run(_serve(endpoints, service, files))
     finally:
         service.counts.share()
 
@@ -66,7 +72,7 @@ def run_worker(
 def _follow(
     service: Service, files: Watcher | Pipe, loop: asyncio.AbstractEventLoop, stop: asyncio.Event
 ) -> None:
-    """In a thread, since checking and compiling a model block."""
+    """Swap in each new model. It runs in a thread, since checking and compiling a model block."""
 
     def take(file: ModelFile) -> None:
         service.current.take(file)
@@ -94,7 +100,7 @@ async def _after_a_swap(service: Service) -> None:
     heap.release()
 
 
-async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
+async def _serve(endpoints: Endpoints, service: Service, files: Watcher | Pipe) -> None:
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     on_stop_signal(loop, stop.set)
     threading.Thread(target=_follow, args=(service, files, loop, stop), daemon=True).start()
@@ -112,13 +118,13 @@ async def _serve(doors: Doors, service: Service, files: Watcher | Pipe) -> None:
     chores = [asyncio.create_task(chore) for chore in (sweep(), service.large.catch_up())]
     try:
         others = []
-        if doors.grpc_address:
+        if endpoints.grpc_address:
             from tomrt.server import grpc_routes  # gRPC takes a while to import.
 
-            others.append(await grpc_routes.start(service, doors.grpc_address, stop))
+            others.append(await grpc_routes.start(service, endpoints.grpc_address, stop))
         server = web.Server(routes.handle)
         acceptor = await loop.create_server(
-            lambda: Connection(server, clients), sock=doors.listener, backlog=BACKLOG
+            lambda: Connection(server, clients), sock=endpoints.listener, backlog=BACKLOG
         )
         await stop.wait()
 

@@ -53,14 +53,14 @@ def error_covariances(
     mean, median, lower, upper = (
         each.numpy().astype(np.float64) for each in forecasts(model, examples)
     )
-    unit, level, miss = examples.summaries.T[
-        [WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS], :, None
+    unit, level, usual_error = examples.summaries.T[
+        [WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.USUAL_ERROR], :, None
     ]
     low, high = widening * model.factors_at((0.05, 0.95))
     ends = (
         np.maximum(z, examples.floors) for z in (mean, median + low * lower, median + high * upper)
     )
-    mean, low, high = (np.sinh((level + miss * z).clip(-20, 20)) for z in ends)
+    mean, low, high = (np.sinh((level + usual_error * z).clip(-20, 20)) for z in ends)
     deviations = (high - low) / (2 * NormalDist().inv_cdf(0.95)) * (examples.weights > 0)
     errors = (examples.values - mean).clip(-_MOST_ERROR * deviations, _MOST_ERROR * deviations)
     # Large series count for more, as they do in a total, but no few of them decide.

@@ -27,7 +27,7 @@ from tomrt.training.loop.budget import Budget
 # The features that the history network makes, and which therefore change as it learns.
 LEARNED = "baseline", "context", "path"
 _VALUES_AT_ONCE = 1 << 20
-# In usual misses. An error beyond this says nothing more.
+# In usual errors. An error beyond this says nothing more.
 _MOST_TARGET = 60.0
 # A new series may have keys that are new too.
 _NEW_KEYS = 0.4
@@ -53,15 +53,17 @@ class WindowExamples:
     summaries: Float32s
     inputs: Float32s
     candidates: Float32s
-    # The z of a value of 0, in misses from the level, if no value is below that.
+    # The z of a value of 0, in usual errors from the level, if no value is below that.
     floors: Float32s
     # The rest are by window and step. First the row network's scaled cells, but for the LEARNED.
     cells: Float32s
     steps: Places
-    # The regressors' effect in misses, and the logarithm of what widens the interval beforehand.
+    # The regressors' effect in usual errors, and the logarithm of what widens the interval
+    # beforehand.
     effects: Float32s
     widenings: Float32s
-    # The target's z in misses from the level, and sinh(z) for its mean. Both are 0 with no weight.
+    # The target's z in usual errors from the level, and sinh(z) for its mean. Both are 0 with no
+    # weight.
     targets: Float32s
     values: Float32s
     weights: Float32s
@@ -181,18 +183,23 @@ class ExampleMaker:
         effects, widenings = of_kind("effect"), GROWTH * of_kind("gap") + of_kind("doubt")
         features[..., np.isin(self._kinds, LEARNED)] = np.nan
         cells = scale_cells(self._network.columns, features.reshape(-1, features.shape[2]))
-        offset, unit, level, miss = summaries.T[
-            [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS],
+        offset, unit, level, usual_error = summaries.T[
+            [
+                WindowSummary.OFFSET,
+                WindowSummary.UNIT,
+                WindowSummary.LEVEL,
+                WindowSummary.USUAL_ERROR,
+            ],
             :,
             None,
         ]
         weights = panel.weights[rows] * ~np.isnan(own.later) * (ahead < design.reach)
         weights *= np.where(own.steps < design.horizon, 1, RECIPE.far_weight)
         values = np.nan_to_num((own.later - offset) / unit).clip(-1e9, 1e9)
-        targets = ((np.arcsinh(values) - level) / miss).clip(-_MOST_TARGET, _MOST_TARGET)
-        floors = ((np.arcsinh((self._floors[channels, None] - offset) / unit) - level) / miss).clip(
-            -1e9
-        )
+        targets = ((np.arcsinh(values) - level) / usual_error).clip(-_MOST_TARGET, _MOST_TARGET)
+        floors = (
+            (np.arcsinh((self._floors[channels, None] - offset) / unit) - level) / usual_error
+        ).clip(-1e9)
         by_step = effects, widenings, targets, values, weights
         return WindowExamples(
             channels,
@@ -213,7 +220,8 @@ class ExampleMaker:
         table = np.zeros((len(last) + 1, shape.slots), np.float32)
         table[:-1, State.LAST_PERIOD] = last
         table[:-1, shape.first_slope + regressors] = (
-            summaries[:, WindowSummary.SLOPES + regressors] / summaries[:, [WindowSummary.MISS]]
+            summaries[:, WindowSummary.SLOPES + regressors]
+            / summaries[:, [WindowSummary.USUAL_ERROR]]
         )
         table[:-1, shape.first_usual + regressors] = -summaries[:, WindowSummary.USUAL + regressors]
         times = self._design.frequency.starts(periods.ravel())

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tomrt.forecast.window_design import FREE_MISSES, MOST_LOG_SCALE, SHARE_BEYOND, WindowDesign
+from tomrt.forecast.window_design import FREE_ERRORS, MOST_LOG_SCALE, SHARE_BEYOND, WindowDesign
 from tomrt.kernels.folded import Float32s
 from tomrt.kernels.history import GAP_TERMS, HistoryNetwork, Shape
 from tomrt.kernels.window_features import AVERAGES, PER_SEASON, TRENDS, WindowSummary
@@ -66,7 +66,7 @@ class HistoryModel(nn.Module):
         self._gap_terms = torch.from_numpy(shape.gap_terms)
 
     def forward(self, examples: WindowExamples) -> tuple[Tensor, Tensor, Tensor]:
-        """The context, and by step the path in misses and the side paths."""
+        """The context, and by step the path in usual errors and the side paths."""
         shape = self.shape
         inputs, candidates, steps = map(
             torch.from_numpy, (examples.inputs, examples.candidates, examples.steps)
@@ -88,8 +88,8 @@ class HistoryModel(nn.Module):
         free = nn.functional.pad(free + self.skip(x) * self._skip_speed, (0, 1))
         free = free.gather(1, steps.clamp(max=shape.free_steps))
         summaries = torch.from_numpy(examples.summaries)
-        in_misses = summaries[:, [WindowSummary.SPREAD]] / summaries[:, [WindowSummary.MISS]]
-        return context, path * in_misses + free, sums[:, GAP_TERMS:].mT * in_misses[..., None]
+        in_errors = summaries[:, [WindowSummary.SPREAD]] / summaries[:, [WindowSummary.USUAL_ERROR]]
+        return context, path * in_errors + free, sums[:, GAP_TERMS:].mT * in_errors[..., None]
 
     @torch.no_grad()
     def network(self) -> HistoryNetwork:
@@ -116,7 +116,7 @@ def _side_candidates(seasons: int) -> list[list[int]]:
 
 
 class Forecast(NamedTuple):
-    """By window and step, in misses from the level."""
+    """By window and step, in usual errors from the level."""
 
     mean: Tensor
     median: Tensor
@@ -134,7 +134,7 @@ class ForecastModel(nn.Module):
         """`shared` is the row network, and `schema` is the task as that sees it."""
         super().__init__()
         self.shared, self.history, self._schema = shared, history, schema
-        # The steps between the levels' factors. A miss is about 0.8 standard deviations.
+        # The steps between the levels' factors. A usual error is about 0.8 standard deviations.
         self.log_steps = nn.Parameter(
             torch.tensor(np.log(1.1 * np.diff(_SCORES)), dtype=torch.float32)
         )
@@ -176,7 +176,7 @@ class ForecastModel(nn.Module):
         mean, median, *logs = run(cells, learned).reshape(*path.shape, -1).unbind(dim=2)
         widenings = torch.from_numpy(examples.widenings)
         scales = ((log.clamp(-MOST_LOG_SCALE, MOST_LOG_SCALE) + widenings).exp() for log in logs)
-        knee = (path + FREE_MISSES).clamp(
+        knee = (path + FREE_ERRORS).clamp(
             min=torch.from_numpy(examples.summaries[:, [WindowSummary.HEADROOM]])
         )
         both = (baseline + output for output in (mean, median))

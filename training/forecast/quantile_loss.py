@@ -40,13 +40,13 @@ def mean_loss(forecast: Forecast, examples: WindowExamples) -> Tensor:
 
     Its gradient is the error of the value, not of z, so that totals are unbiased.
     """
-    level, miss = (
+    level, usual_error = (
         torch.from_numpy(examples.summaries[:, [i]])
-        for i in (WindowSummary.LEVEL, WindowSummary.MISS)
+        for i in (WindowSummary.LEVEL, WindowSummary.USUAL_ERROR)
     )
     with torch.no_grad():
-        z = (level + miss * forecast.mean).clamp(-20, 20)
-        errors = (z.sinh() - torch.from_numpy(examples.values)) / (level.cosh() * miss)
+        z = (level + usual_error * forecast.mean).clamp(-20, 20)
+        errors = (z.sinh() - torch.from_numpy(examples.values)) / (level.cosh() * usual_error)
         errors = errors.clamp(-RECIPE.most_mean_error, RECIPE.most_mean_error)
         scale = ((forecast.lower + forecast.upper) / 2).clamp(0.5, 4)
     return (errors.square() / 2 + errors * (forecast.mean - forecast.mean.detach())) / scale

@@ -21,8 +21,8 @@ from tomrt.training.teachers.frame_builder import FrameBuilder
 # The past values that a teacher sees, and the most rows that it is fitted on. More would slow it.
 _LAGS, _MOST_ROWS = 8, 30_000
 # The few targets beyond this, mostly of made-up events, would take over a squared error.
-_MOST_MISSES = 6
-# A class's channel is one class against the rest. A number is in misses from its level.
+_MOST_ERRORS = 6
+# A class's channel is one class against the rest. A number is in usual errors from its level.
 _SHARE, _RELATIVE = Category("target", (False, True)), Number("target", 0.0, 1.0, -1e6, 1e6)
 
 
@@ -35,7 +35,12 @@ class ForecastTeacher:
         self._teaching, self._design, self._has_weights = teaching, design, has_weights
         self._kept = [i for i, feature in enumerate(design.features) if feature.kind not in LEARNED]
         self._lags = min(design.lags, _LAGS)
-        names = "level", "miss", "baseline", *(f"lag {self._lags - i}" for i in range(self._lags))
+        names = (
+            "level",
+            "usual error",
+            "baseline",
+            *(f"lag {self._lags - i}" for i in range(self._lags)),
+        )
         of_window = (Number(f"({name})", 0.0, 1.0, -1e6, 1e6) for name in names)
         self._columns = *(network.columns[place] for place in self._kept), *of_window
         self._is_share = np.array([channel.label >= 0 for channel in design.channels])
@@ -57,7 +62,7 @@ class ForecastTeacher:
             y = (
                 np.column_stack([y < 0.5, y >= 0.5])
                 if target is _SHARE
-                else y.clip(-_MOST_MISSES, _MOST_MISSES)[:, None]
+                else y.clip(-_MOST_ERRORS, _MOST_ERRORS)[:, None]
             )
             weights = relative(examples.weights[chosen]) if self._has_weights else None
             rows = Rows(self._cells(examples, chosen), y.astype(np.float32), weights)
@@ -93,21 +98,27 @@ class ForecastTeacher:
 
     def _cells(self, examples: WindowExamples, chosen: tuple[np.ndarray, ...]) -> Float32s:
         windows, steps = chosen
-        level, miss, spread = examples.summaries[windows].T[
-            [WindowSummary.LEVEL, WindowSummary.MISS, WindowSummary.SPREAD]
+        level, usual_error, spread = examples.summaries[windows].T[
+            [WindowSummary.LEVEL, WindowSummary.USUAL_ERROR, WindowSummary.SPREAD]
         ]
-        baseline = examples.candidates[windows, 0, steps] * spread / miss + examples.effects[chosen]
+        baseline = (
+            examples.candidates[windows, 0, steps] * spread / usual_error + examples.effects[chosen]
+        )
         lags = examples.inputs[windows, self._design.lags - self._lags : self._design.lags]
-        return np.column_stack([examples.cells[chosen][:, self._kept], level, miss, baseline, lags])
+        return np.column_stack(
+            [examples.cells[chosen][:, self._kept], level, usual_error, baseline, lags]
+        )
 
 
 def _scaling(
     examples: WindowExamples, target: Field, chosen: tuple[np.ndarray, ...]
 ) -> tuple[Float32s, Float32s]:
     """The centre and the unit that take a teacher's target to an example's value."""
-    offset, unit, level, miss = examples.summaries[chosen[0]].T[
-        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS]
+    offset, unit, level, usual_error = examples.summaries[chosen[0]].T[
+        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.USUAL_ERROR]
     ]
     return (
-        (-offset / unit, 1 / unit) if target is _SHARE else (np.sinh(level), np.cosh(level) * miss)
+        (-offset / unit, 1 / unit)
+        if target is _SHARE
+        else (np.sinh(level), np.cosh(level) * usual_error)
     )

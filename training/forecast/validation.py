@@ -88,18 +88,18 @@ def validated(
     levels = dataset.schema.quantiles
     mean, median, lower, upper = (each.numpy()[..., None].astype(np.float64) for each in forecast)
     z = np.concatenate([mean, median + factors * np.where(factors < 0, lower, upper)], axis=2)
-    offset, unit, level, miss = examples.summaries.T[
-        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.MISS],
+    offset, unit, level, usual_error = examples.summaries.T[
+        [WindowSummary.OFFSET, WindowSummary.UNIT, WindowSummary.LEVEL, WindowSummary.USUAL_ERROR],
         :,
         None,
         None,
     ]
     room = (
-        miss * examples.summaries[:, WindowSummary.HEADROOM, None, None]
+        usual_error * examples.summaries[:, WindowSummary.HEADROOM, None, None]
         + np.log1p(examples.steps[..., None]) / 2
     )
     values = offset + unit * np.sinh(
-        (level + np.minimum(miss * z, room + CEILING)).clip(-MOST_Z, MOST_Z)
+        (level + np.minimum(usual_error * z, room + CEILING)).clip(-MOST_Z, MOST_Z)
     )
 
     rows, earlier = asked.rows[:: len(panel.design.channels)], panel.periods_left >= held

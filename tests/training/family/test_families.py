@@ -6,7 +6,7 @@ import pytest
 
 import tomrt
 from benchmarks.accuracy import tiny_tables
-from benchmarks.families import strangers
+from benchmarks.families import unrelated_tables
 from tests import samples
 from tests.samples import clinic, model_of
 from tomrt.demo.simulation import simulated_shops
@@ -80,7 +80,8 @@ def test_a_long_table_is_a_family_unless_told_otherwise():
 @pytest.mark.parametrize("kind", ["opposite signs", "other units", "unrelated classes"])
 def test_sharing_names_but_not_rules_does_not_hurt(kind):
     together, apart = (
-        strangers.mean_skill(kind, 3, 120, each, 0, steps=200, width=64) for each in (True, False)
+        unrelated_tables.mean_skill(kind, 3, 120, each, 0, steps=200, width=64)
+        for each in (True, False)
     )
     assert together > apart - 1
 
@@ -137,7 +138,7 @@ def test_members_join_from_their_own_rows_and_no_other_answer_changes(family, tm
     assert list(tomrt.load(tmp_path / "m.onnx")) == list(grown)
 
 
-def test_a_newcomer_finds_its_level_beside_a_single_founder():
+def test_a_new_member_finds_its_level_beside_a_single_initial_one():
     model = fit(
         [Table("first", clinic(0, 60), "stay", family="f")], steps=100, width=32, progress=False
     )

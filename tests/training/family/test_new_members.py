@@ -1,4 +1,4 @@
-"""A newcomer's rows are read as carefully as those that the family was trained on."""
+"""A new member's rows are read as carefully as those that the family was trained on."""
 
 import numpy as np
 import pandas as pd

@@ -111,10 +111,10 @@ def test_the_context_weights_are_the_overridable_embeddings(by_column, tmp_path)
 
 def test_relatedness_is_a_correlation_of_context_weights_or_of_a_familys_answers(by_file):
     apart = train([Table(rule, rows(rule), "y", family=False) for rule in RULES], steps=4)
-    _, vectors = relatedness.contexts(contents_of(apart))
+    _, vectors = relatedness.task_vectors(contents_of(apart))
     weights = contents_of(apart).networks[0].weights["embeddings"]
     np.testing.assert_allclose(vectors @ vectors.T, np.corrcoef(weights), atol=1e-6)
-    names, (up, nearly_up, down) = relatedness.contexts(contents_of(by_file))
+    names, (up, nearly_up, down) = relatedness.task_vectors(contents_of(by_file))
     assert names == ["up", "nearly up", "down"]
     assert up @ nearly_up > 0.3 > 0 > up @ down
 

@@ -126,7 +126,7 @@ def test_an_estimator_takes_a_teacher(spy):
         ({"teacher_rows": 5}, "at least 100"),
     ],
 )
-def test_slips_name_their_cure(settings, message):
+def test_mistakes_name_their_cure(settings, message):
     with pytest.raises(tomrt.TomrtError, match=message):
         fit([Table("t", samples.clinic(0), "stay")], **QUICK, **settings)
 

@@ -26,7 +26,7 @@ from tomrt.inference.decoding import ClassDecoder
 from tomrt.inference.predictor import Predictor
 from tomrt.schema.tasks import Schema
 
-_ANSWERS_AT_ONCE = 1 << 18
+_PREDICTIONS_AT_ONCE = 1 << 18
 # A series has stopped if it lags behind by more than so many horizons, and so many periods.
 _STOPPED_HORIZONS, _STOPPED_PERIODS = 2, 13
 
@@ -185,7 +185,7 @@ def _predicted(
         np.empty((*shape, size)) for size in (predictor.outputs, len(predictor.targets))
     )
     parts = np.empty((*shape, len(predictor.with_quantiles), len(reasons.names) if reasons else 0))
-    size = 1 + _ANSWERS_AT_ONCE // (count * predictor.outputs)
+    size = 1 + _PREDICTIONS_AT_ONCE // (count * predictor.outputs)
     for own in (slice(start, start + size) for start in range(0, len(members), size)):
         cells = rows.cells(members[own])
         predictions[own], deviations[own] = (

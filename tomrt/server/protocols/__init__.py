@@ -1,1 +1,3 @@
-"""From request bodies to cells, and from answers to replies."""
+"""The server's wire formats: each parses a request's body into cells, and encodes the
+predictions.
+"""

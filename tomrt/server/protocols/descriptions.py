@@ -10,7 +10,7 @@ from tomrt.schema.fields import Number
 from tomrt.server.protocols import tensors
 from tomrt.server.protocols.inference_requests import VERSION, Document, outputs_of
 from tomrt.server.protocols.messages import encode_json
-from tomrt.server.served import Served, ServedModel
+from tomrt.server.served import ServedModel, ServedTask
 
 _EXTENSIONS = ["binary_tensor_data", "model_configuration", "statistics"]
 _version = cache(version)
@@ -21,7 +21,8 @@ def server_metadata(model: ServedModel) -> Document:
     return found | {"checksum": model.checksum}
 
 
-def model_metadata(task: Served) -> Document:
+def model_metadata(task: ServedTask) -> Document:
+    """A task's input and output tensors, with the model's record among its properties."""
     predictor, record = task.predictor, task.model.record
     numeric = {c.name: isinstance(c, Number) and not c.source for c in predictor.schema.given}
     outputs = outputs_of(predictor, np.zeros((1, predictor.outputs))).items()
@@ -46,13 +47,18 @@ def model_metadata(task: Served) -> Document:
             {"name": name, "datatype": "FP64" if is_number else "BYTES", "shape": [-1]}
             for name, is_number in numeric.items()
         ],
-        "outputs": [tensors.describe(n, y) | {"shape": [-1, *y.shape[1:]]} for n, y in outputs],
+        "outputs": [
+            tensors.tensor_metadata(n, y) | {"shape": [-1, *y.shape[1:]]} for n, y in outputs
+        ],
         "properties": properties,
     }
 
 
-def model_config(task: Served) -> Document:
-    """With no batch size, Triton's `dims` are the whole shape."""
+def model_config(task: ServedTask) -> Document:
+    """A task in the form of Triton's model configuration.
+
+    With no batch size, `dims` are whole shapes.
+    """
     described = model_metadata(task)
 
     def configured(tensor: Document) -> Document:

@@ -10,17 +10,19 @@ from tomrt.cells.rows import RowCounts
 from tomrt.server import request_limits
 from tomrt.server.protocols.messages import (
     JSON,
-    Question,
+    ParsedRequest,
     RefusedError,
     Reply,
     TooLargeForNowError,
-    decode,
+    decode_json,
     encode_json,
 )
-from tomrt.server.served import Served
+from tomrt.server.served import ServedTask
 
 
 class Body(msgspec.Struct, forbid_unknown_fields=True):
+    """The fields of a request."""
+
     periods: int | None = None
     future: list[dict[str, Any]] | None = None
     total_by: list[str] | None = None
@@ -29,8 +31,11 @@ class Body(msgspec.Struct, forbid_unknown_fields=True):
     series: list[str | int] | None = None
 
 
-def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> Question:
-    """A short body may ask for a million answers, so it always goes to the other process."""
+def parse(task: ServedTask, body: bytes, header_length: str | None, small: bool) -> ParsedRequest:
+    """Make the forecast, and return it as a request with no cells left to predict.
+
+    A short body may ask for a million values, so it always goes to the process for large requests.
+    """
     if small:
         raise TooLargeForNowError
     from tomrt.forecast.planning.plan import (  # It imports pyarrow.
@@ -40,7 +45,7 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
     )
 
     try:
-        asked = msgspec.convert(decode(body if body.strip() else b"{}"), Body)
+        asked = msgspec.convert(decode_json(body if body.strip() else b"{}"), Body)
     except msgspec.ValidationError as error:
         raise TomrtError(f"the body is wrong: {error}. See /openapi.json.") from None
     if len(asked.future or ()) > request_limits.ROWS:
@@ -57,14 +62,16 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
         raise RefusedError(413, str(error)) from None
     if (rows := len(next(iter(plan.columns.values())))) * len(
         plan.columns
-    ) > request_limits.ANSWERS:
+    ) > request_limits.PREDICTIONS:
         raise RefusedError(
             413, f"{rows:,} rows are too many to send. Ask for totals, or name fewer series."
         )
     document: dict[str, Any] = {"forecast": {name: _plain(x) for name, x in plan.columns.items()}}
     document |= {"warnings": plan.warnings} if plan.warnings else {}
     reply = Reply(200, encode_json(document | {"checksum": task.model.checksum}), JSON, rows)
-    return Question(np.empty((0, len(task.engine.schema.columns))), RowCounts(), lambda _: reply)
+    return ParsedRequest(
+        np.empty((0, len(task.engine.schema.columns))), RowCounts(), lambda _: reply
+    )
 
 
 def _plain(values: np.ndarray) -> Any:

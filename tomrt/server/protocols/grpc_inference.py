@@ -11,13 +11,14 @@ from tomrt.base.errors import TomrtError
 from tomrt.server.protocols import descriptions, inference_requests, tensors
 from tomrt.server.protocols.grpc_messages import MESSAGES
 from tomrt.server.protocols.inference_requests import Document
-from tomrt.server.protocols.messages import Question, Reply
-from tomrt.server.served import Served, ServedModel
+from tomrt.server.protocols.messages import ParsedRequest, Reply
+from tomrt.server.served import ServedModel, ServedTask
 
 _CONTENTS = {"BOOL": "bool_contents", "INT64": "int64_contents", "FP64": "fp64_contents"}
 
 
 def decoded(kind: str, body: bytes) -> Any:
+    """The message of this kind that `body` holds."""
     try:
         return MESSAGES[kind].FromString(body)
     except DecodeError:
@@ -25,6 +26,7 @@ def decoded(kind: str, body: bytes) -> Any:
 
 
 def encoded(kind: str, **fields: Any) -> bytes:
+    """The bytes of a message of this kind."""
     return bytes(MESSAGES[kind](**fields).SerializeToString())
 
 
@@ -32,7 +34,7 @@ def repository_index(model: ServedModel) -> bytes:
     return encoded("Index", models=descriptions.repository(model))
 
 
-def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> Question:
+def parse(task: ServedTask, body: bytes, header_length: str | None, small: bool) -> ParsedRequest:
     message = decoded("InferRequest", body)
     request = {
         "id": message.id or None,
@@ -49,7 +51,7 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
         "outputs": [{"name": y.name, "parameters": _parameters(y)} for y in message.outputs],
     }
     write = partial(_reply, bool(message.raw))
-    return inference_requests.question(task, request, _data(message, request), write, small)
+    return inference_requests.parse_inputs(task, request, _data(message, request), write, small)
 
 
 def _parameters(owner: Any) -> Document:
@@ -72,7 +74,7 @@ def _data(message: Any, request: Document) -> Iterator[tensors.Cells]:
 def _reply(
     is_raw: bool, head: Document, outputs: list[tuple[Document, NDArray[Any], Document]]
 ) -> Reply:
-    """The tensors go back in the form that they came in."""
+    """The response message, with its tensors raw or typed, as the request's were."""
     for described, values, _ in () if is_raw else outputs:
         field, cells = _CONTENTS.get(described["datatype"]), values.ravel().tolist()
         described["contents"] = (

@@ -14,9 +14,15 @@ from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
 from tomrt.schema.tasks import extra_names
 from tomrt.server.protocols import tensors
-from tomrt.server.protocols.messages import Question, Reply, check_explained, check_size, read_cells
+from tomrt.server.protocols.messages import (
+    ParsedRequest,
+    Reply,
+    check_explained,
+    check_size,
+    read_cells,
+)
 from tomrt.server.protocols.tensors import Cells
-from tomrt.server.served import Served
+from tomrt.server.served import ServedTask
 
 # A task has one version, whichever file it came from.
 VERSION = "1"
@@ -26,10 +32,13 @@ Document = dict[str, Any]
 Writer = Callable[[Document, list[tuple[Document, NDArray[Any], Document]]], Reply]
 
 
-def question(
-    task: Served, request: Document, data: Iterable[Cells], write: Writer, small: bool
-) -> Question:
-    """`data` gives each input's cells, and is not read until the shapes have been checked."""
+def parse_inputs(
+    task: ServedTask, request: Document, data: Iterable[Cells], write: Writer, small: bool
+) -> ParsedRequest:
+    """Read a request's input tensors into cells. `write` will encode its outputs.
+
+    `data` gives each input's cells, and is not read until the shapes have been checked.
+    """
     predictor, inputs = task.predictor, request.get("inputs")
     if type(inputs) is not list or not inputs:
         raise TomrtError(
@@ -58,11 +67,14 @@ def question(
         reply.rows = len(predictions)
         return reply
 
-    return Question(task.for_engine(cells), counts, finish)
+    return ParsedRequest(task.for_engine(cells), counts, finish)
 
 
 def _rows(predictor: Predictor, named: dict[str, Cells], shapes: list[tuple[int, int]]) -> Any:
-    """A tensor per column, or one of [rows, columns] under any other name."""
+    """The inputs in a form that the task's row reader takes.
+
+    They are a tensor per column, or one of [rows, columns] under any other name.
+    """
     (rows, width), first, columns = shapes[0], next(iter(named)), predictor.columns
     dates = list(predictor.reader.date_orders)
     if len(named) == 1 and width == len(columns) and not has_column(first, columns):
@@ -89,6 +101,7 @@ def _rows(predictor: Predictor, named: dict[str, Cells], shapes: list[tuple[int,
 
 
 def outputs_of(predictor: Predictor, predictions: NDArray[np.float64]) -> dict[str, NDArray[Any]]:
+    """The output tensors by name: each target, and its probabilities or quantiles."""
     names, found = extra_names(predictor.schema), {}
     for decoder in predictor.decoders:
         found[decoder.name] = decoder.decode(predictions)
@@ -99,7 +112,7 @@ def outputs_of(predictor: Predictor, predictions: NDArray[np.float64]) -> dict[s
     return found
 
 
-def _shapley_values(task: Served, cells: Floats) -> dict[str, NDArray[Any]]:
+def _shapley_values(task: ServedTask, cells: Floats) -> dict[str, NDArray[Any]]:
     return {
         name: values
         for target, own in shapley_values(task.alone(), cells).items()
@@ -109,17 +122,17 @@ def _shapley_values(task: Served, cells: Floats) -> dict[str, NDArray[Any]]:
 
 
 def _as_frame(predictor: Predictor, outputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """MLServer's pandas codec takes each output as one column. They are named as in a file."""
+    """The outputs split into single columns, named as in a file, for MLServer's pandas codec."""
     titles: dict[str, Sequence[str]] = {}
     for decoder in predictor.decoders:
         target, extra = decoder.name, extra_names(predictor.schema).get(decoder.name, "")
-        predictions = [target]
+        stems = [target]
         titles[extra] = [f"{target}_q{level}" for level in predictor.schema.quantiles]
         if isinstance(decoder, ClassDecoder):
-            predictions = titles[extra] = [f"{target}_{label}" for label in decoder.labels]
-        titles[f"{target}_base_values"] = [f"{name}_base" for name in predictions]
+            stems = titles[extra] = [f"{target}_{label}" for label in decoder.labels]
+        titles[f"{target}_base_values"] = [f"{name}_base" for name in stems]
         titles[f"{target}_shap_values"] = [
-            f"{n}_shap_{c}" for c in predictor.columns for n in predictions
+            f"{n}_shap_{c}" for c in predictor.columns for n in stems
         ]
     found = {name: outputs[name][:, None] for name in predictor.targets}
     for name in (name for name in outputs if name not in predictor.targets):
@@ -131,7 +144,7 @@ def _as_frame(predictor: Predictor, outputs: dict[str, NDArray[Any]]) -> dict[st
     return found
 
 
-def _head(task: Served, request: Document, warning: str | None, as_frame: bool) -> Document:
+def _head(task: ServedTask, request: Document, warning: str | None, as_frame: bool) -> Document:
     parameters = {"checksum": task.model.checksum}
     if warning:
         parameters["warning"] = warning
@@ -148,6 +161,7 @@ def _head(task: Served, request: Document, warning: str | None, as_frame: bool) 
 def _chosen(
     request: Document, outputs: dict[str, NDArray[Any]]
 ) -> list[tuple[Document, NDArray[Any], Document]]:
+    """The outputs that the request asks for: each one's metadata, values and parameters."""
     asked = request.get("outputs") or [{"name": name} for name in outputs]
     left, found = outputs.copy(), []
     for entry in asked if type(asked) is list else [{}]:
@@ -161,5 +175,5 @@ def _chosen(
             raise TomrtError(
                 f"output {name!r}: ask for it without classification or shared memory."
             )
-        found.append((tensors.describe(name, values), values, settings))
+        found.append((tensors.tensor_metadata(name, values), values, settings))
     return found

@@ -1,4 +1,4 @@
-"""What both protocols share: replies, refusals, JSON, and rows on their way to the kernel."""
+"""What the server's protocols share: requests, replies, refusals, JSON, and checks of size."""
 
 import gzip
 import io
@@ -20,7 +20,7 @@ from tomrt.inference.shapley import check_explainable
 from tomrt.kernels.folded import Floats
 from tomrt.server import request_limits
 from tomrt.server.logs import log
-from tomrt.server.served import Served
+from tomrt.server.served import ServedTask
 
 ENCODINGS = ("gzip", "x-gzip", "deflate")
 JSON = {"Content-Type": "application/json"}
@@ -28,6 +28,8 @@ JSON = {"Content-Type": "application/json"}
 
 @dataclass(slots=True)
 class Reply:
+    """What is sent back for a request, by HTTP or gRPC, and what the metrics count of it."""
+
     status: int
     body: bytes
     headers: dict[str, str]
@@ -37,15 +39,19 @@ class Reply:
 
 
 class RefusedError(Exception):
+    """A request is refused, with an HTTP status and a message for the client."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(status, message)
 
 
 class TooLargeForNowError(Exception):
-    """The request is sound, but would hold up the others here."""
+    """The request is sound, but must go to the process for large requests."""
 
 
-class Question(NamedTuple):
+class ParsedRequest(NamedTuple):
+    """A request's cells, and the function that makes its reply from their predictions."""
+
     # In its engine's layout.
     cells: Floats
     counts: RowCounts
@@ -53,16 +59,19 @@ class Question(NamedTuple):
 
 
 # From a task, a body, the length of its JSON part, and whether only a small request may go on.
-Parser = Callable[[Served, bytes, str | None, bool], Question]
+Parser = Callable[[ServedTask, bytes, str | None, bool], ParsedRequest]
 
 
 class Request(NamedTuple):
+    """A request's body as it came, with the parser of its protocol."""
+
     parse: Parser
     body: bytes
     header_length: str | None = None
     encoding: str = ""
 
-    def question(self, task: Served, small: bool) -> Question:
+    def parsed(self, task: ServedTask, small: bool) -> ParsedRequest:
+        """Unzip and parse it. With `small`, a large request raises `TooLargeForNowError`."""
         body = _unzipped(self.body, self.encoding, small) if self.encoding else self.body
         return self.parse(task, body, self.header_length, small)
 
@@ -78,11 +87,12 @@ def too_slow() -> RefusedError:
 
 
 def unknown() -> RefusedError:
-    """It names no task, since tasks' names may be customers'."""
+    """The refusal of an unknown route. It names no task, since tasks' names may be customers'."""
     return RefusedError(404, "no such route or task. Check its spelling.")
 
 
 def failure(error: Exception) -> Reply:
+    """The reply for any exception: its refusal, or a logged error 500."""
     if isinstance(error, RefusedError | TomrtError):
         return refusal(error)
     # The message may quote a row, so only the kind and the place are logged.
@@ -92,7 +102,7 @@ def failure(error: Exception) -> Reply:
 
 
 def _unzipped(body: bytes, encoding: str, small: bool) -> bytes:
-    """It stops at the limit, however far the body would expand."""
+    """The decompressed body. It stops at the limit, however far the body would expand."""
     most = request_limits.SMALL_BYTES if small else request_limits.BODY_BYTES
     try:
         if encoding == "deflate":
@@ -121,7 +131,8 @@ def refusal(error: RefusedError | TomrtError) -> Reply:
     return Reply(status, json.dumps({"error": message[:2_000]}).encode(), JSON | extra)
 
 
-def decode(body: bytes) -> dict[str, Any]:
+def decode_json(body: bytes) -> dict[str, Any]:
+    """The JSON object that a body holds."""
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError as error:
@@ -132,7 +143,7 @@ def decode(body: bytes) -> dict[str, Any]:
 
 
 def _decode_loosely(body: bytes, error: orjson.JSONDecodeError) -> Any:
-    """Python's clients write NaN and Infinity, and Windows a BOM. Strict JSON has none of them."""
+    """Parse what strict JSON lacks: the NaN and Infinity of Python's clients, and Windows' BOM."""
     try:
         if "depth" not in error.msg:
             return json.loads(body)
@@ -142,20 +153,23 @@ def _decode_loosely(body: bytes, error: orjson.JSONDecodeError) -> Any:
 
 
 def check_size(predictor: Predictor, rows: int, small: bool) -> None:
+    """Refuse too many rows, and with `small`, raise `TooLargeForNowError` for a large request."""
     predictions = rows * predictor.outputs
-    if rows > request_limits.SMALL_ROWS or predictions > request_limits.SMALL_ANSWERS:
-        most = min(request_limits.ROWS, request_limits.ANSWERS // predictor.outputs)
+    if rows > request_limits.SMALL_ROWS or predictions > request_limits.SMALL_PREDICTIONS:
+        most = min(request_limits.ROWS, request_limits.PREDICTIONS // predictor.outputs)
         if rows > most:
             raise RefusedError(413, f"{rows:,} rows are too many. Send at most {most:,} at a time.")
         if small and rows > 1:
             raise TooLargeForNowError
 
 
-def check_explained(task: Served, rows: int, small: bool) -> None:
+def check_explained(task: ServedTask, rows: int, small: bool) -> None:
+    """Like `check_size`, with the lower limits of a request for explanations."""
     check_explainable(predictor := task.predictor)
     columns = len(predictor.columns)
     most = (
-        min(request_limits.EXPLAINED_CELLS, request_limits.ANSWERS // predictor.outputs) // columns
+        min(request_limits.EXPLAINED_CELLS, request_limits.PREDICTIONS // predictor.outputs)
+        // columns
     )
     if rows > most:
         raise RefusedError(413, f"{rows:,} rows are too many to explain. Send at most {most:,}.")
@@ -168,7 +182,7 @@ def check_explained(task: Served, rows: int, small: bool) -> None:
         raise TooLargeForNowError
 
 
-def read_cells(task: Served, rows: Any, allow_missing: bool) -> tuple[Floats, RowCounts]:
+def read_cells(task: ServedTask, rows: Any, allow_missing: bool) -> tuple[Floats, RowCounts]:
     counts = RowCounts()
     if task.layout:
         task.check_own(rows)

@@ -9,21 +9,21 @@ from numpy.typing import NDArray
 from tomrt.base.errors import TomrtError
 from tomrt.server.protocols import inference_requests, tensors
 from tomrt.server.protocols.inference_requests import Document
-from tomrt.server.protocols.messages import JSON, Question, Reply, decode, encode_json
-from tomrt.server.served import Served
+from tomrt.server.protocols.messages import JSON, ParsedRequest, Reply, decode_json, encode_json
+from tomrt.server.served import ServedTask
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 
 
-def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> Question:
+def parse(task: ServedTask, body: bytes, header_length: str | None, small: bool) -> ParsedRequest:
     cut = len(body)
     if header_length is not None:
         digits = header_length.isascii() and header_length.isdigit() and len(header_length) < 12
         if not digits or (cut := int(header_length)) > len(body):
             raise TomrtError(f"{HEADER_LENGTH} must be the length of the body's JSON part.")
-    request = decode(body[:cut])
+    request = decode_json(body[:cut])
     write = partial(_reply, tensors.parameters(request).get("binary_data_output", False))
-    return inference_requests.question(
+    return inference_requests.parse_inputs(
         task, request, _data(request, memoryview(body)[cut:]), write, small
     )
 

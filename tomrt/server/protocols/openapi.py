@@ -23,7 +23,7 @@ _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "requir
 _MODEL = [{"name": "model", "in": "path", "required": True, "schema": {"type": "string"}}]
 
 
-def describe(needs_token: bool, served: ServedModel) -> bytes:
+def openapi_document(needs_token: bool, served: ServedModel) -> bytes:
     model, shared = served.predictors, dict[str, Document]()
     paths = {
         f"/predict/{quote(name)}": _predict(model.contents.schema(name))
@@ -66,52 +66,52 @@ def describe(needs_token: bool, served: ServedModel) -> bytes:
 
 
 def _forecast() -> Document:
-    texts, (question,) = _list({"type": "string"}), msgspec.json.schema(Body)["$defs"].values()
+    texts, (request,) = _list({"type": "string"}), msgspec.json.schema(Body)["$defs"].values()
     columns = _OBJECT | {"additionalProperties": _ARRAY}
-    answer = _record({"forecast": columns, "checksum": {"type": "string"}, "warnings": texts})
-    answer |= {"required": ["forecast", "checksum"]}
-    return {"post": _operation("Forecast the next periods", answer, question)}
+    response = _record({"forecast": columns, "checksum": {"type": "string"}, "warnings": texts})
+    response |= {"required": ["forecast", "checksum"]}
+    return {"post": _operation("Forecast the next periods", response, request)}
 
 
-def _operation(summary: str, answer: Document, question: Document | None = None) -> Document:
+def _operation(summary: str, response: Document, request: Document | None = None) -> Document:
     def body(schema: Document) -> Document:
         return {"content": {"application/json": {"schema": schema}}}
 
     responses = {
-        "200": {"description": "Done", **body(answer)},
+        "200": {"description": "Done", **body(response)},
         "default": {"description": "Refused, with the cause and the cure", **body(_ERROR)},
     }
     found: Document = {"summary": summary, "responses": responses}
-    return found | {"requestBody": {"required": True, **body(question)}} if question else found
+    return found | {"requestBody": {"required": True, **body(request)}} if request else found
 
 
 def _predict(task: Schema) -> Document:
     cells = {column.name: _cell(column) for column in task.given}
     row = _record({name: cell | {"type": [cell["type"], "null"]} for name, cell in cells.items()})
     rows = _list(row) | {"maxItems": request_limits.ROWS}
-    question = _record({"rows": rows, "allow_missing": _FLAG, "explain": _FLAG}) | {
+    request = _record({"rows": rows, "allow_missing": _FLAG, "explain": _FLAG}) | {
         "required": ["rows"]
     }
 
     def per_target(schemas: Document) -> Document:
         return _record(schemas) if len(task.targets) > 1 else next(iter(schemas.values()))
 
-    answer = {"predictions": _list(per_target({t.name: _cell(t) for t in task.targets}))}
+    response = {"predictions": _list(per_target({t.name: _cell(t) for t in task.targets}))}
     if classes := [target for target in task.targets if isinstance(target, Category)]:
-        answer["probabilities"] = _list(
+        response["probabilities"] = _list(
             per_target({t.name: _list({"type": "number"}) for t in classes})
         )
-        answer["classes"] = per_target({target.name: _list(_cell(target)) for target in classes})
+        response["classes"] = per_target({target.name: _list(_cell(target)) for target in classes})
     if task.quantiles:
         numbers = [target.name for target in task.targets if not isinstance(target, Category)]
-        answer["levels"] = _list({"type": "number"})
-        answer["quantiles"] = _list(per_target(dict.fromkeys(numbers, answer["levels"])))
-    answer["checksum"] = {"type": "string"}
+        response["levels"] = _list({"type": "number"})
+        response["quantiles"] = _list(per_target(dict.fromkeys(numbers, response["levels"])))
+    response["checksum"] = {"type": "string"}
     shapley = _record(dict.fromkeys(("columns", "values", "base_values"), _ARRAY))
-    whole = _record(answer | {"warnings": _list({"type": "string"}), "explanation": shapley}) | {
-        "required": list(answer)
+    whole = _record(response | {"warnings": _list({"type": "string"}), "explanation": shapley}) | {
+        "required": list(response)
     }
-    return {"post": _operation("Predict", whole, question)}
+    return {"post": _operation("Predict", whole, request)}
 
 
 def _cell(field: Field) -> Document:

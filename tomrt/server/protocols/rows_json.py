@@ -11,19 +11,19 @@ from tomrt.inference.shapley import shapley_values
 from tomrt.kernels.folded import Floats
 from tomrt.server.protocols.messages import (
     JSON,
-    Question,
+    ParsedRequest,
     Reply,
     check_explained,
     check_size,
-    decode,
+    decode_json,
     encode_json,
     read_cells,
 )
-from tomrt.server.served import Served
+from tomrt.server.served import ServedTask
 
 
-def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> Question:
-    document = decode(body)
+def parse(task: ServedTask, body: bytes, header_length: str | None, small: bool) -> ParsedRequest:
+    document = decode_json(body)
     rows = document.get("rows")
     if type(rows) is not list or (rows and type(rows[0]) not in (dict, list)):
         raise TomrtError('the body has no list of rows. Send {"rows": [{"column": value}]}.')
@@ -32,11 +32,14 @@ def parse(task: Served, body: bytes, header_length: str | None, small: bool) -> 
         check_explained(task, len(rows), small)
     cells, counts = read_cells(task, rows, document.get("allow_missing") is True)
     finish = partial(_reply, task, counts.warning(), cells if explain else None)
-    return Question(task.for_engine(cells), counts, finish)
+    return ParsedRequest(task.for_engine(cells), counts, finish)
 
 
 def _reply(
-    task: Served, warning: str | None, explained: Floats | None, predictions: NDArray[np.float64]
+    task: ServedTask,
+    warning: str | None,
+    explained: Floats | None,
+    predictions: NDArray[np.float64],
 ) -> Reply:
     predictor = task.predictor
     document = {"predictions": _by_row(predictor.decode(predictions))}

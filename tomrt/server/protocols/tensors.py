@@ -27,7 +27,7 @@ _LENGTH = struct.Struct("<I")
 
 
 def shape_of(tensor: Any) -> tuple[int, int]:
-    """Rows and columns, after checking all but the tensor's data."""
+    """A tensor's rows and columns, after checking all but its data."""
     if type(tensor) is not dict or type(tensor.get("name")) is not str:
         raise TomrtError("each input needs a name, a shape, a datatype and data.")
     name, shape, datatype = tensor["name"], tensor.get("shape"), tensor.get("datatype")
@@ -53,7 +53,7 @@ Cells = NDArray[Any] | list[Any]
 
 
 def from_list(tensor: dict[str, Any], data: object) -> Cells:
-    """Its cells in one dimension."""
+    """A JSON tensor's cells, in one dimension."""
     shape = tensor["shape"]
     if type(data) is list and list in set(map(type, data)):
         fits = len(shape) == 2 and all(type(row) is list and len(row) == shape[1] for row in data)
@@ -66,6 +66,7 @@ def from_list(tensor: dict[str, Any], data: object) -> Cells:
 
 
 def from_bytes(tensor: dict[str, Any], data: bytes | memoryview | None) -> Cells:
+    """A binary tensor's cells, in one dimension."""
     dtype, count = _TYPES[tensor["datatype"]], math.prod(tensor["shape"])
     if data is not None and dtype.hasobject:
         return _counted(tensor, _strings(memoryview(data), count))
@@ -87,7 +88,7 @@ def _counted(tensor: dict[str, Any], cells: Cells | None) -> Cells:
 
 
 def from_json_texts(name: str, cells: Cells) -> Cells:
-    """MLServer's codec writes each cell as JSON, in a column of objects that are not all text."""
+    """Decode cells that are each JSON, as MLServer's codec writes a column of mixed objects."""
     try:
         return [cell if cell is None else json.loads(cell) for cell in cells]
     except (ValueError, TypeError, RecursionError):
@@ -95,7 +96,10 @@ def from_json_texts(name: str, cells: Cells) -> Cells:
 
 
 def as_dates(name: str, cells: Cells) -> Cells:
-    """Numbers are days since 1970, as in the one-task export."""
+    """Numeric cells as dates, counted in days since 1970 as in the one-task export.
+
+    Text is kept.
+    """
     if isinstance(cells, list) and not set(map(type, cells)) <= {int, float, type(None)}:
         return cells
     with suppress(OverflowError):
@@ -115,7 +119,7 @@ def _strings(data: memoryview, most: int) -> list[str] | None:
     return found if start == len(data) else None
 
 
-def describe(name: str, values: NDArray[Any]) -> dict[str, Any]:
+def tensor_metadata(name: str, values: NDArray[Any]) -> dict[str, Any]:
     return {"name": name, "datatype": _NAMES[values.dtype], "shape": list(values.shape)}
 
 

@@ -71,7 +71,7 @@ def main() -> None:
             [[n, *(f"{s:.1f}" for s in p)] for n, p in found.items()],
         )
     )
-    save(args.results / "families_strangers.json", {"together, apart": found})
+    save(args.results / "families_unrelated_tables.json", {"together, apart": found})
 
 
 if __name__ == "__main__":
