@@ -54,9 +54,9 @@ build() {
 # Wine needs real pipes for a program's standard streams.
 run() { : | wine "$@" 2>&1 | cat; }
 
-# The first block of commands in the README, and then its Python.
+# The README's commands, and then its Python.
 readme() (
-  block() { awk "/^\`\`\`$1/ { on = 1; next } on && /^\`\`\`/ { exit } on" "$OLDPWD/README.md"; }
+  block() { awk "/^\`\`\`$1/ { on = 1; next } /^\`\`\`/ { on = 0 } on" "$OLDPWD/README.md"; }
   rm -rf "$root/readme" && mkdir "$root/readme" && cd "$root/readme"
   tomrt() { run tomrt "$@"; }
   eval "$(block sh)"

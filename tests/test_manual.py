@@ -61,8 +61,10 @@ def test_the_guide_to_scoring_a_risk(tmp_path):
 
 
 def test_the_readme(tmp_path):
-    commands, python = run_blocks("README.md", tmp_path)
-    assert "learned 30 rows" in commands and 80 < float(python.strip("[]\n")) < 160
+    forecasting, _, python = run_blocks("README.md", tmp_path)
+    assert "learned 30 rows" in forecasting and 80 < float(python.strip("[]\n")) < 160
+    decisions = pd.read_csv(tmp_path / "decisions.csv")
+    assert "debt" in set(decisions.query("outcome == 'bad'").outcome_reason_1)
 
 
 @pytest.mark.slow

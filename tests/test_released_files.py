@@ -239,3 +239,17 @@ def test_pickles_of_a_family_a_member_and_an_estimator_open_whole(tmp_path):
     for name, task in tasks.items():
         found = task.predict(rows[own.columns.drop("sold")])
         np.testing.assert_allclose(found, expected[name], rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_pickles_of_format_4_open_whole():
+    folder = FOURTH / "pickles"
+    task, model, classifier = (
+        pickle.loads((folder / f"{name}.pickle").read_bytes())
+        for name in ("task", "model", "classifier")
+    )
+    check_loans(task, 1e-4)
+    check_loans(model["loans"], 1e-4)
+    found = classifier.predict_proba(pd.DataFrame(expected_in(FOURTH)["rows"]))
+    np.testing.assert_allclose(found, expected_in(folder)["classifier"], atol=1e-4)
+    assert str(classifier.model_.summary) == expected_in(folder)["summary"]

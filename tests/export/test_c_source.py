@@ -14,6 +14,7 @@ from tests.export.c_programs import CC, CXX, NM, STRICT, Compiled, python_answer
 from tests.forecast import panel
 from tomrt.cells.labels import LabelCodes
 from tomrt.export import task_to_c, to_onnx
+from tomrt.model.task import predictor_of
 from tomrt.training import Table, fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::tomrt.UnseenCategoryWarning")
@@ -99,7 +100,7 @@ def labelled(tmp_path_factory):
     to_onnx(
         fit([Table("*/", rows, HOSTILE[2], **naming)], steps=2, progress=False), folder / "m.onnx"
     )
-    schema = tomrt.task.predictor_of(tomrt.load(folder / "m.onnx")["*/"]).schema
+    schema = predictor_of(tomrt.load(folder / "m.onnx")["*/"]).schema
     return Compiled(folder / "m.onnx", "*/", folder, "-O0", "-trigraphs"), schema.given
 
 

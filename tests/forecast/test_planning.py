@@ -7,6 +7,7 @@ import pytest
 import tomrt
 from tests.forecast.panel import LATER, PAST, trained
 from tomrt.forecast.planning import plan
+from tomrt.model.task import predictor_of
 
 KEYS, QUANTILES = ["store", "item"], ["sold_q0.05", "sold_q0.5", "sold_q0.95"]
 FUTURE = pd.concat(LATER[:8], ignore_index=True).drop(columns="sold")
@@ -68,7 +69,7 @@ def test_a_wrong_request_names_its_cure(task, options, message):
 
 def test_past_its_limit_it_refuses(task):
     with pytest.raises(tomrt.TomrtError, match=r"35 series by 13 periods .* limit is 400"):
-        plan.make_plan(tomrt.task.predictor_of(task), plan.ForecastRequest(), 400)
+        plan.make_plan(predictor_of(task), plan.ForecastRequest(), 400)
 
 
 def test_a_series_that_stopped_is_left_out_and_a_steady_column_needs_no_row(tmp_path):

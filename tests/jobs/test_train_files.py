@@ -9,6 +9,7 @@ import pytest
 import tomrt
 import tomrt.dask
 from tests import samples
+from tomrt.modelfile.reader import read_model
 
 QUICK = ("--steps", 3, "--width", 8)
 
@@ -56,7 +57,7 @@ def test_a_file_with_no_header_needs_the_flag_and_then_trains_and_predicts(cli):
     samples.birds(60).fillna({"wing": -999}).to_csv("t.csv", index=False, header=False)
     assert "--no-header" in cli("train", "t.csv:auk")[2]
     assert cli("train", "t.csv:last", "--no-header", "--na=-999", *QUICK)[0] == 0
-    assert tomrt.read_model("model.onnx").tasks[0].columns[0].centre == pytest.approx(20, abs=2)
+    assert read_model("model.onnx").tasks[0].columns[0].centre == pytest.approx(20, abs=2)
     assert "--no-header" in cli("predict", "model.onnx", "t.csv")[2]
     found = pd.read_csv(io.StringIO(cli("predict", "model.onnx", "t.csv", "--no-header")[1]))
     assert (list(found), len(found)) == (["column5"], 60)

@@ -101,7 +101,8 @@ def test_the_writer_leaves_out_no_field():
     entries = (network, task, *task["columns"])
     for entry, source in zip(entries, (NETWORK.architecture, schema, *schema.columns), strict=True):
         names = {field.name.replace("conformal_factors", "multiples") for field in fields(source)}
-        assert set(entry) == names - {"forecaster", "feature", "zone"}  # Those are for times.
+        # A family has an entry of its own, and the other three are for times.
+        assert set(entry) == names - {"family", "forecaster", "feature", "zone"}
 
 
 @pytest.mark.parametrize("factor", [-1, 1e7])

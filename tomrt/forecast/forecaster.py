@@ -105,7 +105,7 @@ class Design(Entry, frozen=True, kw_only=True, tag_field="kind"):
     horizon: Annotated[int, Meta(ge=1, le=MAX_HORIZON)]
     features: Annotated[tuple[Feature, ...], Meta(min_length=1, max_length=2 * MAX_COLUMNS)]
     periods_in_year: Index = 0
-    # How the user writes a date. See spelling.py.
+    # How the user writes a date. See time_templates.py.
     spelling: Annotated[str, Meta(max_length=256)] = ""
     dependence: Dependence = Dependence()
     # Whether a period's rows are many, so that new ones join them and correct nothing.

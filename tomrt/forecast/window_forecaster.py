@@ -79,7 +79,7 @@ class WindowForecaster(Forecaster):
     design: WindowDesign
     history: HistoryNetwork
     window: Window
-    # Rows that are far beyond all others. See far_periods.py.
+    # Rows that are far beyond all others. See distant_rows.py.
     waiting: Float32s
     # The last period that has a row, and how long before that period's end its last row is.
     frontier: Float32s

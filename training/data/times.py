@@ -54,7 +54,7 @@ class Times(NamedTuple):
     values: Float64s
     has_dates: bool
     periods_in_year: int = 0
-    # How the column that holds the date writes it. See forecast/spelling.py.
+    # How the column that holds the date writes it. See tomrt/forecast/time_templates.py.
     spelling: str = ""
 
     @property

@@ -82,7 +82,7 @@ def wavy(rows):
 @pytest.mark.parametrize("start_together", [False, True])
 def test_a_table_that_needs_a_wide_network_makes_no_other_pay(monkeypatch, cli, start_together):
     if start_together:
-        monkeypatch.setattr("tomrt.training.fitting.groups_of", lambda lone, recipe: [lone])
+        monkeypatch.setattr("tomrt.training.fitting.network_groups", lambda lone, recipe: [lone])
     wavy(8_000).to_csv("hard.csv", index=False)
     samples.meters(100).to_csv("easy.csv", index=False)
     _, summary, _ = cli("train", "hard.csv:y", "easy.csv:reading", "--steps", 200)
