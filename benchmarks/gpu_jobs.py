@@ -83,7 +83,7 @@ def sweep(
         if error <= TOLERANCES[precision]:
             calls[index] = (call, [sent])
         else:
-            records[-1]["failed"] = f"its answers differ by {error:.2g}"
+            records[-1]["failed"] = f"its predictions differ by {error:.2g}"
     yield None
 
     def back_to_back(call: timing.Call, given: torch.Tensor) -> float:
@@ -155,7 +155,7 @@ def forecaster(rows: int) -> Iterator[dict | None]:
         }
     ours, theirs = (call(asked) for call in calls.values())
     error = float(np.max(abs(ours - theirs) / (1 + ours)))
-    assert error < 10 * TOLERANCES["float32"], f"a forecaster's answers differ by {error:.2g}"
+    assert error < 10 * TOLERANCES["float32"], f"a forecaster's predictions differ by {error:.2g}"
     yield None
     for name, times in timing.interleave({n: (c, [asked]) for n, c in calls.items()}, 1).items():
         milliseconds = round(1e3 * statistics.median(times), 2)

@@ -1,4 +1,4 @@
-"""`tomrt predict` on 10 million rows, against pyarrow reading them and writing the answers."""
+"""`tomrt predict` on 10 million rows, against pyarrow reading them and writing the predictions."""
 
 import tempfile
 import time

@@ -53,15 +53,15 @@ def task_graph(network: Network, schema: Schema) -> bytes:
             g.output(target.name, best, labels.dtype, ["rows"])
             g.output(extras[target.name], probabilities, np.float64, ["rows", target.size])
             continue
-        answer, count = next(own), len(target.conformal_factors)
-        predicted = answer if schema.forecaster else _number(g, target, answer)
+        y, count = next(own), len(target.conformal_factors)
+        predicted = y if schema.forecaster else _number(g, target, y)
         g.output(target.name, predicted, np.float64, ["rows"])
         if not count:
             continue
         if schema.forecaster:
             found = _stacked(g, [next(own) for _ in range(count)], axis=1)
         else:
-            middle = predicted if target.loss or target.squashed else answer
+            middle = predicted if target.loss or target.squashed else y
             both = (g("Unsqueeze", each, ints(1)) for each in (middle, next(error_scales)))
             found = _quantiles(g, target, *both)
         g.output(extras[target.name], found, np.float64, ["rows", count])
@@ -89,14 +89,14 @@ def _network_outputs(g: Graph, task: Folded, columns: Sequence[str], passes: int
     return [output for own in zip(*each, strict=True) for output in own]
 
 
-def _number(g: Graph, target: Number, answer: str) -> str:
+def _number(g: Graph, target: Number, y: str) -> str:
     if target.loss:
-        return g("Exp", g("Min", answer, np.float64(MOST_LOGARITHM)))
+        return g("Exp", g("Min", y, np.float64(MOST_LOGARITHM)))
     if target.squashed:
         span = np.float64(target.scale * (target.high - target.low))
         least = np.float64(target.centre + target.scale * target.low)
-        answer = g("Add", g("Mul", g("Sigmoid", answer), span), least)
-    return g("Max", answer, np.float64(0)) if target.non_negative else answer
+        y = g("Add", g("Mul", g("Sigmoid", y), span), least)
+    return g("Max", y, np.float64(0)) if target.non_negative else y
 
 
 def _quantiles(g: Graph, target: Number, middle: str, log_scale: str) -> str:

@@ -45,8 +45,8 @@ def add(
 ) -> TrainedModel:
     """Return a new model that also knows the tables. `model`, a file or from `fit`, is unchanged.
 
-    A table with a family's columns joins it, and a known member is fitted again from these rows.
-    So is a known lone task, with `replace`. Under TOM every other answer is bit-identical. csMTL
+    A table with a family's columns joins it, and a known member is fitted again from these rows. So
+    is a known lone task, with `replace`. Under TOM every other prediction is bit-identical. csMTL
     raises TomrtError unless it removes `min_skill` of the old model's error on the rows.
     docs/families.md has the rest.
     """

@@ -81,9 +81,9 @@ def fit(
     With no `width`, each network is the narrowest that keeps its skill. The `loss` "poisson",
     "tweedie" or "gamma" gives numbers a log link, which by default they get where it does better.
     `teacher` is a scikit-learn classifier, regressor or pipeline, or a list with one of each. The
-    network learns its answers, of which it gives at most `teacher_rows` for a table.
+    network learns its predictions, of which it gives at most `teacher_rows` for a table.
     `quantiles` are the levels for `predict_quantiles`, such as [0.05, 0.5, 0.95]. A table with a
-    `time_column` has those three by default, and is trained for answers up to `horizon` periods
+    `time_column` has those three by default, and is trained for predictions up to `horizon` periods
     ahead, or else for a horizon that suits its period.
 
     `tags` are your own notes for the model's file.

@@ -12,7 +12,7 @@ from tomrt.training.results.trained import TrainedModel, read_contents
 def remove(model: TrainedModel | PathLike, tasks: Names) -> TrainedModel:
     """Return a new model without these tasks or whole families. `model` is unchanged.
 
-    Every other answer is bit-identical. The shared weights are not trained again, so they still
+    Every other prediction is bit-identical. The shared weights are not trained again, so they still
     hold what the tasks' rows taught them.
     """
     contents, names = read_contents(model), as_names(tasks)

@@ -67,7 +67,7 @@ inline void raise_faults(int faults) {
     py::set_error(PyExc_FloatingPointError, "a cell is infinite");
     throw py::error_already_set();
   }
-  if (faults) throw std::overflow_error("an answer is not finite");
+  if (faults) throw std::overflow_error("a prediction is not finite");
 }
 
 // A method of `self` that skips pybind11's search among overloads, which a lone row would feel too.

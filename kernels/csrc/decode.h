@@ -56,19 +56,19 @@ inline int decode(const Plan& plan, const float* h, int rows, double* prediction
   int faults = kNoFault, row = 0;
   if (kWidth == kAnyWidth && plan.decoder.count) {
     decode_blocks(plan, h, rows, y, y + round_up(rows * outputs, kTileColumns));
-    for (; row < rows; ++row) faults |= answer_row(plan, y + row * outputs, predictions + row * outputs);
+    for (; row < rows; ++row) faults |= predict_row(plan, y + row * outputs, predictions + row * outputs);
   }
   for (; row + kLanes <= rows; row += kLanes) {
     for (int output = 0; output < outputs; ++output) {
       const auto of_row = [&](int r) { return project<kWidth>(plan, h + (row + r) * width, output); };
       store(y + output * kLanes, sum_each(of_row) + splat(plan.bias[output]));
     }
-    faults |= answer_rows(plan, y, predictions + row * outputs);
+    faults |= predict_rows(plan, y, predictions + row * outputs);
   }
   for (; row < rows; ++row) {
     for (int output = 0; output < outputs; ++output)
       y[output] = sum_lanes(project<kWidth>(plan, h + row * width, output)) + plan.bias[output];
-    faults |= answer_row(plan, y, predictions + row * outputs);
+    faults |= predict_row(plan, y, predictions + row * outputs);
   }
   return faults;
 }

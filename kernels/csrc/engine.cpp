@@ -174,7 +174,7 @@ void Engine::pack_columns(const Folded& task, std::size_t table_bytes) {
   plan_.inverse_scales = inverse_scales;
 }
 
-int Engine::answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const {
+int Engine::predict_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const {
   cells.data += first * cells.row_stride;
   float* scratch = scratch_for(scratch_floats(plan_.width, plan_.outputs, rows));
   return kernel_->forward(plan_, cells, rows, out + first * plan_.outputs, scratch);
@@ -188,7 +188,7 @@ int Engine::predictions(const Cells& cells, std::ptrdiff_t rows, double* out) co
   if (rows == 0) return kNoFault;
   const int threads = threads_for(rows);
   const std::ptrdiff_t most = plan_.fixed_knots ? kKnotBlockRows : kBlockRows;
-  if (threads == 1 && rows <= most) return answer_block(cells, 0, rows, out);
+  if (threads == 1 && rows <= most) return predict_block(cells, 0, rows, out);
 
   // As many blocks for each thread, of whole tiles where there are rows enough.
   const std::ptrdiff_t blocks = ((rows - 1) / (most * threads) + 1) * threads;
@@ -198,7 +198,7 @@ int Engine::predictions(const Cells& cells, std::ptrdiff_t rows, double* out) co
   const std::ptrdiff_t turn = size * std::clamp<std::ptrdiff_t>(blocks / (16 * threads), 1, 16);
   return share_out(rows, turn, threads, [&](std::ptrdiff_t first, std::ptrdiff_t end) {
     int faults = kNoFault;
-    for (; first < end; first += size) faults |= answer_block(cells, first, std::min(size, end - first), out);
+    for (; first < end; first += size) faults |= predict_block(cells, first, std::min(size, end - first), out);
     return faults;
   });
 }

@@ -43,7 +43,7 @@ class Engine {
   void pack_columns(const Folded& task, std::size_t table_bytes);
   int walk_pair(const double* ends, const int32_t* turns, int steps, double* out) const;
   int threads_for(double rows) const;
-  int answer_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
+  int predict_block(Cells cells, std::ptrdiff_t first, int rows, double* out) const;
 
   const Kernels& kernels_;
   const Kernel* kernel_;

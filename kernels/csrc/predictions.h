@@ -10,7 +10,7 @@ namespace tomrt {
 namespace {
 
 // Of kLanes rows, with `y` as [outputs][kLanes]. It is written over.
-inline int answer_rows(const Plan& plan, float* y, double* predictions) {
+inline int predict_rows(const Plan& plan, float* y, double* predictions) {
   const int outputs = plan.outputs;
   Vector unsound = splat(0);  // Zero times anything but a finite number is NaN.
   for (int i = 0; i < outputs; ++i) unsound = fma(load(y + i * kLanes), splat(0), unsound);
@@ -45,7 +45,7 @@ inline int answer_rows(const Plan& plan, float* y, double* predictions) {
 }
 
 // Of one row. A vector may be read past the end of `y`.
-inline int answer_row(const Plan& plan, const float* y, double* predictions) {
+inline int predict_row(const Plan& plan, const float* y, double* predictions) {
   double overflow = 0;
   for (int i = 0; i < plan.outputs; ++i) overflow += static_cast<double>(y[i] - y[i]);
   for (const Target* target = plan.target; target < plan.target + plan.targets; ++target) {

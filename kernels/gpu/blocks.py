@@ -150,7 +150,7 @@ def encode(
 
 @triton.jit
 def softmax_in_memory(
-    row_answers: tl.tensor, live: tl.tensor, spans: tl.tensor, classifiers: tl.tensor
+    row_outputs: tl.tensor, live: tl.tensor, spans: tl.tensor, classifiers: tl.tensor
 ) -> None:
     lane = tl.arange(0, _OUTPUTS)[None, :]
     for target in range(classifiers):
@@ -159,14 +159,14 @@ def softmax_in_memory(
         total = tl.zeros(live.shape, tl.float32)
         for first in range(start, end, _OUTPUTS):
             own = first + lane < end
-            logits = tl.load(row_answers + first + lane, mask=live & own, other=0.0).to(tl.float32)
+            logits = tl.load(row_outputs + first + lane, mask=live & own, other=0.0).to(tl.float32)
             logits = tl.where(own, logits, float("-inf"))
             higher = tl.maximum(top, tl.max(logits, axis=1)[:, None])
             total = total * tl.exp(top - higher) + tl.sum(tl.exp(logits - higher), axis=1)[:, None]
             top = higher
         tl.debug_barrier()
         for first in range(start, end, _OUTPUTS):
-            at, valid = row_answers + first + lane, live & (first + lane < end)
+            at, valid = row_outputs + first + lane, live & (first + lane < end)
             logits = tl.load(at, mask=valid, other=float("-inf")).to(tl.float32)
             tl.store(at, (tl.exp(logits - top) / total).to(tl.float64), mask=valid)
 

@@ -58,7 +58,7 @@ class RampTail:
     shifts: Tensor  # [1 + blocks, width]: the offset, then the core's
     matrices: Tensor  # [blocks, parts, width, width], with the gains folded in
     readouts: Tensor  # [tiles, 2, parts, OUTPUT_TILE, width]: of the state, and of its ReLU
-    units: Tensor  # [padded outputs, 2]: the factor and the term that make a readout an answer
+    units: Tensor  # [padded outputs, 2]: the factor and the term that make a readout a prediction
     spans: Tensor  # [class targets, 2]: their first outputs, and their ends
     blocks: int
     outputs: int

@@ -51,7 +51,7 @@ def test_a_familys_whole_life(cli, shops, arguments, families):
     assert list(tomrt.load("model.onnx")) == ["shop1", "shop3", "shop4"]
 
     mixed, err = predicted(cli, "model.onnx", "sales.csv", "--task-column", "shop")
-    assert err == "warning: rows of unknown tasks got the family's own answer: 12\n"
+    assert err == "warning: rows of unknown tasks got the family's own prediction: 12\n"
     np.testing.assert_allclose(
         mixed.sold[36:], predicted(cli, "model.onnx", "shop4.csv")[0].sold, rtol=1e-6
     )

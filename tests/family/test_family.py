@@ -86,9 +86,9 @@ def test_an_unknown_member_gets_the_familys_answer_and_one_counted_warning(model
         warnings.simplefilter("always")
         found = stay(model[FAMILY], rows.assign(task=["new", "newer"] * 20))
     assert [str(w.message) for w in caught] == [
-        "rows of unknown tasks got the family's own answer: 40"
+        "rows of unknown tasks got the family's own prediction: 40"
     ]
-    with pytest.warns(UserWarning, match="own answer: 40"):
+    with pytest.warns(UserWarning, match="own prediction: 40"):
         np.testing.assert_array_equal(found, stay(model[FAMILY], rows.assign(task=None)))
     typical = 10 + (rows.age - 50) / 5 + rows.dose + 2 * (rows.ward == "east")
     assert np.corrcoef(found, typical)[0, 1] > 0.9

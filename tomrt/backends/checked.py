@@ -28,7 +28,7 @@ def compile_checked(backend: Backend, task: Folded, native: Runner, precision: s
     except OverflowError:
         with suppress(OverflowError):
             native.predictions(cells)
-            raise _refusal(backend, "failed (an answer is not finite)") from None
+            raise _refusal(backend, "failed (a prediction is not finite)") from None
         return runner  # The weights are at fault, and each call will say so.
     except Exception as error:  # An untried GPU can fail in the compiler, driver or launch.
         problem = f"failed ({first_line(error)})"

@@ -19,7 +19,7 @@ class Runner:
     """One task, compiled by a backend."""
 
     # [rows, columns] of float32 or float64 to [rows, outputs] of probabilities and numbers.
-    # An infinite cell raises FloatingPointError, and such an answer OverflowError.
+    # An infinite cell raises FloatingPointError, and such a prediction OverflowError.
     predictions: Callable[[Floats], NDArray[np.float64]]
     nbytes: int
     # The same from a device's memory to its memory.
@@ -68,5 +68,5 @@ def refuse_infinity(cells: Floats) -> None:
 
 def refuse_overflow(predictions: NDArray[np.float64]) -> NDArray[np.float64]:
     if not np.isfinite(predictions).all():
-        raise OverflowError("an answer is not finite")
+        raise OverflowError("a prediction is not finite")
     return predictions

@@ -1,4 +1,4 @@
-"""One case: check that every contender gives the right answer, then time them in turns."""
+"""One case: check that every contender gives the right prediction, then time them in turns."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Prepared:
 
     call: Call
     convert: Callable[[Floats], Any]
-    # The answers for converted rows, as the arena's `expected` gives them.
+    # The predictions for converted rows, as the arena's `expected` gives them.
     predictions: Callable[[Any], NDArray[Any]]
 
 
@@ -87,7 +87,7 @@ def run_case(
         if error > TOLERANCES[arena.precision]:
             if not contender.is_peer:
                 raise TomrtError(f"{contender.name} is wrong by {error:.2g}. Do not use it here.")
-            skipped[contender.name] = f"its answers differ by {error:.2g}"
+            skipped[contender.name] = f"its predictions differ by {error:.2g}"
             continue
         calls[contender.name] = (entry.call, inputs)
         entries[contender.name] = (contender, timed, memory, error)

@@ -54,7 +54,7 @@ class RowCounts:
             return None
         unseen, parts = {name: cells for name, cells in self.unseen.items() if cells}, []
         if unknown := unseen.pop(UNKNOWN_MEMBERS, 0):
-            parts.append(f"rows of unknown tasks got the family's own answer: {unknown:,}")
+            parts.append(f"rows of unknown tasks got the family's own prediction: {unknown:,}")
         if stale := unseen.pop(STALE, 0):
             parts.append(f"rows from periods that are already learned are no forecasts: {stale:,}")
         if untimed := unseen.pop(UNTIMED, 0):

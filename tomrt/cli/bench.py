@@ -18,7 +18,7 @@ def bench(
     full: Annotated[bool, typer.Option("--full", help="Every shape, with no time limit.")] = False,
     threads: Annotated[int, typer.Option(help="CPU threads for every contender.")] = 1,
 ) -> None:
-    """Time every backend beside every installed peer, after checking their answers."""
+    """Time every backend beside every installed peer, after checking their predictions."""
     from tomrt.base.charts import check_chart
     from tomrt.bench import report
     from tomrt.bench.cases import benchmark

@@ -20,7 +20,7 @@ def inspect(
         bool, typer.Option("--relatedness", help="How alike a family's or csMTL's tasks are.")
     ] = False,
     effects: Annotated[
-        bool, typer.Option("--effects", help="How the answers move with each column.")
+        bool, typer.Option("--effects", help="How the predictions move with each column.")
     ] = False,
     importance: Annotated[
         Path | None,

@@ -134,7 +134,7 @@ def evaluate(
     threads: Threads = None,
     precision: Precision = "float32",
 ) -> None:
-    """Score the model on files that hold the right answers.
+    """Score the model on files that hold the true targets.
 
     A task over time predicts each period and then learns it, on a copy.
     """

@@ -4,8 +4,10 @@ import atexit
 import gc
 import signal
 import sys
+from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -100,7 +102,7 @@ def train(
     horizon: Annotated[
         int | None,
         typer.Option(
-            help="How many periods ahead answers are wanted. By default it suits the period."
+            help="How many periods ahead predictions are wanted. By default it suits the period."
         ),
     ] = None,
     checkpoint: Annotated[
@@ -147,10 +149,7 @@ def train(
     from tomrt.jobs.train_files import is_first_process, train_files
 
     _spare_the_collector()
-    kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    rows = validate_after, validate_by, weight_column, time_column
-    decisions = increasing, decreasing, positive
-    time_options = {
+    over_time = {
         "holidays": holidays,
         "available": available,
         "past_only": ",".join(past_only) if past_only else (),
@@ -158,17 +157,7 @@ def train(
         "period": period,
         "missing_periods": missing_periods,
     }
-    stated = ColumnFlags(
-        *kinds,
-        split_column,
-        target,
-        task_column,
-        family,
-        no_family,
-        *rows,
-        *decisions,
-        time_options,
-    )
+    stated = _column_flags(locals() | {"time_options": over_time})
     summary = train_files(
         parse_file_arguments(tables),
         output,
@@ -246,12 +235,7 @@ def add(
     from tomrt.jobs.train_files import add_files
 
     _spare_the_collector()
-    kinds = classification, regression, categorical, numeric, drop, context, exact_labels
-    rows = validate_after, validate_by, weight_column, time_column
-    decisions = increasing, decreasing, positive
-    stated = ColumnFlags(
-        *kinds, split_column, target, task_column, family, no_family, *rows, *decisions
-    )
+    stated = _column_flags(locals())
     summary = add_files(
         model,
         parse_file_arguments(tables),
@@ -276,7 +260,7 @@ def remove(
     ],
     output: Output,
 ) -> None:
-    """Take tasks out of a model. No other answer changes."""
+    """Take tasks out of a model. No other prediction changes."""
     from tomrt.jobs.train_files import remove_tasks
 
     _spare_the_collector()
@@ -286,6 +270,12 @@ def remove(
 def _report(summary: object, output: Path) -> None:
     print(summary)
     print(f"Wrote {output}. If a target is the wrong kind, pass --classification or --regression.")
+
+
+def _column_flags(variables: Mapping[str, Any]) -> ColumnFlags:
+    """The flags about columns, from a command's variables of the same names."""
+    names = (field.name for field in fields(ColumnFlags))
+    return ColumnFlags(**{name: variables[name] for name in names if name in variables})
 
 
 def _spare_the_collector() -> None:

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from tomrt.kernels.folded import Folded
 
-# The most that an answer may differ from PyTorch's, at each precision.
+# The most that a prediction may differ from PyTorch's, at each precision.
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 

@@ -152,7 +152,7 @@ class Family:
             if not isinstance(target, Number):
                 continue
             units = self.units_of(target.name)
-            # An answer that is a logarithm takes its factor as a shift.
+            # A prediction that is a logarithm takes its factor as a shift.
             logarithmic = np.stack([np.ones_like(units[0]), np.log(units[0])])
             own = {output: logarithmic if target.loss else units}
             if target.conformal_factors:

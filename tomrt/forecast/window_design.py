@@ -1,4 +1,4 @@
-"""The design of a forecaster that keeps windows: its channels, its features and its answers.
+"""The design of a forecaster that keeps windows: its channels, its features and its predictions.
 
 A channel is a numeric target, or the share of one class. Each goes through the same networks alone.
 It is modelled on the scale z = asinh((value - offset) / unit), where a forecast is
@@ -216,9 +216,9 @@ class WindowDesign(Design, frozen=True, kw_only=True, tag="windows"):
             target = targets[channel.target]
             by_target[channel.target] += self._channel_predictions(index, target, by_kind, four)
         return [
-            answer
+            prediction
             for target, own in zip(targets, by_target, strict=True)
-            for answer in (_probabilities(own, target.classes) if target.classes else own)
+            for prediction in (_probabilities(own, target.classes) if target.classes else own)
         ]
 
     def _channel_predictions(

@@ -11,7 +11,7 @@ from tomrt.base.errors import TomrtError
 from tomrt.cells.positive import codes_of, with_positive
 from tomrt.schema.fields import Category, Field, Label
 
-# A column that moves an answer by less than this share of the row's largest move is no reason.
+# A column that moves a prediction by less than this share of the row's largest move is no reason.
 _LEAST_REASON = 1e-4
 
 

@@ -1,6 +1,6 @@
 """One task's way from rows to predictions, which every caller shares.
 
-    rows -> `read` -> cells -> `predictions` -> answers -> `decoders` -> labels and numbers
+    rows -> `read` -> cells -> `predictions` -> `decoders` -> labels and numbers
 
 `run` does all three, in chunks. The server calls them apart, to answer many requests at once.
 """

@@ -81,7 +81,7 @@ def describe_effects(model: Path, plot: Path | None = None, task: str | None = N
     if plot is not None:
         _draw(found[:_MOST_PANELS], title, plot)
     rows = [[e.column.name, e.constraint, e.quantity, number(e.size), e.shape] for e in found]
-    header = ["column", "constraint", "answer", "range of its mean", "the answer"]
+    header = ["column", "constraint", "predicted", "range of its mean", "the prediction"]
     return f"{title}\n{text_table(header, rows)}"
 
 

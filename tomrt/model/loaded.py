@@ -38,7 +38,7 @@ class Model(Mapping[str, Task]):
 
     @property
     def checksum(self) -> str:
-        """The SHA-256 of its weights and schema, which the server puts in each answer."""
+        """The SHA-256 of its weights and schema, which the server puts in each response."""
         return self._predictors.contents.checksum
 
     @property

@@ -47,8 +47,8 @@ class Number:
     unit: str = ""
     # Of a date. Other zones' times are taken to it. See base/zones.py for "" and "local".
     zone: str = ""
-    # As an input: 1 if no answer falls as it rises, and -1 if none rises. The answers are each
-    # number with its quantiles, and each positive class's probability.
+    # As an input: 1 if no prediction falls as it rises, and -1 if none rises. The predictions are
+    # each number with its quantiles, and each positive class's probability.
     monotone: int = 0
 
     @property

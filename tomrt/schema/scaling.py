@@ -34,20 +34,18 @@ def output_scaling(targets: tuple[Field, ...]) -> NDArray[np.float64]:
     return found
 
 
-def number_from(target: Number, answer: Any) -> Any:
+def number_from(target: Number, y: Any) -> Any:
     """A numeric target's prediction, an array or a tensor, with its inverse link applied."""
     if target.loss:
-        if type(answer) is np.ndarray:
-            return np.exp(np.minimum(answer, MOST_LOGARITHM))
-        return answer.clip(max=MOST_LOGARITHM).exp()
+        if type(y) is np.ndarray:
+            return np.exp(np.minimum(y, MOST_LOGARITHM))
+        return y.clip(max=MOST_LOGARITHM).exp()
     if target.squashed:
-        share = 1 / (1 + math.e ** -answer.clip(-50, 50))
-        answer = target.centre + target.scale * (target.low + (target.high - target.low) * share)
-    if not target.non_negative or (
-        type(answer) is np.ndarray and answer.size == 1 and answer.item() >= 0
-    ):
-        return answer  # Clipping would cost a lone row a third of its time.
-    return answer.clip(min=0)
+        share = 1 / (1 + math.e ** -y.clip(-50, 50))
+        y = target.centre + target.scale * (target.low + (target.high - target.low) * share)
+    if not target.non_negative or (type(y) is np.ndarray and y.size == 1 and y.item() >= 0):
+        return y  # Clipping would cost a lone row a third of its time.
+    return y.clip(min=0)
 
 
 def scale_cells(columns: tuple[Field, ...], cells: Floats) -> NDArray[np.float32]:

@@ -117,7 +117,7 @@ class Connection(web.RequestHandler):
         exc: BaseException | None = None,
         message: str | None = None,
     ) -> web.StreamResponse:
-        super().handle_error(request, status, exc, message)  # It raises if an answer has begun.
+        super().handle_error(request, status, exc, message)  # It raises if a response has begun.
         cause = "the request line or a header is malformed or too long. Check the client."
         reply = refusal(RefusedError(status, cause if status == 400 else "the server failed."))
         response = web.Response(body=reply.body, status=status, headers=reply.headers)

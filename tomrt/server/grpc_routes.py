@@ -1,4 +1,4 @@
-"""From a gRPC call to its answer, under the same token and limits as HTTP."""
+"""From a gRPC call to its response, under the same token and limits as HTTP."""
 
 import asyncio
 import json

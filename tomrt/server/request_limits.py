@@ -7,7 +7,7 @@ EXPLAINED_CELLS = 100_000
 # Series times periods, before any are summed.
 FORECAST_ROWS = 2_000_000
 CONNECTIONS = 2_048
-# The bodies of all large requests that are waiting, and their answers that are not yet taken.
+# The bodies of all large requests that are waiting, and their responses that are not yet taken.
 HELD_BYTES = 128 << 20
 # A gRPC message's size is known only once it has come. With more on their way than this, the
 # oldest have only so long in all.
@@ -19,7 +19,7 @@ SMALL_PREDICTIONS = 4_096
 SMALL_ROWS = 256
 SMALL_EXPLAINED_CELLS = 32
 
-# To send a request or take an answer, a client has this long, and more for each byte.
+# To send a request or take a response, a client has this long, and more for each byte.
 TRANSFER_SECONDS = 10.0
 SECONDS_PER_BYTE = 2e-6
 IDLE_SECONDS = 75.0

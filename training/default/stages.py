@@ -48,7 +48,8 @@ class TrainingTask:
     # The augmented rows that it may have in the last stage.
     most_rows: int
     examples: dict[Stage, Examples] = field(default_factory=dict)
-    # With a teacher of the user's: its answers for the validation rows, or NaN where it gave none.
+    # With a teacher of the user's: its predictions for the validation rows, or NaN where it gave
+    # none.
     teachers_predictions: Float32s | None = None
 
     def examples_for(self, stage: Stage, budget: Budget) -> Examples:

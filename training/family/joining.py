@@ -38,11 +38,11 @@ _MOST_ROWS, _FLOATS_AT_ONCE = 4_096, 1 << 19
 
 @dataclass(frozen=True)
 class _Batch:
-    """Members with about as many rows, padded with rows whose answers are NaN."""
+    """Members with about as many rows, padded with rows whose targets are NaN."""
 
     sums: Float32s  # [members, rows, width]
     targets: Float32s  # [members, rows, outputs]
-    weights: Float32s  # [members, rows, targets]: 0 with no answer, and else 1 in the mean
+    weights: Float32s  # [members, rows, targets]: 0 with no target, and else 1 in the mean
 
     def take(self, members: np.ndarray) -> "_Batch":
         return _Batch(self.sums[members], self.targets[members], self.weights[members])

@@ -297,7 +297,7 @@ def _note(run: Run, long: LongTable, old: Family, names: list[str], notes: list[
     """Add the run's notes on who joined, and on what the family could not use."""
     notes += long.notes
     notes += [
-        f"some {target.name!r} are negative, and the family never answers below 0. If they are "
+        f"some {target.name!r} are negative, and the family never predicts below 0. If they are "
         "right, train again with all the tables, or add with --no-family"
         for target in old.shared.targets
         if _negative_share(target, long.table.frame[target.name])

@@ -24,7 +24,7 @@ class TargetPredictions:
 
     target: Field
     found: np.ndarray
-    # Each member's mean answer in the earlier periods.
+    # Each member's mean prediction in the earlier periods.
     guessed: np.ndarray
     truth: np.ndarray
     quantiles: np.ndarray | None

@@ -68,7 +68,7 @@ class Budget:
         self.status.show(self.start + done * (self.end - self.start), self.title)
 
     def is_spent(self, done: float | None = None) -> bool:
-        """Whether the work should stop as soon as it has an answer. It reports the share `done`."""
+        """Whether the work should stop as soon as it has a result. It reports the share `done`."""
         if done is not None:
             self.report(done)
         is_late = self.deadline is not None and self.status.clock() > self.deadline

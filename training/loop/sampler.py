@@ -13,7 +13,7 @@ from tomrt.training.data.training_rows import UNKNOWN, Rows
 from tomrt.training.data.weights import RowDraws
 from tomrt.training.loop.recipe import Recipe
 
-# With no teacher to answer for unknown members, real rows hide theirs now and then.
+# With no teacher to predict for unknown members, real rows hide theirs now and then.
 _HIDDEN_MEMBERS = 0.06
 
 

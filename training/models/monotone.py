@@ -1,4 +1,4 @@
-"""Keep TOM's weights where its answers are monotone in some inputs, whatever the row.
+"""Keep TOM's weights where its predictions are monotone in some inputs, whatever the row.
 
 Each hidden unit rises with a constrained input's direction, falls with it, or is free of it. A ReLU
 keeps that, and so does a weight whose sign agrees with those of its two units. A free unit reads no

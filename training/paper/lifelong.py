@@ -1,6 +1,6 @@
 """Add a table to csMTL, by the paper's machine lifelong learning.
 
-Cross-validation compares what the old model answers for the rows with a new context alone, and
+Cross-validation compares what the old model predicts for the rows with a new context alone, and
 with a short-term network on top of that. Only if the last is clearly best does the long-term
 network rehearse virtual examples: the new task's from it, and the rest from itself.
 """
@@ -40,9 +40,9 @@ from tomrt.training.run.training_run import Run
 _FOLDS = 3
 _VIRTUAL_ROWS = 512
 _LEAST_JUDGED_ROWS = 50
-# Consolidating moves every old answer a little, so it must remove this share of the error left.
+# Consolidating moves every old prediction a little, so it must remove this share of the error left.
 _CLEAR_GAIN = 0.15
-# Against a constant guess's error: what is no better, and a variance of answers that is signal.
+# Against a constant guess's error: what is no better, and a variance of predictions that is signal.
 _NO_BETTER, _SIGNAL = 0.95, 0.5
 _ASKED_PEERS = 8
 # A known context has seen rows before, so it moves less than a new one.
@@ -190,7 +190,10 @@ class _NewRows:
             short = new_task.short_term(train, self._dataset.validation, share=0.2)
             return eager.to_network(new_task.consolidated(short)), f"{verdict}; consolidated"
         if joined.sum() >= old.sum():
-            return network, "the old model's answers for these rows could not be bettered, and stay"
+            return (
+                network,
+                "the old model's predictions for these rows could not be bettered, and stay",
+            )
         self.validated = self._joined(train)
         return self._joined(self._whole), f"{verdict}; only their own context changed"
 
@@ -240,7 +243,7 @@ class _NewRows:
         return owners, list(range(first, first + self._before.columns[-1].size))
 
     def _expected(self) -> float:
-        """The variance of the old tasks' answers for these rows, each task's on its own."""
+        """The variance of the old tasks' predictions for these rows, each task's on its own."""
         cells, z = self._whole.cells[:_VIRTUAL_ROWS], self._network.weights["embeddings"]
         (owners, peers), frozen = self._owners(cells), FrozenNetwork(self._network, self._schema)
         own = z[owners] * (owners >= 0)[:, None]

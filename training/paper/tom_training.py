@@ -96,7 +96,7 @@ def add_by_embeddings(
     run: Run,
     report: Report,
 ) -> Contents:
-    """The model with this table too. No other answer changes, so it needs no `min_skill`."""
+    """The model with this table too. No other prediction changes, so it needs no `min_skill`."""
     datasets = [for_recipe(each, recipe) for each in lone_datasets([table], settings, run)]
     (dataset,) = linked(datasets, settings, run)
     report.add_notes(dataset)

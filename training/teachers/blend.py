@@ -1,4 +1,4 @@
-"""Several teachers as one. Least squares on their out-of-fold answers gives each its share."""
+"""Several teachers as one. Least squares on their out-of-fold predictions gives each its share."""
 
 import itertools
 from collections.abc import Sequence

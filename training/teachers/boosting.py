@@ -1,4 +1,6 @@
-"""Boosted trees, bagged over folds, so that rows have answers from trees that never saw them."""
+"""Boosted trees, bagged over folds, so that rows have predictions from trees that never saw
+them.
+"""
 
 from functools import partial
 from typing import Any

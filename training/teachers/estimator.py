@@ -111,7 +111,7 @@ class Estimator:
                 numbers = np.asarray(estimator.predict(asked), dtype=np.float64).reshape(-1)
                 found = (numbers[:, None] - target.centre) / target.scale
             if found.shape != (len(cells), target.size) or not np.isfinite(found).all():
-                raise ValueError("its answers are not one finite value for each row")
+                raise ValueError("its predictions are not one finite value for each row")
         is_positive = isinstance(target, Number) and target.loss
         return (found.clip(min=1e-4) if is_positive else found).astype(np.float32)
 
@@ -206,7 +206,7 @@ def _probabilities(estimator: Any, frame: Any, target: Category) -> np.ndarray:
     def places(labels: Any) -> list[int]:
         known = [codes.code(label) for label in np.ravel(labels).tolist()]
         if not all(code >= 0 for code in known):
-            raise ValueError("it answers with classes that it was not given")
+            raise ValueError("it predicts classes that it was not given")
         return list(map(int, known))
 
     if hasattr(estimator, "predict_proba"):

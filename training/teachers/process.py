@@ -233,7 +233,7 @@ class Process:
     x: Tensor
     rows_of: dict[int, slice]
     weights: Tensor
-    # Each row's answer, as if it had not been among them.
+    # Each row's prediction, as if it had not been among them.
     left_out: Tensor
 
     def predict(self, x: NDArray[np.float32], members: Members) -> NDArray[np.float32]:

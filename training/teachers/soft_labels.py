@@ -1,7 +1,7 @@
 """Distillation: grow a table into many made-up rows, labelled by its teachers.
 
 A network learns a few hundred rows by heart. Given thousands of rows near them, with a good
-predictor's answers, it learns that predictor, and runs a thousand times faster than it.
+predictor's predictions, it learns that predictor, and runs a thousand times faster than it.
 """
 
 import math
@@ -35,7 +35,7 @@ JUDGED_ROWS, _ROWS_AT_ONCE = 2_048, 16_384
 _REAL_SHARE = 0.15
 # Of a lone table's made-up rows, this share lies between two real ones.
 _MIXED_SHARE = 0.4
-# Of a constant guess's, where a teacher gives no out-of-fold answers.
+# Of a constant guess's, where a teacher gives no out-of-fold predictions.
 _USUAL_ERROR = 0.4
 # Trees teach a large table's network only if they get this share of a blend with it.
 _LEAST_TREES_SHARE, _LEAST_VALIDATION_ROWS = 0.4, 200
@@ -48,7 +48,7 @@ class _Taught:
     problem: Problem
     teacher: Teacher
     scales: ErrorScales | None = None
-    # The mean error of its out-of-fold answers, or NaN if it gave none.
+    # The mean error of its out-of-fold predictions, or NaN if it gave none.
     error: float = math.nan
 
 
@@ -66,7 +66,7 @@ class Teachers:
         """Without `by_default`, only the user's estimator would teach."""
         self.dataset, schema, self._networks = dataset, dataset.schema, networks
         users = [teaching.teacher_for(dataset, target) for target in schema.targets]
-        # Whether the network learns their answers, or else the real rows.
+        # Whether the network learns their predictions, or else the real rows.
         self.teach = all(users) or (
             choice.can_teach(dataset, most_rows) and (by_default or any(users))
         )
@@ -163,7 +163,7 @@ class Teachers:
             self._frame_builder.plausible(cells) if self._frame_builder else cells,
             list[Float32s](),
         )
-        # The first rows will judge the student. They are few, so that every fold answers for them.
+        # The first rows will judge the student. They are few, so that every fold predicts them.
         edges = [0, *range(min(JUDGED_ROWS, count), count, _ROWS_AT_ONCE), count]
         chunks = [slice(*pair) for pair in pairwise(edges)]
         # A user's estimator may not be safe in threads.

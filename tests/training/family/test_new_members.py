@@ -117,7 +117,7 @@ def test_a_negative_target_changes_no_other_answer():
     rows.loc[0, "sold"] = -1
     grown, notes = added(model, rows)
     before = model["7"].predict(rows := rows.drop(columns="shop"))
-    assert before.min() == 0 and "never answers below 0" in notes
+    assert before.min() == 0 and "never predicts below 0" in notes
     np.testing.assert_array_equal(grown["7"].predict(rows), before)
 
 

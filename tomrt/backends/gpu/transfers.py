@@ -41,7 +41,7 @@ class HostPipeline:
             part, landed, done = pending.popleft()
             done.synchronize()
             if any(copy_checked(landed.numpy(), part, self._threads)):
-                raise OverflowError("an answer is not finite")
+                raise OverflowError("a prediction is not finite")
 
         for turn, start in enumerate(range(0, len(cells), size)):
             rows = slice(start, start + size)

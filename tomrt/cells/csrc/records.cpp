@@ -1,5 +1,5 @@
 // Reads a few rows of Python objects into cells, which is most of the cost of predicting a dict.
-// It takes only the ordinary cases, and answers None for rows.py to do the rest.
+// It takes only the ordinary cases, and returns None for rows.py to do the rest.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 

@@ -27,7 +27,7 @@ class Forecasts:
     horizons: Places
     predictions: Float64s
     deviations: Float64s
-    # [forecasts, BASELINES, targets] of numbers or label codes. NaN is no answer.
+    # [forecasts, BASELINES, targets] of numbers or label codes. NaN is no forecast.
     baselines: Float64s
 
     def part(self, chosen: np.ndarray) -> "Forecasts":

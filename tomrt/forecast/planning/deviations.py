@@ -27,7 +27,7 @@ class DeviationPredictor:
     """Predicts two more quantiles than its predictor, and takes the deviations from those."""
 
     def __init__(self, predictor: Predictor, forecaster: Forecaster | None = None) -> None:
-        """With a `forecaster`, that one answers in place of the predictor's own."""
+        """With a `forecaster`, that one predicts in place of the predictor's own."""
         schema, targets = predictor.schema, []
         self._kept, self._rounded, self._lower = list[int](), list[int](), dict[int, int]()
         for place, target in enumerate(schema.targets):

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol over gRPC: from a message's bytes to its answer's."""
+"""The Open Inference Protocol over gRPC: from a message's bytes to its response's."""
 
 from collections.abc import Iterator
 from functools import partial
