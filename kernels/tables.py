@@ -14,6 +14,8 @@ from tomrt.kernels.folded import Float32s, Folded
 
 @dataclass(frozen=True)
 class Tables:
+    """Every numeric column's knots, and the encoder's values at them."""
+
     # Each row is padded with infinity, past a power of two of segments.
     knots: Float32s  # [numbers, 2 ** steps + 1]
     values: Float32s  # [all columns' knots, width]

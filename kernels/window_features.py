@@ -113,6 +113,8 @@ class Windows(NamedTuple):
 
 
 class WindowFeatures(NamedTuple):
+    """What is worked out from some windows: their statistics, inputs and candidate forecasts."""
+
     summaries: Float32s  # [windows, SUMMARIES]
     inputs: Float32s  # [windows, inputs]
     # [windows, 1 + candidates, steps], in spreads. The first is a baseline forecast of z less the

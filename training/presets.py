@@ -22,7 +22,7 @@ from tomrt.training.run.training_run import Run
 
 @dataclass(frozen=True)
 class Preset:
-    """Its recipes, and any procedures that take the place of the default trainer's."""
+    """A way to train: its recipes, and any procedures that replace the default trainer's."""
 
     lone: Recipe
     family: Recipe
@@ -52,7 +52,10 @@ _PRESETS = {
 
 
 def preset_for(settings: Settings, resumption: Resumption | None = None) -> Preset:
-    """With the user's sizes and losses in its recipes, and any shapes that a checkpoint needs."""
+    """The preset that the settings name, with the user's sizes and losses in its recipes.
+
+    A `resumption` gives it the shapes that an older checkpoint needs.
+    """
     preset = _PRESETS[settings.model, settings.preset]
     lone, family = preset.lone, preset.family
     if resumption and resumption.recipe:

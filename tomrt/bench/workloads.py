@@ -24,6 +24,8 @@ DEFAULT_ROWS = (1, 1_024)
 
 @dataclass(frozen=True)
 class Workload:
+    """A task with its network, from which each contender makes its own form."""
+
     network: Network
     schema: Schema
 

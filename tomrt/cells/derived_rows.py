@@ -20,6 +20,8 @@ _KNOWN_DATES = 4_096
 
 
 class DerivedRowReader(RowReader):
+    """A `RowReader` that reads the user's columns, and then derives the network's from them."""
+
     def __init__(self, schema: Schema, threads: int = 1) -> None:
         super().__init__(schema, threads)
         self.all_numbers, self._derive = False, deriving(schema).compiled(threads).counted

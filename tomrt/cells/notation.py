@@ -79,7 +79,7 @@ _NO_NUMBER = "is not a finite number. Correct the cell, leave it empty, or name 
 
 
 class UnreadableError(ValueError):
-    """Its text goes on from the cell, as in "'x' is not a number"."""
+    """A cell cannot be read. The message goes after the cell, as in "'x' is not a number"."""
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from tomrt.cells.notation import check_mark
 
 @dataclass(frozen=True)
 class Dialect:
+    """The options for reading a table file. One that is None is found from the file."""
+
     decimal: str | None = None
     # More words that mean a missing cell.
     na: tuple[str, ...] = ()

@@ -13,6 +13,8 @@ PART_CELLS = 1 << 19
 
 @dataclass(frozen=True)
 class Source:
+    """An open table file: its header, and a way to read its columns in parts."""
+
     header: list[str]
     # Reads the columns at these places, in parts and as written. CSV gives text.
     parts: Callable[[Sequence[int]], Iterator[pa.Table]]

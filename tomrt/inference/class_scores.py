@@ -87,6 +87,8 @@ def events_of(
 
 @dataclass(frozen=True)
 class ClassScores:
+    """A class target's scores as a risk model, beside its accuracy and log-loss."""
+
     # None for many classes of which none was named. The event is then that the likeliest is right.
     positive: Label | None
     event: Event

@@ -98,7 +98,7 @@ class Contents:
         return Contents(networks, (), (replace(family, shared=replace(family.shared, network=0)),))
 
     def replacing(self, task: Schema) -> "Contents":
-        """With this lone task, or whole family, in place of the one of its name."""
+        """A copy with this lone task, or whole family, in place of the one of its name."""
         if family := task.family:
             families = (family if each.name == family.name else each for each in self.families)
             return replace(self, families=tuple(families))

@@ -22,6 +22,8 @@ _version = cache(version)
 
 @dataclass(frozen=True)
 class Record:
+    """Where a model came from. It changes no prediction, and is left out of the checksum."""
+
     # A file from before records has none of these.
     tomrt_version: str | None = None
     trained_at: str | None = None

@@ -24,6 +24,8 @@ _UNKNOWN_MEMBER_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of a run: its name in the progress bar, its schedule and its share of the work."""
+
     title: str
     schedule: type[Cosine]
     # Its shares of the steps, and of the rows that the user's teacher may label.

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class ForecastRecipe:
+    """The sizes, rates and priors that every forecaster is trained with."""
+
     # The history network's hidden layers, its context, and the paths that the row network reads.
     width: int = 128
     context: int = 8

@@ -67,6 +67,8 @@ _VALIDATION_WINDOWS, _SAMPLE_WINDOWS, _MOST_HELD_PERIODS = 4_096, 2_048, 3_000
 
 @dataclass(frozen=True)
 class TrainedForecaster:
+    """The result of training on one table over time."""
+
     # The task, with its time columns and its forecaster.
     schema: Schema
     network: Network

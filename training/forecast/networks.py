@@ -116,7 +116,7 @@ def _side_candidates(seasons: int) -> list[list[int]]:
 
 
 class Forecast(NamedTuple):
-    """By window and step, in usual errors from the level."""
+    """The row network's forecasts by window and step, in usual errors from the level."""
 
     mean: Tensor
     median: Tensor

@@ -160,7 +160,7 @@ def _giveaways(dataset: Dataset, rows: Observed, declared: set[int]) -> list[str
     follows, found = np.diff(rows.members) == 0, []
 
     def changes(x: np.ndarray) -> np.ndarray:
-        """In their series' usual change."""
+        """Each change from one period to the next, over its series' mean absolute change."""
         steps, members = np.nan_to_num(np.diff(x))[follows], rows.members[1:][follows]
         sizes = np.bincount(members, abs(steps)) / np.bincount(members).clip(1)
         return np.asarray((steps / (sizes[members] + 1e-300)).clip(-4, 4))

@@ -36,6 +36,8 @@ class TargetPredictions:
 
 @dataclass(frozen=True)
 class Validation:
+    """The forecasts for the held-out rows, with the truth and the baselines, by target."""
+
     levels: tuple[float, ...]
     members: Places
     weights: np.ndarray

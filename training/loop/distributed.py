@@ -13,6 +13,8 @@ from tomrt.base.errors import TomrtError
 
 @dataclass(frozen=True)
 class ProcessGroup:
+    """This process's place among those that train together, and the ways that they share values."""
+
     rank: int = 0
     count: int = 1
 

@@ -17,6 +17,8 @@ _DIVERGED_NORM = 1e12
 
 
 class Criterion(Protocol):
+    """What the loop minimises: it gives gradients for a step, and a score to validate by."""
+
     def backward(self) -> None:
         """Add one step's gradients."""
 

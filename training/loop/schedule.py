@@ -13,6 +13,8 @@ _FIRST_RATE, _WARM_UP = 0.05, 0.03
 
 
 class Schedule(Protocol):
+    """The state of a stage, which sets the learning rate and says when to validate and stop."""
+
     step: int
     progress: float  # The run ends at 1.
     cut_short: bool

@@ -14,6 +14,8 @@ from tomrt.training.models.tom import CoreBlock
 
 
 class CsMTL(nn.Module):
+    """One network for all tasks, whose first layer reads a row's columns and its task's context."""
+
     def __init__(self, shape: Architecture, contexts: int, primary: int, outputs: int) -> None:
         super().__init__()
         self.shape = shape

@@ -15,6 +15,8 @@ RANK = 32
 
 
 class FamilyModel(nn.Module):
+    """A shared network and its members' contexts, which are a low-rank product while they train."""
+
     def __init__(self, shared: eager.TorchModel, members: int, columns: int) -> None:
         super().__init__()
         self.shared = shared

@@ -55,6 +55,8 @@ class FiLMBlock(nn.Module):
 
 
 class Encoder(nn.Module):
+    """Turns each observed value into a vector, by FiLM on its variable's embedding."""
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.input = nn.Linear(1, shape.width)
@@ -70,6 +72,8 @@ class Encoder(nn.Module):
 
 
 class Core(nn.Module):
+    """Residual blocks on the sum of a row's encodings, alike for every task and output."""
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(CoreBlock(shape) for _ in shape.blocks("core"))
@@ -81,6 +85,8 @@ class Core(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Turns the core's vector into a value for each output variable, by FiLM on its embedding."""
+
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(FiLMBlock(shape) for _ in shape.blocks("decoder"))
@@ -103,6 +109,8 @@ def hats(x: Tensor, knots: Tensor) -> Tensor:
 
 
 class TOM(nn.Module):
+    """The whole network: an embedding for each variable, the encoder, the core and the decoder."""
+
     knots: Tensor | None
     offset_rows: Tensor
     # Only while a family or a forecaster trains: `network_of` moves it into the weights.

@@ -16,6 +16,8 @@ _MISSING_SHARE = 0.02
 
 @dataclass(frozen=True)
 class VirtualRows:
+    """Made-up rows for old tasks, which the old network labels so that they are not forgotten."""
+
     cells: NDArray[np.float32]
     # Each row's task, as its row in the embeddings.
     tasks: NDArray[np.int64]

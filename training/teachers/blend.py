@@ -20,6 +20,8 @@ _LEAST_SHARE = 0.04
 
 
 class Blend:
+    """A teacher that is a weighted mean of others."""
+
     def __init__(self, problem: Problem, teachers: Sequence[Teacher], prior: float = 8) -> None:
         """`prior` is how hard the shares are pulled towards equal ones, in rows' errors."""
         self._problem, self._teachers, self._prior = problem, teachers, prior

@@ -19,6 +19,8 @@ _MOST_BAGGED_WEIGHT = 2.0
 
 
 class Forest:
+    """scikit-learn's extra trees, with their out-of-bag predictions as the out-of-fold ones."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem, self._is_class = problem, isinstance(problem.target, Category)
 

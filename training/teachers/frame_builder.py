@@ -21,6 +21,8 @@ _SECONDS_PER_DAY = 86_400
 
 
 class FrameBuilder:
+    """Builds DataFrames of one table's columns, with the labels and units that the user gave."""
+
     def __init__(self, dataset: Dataset, plain_text: Collection[str]) -> None:
         """Labels are pandas categories, but in the columns that came as `plain_text`."""
         self._dataset, self._columns, self._plain_text = dataset, dataset.schema.columns, plain_text

@@ -31,6 +31,8 @@ _ROWS_AT_ONCE = 128
 
 
 class KernelRidge:
+    """A teacher that searches for its kernel's width and its penalty."""
+
     def __init__(self, problem: Problem, norm: int, view: Callable[[Float32s], np.ndarray]) -> None:
         """Norm 1 is the Laplace kernel and 2 the Gaussian. `view` gives the features' metric."""
         self._problem, self._norm, self._view = problem, norm, view

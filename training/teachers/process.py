@@ -36,6 +36,8 @@ _ROWS_AT_ONCE = 128
 
 
 class GaussianProcess:
+    """A family's teacher, which learns its kernel and then solves for the rows."""
+
     def __init__(
         self, problem: Problem, on_errors_of: Teacher | None = None, quick: bool = False
     ) -> None:
@@ -133,6 +135,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Kernel:
+    """The covariance: of the part that members share, of each one's own part, and of the noise."""
+
     shared: Part
     own: Part
     noise: Tensor
@@ -227,6 +231,8 @@ def _factor(matrix: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Process:
+    """A Gaussian process that has been solved for its training rows."""
+
     kernel: Kernel
     anchors: Tensor
     shared_weights: Tensor

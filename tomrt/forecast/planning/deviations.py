@@ -17,6 +17,8 @@ SCORE = NormalDist().inv_cdf(0.95)
 
 
 class WithDeviations(NamedTuple):
+    """Rows' predictions, and the standard deviation of each numeric target."""
+
     # As the predictor's own.
     predictions: Float64s
     # [rows, targets], with 0 for a class.

@@ -50,7 +50,10 @@ LAST_PERIOD = 0
 
 
 class Slot(IntEnum):
-    """Of a series. Its seasonal indices follow, and then its last season's values."""
+    """The places in a series' state.
+
+    Its seasonal indices follow, and then its last season's values.
+    """
 
     AVERAGES = 0
     # Periods since its start or its last change of level.
@@ -119,6 +122,8 @@ class Covariate(Entry, frozen=True):
 
 
 class AveragesDesign(Design, frozen=True, kw_only=True, tag="moving averages"):
+    """The stored settings of a format 3 forecaster: what it tracks for each series."""
+
     series: Annotated[tuple[TrackedTarget, ...], Meta(min_length=1, max_length=_MOST_SLOTS)]
     covariates: Annotated[tuple[Covariate, ...], Meta(max_length=_MOST_SLOTS)]
     # The periods in a season, or 0.
@@ -216,6 +221,8 @@ class AveragesDesign(Design, frozen=True, kw_only=True, tag="moving averages"):
 
 @dataclass(frozen=True, eq=False)
 class AveragesForecaster(Forecaster):
+    """A format 3 forecaster, whose state is a row of moving averages for each member."""
+
     design: AveragesDesign
     # The last row is an unknown member's, and a new member starts as it.
     averages: Float32s

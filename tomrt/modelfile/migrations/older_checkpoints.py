@@ -27,7 +27,10 @@ class Resumption:
 
 
 def resumption_of(version: int, subsets: bool, loss: str | None) -> Resumption:
-    """For a checkpoint of this format version, in a run with these options of `fit`."""
+    """What a run must keep of an older recipe to resume a checkpoint of this format version.
+
+    `subsets` and `loss` are the run's options of `fit`.
+    """
     if version > 3:
         return Resumption()
     architecture, recipe = {"knot_offsets": False}, {"most_taught_rows": 6_000}
