@@ -1,6 +1,4 @@
-"""Boosted trees, bagged over folds, so that rows have predictions from trees that never saw
-them.
-"""
+"""Boosted trees as a teacher, bagged over folds, so that each row is predicted out of fold."""
 
 from functools import partial
 from typing import Any
@@ -30,6 +28,8 @@ _WORK_PER_CELL = 200
 # Where asking every fold's trees would walk more trees than this, each row asks fewer folds. A
 # student that learns many such rows averages them itself.
 _MOST_TREE_WALKS = 8_000_000
+# LightGBM keeps its log level for each thread, so every call that may run in another one sets it.
+_QUIET = {"verbose": -1}
 # Smooth, varied trees: each is weaker, and their bag is a better teacher.
 _REGULARISATION = {
     "max_depth": 7,
@@ -90,7 +90,7 @@ class Boosting:
 
     def _boost(self, budget: Budget) -> None:
         def grown(booster: Any, rate: float) -> float:
-            booster.reset_parameter({"learning_rate": rate})
+            booster.reset_parameter({"learning_rate": rate, **_QUIET})
             for _ in range(_ROUNDS_AT_ONCE):
                 booster.update()
             return float(booster.eval_valid()[0][2])
@@ -108,7 +108,7 @@ class Boosting:
             booster.free_dataset()
 
     def _predictions(self, booster: Any, rows: Rows) -> Float32s:
-        predict = partial(booster.predict, num_iteration=self._rounds, num_threads=1)
+        predict = partial(booster.predict, num_iteration=self._rounds, num_threads=1, **_QUIET)
         found = predict(self._cells(rows)) if len(rows) else np.empty(0)
         size = self._problem.likelihood.size
         found = np.column_stack([1 - found, found]) if size == 2 else found.reshape(-1, size)
@@ -134,8 +134,8 @@ class Boosting:
                 "force_row_wise": True,
                 "deterministic": True,
                 "seed": int(rng.integers(2**31)),
-                "verbose": -1,
             }
+            | _QUIET
         )
 
     def _dataset(self, rows: Rows, settings: dict[str, Any]) -> Any:

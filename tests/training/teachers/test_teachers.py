@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from tests import samples
 from tests.samples import dataset
+from tomrt.training import Table, fit
 from tomrt.training.data.training_rows import Rows
 from tomrt.training.loop.budget import Budget
 from tomrt.training.teachers import kernel_ridge
@@ -55,3 +57,13 @@ def test_trees_boost_for_as_long_as_they_gain_under_each_log_link(loss):
     rows = Rows(x, RNG(1).poisson(mean).clip(min=0.5).astype("f4"))
     trees = Boosting(Problem(schema.columns, replace(schema.targets[0], loss=loss)))
     assert np.abs(np.log(trees.fit(rows, RNG(0), Budget()) / mean)).mean() < 0.15
+
+
+def test_training_in_threads_prints_nothing(capfd):
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        fit([Table("birds", samples.birds(400), "species")], steps=100, width=16, progress=False)
+    finally:
+        torch.set_num_threads(threads)
+    assert capfd.readouterr() == ("", "")
