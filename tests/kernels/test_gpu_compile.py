@@ -22,7 +22,9 @@ CASES = [
 
 
 def ahead_of_time(function, *arguments):
-    code = f"import sys, tests.kernels.ahead_of_time as it; it.{function}(*sys.argv[1:])"
+    # Last on the path, so that an installed wheel is tested and not the checkout's bare source.
+    code = "import sys; sys.path.append('.'); import tests.kernels.ahead_of_time as it; "
+    code += f"it.{function}(*sys.argv[1:])"
     return samples.python(code, *arguments, cwd=samples.ROOT, TRITON_INTERPRET=None)
 
 
