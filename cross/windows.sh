@@ -29,8 +29,12 @@ set_up() {
     --python-platform windows --python-version $version --only-binary :all: \
     -c constraints.txt -r pyproject.toml --extra train --extra serve --extra dask --extra bench --extra dev pip
   x86_64-w64-mingw32-gcc-posix -shared -o "$python/bcryptprimitives.dll" cross/bcryptprimitives.c
-  # Wine 8 lacks this function, and `shutil` does without.
-  echo 'import _winapi; vars(_winapi).pop("CopyFile2", None)' > "$python/Lib/site-packages/wine.pth"
+  cat > "$python/Lib/site-packages/wine.pth" << 'END'
+# Wine 8 lacks this function, and `shutil` does without.
+import _winapi; vars(_winapi).pop("CopyFile2", None)
+# Windows' clock ticks 64 times a second, and Dask waits for ever to read one time twice.
+import functools, time; time.time = functools.partial(lambda now: int(64 * now()) / 64, time.time)
+END
   wine winecfg -v win10
 }
 
