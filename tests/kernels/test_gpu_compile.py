@@ -9,6 +9,7 @@ import json
 import pytest
 
 from tests import samples
+from tests.systems import ON_WINDOWS
 from tomrt.kernels.gpu.config import PRECISIONS, WIDTHS
 
 # The shared memory that a block gets.
@@ -28,6 +29,7 @@ def ahead_of_time(function, *arguments):
     return samples.python(code, *arguments, cwd=samples.ROOT, TRITON_INTERPRET=None)
 
 
+@pytest.mark.skipif(ON_WINDOWS, reason="Triton's build for Windows has no cuobjdump")
 @pytest.mark.parametrize(("kernels", "capability", "width", "precision"), CASES)
 def test_compiles_within_the_chips_means(kernels, capability, width, precision):
     for usage in json.loads(ahead_of_time("report", kernels, capability, width, precision)):
