@@ -202,7 +202,7 @@ def test_the_kernels_entry_points(where, change, value, row, instruction_set, fi
         assert engine.predictions(np.tile(np.array(row, float), (70, 1))).shape == (70, 3)
         assert engine.predictions(np.array([row], float)).shape == (1, 3)
     except (ValueError, ArithmeticError) as error:
-        assert str(error).startswith(("the kernel refuses", "a cell is", "an answer is"))
+        assert str(error).startswith(("the kernel refuses", "a cell is", "a prediction is"))
 
 
 @pytest.mark.parametrize(
