@@ -10,7 +10,10 @@ from sklearn.metrics import mean_poisson_deviance
 
 import tomrt
 from tomrt.export import task_to_onnx, to_onnx
+from tomrt.schema.likelihoods import Tweedie
 from tomrt.training import Table, TOMRegressor, add, fit
+from tomrt.training.data.training_rows import Rows
+from tomrt.training.teachers.teacher import Linearised
 
 QUICK = {"steps": 150, "width": 16, "progress": False}
 LEVELS = [0.05, 0.5, 0.95]
@@ -38,6 +41,29 @@ def test_it_nears_the_true_deviance_and_keeps_totals(counted):
     found = tomrt.load(counted[1])["t"].predict(frame)
     ours, best = (mean_poisson_deviance(frame.sold, each) for each in (found, mean))
     assert ours < 1.35 * best and found.sum() == pytest.approx(frame.sold.sum(), rel=0.05)
+
+
+def noisy_visits(rows, seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(rng.normal(size=(rows, 6)), columns=list("abcdef"))
+    mean = 2 * np.exp(0.3 * frame.a)
+    return frame.assign(visits=rng.poisson(mean * rng.gamma(0.3, 1 / 0.3, rows))), mean
+
+
+@pytest.mark.parametrize("seed", [2, 9])
+def test_noisy_counts_keep_their_total_on_new_rows(seed):
+    (frame, mean), (fresh, fresh_mean) = noisy_visits(300, seed), noisy_visits(5_000, 100)
+    task = fit([Table("t", frame, "visits", regression=True)], loss="poisson", progress=False)["t"]
+    luck = frame.visits.sum() / mean.sum()
+    assert task.predict(fresh).sum() == pytest.approx(luck * fresh_mean.sum(), rel=0.1)
+
+
+def test_a_teachers_calibration_is_not_carried_past_the_rows_that_it_saw():
+    left_out = np.linspace(-0.2, 0.2, 50, dtype="f4")[:, None]
+    rows = Rows(left_out, np.exp(10 * left_out))
+    calibrated = Linearised(Tweedie(1.0), rows).calibrated(left_out)
+    np.testing.assert_allclose(calibrated(left_out[-10:]), rows.targets[-10:], rtol=0.15)
+    assert calibrated(np.float32([[2]])).item() == pytest.approx(rows.targets.max(), rel=0.15)
 
 
 def test_intervals_are_whole_widen_with_the_mean_and_cover(counted):

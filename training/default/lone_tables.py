@@ -7,15 +7,14 @@ from itertools import pairwise
 import numpy as np
 
 from tomrt.kernels.folded import Float32s
-from tomrt.schema.fields import Number, starts
 from tomrt.schema.tasks import Schema
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.default.intervals import calibrated
 from tomrt.training.default.stages import FIRST
+from tomrt.training.default.totals import with_totals
 from tomrt.training.default.trainer import Trained
 from tomrt.training.loop.budget import Budget
 from tomrt.training.loop.recipe import Recipe
-from tomrt.training.models.snapshot import Snapshot
 from tomrt.training.results import scoring
 from tomrt.training.results.autocorrelation import autocorrelation_notes
 from tomrt.training.results.scoring import Report
@@ -63,7 +62,7 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
     for task, schema in zip(trained.tasks, trained.schemas, strict=True):
         rows = task.dataset.validation
         predictions = trained.validated.predictions(schema, rows.cells, rows.members)
-        if schema.quantiles or task.run.teaching.names:
+        if schema.quantiles or task.is_compared_with_teachers:
             task.examples_for(FIRST, Budget())  # A resumed run may not have needed its teachers.
         schema = calibrated(schema, rows, predictions, task.teachers.error_ratios())
         scores = scoring.validation_scores(
@@ -77,27 +76,5 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
                     metrics = (other.metric, other.score), *other.others
                     scores[place] = replace(scores[place], teacher=metrics)
         report.notes += autocorrelation_notes(dataset, trained.final)
-        found.append((with_totals(dataset, trained.final), predictions, scores))
+        found.append((with_totals(dataset, task, trained), predictions, scores))
     return found
-
-
-def with_totals(dataset: Dataset, network: Snapshot) -> Dataset:
-    """The dataset with each log link's scale set so that the network's predictions keep the
-    total.
-    """
-    targets, rows = list(dataset.schema.targets), dataset.whole.at_most(200_000)
-    for place, (target, output) in enumerate(
-        zip(targets, starts(dataset.schema.targets), strict=False)
-    ):
-        if isinstance(target, Number) and target.loss:
-            own = rows.part(~np.isnan(rows.targets[:, place]))
-            both = (
-                own.targets[:, place],
-                network.predictions(dataset.schema, own.cells, own.members)[:, output],
-            )
-            real, found = (
-                np.average(dataset.in_own_units(target, y, own.members), weights=own.weights)
-                for y in both
-            )
-            targets[place] = replace(target, scale=target.scale * float(real / found or 1))
-    return dataset.with_schema(targets=tuple(targets))

@@ -10,6 +10,7 @@ import numpy as np
 
 from tomrt.base.errors import about
 from tomrt.kernels.folded import Float32s
+from tomrt.schema.fields import Number
 from tomrt.training.data.dataset import Dataset
 from tomrt.training.loop.budget import Budget
 from tomrt.training.loop.sampler import Examples
@@ -50,9 +51,16 @@ class TrainingTask:
     # The augmented rows that it may have in the last stage.
     most_rows: int
     examples: dict[Stage, Examples] = field(default_factory=dict)
-    # With a teacher of the user's: its predictions for the validation rows, or NaN where it gave
-    # none.
+    # If it is compared with its teachers: their predictions for the validation rows, or NaN where
+    # they gave none.
     teachers_predictions: Float32s | None = None
+
+    @property
+    def is_compared_with_teachers(self) -> bool:
+        """A user's teacher is scored in the summary, and a log link's total is set against any."""
+        targets = self.dataset.schema.targets
+        has_log_link = any(isinstance(target, Number) and target.loss for target in targets)
+        return bool(self.run.teaching.names) or has_log_link
 
     def examples_for(self, stage: Stage, budget: Budget) -> Examples:
         """A stage's examples, which the teachers label when they are first asked for."""
@@ -72,7 +80,7 @@ class TrainingTask:
         if not teachers.teach:
             rows, held = teachers.real_rows(real), teachers.real_rows(held)
             return Examples(dataset.schema, rows, held, len(real))
-        if teaching.names and len(held):
+        if self.is_compared_with_teachers and len(held):
             stride = -(-len(held) // max(1, teaching.bounded(len(held), VALIDATING_SHARE)))
             predictions = teachers.predictions(held.part(slice(None, None, stride)))
             self.teachers_predictions = np.full(

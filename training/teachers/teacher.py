@@ -121,4 +121,12 @@ class Linearised:
         row_weights = or_ones(rows.weights, len(rows))[judged]
         start, minimize = np.zeros(2 + truth.shape[1]), require("scipy.optimize", "train").minimize
         fitted = minimize(loss, start, jac=True, method="L-BFGS-B").x
-        return lambda found: likelihood.mean(outputs(fitted, terms(found))).astype(np.float32)
+        # A new row is regressed as a left-out one is, but one that was learned lies further out.
+        # Under a log link, the correction would take that to many times its target.
+        most = likelihood.mean(outputs(fitted, known)).max() if likelihood.power else np.inf
+
+        def predictions(regressed: Float32s) -> Float32s:
+            means = likelihood.mean(outputs(fitted, terms(regressed)))
+            return np.asarray(np.minimum(means, most), np.float32)
+
+        return predictions
