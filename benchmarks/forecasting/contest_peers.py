@@ -4,9 +4,12 @@ Each takes a contest and its training rows, and returns a function from the rows
 asked rows to the asked rows' deciles. Both tables are sorted by group and time.
 """
 
+import sys
 from collections.abc import Callable
 from functools import cache, partial
+from pathlib import Path
 from statistics import NormalDist
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +17,7 @@ import pandas as pd
 from benchmarks.forecasting.data import DECILES, Contest
 
 Forecast = Callable[[pd.DataFrame, pd.DataFrame], np.ndarray]
+_ROOT = Path(__file__).resolve().parents[2]
 _LEVELS = [20, 40, 60, 80]
 # Local models are fitted on each series' latest periods. More would only make them slower.
 _MOST_LOCAL_PERIODS = 2_500
@@ -123,7 +127,10 @@ def mlforecast(contest: Contest, training: pd.DataFrame) -> Forecast:
 
 @cache
 def chronos_pipeline(name: str) -> object:
-    from chronos import BaseChronosPipeline
+    # Transformers needs a package named `kernels`, which our folder of that name would hide.
+    elsewhere = [place for place in sys.path if Path(place).resolve() != _ROOT]
+    with mock.patch.object(sys, "path", elsewhere):
+        from chronos import BaseChronosPipeline
 
     return BaseChronosPipeline.from_pretrained(f"amazon/{name}", device_map="cpu")
 
