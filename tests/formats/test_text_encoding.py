@@ -10,6 +10,7 @@ from tomrt import TomrtError
 from tomrt.formats import text_encoding
 
 FILLER = "Bern,1\n" * 50
+pytestmark = pytest.mark.filterwarnings("ignore:.*it was read as Windows-1252")
 
 
 @pytest.fixture(params=[64, text_encoding.BLOCK_BYTES], autouse=True)

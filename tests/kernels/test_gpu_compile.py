@@ -50,6 +50,7 @@ def test_compiles_within_the_chips_means(kernels, capability, width, precision):
             assert usage["knot_loop_stores"] == [], "the ramps must stay in registers"
 
 
+@pytest.mark.slow
 def test_the_loop_that_triton_miscompiled_is_noticed():
     written, compiled, version = json.loads(ahead_of_time("miscompilation"))
     assert written == 1

@@ -117,6 +117,7 @@ def test_they_hold_in_both_exports(path, tmp_path):
     assert worst_step(predictions, rows) < 2e-5
 
 
+@pytest.mark.slow
 def test_they_cost_little_where_they_are_true_and_the_free_model_breaks_them():
     frame, test = (loans(n, n).drop(columns=["visits", "outcome"]) for n in (240, 3_000))
     stated = {"increasing": "income", "decreasing": "debt"}

@@ -50,7 +50,7 @@ def noisy_visits(rows, seed):
     return frame.assign(visits=rng.poisson(mean * rng.gamma(0.3, 1 / 0.3, rows))), mean
 
 
-@pytest.mark.parametrize("seed", [2, 9])
+@pytest.mark.parametrize("seed", [2, pytest.param(9, marks=pytest.mark.slow)])
 def test_noisy_counts_keep_their_total_on_new_rows(seed):
     (frame, mean), (fresh, fresh_mean) = noisy_visits(300, seed), noisy_visits(5_000, 100)
     task = fit([Table("t", frame, "visits", regression=True)], loss="poisson", progress=False)["t"]

@@ -19,7 +19,7 @@ def held_out(frame, **options):
 
 
 @pytest.mark.parametrize(
-    "day", [FRAME.day, FRAME.day.dt.strftime("%d/%m/%Y"), FRAME.day.dt.dayofyear]
+    "day", [FRAME.day, FRAME.day.dt.strftime("%d/%m/%Y"), FRAME.day.dt.day_of_year]
 )
 def test_the_latest_rows_are_held_out(day):
     assert sorted(held_out(FRAME.assign(day=day), validate_after="day").day) == list(DAYS[-30:])

@@ -79,7 +79,7 @@ def wavy(rows):
     return pd.DataFrame(x, columns=list("abcd")).assign(y=y)
 
 
-@pytest.mark.parametrize("start_together", [False, True])
+@pytest.mark.parametrize("start_together", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_table_that_needs_a_wide_network_makes_no_other_pay(monkeypatch, cli, start_together):
     if start_together:
         monkeypatch.setattr("tomrt.training.fitting.network_groups", lambda lone, recipe: [lone])

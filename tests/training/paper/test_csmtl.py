@@ -148,6 +148,7 @@ def test_a_new_task_is_consolidated_and_the_old_are_kept(by_file):
     assert all(accuracy(grown[rule], rows(rule, 500, seed=1)) > 0.92 for rule in grown)
 
 
+@pytest.mark.slow
 def test_more_rows_for_a_known_task_are_practice():
     weak = train(
         [Table("up", rows("up"), "y", family=False), Table("red", rows("red", 8, seed=3), "y")]
