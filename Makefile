@@ -109,7 +109,8 @@ neon-check:
 	cmake --build build/neon
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build/neon/kernel_test
 
-# Needs Debian's clang, lld, wasi-libc, libc++-dev-wasm32, libclang-rt-dev-wasm32, golang and nodejs.
+# Needs Debian's clang, libclang-rt-dev, lld, wasi-libc, libc++-dev-wasm32, libclang-rt-dev-wasm32,
+# golang and nodejs.
 export-check: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 tests/export/test_c_source.py tests/export/test_c_callers.py
 
