@@ -58,6 +58,12 @@ def test_noisy_counts_keep_their_total_on_new_rows(seed):
     assert task.predict(fresh).sum() == pytest.approx(luck * fresh_mean.sum(), rel=0.1)
 
 
+def test_a_finished_checkpoint_gives_the_same_total_again(tmp_path):
+    table = Table("t", frame := sales(100)[0], "sold")
+    first, again = (fit([table], loss="poisson", checkpoint=tmp_path, **QUICK) for _ in range(2))
+    np.testing.assert_array_equal(again["t"].predict(frame), first["t"].predict(frame))
+
+
 def test_a_teachers_calibration_is_not_carried_past_the_rows_that_it_saw():
     left_out = np.linspace(-0.2, 0.2, 50, dtype="f4")[:, None]
     rows = Rows(left_out, np.exp(10 * left_out))
