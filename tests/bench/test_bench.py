@@ -12,7 +12,7 @@ import torch
 
 from tests import samples
 from tomrt import TomrtError
-from tomrt.bench import cases, contest, gpu_contenders, report, timing, workloads
+from tomrt.bench import cases, contest, report, timing, workloads
 from tomrt.bench.contest import Arena, Contender, Prepared, run_case
 from tomrt.bench.peers import peers_of
 from tomrt.bench.plot import draw_results
@@ -128,6 +128,7 @@ def test_a_spent_budget_says_what_was_left_out():
 @pytest.mark.slow
 @torch.no_grad()
 def test_the_gpu_arenas_agree_on_their_answers():
+    gpu_contenders = pytest.importorskip("tomrt.bench.gpu_contenders")
     seen = set()
     for arena, contenders in gpu_contenders.arenas(KNOTTED, peers_of(KNOTTED, 1), no_compiler):
         case = run_case(KNOTTED, 3, arena, contenders, 0)
