@@ -128,7 +128,9 @@ def test_a_spent_budget_says_what_was_left_out():
 @pytest.mark.slow
 @torch.no_grad()
 def test_the_gpu_arenas_agree_on_their_answers():
-    gpu_contenders = pytest.importorskip("tomrt.bench.gpu_contenders")
+    pytest.importorskip("triton")
+    from tomrt.bench import gpu_contenders
+
     seen = set()
     for arena, contenders in gpu_contenders.arenas(KNOTTED, peers_of(KNOTTED, 1), no_compiler):
         case = run_case(KNOTTED, 3, arena, contenders, 0)

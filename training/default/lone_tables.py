@@ -68,7 +68,7 @@ def scored(trained: Trained, report: Report) -> list[tuple[Dataset, Float32s, li
         scores = scoring.validation_scores(
             dataset := replace(task.dataset, schema=schema), predictions
         )
-        if (theirs := task.teachers_predictions) is not None:
+        if task.run.teaching.names and (theirs := task.teachers_predictions) is not None:
             answered = ~np.isnan(theirs[:, 0])
             held = dataset.only(np.pad(answered, (dataset.training_rows, 0), constant_values=True))
             for place, other in enumerate(scoring.validation_scores(held, theirs[answered])):

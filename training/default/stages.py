@@ -57,7 +57,10 @@ class TrainingTask:
 
     @property
     def is_compared_with_teachers(self) -> bool:
-        """A user's teacher is scored in the summary, and a log link's total is set against any."""
+        """Whether the teachers must predict the validation rows.
+
+        The summary scores a user's teacher there, and the default ones set a log link's total.
+        """
         targets = self.dataset.schema.targets
         has_log_link = any(isinstance(target, Number) and target.loss for target in targets)
         return bool(self.run.teaching.names) or has_log_link
